@@ -1,0 +1,109 @@
+// What the target's NIC does with a request, and when its memory shows it.
+#include "nic.hpp"
+
+namespace cxi_model {
+namespace {
+
+// Acknowledged and counted, but not in memory yet.
+struct PostedWrite {
+  Clock::time_point due;
+  const Region* region;
+  Request request;
+  std::vector<char> payload;
+};
+
+std::deque<PostedWrite>& posted() {
+  static auto* writes = new std::deque<PostedWrite>;
+  return *writes;
+}
+
+void land(const Region& region, uint64_t offset, std::span<const char> payload) {
+  std::ranges::copy(payload, region.base + offset);
+}
+
+template <class Chosen>
+void land_posted(Chosen chosen) {
+  for (const auto& write : posted()) {
+    if (chosen(write)) land(*write.region, write.request.offset, write.payload);
+  }
+  std::erase_if(posted(), chosen);
+}
+
+// Only FI_ORDER_WAW keeps a request behind its endpoint's earlier writes (fi_cxi.7.md, cxip.h).
+void keep_order(const Request& request, const Region& region) {
+  if (!request.ordered || region.domain->relaxed) return;
+  land_posted([&](const PostedWrite& write) {
+    return write.request.initiator.process == request.initiator.process &&
+           write.request.initiator.endpoint == request.initiator.endpoint;
+  });
+}
+
+Status check(const Request& request, const Region* region) {
+  if (!region) return Status::kNoRegion;
+  // That a fetch needs both permissions is inferred from cxip_mr.c.
+  uint64_t needed = FI_REMOTE_WRITE | (request.kind == Kind::kFetchAtomic ? FI_REMOTE_READ : 0);
+  bool allowed = (region->access & needed) == needed && request.offset <= region->length &&
+                 request.length <= region->length - request.offset;
+  return allowed ? Status::kOk : Status::kRefused;
+}
+
+uint64_t apply_atomic(const Request& request, uint64_t& target) {
+  std::atomic_ref word(target);
+  if (!request.swap) return word.fetch_add(request.operand);
+  // FI_ATOMIC_WRITE is a swap unless equal to the operand as it was when queued (cxip_atomic.c).
+  uint64_t before = word;
+  if (before != request.compared) word = request.operand;
+  return before;
+}
+
+}  // namespace
+
+Reply serve(const Request& request, std::span<const char> payload) {
+  auto endpoint = model().endpoints.find(request.endpoint);
+  if (endpoint == model().endpoints.end()) return {Status::kUnreachable, 0};
+  if (endpoint->second->domain->vni != request.vni) return {Status::kWrongVni, 0};
+  auto& regions = endpoint->second->regions;
+  auto found = regions.find(request.key);
+  Region* region = found == regions.end() ? nullptr : found->second;
+  if (Status status = check(request, region); status != Status::kOk) {
+    // One entry that spans the address space serves all cached keys and outlives their regions,
+    // so the hardware would go ahead.
+    if (request.key & kKeyCached) {
+      violation(region ? "cached key used beyond its region's bounds or permissions"
+                       : "cached key used after its region was closed",
+                "cxip_mr.c");
+    }
+    return {status, 0};
+  }
+
+  keep_order(request, *region);
+  uint64_t fetched = 0;
+  if (request.kind != Kind::kWrite) {
+    char* target = region->base + request.offset;
+    if (reinterpret_cast<uintptr_t>(target) % 8) return {Status::kRefused, 0};  // Inferred.
+    fetched = apply_atomic(request, as<uint64_t>(target));
+  } else if (request.flush) {
+    land(*region, request.offset, payload);
+  } else {
+    // The default completion says only that the target's NIC has the data (fi_cxi.7.md).
+    static const std::chrono::microseconds kDelay(setting("CXI_MODEL_LANDING_US", 5000));
+    posted().push_back({Clock::now() + kDelay, region, request, {payload.begin(), payload.end()}});
+  }
+  if (region->counter) count(*region->counter, 1, 0);
+  return {Status::kOk, fetched};
+}
+
+std::optional<Clock::duration> land_due_writes() {
+  for (auto& writes = posted(); !writes.empty(); writes.pop_front()) {
+    const auto& write = writes.front();
+    if (auto left = write.due - Clock::now(); left.count() > 0) return left;
+    land(*write.region, write.request.offset, write.payload);
+  }
+  return {};
+}
+
+void land_writes_to(const Region& region) {
+  land_posted([&](const PostedWrite& write) { return write.region == &region; });
+}
+
+}  // namespace cxi_model

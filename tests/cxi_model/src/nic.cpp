@@ -186,6 +186,12 @@ void start_nic() {
   std::thread thread(run);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   pthread_setname_np(thread.native_handle(), "cxi-model-nic");
+  // A batch thread does not preempt the one that wakes it, so a run of doorbells is served at once.
+  // It is optional because a host that spins without yielding would starve it.
+  sched_param priority{};
+  if (switch_setting("CXI_MODEL_BATCH", false)) {
+    pthread_setschedparam(thread.native_handle(), SCHED_BATCH, &priority);
+  }
   thread.detach();
 }
 

@@ -1,0 +1,119 @@
+#include "base/copy.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace ms {
+namespace {
+
+using Move = Copy::Move;
+
+void walk_all(const Move& move, std::span<const Axis> axes, std::byte* to, const std::byte* from) {
+  if (axes.size() <= 1) {
+    move.kernel(to, from, move.run, axes.empty() ? Axis{} : axes.front());
+    return;
+  }
+  const Axis axis = axes.front();
+  for (std::int64_t index = 0; index < axis.count; ++index) {
+    walk_all(move, axes.subspan(1), to + index * axis.to_stride, from + index * axis.from_stride);
+  }
+}
+
+// Copies bytes [begin, end) of the `bytes` that lie under `axes`.
+void walk_part(const Move& move, std::span<const Axis> axes, std::byte* to, const std::byte* from,
+               std::size_t bytes, std::size_t begin, std::size_t end) {
+  if (axes.empty()) {
+    copy_bytes(to + begin, from + begin, end - begin);
+    return;
+  }
+  const Axis axis = axes.front();
+  const std::size_t slab = bytes / static_cast<std::size_t>(axis.count);
+  while (begin < end) {
+    const auto index = static_cast<std::int64_t>(begin / slab);
+    const std::size_t skip = begin % slab;
+    std::byte* slab_to = to + index * axis.to_stride;
+    const std::byte* slab_from = from + index * axis.from_stride;
+    const std::size_t whole_slabs = skip == 0 ? (end - begin) / slab : 0;
+    if (whole_slabs > 0 && axes.size() == 1) {
+      move.kernel(slab_to, slab_from, move.run,
+                  {static_cast<std::int64_t>(whole_slabs), axis.to_stride, axis.from_stride});
+      begin += whole_slabs * slab;
+    } else if (whole_slabs > 0) {
+      walk_all(move, axes.subspan(1), slab_to, slab_from);
+      begin += slab;
+    } else {
+      const std::size_t taken = std::min(slab - skip, end - begin);
+      walk_part(move, axes.subspan(1), slab_to, slab_from, slab, skip, skip + taken);
+      begin += taken;
+    }
+  }
+}
+
+void merge_axes(Move& move, const Region& to, const Region& from) {
+  move.run = static_cast<std::size_t>(to.itemsize);
+  for (std::size_t index = to.shape.size(); index-- > 0;) {
+    const Axis axis{to.shape[index], to.strides[index], from.strides[index]};
+    if (axis.count == 1) continue;
+    const Axis inner =
+        move.axes.empty() ? Axis{static_cast<std::int64_t>(move.run), 1, 1} : move.axes.back();
+    const bool continues_inner = axis.to_stride == inner.count * inner.to_stride &&
+                                 axis.from_stride == inner.count * inner.from_stride;
+    if (!continues_inner) {
+      move.axes.push_back(axis);
+    } else if (move.axes.empty()) {
+      move.run *= static_cast<std::size_t>(axis.count);
+    } else {
+      move.axes.back().count *= axis.count;
+    }
+  }
+  std::reverse(move.axes.begin(), move.axes.end());
+}
+
+}  // namespace
+
+Copy Copy::pack(std::byte* packed, std::span<const Region> from) {
+  Copy copy;
+  for (const Region& region : from) copy.append(region.packed_at(packed + copy.bytes_), region);
+  return copy;
+}
+
+Copy Copy::unpack(std::span<const Region> to, std::byte* packed) {
+  Copy copy;
+  for (const Region& region : to) copy.append(region, region.packed_at(packed + copy.bytes_));
+  return copy;
+}
+
+void Copy::append(const Region& to, const Region& from, RowKernel combine) {
+  if (to.shape != from.shape || to.itemsize != from.itemsize) {
+    throw Error(MS_ERR_USAGE, "the two sides of a copy differ in shape or element size");
+  }
+  if (to.bytes() == 0) return;
+  Move move;
+  move.to = to.base;
+  move.from = from.base;
+  move.bytes = to.bytes();
+  merge_axes(move, to, from);
+  move.kernel = combine != nullptr ? combine : copy_kernel(move.run);
+  move.is_one_memcpy = combine == nullptr && move.axes.empty();
+  bytes_ += move.bytes;
+  moves_.push_back(std::move(move));
+}
+
+void Copy::run_strided(const Move& move, Shift shift) {
+  walk_all(move, move.axes, move.to + shift.to, move.from + shift.from);
+}
+
+void Copy::run_part(std::size_t begin, std::size_t end, Shift shift) const {
+  std::size_t offset = 0;
+  for (const Move& move : moves_) {
+    if (offset >= end) return;
+    if (offset + move.bytes > begin) {
+      walk_part(move, move.axes, move.to + shift.to, move.from + shift.from, move.bytes,
+                begin - std::min(begin, offset), std::min(end - offset, move.bytes));
+    }
+    offset += move.bytes;
+  }
+}
+
+}  // namespace ms

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "base/region.hpp"
+#include "base/rows.hpp"
+
+namespace ms {
+
+// Added to every address of a copy, to reach another slot of a staging buffer.
+struct Shift {
+  std::ptrdiff_t to = 0;
+  std::ptrdiff_t from = 0;
+};
+
+// Copies between strided arrays, worked out once so that running them allocates nothing.
+class Copy {
+ public:
+  // One strided array onto another of the same shape, with every axis merged that can be.
+  struct Move {
+    std::byte* to = nullptr;
+    const std::byte* from = nullptr;
+    std::size_t bytes = 0;
+    std::size_t run = 0;     // bytes that are contiguous on both sides
+    std::vector<Axis> axes;  // outermost first
+    RowKernel kernel = nullptr;
+    bool is_one_memcpy = false;
+  };
+
+  static Copy pack(std::byte* packed, std::span<const Region> from);
+  static Copy unpack(std::span<const Region> to, std::byte* packed);
+
+  // With a kernel, `from` is combined into `to`.
+  void append(const Region& to, const Region& from, RowKernel combine = nullptr);
+
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+
+  void run(Shift shift) const {
+    for (const Move& move : moves_) {
+      if (move.is_one_memcpy) {
+        copy_bytes(move.to + shift.to, move.from + shift.from, move.bytes);
+      } else {
+        run_strided(move, shift);
+      }
+    }
+  }
+
+  // Copies only bytes [begin, end), counted along the moves in C index order.
+  void run_part(std::size_t begin, std::size_t end, Shift shift) const;
+
+ private:
+  static void run_strided(const Move& move, Shift shift);
+
+  std::vector<Move> moves_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace ms

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "base/error.hpp"
+
+namespace ms {
+
+// The binding's table of MPI calls, on one private communicator. Errors are thrown.
+class Mpi {
+ public:
+  using Handle = ms_mpi_handle;
+
+  static constexpr int kMatchTag = 0;
+
+  struct Arrival {
+    Handle message = 0;
+    std::size_t bytes = 0;
+  };
+
+  explicit Mpi(const ms_mpi& table) : table_(table) {}
+
+  [[nodiscard]] bool thread_multiple() const { return table_.thread_multiple != 0; }
+  [[nodiscard]] int tag_limit() const { return table_.tag_limit; }
+  [[nodiscard]] int any_tag() const { return table_.any_tag; }
+
+  [[nodiscard]] Handle send(std::span<const std::byte> data, int peer, int tag) const {
+    return post("MPI_Isend", table_.isend, data, peer, tag);
+  }
+  [[nodiscard]] Handle send_synchronous(std::span<const std::byte> data, int peer, int tag) const {
+    return post("MPI_Issend", table_.issend, data, peer, tag);
+  }
+  [[nodiscard]] Handle receive(std::span<std::byte> data, int peer, int tag) const {
+    return post("MPI_Irecv", table_.irecv, data, peer, tag);
+  }
+
+  [[nodiscard]] std::optional<Arrival> probe(int tag) const {
+    Arrival arrival;
+    Status status;
+    int found = 0;
+    check("MPI_Improbe",
+          table_.improbe(table_.any_source, tag, table_.comm, &found, &arrival.message, &status));
+    if (found == 0) return std::nullopt;
+    int bytes = 0;
+    check("MPI_Get_count", table_.get_count(&status, table_.byte, &bytes));
+    arrival.bytes = static_cast<std::size_t>(bytes);
+    return arrival;
+  }
+  [[nodiscard]] Handle receive(void* data, Arrival arrival) const {
+    Handle request = 0;
+    check("MPI_Imrecv", table_.imrecv(data, static_cast<int>(arrival.bytes), table_.byte,
+                                      &arrival.message, &request));
+    return request;
+  }
+
+  [[nodiscard]] Handle barrier() const {
+    Handle request = 0;
+    check("MPI_Ibarrier", table_.ibarrier(table_.comm, &request));
+    return request;
+  }
+
+  // A finished request keeps testing true.
+  bool test(Handle& request) const {
+    Status status;
+    int done = 0;
+    check("MPI_Test", table_.test(&request, &done, &status));
+    return done != 0;
+  }
+  void cancel(Handle& request) const { check("MPI_Cancel", table_.cancel(&request)); }
+
+ private:
+  using Status = std::array<std::uint64_t, 8>;  // larger than any library's MPI_Status
+
+  template <class Call, class Byte>
+  Handle post(std::string_view name, Call call, std::span<Byte> data, int peer, int tag) const {
+    Handle request = 0;
+    check(name, call(data.data(), static_cast<int>(data.size()), table_.byte, peer, tag,
+                     table_.comm, &request));
+    return request;
+  }
+
+  void check(std::string_view call, int code) const {
+    if (code == 0) return;
+    std::string reason(4096, '\0');  // above any library's MPI_MAX_ERROR_STRING
+    int length = 0;
+    table_.error_string(code, reason.data(), &length);
+    throw Error(MS_ERR_TRANSPORT, call, " failed: ", reason.c_str());
+  }
+
+  ms_mpi table_;
+};
+
+}  // namespace ms

@@ -1,0 +1,76 @@
+#include "base/progress_thread.hpp"
+
+#include <algorithm>
+
+#include "base/clock.hpp"
+#include "base/thread.hpp"
+
+namespace ms {
+namespace {
+
+// A tick takes some ten microseconds from a pinned rank: one percent.
+constexpr Duration kTick = 1ms;
+constexpr Duration kSleep = 100ms;
+// After a move, the peer's answer is likely to come sooner than a tick.
+constexpr Duration kLinger = 300us;
+
+}  // namespace
+
+ProgressThread::ProgressThread(const char* name) : thread_(spawn(name, [this] { run(); })) {}
+
+ProgressThread::~ProgressThread() {
+  quit_ = true;
+  wake();
+  thread_.join();
+}
+
+ProgressThread& ProgressThread::standby() {
+  static auto* const thread = new ProgressThread("ms-standby");  // outlives static destructors
+  return *thread;
+}
+
+void ProgressThread::add(Client* client) {
+  const std::scoped_lock lock(clients_mutex_);
+  clients_.push_back(client);
+}
+
+void ProgressThread::remove(Client* client) {
+  const std::scoped_lock lock(clients_mutex_);
+  std::erase(clients_, client);
+}
+
+void ProgressThread::wake() {
+  {
+    const std::scoped_lock lock(sleep_mutex_);
+    woken_ = true;
+    asleep_.store(false, std::memory_order_relaxed);
+  }
+  alarm_.notify_one();
+}
+
+Need ProgressThread::visit_all() {
+  const std::scoped_lock lock(clients_mutex_);
+  Need need = Need::kNothing;
+  for (Client* client : clients_) need = std::max(need, client->attend());
+  return need;
+}
+
+void ProgressThread::run() {
+  Time last_move{};
+  while (!quit_) {
+    const Need need = visit_all();
+    const Time now = Clock::now();
+    if (need == Need::kMore) last_move = now;
+    if (need != Need::kNothing && now - last_move < kLinger) {
+      std::this_thread::yield();
+      continue;
+    }
+    std::unique_lock lock(sleep_mutex_);
+    asleep_.store(need == Need::kNothing, std::memory_order_relaxed);
+    alarm_.wait_for(lock, need == Need::kNothing ? kSleep : kTick, [this] { return woken_; });
+    asleep_.store(false, std::memory_order_relaxed);
+    woken_ = false;
+  }
+}
+
+}  // namespace ms

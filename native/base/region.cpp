@@ -1,0 +1,47 @@
+#include "base/region.hpp"
+
+namespace ms {
+
+std::size_t Region::bytes() const {
+  std::int64_t bytes = itemsize;
+  for (const std::int64_t extent : shape) bytes *= extent;
+  return static_cast<std::size_t>(bytes);
+}
+
+bool Region::is_contiguous() const {
+  const Region packed = packed_at(base);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] != packed.strides[axis]) return false;
+  }
+  return true;
+}
+
+Region Region::packed_at(std::byte* address) const {
+  Region packed = *this;
+  packed.base = address;
+  std::int64_t stride = itemsize;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    packed.strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  return packed;
+}
+
+std::size_t total_bytes(std::span<const Region> regions) {
+  std::size_t bytes = 0;
+  for (const Region& region : regions) bytes += region.bytes();
+  return bytes;
+}
+
+std::optional<std::span<std::byte>> as_one_run(std::span<const Region> regions) {
+  std::span<std::byte> run;
+  for (const Region& region : regions) {
+    if (region.bytes() == 0) continue;
+    if (run.empty()) run = {region.base, std::size_t{0}};
+    if (!region.is_contiguous() || region.base != run.data() + run.size()) return std::nullopt;
+    run = {run.data(), run.size() + region.bytes()};
+  }
+  return run;
+}
+
+}  // namespace ms

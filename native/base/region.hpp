@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace ms {
+
+// A strided array in memory.
+struct Region {
+  std::byte* base = nullptr;
+  std::int64_t itemsize = 1;
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> strides;  // in bytes
+
+  [[nodiscard]] std::size_t bytes() const;
+  [[nodiscard]] bool is_contiguous() const;
+  // The same elements, laid out in C order at `address`.
+  [[nodiscard]] Region packed_at(std::byte* address) const;
+};
+
+std::size_t total_bytes(std::span<const Region> regions);
+
+// The memory of `regions`, if they form one gapless run in order.
+std::optional<std::span<std::byte>> as_one_run(std::span<const Region> regions);
+
+}  // namespace ms

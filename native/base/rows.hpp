@@ -1,0 +1,58 @@
+// The innermost loops of copies and reductions.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+#include "mpistream_core.h"
+
+namespace ms {
+
+// One axis of a copy: how many steps it takes, and how far each goes on either side.
+struct Axis {
+  std::int64_t count = 1;
+  std::int64_t to_stride = 0;
+  std::int64_t from_stride = 0;
+};
+
+// Copies or combines `rows.count` runs of `run` bytes.
+using RowKernel = void (*)(std::byte* to, const std::byte* from, std::size_t run, const Axis& rows);
+
+RowKernel copy_kernel(std::size_t run);
+
+// Throws if the operation is not defined on that element type.
+RowKernel reduce_kernel(ms_op op, std::string_view element);
+
+namespace detail {
+
+// Covers any length from Width to twice that with two moves, which may overlap.
+template <std::size_t Width>
+inline void copy_both_ends(std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::memcpy(to, from, Width);
+  std::memcpy(to + bytes - Width, from + bytes - Width, Width);
+}
+
+}  // namespace detail
+
+// memcpy, without the call for what fits in a cache line.
+inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
+  if (bytes > 64) {
+    std::memcpy(to, from, bytes);
+  } else if (bytes >= 32) {
+    detail::copy_both_ends<32>(to, from, bytes);
+  } else if (bytes >= 16) {
+    detail::copy_both_ends<16>(to, from, bytes);
+  } else if (bytes >= 8) {
+    detail::copy_both_ends<8>(to, from, bytes);
+  } else if (bytes >= 4) {
+    detail::copy_both_ends<4>(to, from, bytes);
+  } else if (bytes >= 2) {
+    detail::copy_both_ends<2>(to, from, bytes);
+  } else if (bytes == 1) {
+    *to = *from;
+  }
+}
+
+}  // namespace ms

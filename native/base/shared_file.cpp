@@ -1,0 +1,179 @@
+#include "base/shared_file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <map>
+
+#include "base/error.hpp"
+
+namespace ms {
+namespace {
+
+constexpr std::uint64_t kHugePage = std::uint64_t{2} << 20;
+constexpr int kMadviseCollapse = 25;  // Linux 6.1; older headers lack the name
+
+std::uint64_t page_size() { return static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)); }
+
+std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+std::string path_of(const ms_memory_name& name) {
+  return text("/proc/", name.pid, "/fd/", name.descriptor);
+}
+
+Error out_of_memory(std::uint64_t bytes, std::string_view cause) {
+  return Error(MS_ERR_MEMORY, "cannot get ", bytes, " bytes of shared memory: ", cause);
+}
+
+std::shared_ptr<SharedFile> create_file() {
+  const int descriptor = memfd_create("mpistream", MFD_CLOEXEC);
+  struct stat status {};
+  if (descriptor < 0 || fchmod(descriptor, S_IRUSR | S_IWUSR) != 0 ||
+      fstat(descriptor, &status) != 0) {
+    throw Error(MS_ERR_MEMORY, "cannot create shared memory: ", errno_text(errno));
+  }
+  return std::make_shared<SharedFile>(
+      descriptor, ms_memory_name{getpid(), descriptor, static_cast<std::int64_t>(status.st_ino)});
+}
+
+// Huge pages need an address that is congruent to the file offset.
+void* map_congruent(int descriptor, std::uint64_t offset, std::size_t bytes) {
+  constexpr int kAccess = PROT_READ | PROT_WRITE;
+  constexpr int kShared = MAP_SHARED | MAP_POPULATE;
+  const auto position = static_cast<off_t>(offset);
+  if (bytes < kHugePage) return mmap(nullptr, bytes, kAccess, kShared, descriptor, position);
+
+  void* room = mmap(nullptr, bytes + kHugePage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) return room;
+  const std::size_t lead = (offset - reinterpret_cast<std::uintptr_t>(room)) % kHugePage;
+  std::byte* start = static_cast<std::byte*>(room) + lead;
+  if (lead > 0) munmap(room, lead);
+  munmap(start + bytes, kHugePage - lead);
+  void* mapped = mmap(start, bytes, kAccess, kShared | MAP_FIXED, descriptor, position);
+  if (mapped == MAP_FAILED) munmap(start, bytes);
+  return mapped;
+}
+
+}  // namespace
+
+Mapping& Mapping::operator=(Mapping&& other) noexcept {
+  std::swap(pages_, other.pages_);
+  std::swap(data_, other.data_);
+  return *this;
+}
+
+Mapping::~Mapping() {
+  if (!pages_.empty()) munmap(pages_.data(), pages_.size());
+}
+
+void Mapping::prefer_huge_pages() const {
+  if (pages_.size() >= kHugePage) madvise(pages_.data(), pages_.size(), kMadviseCollapse);
+}
+
+SharedFile::~SharedFile() { close(descriptor_); }
+
+const std::shared_ptr<SharedFile>& SharedFile::own() {
+  static const auto* const file = new std::shared_ptr<SharedFile>(create_file());
+  return *file;
+}
+
+std::shared_ptr<SharedFile> SharedFile::open(const ms_memory_name& name) {
+  if (name.inode == own()->name_.inode) return own();
+
+  static std::mutex mutex;
+  static std::map<std::int64_t, std::weak_ptr<SharedFile>> opened;
+  const std::scoped_lock lock(mutex);
+  if (auto file = opened[name.inode].lock()) return file;
+
+  // In another PID namespace the path names a stranger's file, which must not even be opened.
+  const std::string path = path_of(name);
+  struct stat status {};
+  const bool exists = stat(path.c_str(), &status) == 0;
+  if (exists && static_cast<std::int64_t>(status.st_ino) != name.inode) {
+    throw Error(MS_ERR_TRANSPORT, path, " is not the peer's shared memory");
+  }
+  const int descriptor = exists ? ::open(path.c_str(), O_RDWR | O_CLOEXEC) : -1;
+  if (descriptor < 0) {
+    throw Error(MS_ERR_TRANSPORT, "cannot open the peer's shared memory at ", path, ": ",
+                errno_text(errno));
+  }
+  auto file = std::make_shared<SharedFile>(descriptor, name);
+  opened[name.inode] = file;
+  return file;
+}
+
+bool SharedFile::owner_is_alive() const {
+  struct stat status {};
+  return stat(path_of(name_).c_str(), &status) == 0 &&
+         static_cast<std::int64_t>(status.st_ino) == name_.inode;
+}
+
+Extent SharedFile::reserve(std::size_t bytes) {
+  struct sysinfo machine {};
+  if (sysinfo(&machine) == 0 && bytes / machine.mem_unit > machine.totalram) {
+    throw out_of_memory(bytes, "that is more than this node has");
+  }
+  const std::scoped_lock lock(size_mutex_);
+  const Extent extent{round_up(size_, bytes >= kHugePage ? kHugePage : page_size()),
+                      round_up(std::max<std::size_t>(bytes, 1), page_size())};
+  if (ftruncate(descriptor_, static_cast<off_t>(extent.offset + extent.bytes)) != 0) {
+    throw out_of_memory(bytes, errno_text(errno));
+  }
+  size_ = extent.offset + extent.bytes;
+  return extent;
+}
+
+void SharedFile::commit(Extent extent) const {
+  // In steps, because a signal undoes the call that it interrupts.
+  constexpr std::uint64_t kStep = std::uint64_t{16} << 20;
+  for (std::uint64_t done = 0; done < extent.bytes;) {
+    const std::uint64_t step = std::min(kStep, extent.bytes - done);
+    if (fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(extent.offset + done),
+                  static_cast<off_t>(step)) == 0) {
+      done += step;
+    } else if (errno != EINTR) {
+      throw out_of_memory(extent.bytes, errno_text(errno));
+    }
+  }
+}
+
+void SharedFile::release(Extent extent) const noexcept {
+  // A forked child shares the file, and must not wipe it when it drops its copies of our objects.
+  if (extent.bytes == 0 || getpid() != own()->name_.pid) return;
+  fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+            static_cast<off_t>(extent.offset), static_cast<off_t>(extent.bytes));
+}
+
+Mapping SharedFile::map(Extent extent) const {
+  struct stat status {};
+  const std::uint64_t size = fstat(descriptor_, &status) == 0 ? status.st_size : 0;
+  if (extent.offset > size || extent.bytes > size - extent.offset) {
+    throw Error(MS_ERR_TRANSPORT, "a peer named shared memory that it does not have");
+  }
+  const std::uint64_t lead = extent.offset % page_size();
+  const std::size_t bytes = round_up(lead + extent.bytes, page_size());
+  void* pages = map_congruent(descriptor_, extent.offset - lead, bytes);
+  if (pages == MAP_FAILED) throw out_of_memory(bytes, text("mmap: ", errno_text(errno)));
+  auto* start = static_cast<std::byte*>(pages);
+  return {{start, bytes}, start + lead};
+}
+
+void SharedFile::mark(Extent extent) const {
+  const char mark = 1;
+  if (pwrite(descriptor_, &mark, 1, static_cast<off_t>(extent.offset)) != 1) {
+    throw out_of_memory(extent.bytes, errno_text(errno));
+  }
+}
+
+bool SharedFile::is_marked(Extent extent) const {
+  char mark = 0;  // read, not mapped: a mapping would bring a released page back
+  return pread(descriptor_, &mark, 1, static_cast<off_t>(extent.offset)) == 1 && mark != 0;
+}
+
+}  // namespace ms

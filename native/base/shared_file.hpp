@@ -1,0 +1,73 @@
+// Each process keeps all its shared memory in one nameless file, which neighbours open through
+// /proc. The kernel reclaims it with the last process that holds it, however the job ends, and
+// only the job's user can reach it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "mpistream_core.h"
+
+namespace ms {
+
+// A part of a shared file. Offsets are never used twice, so a late write harms nobody.
+struct Extent {
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+};
+
+class Mapping {
+ public:
+  Mapping() = default;
+  Mapping(std::span<std::byte> pages, std::byte* data) : pages_(pages), data_(data) {}
+  Mapping(Mapping&& other) noexcept { *this = std::move(other); }
+  Mapping& operator=(Mapping&& other) noexcept;
+  ~Mapping();
+
+  [[nodiscard]] std::byte* data() const { return data_; }
+
+  // Best effort: shared memory gets no huge pages by default, where NumPy's arrays do.
+  void prefer_huge_pages() const;
+
+ private:
+  std::span<std::byte> pages_;
+  std::byte* data_ = nullptr;
+};
+
+class SharedFile {
+ public:
+  SharedFile(int descriptor, ms_memory_name name) : descriptor_(descriptor), name_(name) {}
+  SharedFile(const SharedFile&) = delete;
+  SharedFile& operator=(const SharedFile&) = delete;
+  ~SharedFile();
+
+  static const std::shared_ptr<SharedFile>& own();
+  static std::shared_ptr<SharedFile> open(const ms_memory_name& name);
+
+  [[nodiscard]] const ms_memory_name& name() const { return name_; }
+  [[nodiscard]] bool owner_is_alive() const;
+
+  // Takes no memory yet. Only for the process's own file.
+  Extent reserve(std::size_t bytes);
+  // Takes the memory now, so that a shortage is an error here and not a SIGBUS later.
+  void commit(Extent extent) const;
+  // Gives the memory back; it then reads as zeros.
+  void release(Extent extent) const noexcept;
+
+  [[nodiscard]] Mapping map(Extent extent) const;
+
+  // A marked extent tells other processes that something exists, until it is released.
+  void mark(Extent extent) const;
+  [[nodiscard]] bool is_marked(Extent extent) const;
+
+ private:
+  int descriptor_;
+  ms_memory_name name_;
+  std::mutex size_mutex_;
+  std::uint64_t size_ = 0;
+};
+
+}  // namespace ms

@@ -1,0 +1,18 @@
+// The user's arrays in shared memory.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include "base/shared_file.hpp"
+
+namespace ms::shared_heap {
+
+void* allocate(std::size_t bytes);
+void free(void* address);
+
+// Where `memory` lies in the process's shared file, if it came from allocate().
+std::optional<Extent> locate(std::span<const std::byte> memory);
+
+}  // namespace ms::shared_heap

@@ -1,0 +1,208 @@
+// The C API: it unwraps handles, and lets no exception out.
+#include <array>
+#include <new>
+
+#include "base/shared_heap.hpp"
+#include "core/lease.hpp"
+#include "core/queue.hpp"
+
+struct ms_comm : ms::Comm {
+  using Comm::Comm;
+};
+struct ms_request {
+  ms::RequestPtr request;
+};
+struct ms_queue : ms::Queue {
+  using Queue::Queue;
+};
+struct ms_graph {
+  std::unique_ptr<ms::Graph> graph;
+};
+
+namespace {
+
+thread_local std::string last_text;
+
+const char* keep(std::string text) {
+  last_text = std::move(text);
+  return last_text.c_str();
+}
+
+// A body that returns false is pending.
+template <class Body>
+ms_status guard(Body body) noexcept {
+  try {
+    if constexpr (std::is_void_v<decltype(body())>) {
+      body();
+      return MS_OK;
+    } else {
+      return body() ? MS_OK : MS_PENDING;
+    }
+  } catch (const ms::Error& error) {
+    keep(error.what());
+    return error.status();
+  } catch (const std::bad_alloc&) {
+    keep("out of memory");
+    return MS_ERR_MEMORY;
+  } catch (const std::exception& error) {
+    keep(error.what());
+    return MS_ERR_INTERNAL;
+  }
+}
+
+// For the calls that would deadlock or reorder a stream if its own kernel made them.
+template <class Body>
+ms_status outside_kernels(Body body) noexcept {
+  return guard([&] {
+    if (ms::on_stream_thread()) throw ms::Error(MS_ERR_USAGE, "a kernel may not call mpistream");
+    return body();
+  });
+}
+
+ms_status enqueue(bool (ms::Queue::*method)(ms::Queue::Requests), ms_queue* queue,
+                  ms_request* const* handles, size_t count) {
+  return outside_kernels([&] {
+    std::array<ms::Request*, 16> few;  // the usual call allocates nothing
+    std::vector<ms::Request*> many(count > few.size() ? count : 0);
+    const std::span requests(many.empty() ? few.data() : many.data(), count);
+    for (size_t index = 0; index < count; ++index) requests[index] = handles[index]->request.get();
+    return (queue->*method)(requests);
+  });
+}
+
+}  // namespace
+
+extern "C" {
+
+const char* ms_last_error(void) { return last_text.c_str(); }
+
+ms_status ms_memory_allocate(size_t bytes, void** address) {
+  return guard([&] { *address = ms::shared_heap::allocate(bytes); });
+}
+
+void ms_memory_free(void* address) { ms::shared_heap::free(address); }
+
+ms_status ms_memory_own_name(ms_memory_name* name) {
+  return guard([&] { *name = ms::SharedFile::own()->name(); });
+}
+
+ms_status ms_memory_try_open(const ms_memory_name* name) {
+  return guard([&] { ms::SharedFile::open(*name); });
+}
+
+ms_status ms_comm_create(const ms_comm_config* config, ms_comm** comm) {
+  return outside_kernels([&] { *comm = new ms_comm(*config); });
+}
+
+ms_status ms_comm_poll(ms_comm* comm) {
+  return outside_kernels([&] { comm->matcher().poll(); });
+}
+
+ms_status ms_comm_free(ms_comm* comm) {
+  const ms_status status = guard([&] { return comm->shut_down(); });
+  if (status == MS_OK) delete comm;
+  return status;
+}
+
+ms_status ms_request_create(ms_comm* comm, const ms_schedule* schedule, ms_request** request) {
+  return outside_kernels(
+      [&] { *request = new ms_request{std::make_shared<ms::Request>(*comm, *schedule)}; });
+}
+
+ms_status ms_request_offer(ms_request* request) {
+  return outside_kernels([&] { request->request->offer(); });
+}
+
+ms_status ms_request_test_match(ms_request* request) {
+  return outside_kernels([&] { return request->request->test_match(last_text); });
+}
+
+const char* ms_request_routes(const ms_request* request) {
+  return keep(request->request->routes());
+}
+
+void ms_request_free(ms_request* request) {
+  ms::Queue::free(*request->request);
+  delete request;
+}
+
+int ms_has_leases(void) { return ms::lease::any_ended() ? 1 : 0; }
+
+size_t ms_collect_leases(uint64_t* leases, size_t capacity) {
+  return ms::lease::collect({leases, capacity});
+}
+
+ms_status ms_queue_create_host(double timeout, ms_queue** queue) {
+  return outside_kernels(
+      [&] { *queue = new ms_queue(ms::from_seconds(timeout)); });
+}
+
+ms_status ms_enqueue_start(ms_queue* queue, ms_request* const* requests, size_t count) {
+  return enqueue(&ms::Queue::start, queue, requests, count);
+}
+
+ms_status ms_enqueue_wait(ms_queue* queue, ms_request* const* requests, size_t count) {
+  return enqueue(&ms::Queue::wait, queue, requests, count);
+}
+
+ms_status ms_enqueue_wait_all(ms_queue* queue) {
+  return outside_kernels([&] { return queue->wait_all(false); });
+}
+
+ms_status ms_enqueue_wait_senders(ms_queue* queue) {
+  return outside_kernels([&] { return queue->wait_all(true); });
+}
+
+ms_status ms_enqueue_wait_ticket(ms_queue* queue, ms_queue* other, uint64_t ticket) {
+  return outside_kernels([&] { return queue->follow(*other, ticket); });
+}
+
+ms_status ms_enqueue_kernel(ms_queue* queue, ms_kernel kernel, void* context) {
+  return outside_kernels([&] { return queue->call(kernel, context); });
+}
+
+ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t times) {
+  return outside_kernels([&] { return queue->replay(*graph->graph, times); });
+}
+
+ms_status ms_queue_begin_graph(ms_queue* queue) {
+  return outside_kernels([&] { queue->begin_graph(); });
+}
+
+ms_status ms_queue_end_graph(ms_queue* queue, ms_graph** graph) {
+  return outside_kernels([&] { *graph = new ms_graph{queue->end_graph()}; });
+}
+
+void ms_graph_free(ms_graph* graph) { delete graph; }
+
+uint64_t ms_queue_ticket(const ms_queue* queue) { return queue->stream().submitted(); }
+
+uint64_t ms_queue_retired(const ms_queue* queue) { return queue->retired(); }
+
+ms_status ms_queue_await(ms_queue* queue, uint64_t ticket, double seconds) {
+  return outside_kernels([&] { return queue->await(ticket, ms::from_seconds(seconds)); });
+}
+
+ms_status ms_queue_synchronize(ms_queue* queue, double seconds) {
+  return outside_kernels([&] { return queue->synchronize(ms::from_seconds(seconds)); });
+}
+
+int ms_queue_is_idle(const ms_queue* queue) { return queue->is_idle() ? 1 : 0; }
+
+const char* ms_queue_describe(ms_queue* queue) { return keep(queue->stream().describe()); }
+
+ms_fault ms_queue_fault(const ms_queue* queue) { return queue->stream().fault(); }
+
+ms_status ms_queue_abort(ms_queue* queue) {
+  return outside_kernels([&] { queue->abort(); });
+}
+
+ms_status ms_queue_close(ms_queue* queue) {
+  return outside_kernels([&] { return queue->close(); });
+}
+
+void ms_queue_destroy(ms_queue* queue) { delete queue; }
+
+int ms_in_kernel(void) { return ms::on_stream_thread() ? 1 : 0; }
+
+}  // extern "C"

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <unordered_set>
+#include <vector>
+
+#include "core/request.hpp"
+
+namespace ms {
+
+// Recorded commands. A graph waits for all that it starts, so it can be replayed any number of
+// times, and inside another.
+class Graph {
+ public:
+  explicit Graph(std::uint64_t queue_number) : queue_number_(queue_number) {}
+
+  [[nodiscard]] std::uint64_t queue_number() const { return queue_number_; }
+  [[nodiscard]] const Sequence& commands() const { return commands_; }
+  [[nodiscard]] const std::unordered_set<RequestPtr>& requests() const { return requests_; }
+
+  [[nodiscard]] bool is_started(const Request& request) const;
+  [[nodiscard]] const std::vector<Request*>& started() const { return started_; }
+
+  void add(std::span<const Command> commands);
+  void note_start(Request& request);
+  void note_wait(const Request& request);
+  void note_replay(const Graph& inner);
+
+ private:
+  std::uint64_t queue_number_;
+  Sequence commands_;
+  std::unordered_set<RequestPtr> requests_;
+  std::vector<Request*> started_;
+};
+
+}  // namespace ms

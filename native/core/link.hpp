@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/record.hpp"
+#include "transport/transport.hpp"
+
+namespace ms {
+
+// The transports that may carry a message, best first.
+struct Routing {
+  std::vector<Transport*> transports;
+  std::string reason;
+};
+
+// One message of a request, from its offer to its connected channel. The matcher's lock guards it.
+class Link {
+ public:
+  enum class State : std::uint8_t { kNew, kOffered, kConnected, kFailed, kClosed };
+
+  // `what` names it for the user, as in "send to rank 3, tag 0".
+  Link(Message message, Key key, std::string element, std::string what)
+      : message_(std::move(message)),
+        key_(key),
+        element_(std::move(element)),
+        what_(std::move(what)) {}
+
+  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] const Key& key() const { return key_; }
+  [[nodiscard]] const std::string& what() const { return what_; }
+  [[nodiscard]] bool is_send() const { return message_.is_send(); }
+  [[nodiscard]] const std::optional<Error>& error() const { return error_; }
+
+  // These are fixed once it is connected.
+  [[nodiscard]] const Lane& lane() const { return lane_; }
+  [[nodiscard]] const std::shared_ptr<Channel>& channel() const { return channel_; }
+  [[nodiscard]] const std::string& route() const { return route_; }
+
+  // Opens a channel on every transport that will have it.
+  const Offer& open(const Routing& routing);
+
+  // Both ranks see the same two offers, and so come to the same transport or the same error.
+  // Returns false if it failed for a reason that the peer cannot know.
+  bool connect(int rank, const Offer& theirs);
+
+  void fail(const Error& error);
+
+  // Returns whether the peer will notice by itself.
+  bool close() noexcept;
+
+  std::uint64_t id = 0;
+  std::uint64_t peer_id = 0;
+  std::optional<std::uint64_t> peer_finishes;  // known once the peer has closed its end
+
+ private:
+  void check_agreement(int rank, const Offer& theirs) const;
+  [[nodiscard]] std::string refusals(int rank, const Offer& theirs) const;
+
+  Message message_;
+  Key key_;
+  std::string element_;
+  std::string what_;
+
+  State state_ = State::kNew;
+  Offer offer_;
+  std::vector<std::shared_ptr<Channel>> candidates_;  // one for each of the offer's routes
+  std::string reason_;
+  std::optional<Error> error_;
+
+  std::shared_ptr<Channel> channel_;
+  Lane lane_;
+  std::string route_;
+};
+
+}  // namespace ms

@@ -1,0 +1,55 @@
+#include "core/mailbox.hpp"
+
+namespace ms {
+
+void Mailbox::post(int peer, Bytes letter) {
+  correspondents_.insert(peer);
+  outgoing_.push_back({peer, std::move(letter), false, {}});
+}
+
+bool Mailbox::flush() {
+  for (Letter& letter : outgoing_) {
+    if (letter.request) continue;
+    const auto bytes = std::as_bytes(std::span(letter.bytes));
+    letter.request = letter.is_goodbye ? mpi_.send_synchronous(bytes, letter.peer, Mpi::kMatchTag)
+                                       : mpi_.send(bytes, letter.peer, Mpi::kMatchTag);
+  }
+  while (!outgoing_.empty()) {
+    auto& request = outgoing_.front().request;
+    if (!request || !mpi_.test(*request)) return false;
+    outgoing_.pop_front();
+  }
+  return true;
+}
+
+std::optional<Bytes> Mailbox::receive(int tag) {
+  for (;;) {
+    if (!incoming_) {
+      // A probe may only fetch a message from the network, for the next probe to find.
+      auto arrival = mpi_.probe(tag);
+      if (!arrival) arrival = mpi_.probe(tag);
+      if (!arrival) return std::nullopt;
+      Letter& letter = incoming_.emplace();
+      letter.bytes.resize(arrival->bytes);
+      letter.request = mpi_.receive(letter.bytes.data(), *arrival);
+    }
+    if (!incoming_->request || !mpi_.test(*incoming_->request)) return std::nullopt;
+    Bytes bytes = std::move(incoming_->bytes);
+    incoming_.reset();
+    if (!bytes.empty()) return bytes;  // an empty letter is a goodbye
+  }
+}
+
+// A goodbye is synchronous and messages do not overtake, so once ours have left, all that we ever
+// sent has been received. The barrier says that this holds for every rank.
+bool Mailbox::close() {
+  for (const int peer : correspondents_) outgoing_.push_back({peer, {}, true, {}});
+  correspondents_.clear();
+  while (receive(mpi_.any_tag())) {
+  }
+  if (!flush()) return false;
+  if (!barrier_) barrier_ = mpi_.barrier();
+  return mpi_.test(*barrier_) && !incoming_;
+}
+
+}  // namespace ms

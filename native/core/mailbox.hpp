@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <optional>
+#include <set>
+
+#include "base/mpi.hpp"
+#include "base/wire.hpp"
+
+namespace ms {
+
+// Carries small letters between ranks over MPI, in order, and never blocks. Not thread-safe.
+class Mailbox {
+ public:
+  explicit Mailbox(const Mpi& mpi) : mpi_(mpi) {}
+
+  // Makes no MPI call: the letter leaves at the next flush().
+  void post(int peer, Bytes letter);
+
+  // Returns whether every letter has left.
+  bool flush();
+
+  std::optional<Bytes> receive() { return receive(Mpi::kMatchTag); }
+
+  // Collective; repeat until true. Discards every message still on the communicator, of any tag.
+  // MPI would hand those to the next communicator that gets its context, perhaps the user's.
+  bool close();
+
+ private:
+  struct Letter {
+    int peer = 0;
+    Bytes bytes;
+    bool is_goodbye = false;
+    std::optional<Mpi::Handle> request;
+  };
+
+  std::optional<Bytes> receive(int tag);
+
+  const Mpi& mpi_;
+  std::list<Letter> outgoing_;
+  std::optional<Letter> incoming_;
+  std::set<int> correspondents_;
+  std::optional<Mpi::Handle> barrier_;
+};
+
+}  // namespace ms

@@ -1,0 +1,173 @@
+#include "core/matcher.hpp"
+
+namespace ms {
+namespace {
+
+constexpr std::size_t kMostNamed = 4;
+
+// The end that the peer offered, given the key under which we would pair with it.
+std::string describe_partner(const Key& key) {
+  if (key.sequence != 0) return text("collective number ", key.sequence);
+  return text(key.direction == Direction::kSend ? "a receive" : "a send", " with tag ", key.tag);
+}
+
+}  // namespace
+
+bool Matcher::may_call_mpi() const {
+  return mpi_.thread_multiple() || std::this_thread::get_id() == creator_;
+}
+
+void Matcher::post(const Link& link, std::variant<Offer, Notice> body) {
+  Key key = link.key();
+  key.peer = rank_;
+  key.direction = link.is_send() ? Direction::kReceive : Direction::kSend;
+  mailbox_.post(link.key().peer, encode({key, link.id, std::move(body)}));
+  ++letters_[link.key().peer].sent;
+  is_flushed_ = false;
+}
+
+void Matcher::offer(Link& link, const Routing& routing) {
+  const std::scoped_lock lock(mutex_);
+  read_letters();  // so as not to pair with an offer that is already withdrawn
+  link.id = ++last_id_;
+  Offer offer = link.open(routing);
+  offer.letters_seen = letters_[link.key().peer].seen;
+  post(link, std::move(offer));
+
+  const auto arrived = unexpected_.find(link.key());
+  if (arrived == unexpected_.end()) {
+    waiting_[link.key()].push_back({&link, 0});
+    return;
+  }
+  pair(link, arrived->second.front());
+  arrived->second.pop_front();
+  if (arrived->second.empty()) unexpected_.erase(arrived);
+}
+
+void Matcher::poll() {
+  const std::scoped_lock lock(mutex_);
+  read_letters();
+  is_flushed_ = mailbox_.flush();
+}
+
+void Matcher::read_letters() {
+  while (const auto letter = mailbox_.receive()) {
+    Record record = decode(*letter);
+    ++letters_[record.key.peer].seen;
+    if (std::holds_alternative<Offer>(record.body)) {
+      on_offer(std::move(record));
+    } else {
+      on_notice(record);
+    }
+  }
+}
+
+void Matcher::on_offer(Record record) {
+  const std::uint64_t letters_seen = std::get<Offer>(record.body).letters_seen;
+  const auto places = waiting_.find(record.key);
+  std::optional<Place> partner;
+  if (places != waiting_.end()) {
+    while (!partner && !places->second.empty()) {
+      const Place place = places->second.front();
+      places->second.pop_front();
+      if (place.link != nullptr || place.notice_number > letters_seen) partner = place;
+    }
+    if (places->second.empty()) waiting_.erase(places);
+  }
+  if (!partner) {
+    unexpected_[record.key].push_back(std::move(record));
+  } else if (partner->link != nullptr) {
+    pair(*partner->link, record);
+  }
+}
+
+void Matcher::pair(Link& link, const Record& record) {
+  if (!link.connect(rank_, std::get<Offer>(record.body))) post(link, Notice{});
+  if (link.state() != Link::State::kConnected) return;
+  link.peer_id = record.id;
+  by_peer_id_[{record.key.peer, record.id}] = &link;
+}
+
+void Matcher::on_notice(const Record& record) {
+  const auto paired = by_peer_id_.find({record.key.peer, record.id});
+  if (paired != by_peer_id_.end()) {
+    paired->second->peer_finishes = std::get<Notice>(record.body).finishes;
+    return;
+  }
+  const auto offers = unexpected_.find(record.key);
+  if (offers == unexpected_.end()) return;
+  for (auto offer = offers->second.begin(); offer != offers->second.end(); ++offer) {
+    if (offer->id != record.id) continue;
+    offers->second.erase(offer);
+    if (offers->second.empty()) unexpected_.erase(offers);
+    lately_withdrawn_.push_back(record.key);
+    if (lately_withdrawn_.size() > kMostNamed) lately_withdrawn_.pop_front();
+    return;
+  }
+}
+
+std::string Matcher::near_misses(const Key& key) const {
+  std::vector<std::string> misses;
+  for (auto other = unexpected_.lower_bound({key.peer, 0, 0, Direction::kSend});
+       other != unexpected_.end() && other->first.peer == key.peer && misses.size() < kMostNamed;
+       ++other) {
+    std::string miss = describe_partner(other->first);
+    if (misses.empty() || misses.back() != miss) misses.push_back(std::move(miss));
+  }
+  for (const Key& other : lately_withdrawn_) {
+    if (other.peer == key.peer) misses.push_back(describe_partner(other) + ", since freed");
+  }
+  std::string list;
+  for (const std::string& miss : misses) list += (list.empty() ? "" : "; ") + miss;
+  return list.empty() ? list : text(" (it has offered ", list, ")");
+}
+
+bool Matcher::test(std::span<const std::unique_ptr<Link>> links, std::string& missing) {
+  const std::scoped_lock lock(mutex_);
+  missing = "its match records have not left yet";
+  if (!is_flushed_) return false;  // the peer needs them even to learn of an error
+
+  missing.clear();
+  std::size_t unpaired = 0;
+  for (const auto& link : links) {
+    if (const auto& error = link->error()) throw Error(*error);
+    if (link->state() == Link::State::kConnected || ++unpaired > kMostNamed) continue;
+    missing += text(missing.empty() ? "" : "; ", link->what(), ": rank ", link->key().peer,
+                    " has not matched it", near_misses(link->key()));
+  }
+  if (unpaired > kMostNamed) missing += text("; and ", unpaired - kMostNamed, " more");
+  return unpaired == 0;
+}
+
+void Matcher::close(Link& link, std::uint64_t finishes) noexcept {
+  try {
+    const std::scoped_lock lock(mutex_);
+    const Link::State state = link.state();
+    const bool peer_notices = link.close();
+    if (state == Link::State::kOffered) {
+      post(link, Notice{});
+      for (Place& place : waiting_[link.key()]) {
+        if (place.link == &link) place = {nullptr, letters_[link.key().peer].sent};
+      }
+    } else if (state == Link::State::kConnected) {
+      by_peer_id_.erase({link.key().peer, link.peer_id});
+      if (!peer_notices) post(link, Notice{finishes});
+    }
+    if (!is_flushed_ && may_call_mpi()) is_flushed_ = mailbox_.flush();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // A notice only spares the peer its time-out.
+  }
+}
+
+bool Matcher::peer_left_before(const Link& link, std::uint64_t step) {
+  if (may_call_mpi()) poll();
+  const std::scoped_lock lock(mutex_);
+  return link.peer_finishes && *link.peer_finishes < step;
+}
+
+bool Matcher::shut_down() {
+  const std::scoped_lock lock(mutex_);
+  return mailbox_.close();
+}
+
+}  // namespace ms

@@ -1,0 +1,69 @@
+// Pairs links by exchanging one offer each way. There is no reply to wait for, so a rank that has
+// sent its offers holds nobody up, whatever it does next.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+
+#include "core/link.hpp"
+#include "core/mailbox.hpp"
+
+namespace ms {
+
+class Matcher {
+ public:
+  Matcher(const Mpi& mpi, int rank) : mpi_(mpi), rank_(rank), mailbox_(mpi) {}
+
+  void offer(Link& link, const Routing& routing);
+  void poll();
+
+  // Whether all the links are connected and their offers have left; if not, what is `missing`.
+  // Throws the error of one that failed.
+  bool test(std::span<const std::unique_ptr<Link>> links, std::string& missing);
+
+  // These two may be called on any thread.
+  void close(Link& link, std::uint64_t finishes) noexcept;
+  bool peer_left_before(const Link& link, std::uint64_t step);
+
+  // Collective; repeat until true.
+  bool shut_down();
+
+ private:
+  // An offer of ours that has no partner yet. A withdrawn one keeps its place, because the peer
+  // may pair with it before our notice arrives; the peer's offer will say whether it could have.
+  struct Place {
+    Link* link = nullptr;
+    std::uint64_t notice_number = 0;
+  };
+  struct Letters {
+    std::uint64_t sent = 0;
+    std::uint64_t seen = 0;
+  };
+
+  void post(const Link& link, std::variant<Offer, Notice> body);
+  void read_letters();
+  void on_offer(Record record);
+  void on_notice(const Record& record);
+  void pair(Link& link, const Record& record);
+  [[nodiscard]] std::string near_misses(const Key& key) const;
+  [[nodiscard]] bool may_call_mpi() const;
+
+  const Mpi& mpi_;
+  const int rank_;
+  const std::thread::id creator_ = std::this_thread::get_id();
+
+  std::mutex mutex_;
+  Mailbox mailbox_;
+  bool is_flushed_ = true;
+  std::uint64_t last_id_ = 0;
+  std::unordered_map<int, Letters> letters_;
+  std::map<Key, std::deque<Place>> waiting_;
+  std::map<Key, std::deque<Record>> unexpected_;
+  std::deque<Key> lately_withdrawn_;
+  std::map<std::pair<int, std::uint64_t>, Link*> by_peer_id_;
+};
+
+}  // namespace ms

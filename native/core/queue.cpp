@@ -1,0 +1,297 @@
+#include "core/queue.hpp"
+
+#include <mutex>
+
+#include "stream/host.hpp"
+
+namespace ms {
+namespace {
+
+// One lock for all bookings, since requests move between queues and are freed on any thread. It is
+// never held while waiting, and a running stream takes it only to fail.
+std::mutex enqueue_mutex;
+std::uint64_t last_call = 0;
+std::atomic<std::uint64_t> last_queue_number{0};
+
+[[noreturn, gnu::cold]] void refuse(const Request& request, std::string_view why) {
+  throw Error(MS_ERR_USAGE, request.name(), ": ", why);
+}
+
+}  // namespace
+
+Queue::Queue(Duration timeout)
+    : number_(++last_queue_number),
+      stream_(make_host_stream(timeout, [this] { break_requests(); })) {}
+
+bool Queue::is_started(const Request& request) const {
+  return recording_ ? recording_->is_started(request) : request.booking.is_started();
+}
+
+void Queue::check_usable(Request& request, std::uint64_t call) const {
+  Request::Booking& booking = request.booking;
+  if (booking.is_freed) refuse(request, "the request has been freed");
+  if (request.execution() == nullptr) refuse(request, "the request is not matched; call match first");
+  if (booking.is_broken && booking.queue != this) {
+    refuse(request, "the request was on a queue that failed, and can only be freed");
+  }
+  if (booking.call == call) refuse(request, "the request is named twice in one call");
+  booking.call = call;
+}
+
+void Queue::check_startable(Request& request, std::uint64_t call) const {
+  check_usable(request, call);
+  if (is_started(request)) refuse(request, "the request is already started; enqueue its wait first");
+  const Queue* other = request.booking.queue;
+  if (recording_ || other == nullptr || other == this) return;
+  if (other->stream_->completed() < request.booking.last_use || other->stream_->failure() != nullptr) {
+    refuse(request, "the request is in use on another queue; synchronize that queue first");
+  }
+}
+
+bool Queue::has_room() const {
+  if (recording_) return true;
+  if (batch_.size() > Stream::kBacklog) {
+    throw Error(MS_ERR_USAGE, "one call may enqueue at most ", Stream::kBacklog, " operations");
+  }
+  return stream_->has_room(batch_.size());
+}
+
+void Queue::submit() {
+  if (recording_) {
+    recording_->add(batch_);
+  } else {
+    stream_->submit(batch_);
+  }
+}
+
+// Call before submitting the batch that uses the request.
+void Queue::book(Request& request) {
+  Request::Booking& booking = request.booking;
+  if (booking.queue != this) {
+    booked_.insert(request.shared_from_this());
+    if (booking.queue != nullptr) booking.queue->unbook(request);
+    booking.queue = this;
+    if (is_broken_) {
+      booking.is_broken = true;
+      request.hang_up();
+    }
+  }
+  booking.last_use = stream_->submitted() + batch_.size();
+}
+
+void Queue::unbook(Request& request) {
+  if (request.booking.is_started()) unstart(request);
+  request.booking.queue = nullptr;
+  booked_.erase(request.shared_from_this());
+}
+
+void Queue::unstart(Request& request) {
+  const std::size_t index = request.booking.started_index;
+  started_[index] = started_.back();
+  started_[index]->booking.started_index = index;
+  started_.pop_back();
+  request.booking.started_index = Request::Booking::kNotStarted;
+}
+
+bool Queue::start(Requests requests) {
+  {
+    const std::scoped_lock lock(enqueue_mutex);
+    const std::uint64_t call = ++last_call;
+    batch_.clear();
+    for (Request* request : requests) {
+      check_startable(*request, call);
+      batch_.push_back(Command::start(request->execution()));
+    }
+    if (!has_room()) return false;
+    for (Request* request : requests) {
+      if (recording_) {
+        recording_->note_start(*request);
+        continue;
+      }
+      book(*request);
+      request->booking.started_index = started_.size();
+      started_.push_back(request);
+    }
+    submit();
+  }
+  stream_->nudge();
+  return true;
+}
+
+bool Queue::wait(Requests requests) {
+  const std::scoped_lock lock(enqueue_mutex);
+  const std::uint64_t call = ++last_call;
+  for (Request* request : requests) {
+    check_usable(*request, call);
+    if (!is_started(*request)) {
+      refuse(*request, recording_ ? "a graph can wait only for a start that it has recorded"
+                                  : "the request has no start to wait for");
+    }
+    if (!recording_ && request->booking.queue != this) {
+      refuse(*request, "the request was started on another queue; wait for it there");
+    }
+  }
+  return wait_locked(requests);
+}
+
+bool Queue::wait_all(bool senders_only) {
+  const std::scoped_lock lock(enqueue_mutex);
+  awaited_ = recording_ ? recording_->started() : started_;
+  if (senders_only) std::erase_if(awaited_, [](Request* request) { return !request->sends(); });
+  return wait_locked(awaited_);
+}
+
+bool Queue::wait_locked(Requests requests) {
+  batch_.clear();
+  for (Request* request : requests) batch_.push_back(Command::wait(request->execution()));
+  if (!has_room()) return false;
+  for (Request* request : requests) {
+    if (recording_) {
+      recording_->note_wait(*request);
+    } else {
+      book(*request);
+      unstart(*request);
+    }
+  }
+  submit();
+  return true;
+}
+
+bool Queue::replay(const Graph& graph, std::uint64_t times) {
+  const std::scoped_lock lock(enqueue_mutex);
+  if (graph.queue_number() != number_) {
+    throw Error(MS_ERR_USAGE, "a graph can be replayed only on the queue that recorded it");
+  }
+  const std::uint64_t call = ++last_call;
+  for (const RequestPtr& request : graph.requests()) check_startable(*request, call);
+  batch_.assign(1, Command::replay(&graph.commands(), times));
+  if (!has_room()) return false;
+  if (recording_) {
+    recording_->note_replay(graph);
+  } else {
+    for (const RequestPtr& request : graph.requests()) book(*request);
+  }
+  submit();
+  return true;
+}
+
+bool Queue::follow(const Queue& other, Ticket ticket) {
+  const std::scoped_lock lock(enqueue_mutex);
+  if (recording_) throw Error(MS_ERR_USAGE, "a graph cannot wait for an event");
+  batch_.assign(1, Command::follow(other.stream_.get(), ticket));
+  if (!has_room()) return false;
+  submit();
+  return true;
+}
+
+bool Queue::call(ms_kernel kernel, void* context) {
+  const std::scoped_lock lock(enqueue_mutex);
+  batch_.assign(1, Command::call(kernel, context));
+  if (!has_room()) return false;
+  submit();
+  return true;
+}
+
+void Queue::begin_graph() {
+  const std::scoped_lock lock(enqueue_mutex);
+  if (recording_) throw Error(MS_ERR_USAGE, "the queue is already recording a graph");
+  recording_ = std::make_unique<Graph>(number_);
+}
+
+std::unique_ptr<Graph> Queue::end_graph() {
+  const std::scoped_lock lock(enqueue_mutex);
+  std::unique_ptr<Graph> graph = std::move(recording_);
+  if (!graph) throw Error(MS_ERR_USAGE, "the queue is not recording a graph");
+  if (!graph->started().empty()) {
+    refuse(*graph->started().front(), "a graph must wait for every request that it starts");
+  }
+  return graph;
+}
+
+bool Queue::await(Ticket ticket, Duration patience) {
+  stream_->await(ticket, patience);
+  const Error* failure = stream_->failure();
+  const bool is_reached = stream_->completed() >= ticket;
+  if (has_freed_) {
+    const std::scoped_lock lock(enqueue_mutex);
+    close_freed();
+  }
+  if (!is_reached && failure != nullptr) throw Error(*failure);
+  return is_reached;
+}
+
+bool Queue::synchronize(Duration patience) {
+  const bool is_reached = await(stream_->submitted(), patience);
+  if (const Error* failure = stream_->failure()) throw Error(*failure);
+  return is_reached;
+}
+
+void Queue::abort() {
+  stream_->fail(Error(MS_ERR_USAGE, "the queue was aborted"));
+  break_requests();  // now, as a running kernel may keep the stream from stopping for a while
+  stream_->await(stream_->submitted() + 1, 500ms);
+}
+
+void Queue::break_requests() {
+  const std::scoped_lock lock(enqueue_mutex);
+  is_broken_ = true;
+  for (const RequestPtr& request : booked_) {
+    request->booking.is_broken = true;
+    request->hang_up();
+  }
+}
+
+Ticket Queue::retired() const {
+  return stream_->has_stopped() ? stream_->submitted() : stream_->completed();
+}
+
+bool Queue::is_idle() const {
+  const std::scoped_lock lock(enqueue_mutex);
+  return stream_->has_stopped() || (started_.empty() && retired() == stream_->submitted());
+}
+
+void Queue::close_freed() {
+  std::erase_if(freed_, [this](Request* request) {
+    const Request::Booking& booking = request->booking;
+    const bool is_in_use = booking.is_started() || stream_->completed() < booking.last_use;
+    if (is_in_use && !stream_->has_stopped()) return false;
+    request->close();
+    unbook(*request);
+    return true;
+  });
+  has_freed_ = !freed_.empty();
+}
+
+void Queue::free(Request& request) {
+  const std::scoped_lock lock(enqueue_mutex);
+  request.booking.is_freed = true;
+  Queue* queue = request.booking.queue;
+  if (queue == nullptr) {
+    request.close();
+    return;
+  }
+  queue->freed_.push_back(&request);
+  queue->close_freed();
+}
+
+bool Queue::close() {
+  if (retired() < stream_->submitted()) return false;
+  {
+    // Requests that have had their waits leave unharmed, and can go on to another queue.
+    const std::scoped_lock lock(enqueue_mutex);
+    close_freed();
+    for (const RequestPtr& request : std::vector(booked_.begin(), booked_.end())) {
+      if (!request->booking.is_started() && stream_->failure() == nullptr) unbook(*request);
+    }
+  }
+  if (stream_->failure() == nullptr) stream_->fail(Error(MS_ERR_USAGE, "the queue was freed"));
+  stream_->await(stream_->submitted() + 1, 500ms);
+  if (!stream_->has_stopped()) return false;
+
+  const std::scoped_lock lock(enqueue_mutex);
+  close_freed();
+  while (!booked_.empty()) unbook(*RequestPtr(*booked_.begin()));
+  return true;
+}
+
+}  // namespace ms

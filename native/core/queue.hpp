@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <unordered_set>
+#include <vector>
+
+#include "core/graph.hpp"
+#include "core/request.hpp"
+#include "stream/stream.hpp"
+
+namespace ms {
+
+// Enforces the rules of enqueueing in front of a stream, and keeps requests alive for it.
+// Enqueueing does all that it was asked or nothing, and returns false while the backlog is full.
+class Queue {
+ public:
+  using Requests = std::span<Request* const>;
+
+  explicit Queue(Duration timeout);
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+
+  [[nodiscard]] Stream& stream() const { return *stream_; }
+
+  bool start(Requests requests);
+  bool wait(Requests requests);
+  bool wait_all(bool senders_only);
+  bool replay(const Graph& graph, std::uint64_t times);
+  bool follow(const Queue& other, Ticket ticket);
+  bool call(ms_kernel kernel, void* context);
+
+  void begin_graph();
+  std::unique_ptr<Graph> end_graph();
+
+  // Returns whether the ticket was reached. Throws the stream's failure, if it came first.
+  bool await(Ticket ticket, Duration patience);
+  bool synchronize(Duration patience);
+  void abort();
+
+  // The stream has no more use for what came before this ticket.
+  [[nodiscard]] Ticket retired() const;
+  [[nodiscard]] bool is_idle() const;
+
+  // Lets go of its requests, unless the stream is still running.
+  bool close();
+
+  // Closes the request, as soon as its queue has finished with it.
+  static void free(Request& request);
+
+ private:
+  void check_usable(Request& request, std::uint64_t call) const;
+  void check_startable(Request& request, std::uint64_t call) const;
+  [[nodiscard]] bool is_started(const Request& request) const;
+  bool wait_locked(Requests requests);
+  [[nodiscard]] bool has_room() const;
+  void submit();
+  void book(Request& request);
+  void unbook(Request& request);
+  void unstart(Request& request);
+  void close_freed();
+  void break_requests();
+
+  const std::uint64_t number_;
+  Sequence batch_;  // the commands of the current call
+  std::unique_ptr<Graph> recording_;
+  std::unordered_set<RequestPtr> booked_;
+  std::vector<Request*> started_;
+  std::vector<Request*> awaited_;
+  std::vector<Request*> freed_;
+  std::atomic<bool> has_freed_{false};
+  bool is_broken_ = false;
+  std::unique_ptr<Stream> stream_;  // last, so that it stops before the rest goes
+};
+
+}  // namespace ms

@@ -1,0 +1,64 @@
+#include "core/record.hpp"
+
+namespace ms {
+namespace {
+
+enum class Kind : std::uint8_t { kOffer, kNotice };
+
+void put_offer(Writer& out, const Offer& offer) {
+  out.put(offer.letters_seen).put_enum(offer.mode).put(offer.bytes).put(offer.count);
+  out.put_text(offer.element).put_text(offer.refusals);
+  out.put(static_cast<std::uint8_t>(offer.routes.size()));
+  for (const Offer::Route& route : offer.routes) {
+    out.put_text(route.transport).put_text(route.address);
+  }
+}
+
+Offer get_offer(Reader& in) {
+  Offer offer;
+  offer.letters_seen = in.get<std::uint64_t>();
+  offer.mode = in.get_enum(MS_MODE_ALTERNATING);
+  offer.bytes = in.get<std::uint64_t>();
+  offer.count = in.get<std::uint64_t>();
+  offer.element = in.get_text();
+  offer.refusals = in.get_text();
+  offer.routes.resize(in.get<std::uint8_t>());
+  for (Offer::Route& route : offer.routes) {
+    route.transport = in.get_text();
+    route.address = in.get_text();
+  }
+  return offer;
+}
+
+}  // namespace
+
+Bytes encode(const Record& record) {
+  Writer out;
+  const Key& key = record.key;
+  out.put(key.peer).put(key.sequence).put(key.tag).put_enum(key.direction).put(record.id);
+  if (const auto* offer = std::get_if<Offer>(&record.body)) {
+    put_offer(out.put_enum(Kind::kOffer), *offer);
+  } else {
+    const auto& notice = std::get<Notice>(record.body);
+    out.put_enum(Kind::kNotice).put(notice.finishes);
+  }
+  return out.take();
+}
+
+Record decode(std::string_view bytes) {
+  Reader in(bytes);
+  Record record;
+  record.key.peer = in.get<int>();
+  record.key.sequence = in.get<std::uint64_t>();
+  record.key.tag = in.get<int>();
+  record.key.direction = in.get_enum(Direction::kReceive);
+  record.id = in.get<std::uint64_t>();
+  if (in.get_enum(Kind::kNotice) == Kind::kOffer) {
+    record.body = get_offer(in);
+  } else {
+    record.body = Notice{in.get<std::uint64_t>()};
+  }
+  return record;
+}
+
+}  // namespace ms

@@ -1,0 +1,57 @@
+// The letters that ranks exchange in order to match.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/wire.hpp"
+#include "transport/transport.hpp"
+
+namespace ms {
+
+// Names a message from one rank's point of view. Ends with equal keys pair in match order.
+struct Key {
+  int peer = 0;
+  std::uint64_t sequence = 0;  // 0 for point-to-point
+  int tag = 0;
+  Direction direction = Direction::kSend;
+
+  auto operator<=>(const Key&) const = default;
+};
+
+// One end of a message, ready to be paired.
+struct Offer {
+  struct Route {
+    std::string transport;
+    Bytes address;
+  };
+
+  std::uint64_t letters_seen = 0;  // from the addressee, when this was written
+  ms_mode mode = MS_MODE_STANDARD;
+  std::uint64_t bytes = 0;
+  std::uint64_t count = 0;
+  std::string element;
+  std::vector<Route> routes;  // best first
+  std::string refusals;       // why the transports that are missing from them are
+};
+
+// An end has gone, and will do no more than its finished starts.
+struct Notice {
+  std::uint64_t finishes = 0;
+};
+
+struct Record {
+  Key key;               // as the addressee sees it, so `peer` is the writer
+  std::uint64_t id = 0;  // of the writer's end
+  std::variant<Offer, Notice> body;
+};
+
+Bytes encode(const Record& record);
+
+// Throws if the bytes are not a record.
+Record decode(std::string_view bytes);
+
+}  // namespace ms

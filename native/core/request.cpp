@@ -1,0 +1,146 @@
+#include "core/request.hpp"
+
+#include <utility>
+
+#include "core/lease.hpp"
+
+namespace ms {
+namespace {
+
+Region to_region(const ms_region& region) {
+  if (region.itemsize <= 0) throw Error(MS_ERR_USAGE, "an element must have at least one byte");
+  return {static_cast<std::byte*>(region.base),
+          region.itemsize,
+          {region.shape, region.shape + region.ndim},
+          {region.strides, region.strides + region.ndim}};
+}
+
+std::string name_message(const ms_step& step, const ms_schedule& schedule) {
+  const char* verb = step.kind == MS_STEP_SEND ? "send to" : "receive from";
+  if (schedule.sequence != 0) return text(schedule.name, ", ", verb, " rank ", step.peer);
+  return text(step.mode == MS_MODE_READY ? "ready " : "", verb, " rank ", step.peer, ", tag ",
+              step.tag);
+}
+
+}  // namespace
+
+Request::Request(Comm& comm, const ms_schedule& schedule)
+    : comm_(&comm), name_(schedule.name), lease_(lease::begin(schedule.lease)) {
+  const std::span steps(schedule.steps, schedule.step_count);
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    if (index == 0 || steps[index].round != steps[index - 1].round) rounds_.emplace_back();
+    add_step(steps[index], schedule);
+  }
+  ++comm.open_requests;
+}
+
+void Request::add_step(const ms_step& step, const ms_schedule& schedule) {
+  std::vector<Region> regions;
+  for (const ms_region& region : std::span(step.regions, step.region_count)) {
+    regions.push_back(to_region(region));
+  }
+  Round& round = rounds_.back();
+  if (step.kind == MS_STEP_COPY || step.kind == MS_STEP_REDUCE) {
+    if (regions.size() != 2) throw Error(MS_ERR_USAGE, "a copy needs a target and a source");
+    round.local.append(regions[0], regions[1],
+                       step.kind == MS_STEP_REDUCE ? reduce_kernel(step.op, step.element) : nullptr);
+    return;
+  }
+
+  if (step.peer < 0 || step.peer >= comm_->size()) {
+    throw Error(MS_ERR_USAGE, "rank ", step.peer, " is not in the communicator");
+  }
+  Message message;
+  message.direction = step.kind == MS_STEP_SEND ? Direction::kSend : Direction::kReceive;
+  message.peer = step.peer;
+  message.mode = step.mode;
+  message.bytes = total_bytes(regions);
+  message.regions = std::move(regions);
+  message.lease = lease_;
+  const Key key{step.peer, schedule.sequence, step.tag, message.direction};
+  const auto& link = links_.emplace_back(
+      std::make_unique<Link>(std::move(message), key, step.element, name_message(step, schedule)));
+  (link->is_send() ? round.sends : round.receives).push_back(link.get());
+  sends_ |= link->is_send();
+}
+
+void Request::offer() {
+  const std::scoped_lock lock(match_mutex_);
+  if (std::exchange(is_offered_, true)) return;
+  for (const auto& link : links_) comm_->matcher().offer(*link, comm_->route(link->key().peer));
+}
+
+bool Request::test_match(std::string& missing) {
+  const std::scoped_lock lock(match_mutex_);
+  if (execution_) return true;
+  if (!comm_->matcher().test(links_, missing)) return false;
+  execution_ = std::make_unique<Execution>(lower());
+  matched_.store(execution_.get(), std::memory_order_release);  // orders it before its pointer
+  return true;
+}
+
+Program Request::lower() {
+  Program program;
+  program.witness = this;
+  const auto add = [&](Lane lane, Link* link) {
+    program.lanes.push_back(std::move(lane));
+    link_of_lane_.push_back(link);
+  };
+  for (Round& round : rounds_) {
+    const std::size_t before = program.lanes.size();
+    for (Link* link : round.sends) add(link->lane(), link);
+    if (round.local.bytes() > 0) {
+      Lane lane;
+      lane.bytes = round.local.bytes();
+      lane.copy = std::move(round.local);
+      add(std::move(lane), nullptr);
+    }
+    for (Link* link : round.receives) add(link->lane(), link);
+    if (program.lanes.size() > before) program.round_ends.push_back(program.lanes.size());
+  }
+  rounds_.clear();
+  return program;
+}
+
+std::string Request::routes() const {
+  std::string lines;
+  for (const auto& link : links_) lines += link->route() + '\n';
+  return lines;
+}
+
+std::string Request::describe(std::size_t lane, std::uint64_t step) const {
+  const Link* link = link_of_lane_[lane];
+  if (link == nullptr) return text(name_, ", step ", step, ": a local copy");
+  return text(link->what(), ", step ", step, ": rank ", link->key().peer,
+              link->is_send() ? " has not started its receive" : " has not sent");
+}
+
+std::optional<Error> Request::diagnose(std::size_t lane, std::uint64_t step) {
+  const Link* link = link_of_lane_[lane];
+  if (link == nullptr) return std::nullopt;
+  try {
+    link->channel()->check();
+    if (comm_->matcher().peer_left_before(*link, step)) throw peer_hung_up(link->key().peer);
+  } catch (const Error& error) {
+    return Error(error.status(), link->what(), ", step ", step, ": ", error.what());
+  }
+  return std::nullopt;
+}
+
+void Request::hang_up() noexcept {
+  const std::uint64_t finishes = execution_ ? execution_->finishes() : 0;
+  for (const auto& link : links_) comm_->matcher().close(*link, finishes);
+}
+
+void Request::close() noexcept {
+  if (comm_ == nullptr) return;
+  hang_up();
+  matched_ = nullptr;
+  execution_.reset();
+  rounds_.clear();
+  links_.clear();
+  lease_.reset();
+  --std::exchange(comm_, nullptr)->open_requests;
+}
+
+}  // namespace ms

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "core/comm.hpp"
+#include "stream/stream.hpp"
+
+namespace ms {
+
+class Queue;
+
+// A schedule on its way from matching to a stream.
+class Request final : public std::enable_shared_from_this<Request>, private Program::Witness {
+ public:
+  // Its place on a queue. Belongs to Queue, under the enqueue lock.
+  struct Booking {
+    static constexpr std::size_t kNotStarted = -1;
+
+    Queue* queue = nullptr;
+    Ticket last_use = 0;
+    std::size_t started_index = kNotStarted;
+    std::uint64_t call = 0;  // the last enqueue call that named it
+    bool is_freed = false;
+    bool is_broken = false;
+
+    [[nodiscard]] bool is_started() const { return started_index != kNotStarted; }
+  };
+
+  Request(Comm& comm, const ms_schedule& schedule);
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+  ~Request() { close(); }
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] bool sends() const { return sends_; }
+
+  void offer();
+  // Returns whether it is matched; if not, what is `missing`. Throws if it never will be.
+  bool test_match(std::string& missing);
+
+  // Null until it is matched.
+  [[nodiscard]] Execution* execution() const { return matched_.load(std::memory_order_acquire); }
+  [[nodiscard]] std::string routes() const;
+
+  // Tells the peers that it will do no more. A stream may still be running it.
+  void hang_up() noexcept;
+  // Gives up its channels and buffers. No stream may be running it.
+  void close() noexcept;
+
+  Booking booking;
+
+ private:
+  // The steps of a round, in the order that serves the peers soonest.
+  struct Round {
+    std::vector<Link*> sends;
+    Copy local;
+    std::vector<Link*> receives;
+  };
+
+  void add_step(const ms_step& step, const ms_schedule& schedule);
+  Program lower();
+
+  [[nodiscard]] std::string describe(std::size_t lane, std::uint64_t step) const override;
+  std::optional<Error> diagnose(std::size_t lane, std::uint64_t step) override;
+
+  Comm* comm_;
+  std::string name_;
+  bool sends_ = false;
+  std::shared_ptr<void> lease_;
+  std::vector<std::unique_ptr<Link>> links_;
+  std::vector<Round> rounds_;
+
+  std::mutex match_mutex_;
+  bool is_offered_ = false;
+  std::vector<Link*> link_of_lane_;
+  std::unique_ptr<Execution> execution_;
+  std::atomic<Execution*> matched_{nullptr};
+};
+
+using RequestPtr = std::shared_ptr<Request>;
+
+}  // namespace ms

@@ -1,0 +1,210 @@
+/* The native core, as its bindings see it. This header is internal and is not installed.
+ *
+ * No call blocks for longer than the `seconds` that it is given. One that is not finished returns
+ * MS_PENDING and is simply repeated, which leaves time-outs and signals to the binding. A call
+ * that fails has changed nothing, and ms_last_error() says why.
+ */
+#ifndef MPISTREAM_CORE_H
+#define MPISTREAM_CORE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ms_comm ms_comm;
+typedef struct ms_request ms_request;
+typedef struct ms_queue ms_queue;
+typedef struct ms_graph ms_graph;
+
+typedef enum {
+  MS_OK,
+  MS_PENDING,
+  MS_ERR_USAGE,
+  MS_ERR_MATCH,
+  MS_ERR_TIMEOUT,
+  MS_ERR_PEER,
+  MS_ERR_TRANSPORT,
+  MS_ERR_KERNEL,
+  MS_ERR_MEMORY,
+  MS_ERR_INTERNAL
+} ms_status;
+
+/* Why this thread's last call failed. Like every string returned here, it lasts until the
+ * thread's next call. */
+const char* ms_last_error(void);
+
+/* ---- Memory that peers on the node write directly ---- */
+
+/* The memory is zeroed. */
+ms_status ms_memory_allocate(size_t bytes, void** address);
+void ms_memory_free(void* address);
+
+/* Names this process's shared memory, so that a neighbour can test that it may open it. */
+typedef struct {
+  int64_t pid, descriptor, inode;
+} ms_memory_name;
+
+ms_status ms_memory_own_name(ms_memory_name* name);
+ms_status ms_memory_try_open(const ms_memory_name* name);
+
+/* ---- Communicators ---- */
+
+/* Holds an MPI handle, be it an int or a pointer. */
+typedef uintptr_t ms_mpi_handle;
+
+/* The MPI calls that the core makes, with MPI's own arguments. Statuses are opaque. */
+typedef struct {
+  int (*isend)(const void*, int, ms_mpi_handle, int, int, ms_mpi_handle, ms_mpi_handle*);
+  int (*issend)(const void*, int, ms_mpi_handle, int, int, ms_mpi_handle, ms_mpi_handle*);
+  int (*irecv)(void*, int, ms_mpi_handle, int, int, ms_mpi_handle, ms_mpi_handle*);
+  int (*improbe)(int, int, ms_mpi_handle, int*, ms_mpi_handle*, void*);
+  int (*imrecv)(void*, int, ms_mpi_handle, ms_mpi_handle*, ms_mpi_handle*);
+  int (*get_count)(const void*, ms_mpi_handle, int*);
+  int (*test)(ms_mpi_handle*, int*, void*);
+  int (*cancel)(ms_mpi_handle*);
+  int (*ibarrier)(ms_mpi_handle, ms_mpi_handle*);
+  int (*error_string)(int, char*, int*);
+  ms_mpi_handle comm; /* for the core alone; it must return errors */
+  ms_mpi_handle byte;
+  int any_source, any_tag, tag_limit;
+  int thread_multiple;
+} ms_mpi;
+
+typedef struct {
+  ms_mpi mpi;
+  int rank, size;
+  const int* shm_peers; /* the ranks to reach through shared memory */
+  size_t shm_peer_count;
+} ms_comm_config;
+
+ms_status ms_comm_create(const ms_comm_config* config, ms_comm** comm);
+
+/* Reads the match records that have arrived, and pairs them. */
+ms_status ms_comm_poll(ms_comm* comm);
+
+/* Pending until its requests are gone and every rank has called it. After MS_OK no message is
+ * left on the MPI communicator, which may be freed. */
+ms_status ms_comm_free(ms_comm* comm);
+
+/* ---- Schedules and requests ---- */
+
+/* A strided array. Its elements travel in C index order. */
+typedef struct {
+  void* base;
+  int64_t itemsize;
+  size_t ndim;
+  const int64_t* shape;
+  const int64_t* strides; /* in bytes */
+} ms_region;
+
+typedef enum { MS_STEP_SEND, MS_STEP_RECV, MS_STEP_COPY, MS_STEP_REDUCE } ms_step_kind;
+
+typedef enum {
+  MS_MODE_STANDARD,   /* the send waits for the receiver's start */
+  MS_MODE_READY,      /* the user promises that the receiver is done with the last message */
+  MS_MODE_ALTERNATING /* the schedule keeps the sender at most one start ahead of the receiver */
+} ms_mode;
+
+typedef enum { MS_OP_SUM, MS_OP_PROD, MS_OP_MIN, MS_OP_MAX } ms_op;
+
+/* The steps of a round are independent, except that its copies and reductions run in order. A
+ * round begins when the one before it has ended. */
+typedef struct {
+  ms_step_kind kind;
+  uint32_t round;
+  /* The parts of a message; or the target, then the source, of a copy or a reduction. */
+  const ms_region* regions;
+  size_t region_count;
+  const char* element; /* the element type's name, as NumPy spells it */
+  int peer, tag;
+  ms_mode mode;
+  ms_op op;
+} ms_step;
+
+typedef struct {
+  const ms_step* steps; /* in order of round */
+  size_t step_count;
+  const char* name;  /* for messages about a collective, such as "halo exchange" */
+  uint64_t sequence; /* 0 for point-to-point; collectives count from 1 on their communicator */
+  uint64_t lease;    /* comes back from ms_collect_leases once the buffers are no longer used */
+} ms_schedule;
+
+ms_status ms_request_create(ms_comm* comm, const ms_schedule* schedule, ms_request** request);
+
+/* Sends the request's match records, unless it has already. */
+ms_status ms_request_offer(ms_request* request);
+
+/* MS_OK once it can be started. While pending, ms_last_error() says what is missing. */
+ms_status ms_request_test_match(ms_request* request);
+
+/* A line for each channel: transport, a tab, its description, a tab, why it was chosen. */
+const char* ms_request_routes(const ms_request* request);
+
+/* Work that is already enqueued still runs. */
+void ms_request_free(ms_request* request);
+
+int ms_has_leases(void);
+size_t ms_collect_leases(uint64_t* leases, size_t capacity);
+
+/* ---- Queues and graphs ---- */
+
+/* What a kernel leaves for its binding when it returns non-zero. */
+typedef struct {
+  int64_t code;
+  void* detail;
+} ms_fault;
+
+typedef int (*ms_kernel)(void* context, ms_fault* fault);
+
+/* A wait that is stuck for `timeout` seconds fails the queue. */
+ms_status ms_queue_create_host(double timeout, ms_queue** queue);
+
+/* Enqueueing is pending while the backlog is full. Contexts and graphs must stay alive until
+ * ms_queue_retired has reached the ticket that ms_queue_ticket gave after enqueueing them. */
+ms_status ms_enqueue_start(ms_queue* queue, ms_request* const* requests, size_t count);
+ms_status ms_enqueue_wait(ms_queue* queue, ms_request* const* requests, size_t count);
+ms_status ms_enqueue_wait_all(ms_queue* queue);
+ms_status ms_enqueue_wait_senders(ms_queue* queue);
+ms_status ms_enqueue_wait_ticket(ms_queue* queue, ms_queue* other, uint64_t ticket);
+ms_status ms_enqueue_kernel(ms_queue* queue, ms_kernel kernel, void* context);
+ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t times);
+
+/* Between these two calls, enqueueing adds to the graph and runs nothing. */
+ms_status ms_queue_begin_graph(ms_queue* queue);
+ms_status ms_queue_end_graph(ms_queue* queue, ms_graph** graph);
+void ms_graph_free(ms_graph* graph);
+
+/* A ticket stands for all the work enqueued so far. */
+uint64_t ms_queue_ticket(const ms_queue* queue);
+uint64_t ms_queue_retired(const ms_queue* queue);
+
+/* Both lend the calling thread to the stream, and return the queue's failure if it has one. */
+ms_status ms_queue_await(ms_queue* queue, uint64_t ticket, double seconds);
+ms_status ms_queue_synchronize(ms_queue* queue, double seconds);
+
+/* Whether all its work has run and every start has had its wait. */
+int ms_queue_is_idle(const ms_queue* queue);
+
+/* What the stream is doing, for the message of an expired time-out. */
+const char* ms_queue_describe(ms_queue* queue);
+ms_fault ms_queue_fault(const ms_queue* queue);
+
+ms_status ms_queue_abort(ms_queue* queue);
+
+/* Abandons starts that have no wait, and ends the stream. Pending while its work is running. */
+ms_status ms_queue_close(ms_queue* queue);
+
+/* For a closed queue, once no thread and no other queue is waiting for one of its tickets. */
+void ms_queue_destroy(ms_queue* queue);
+
+/* Whether the calling thread is a stream's own. */
+int ms_in_kernel(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

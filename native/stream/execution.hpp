@@ -1,0 +1,139 @@
+// Runs a program on the host. This is the replayed path: no allocation, lock or system call.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "stream/program.hpp"
+
+namespace ms {
+
+inline void raise_flag(const Signal& signal, std::uint64_t slot, std::uint64_t count) {
+  std::uint64_t* flag = signal.flag + slot * signal.slot_stride / sizeof(std::uint64_t);
+  if (signal.is_doorbell) [[unlikely]] {
+    // Orders the stream's stores to memory before the store that lets the device read them.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    *static_cast<volatile std::uint64_t*>(flag) = 1;
+  } else {
+    // Release: orders our reads and writes of the buffer before the flag that hands it over.
+    __atomic_store_n(flag, count, __ATOMIC_RELEASE);
+  }
+}
+
+inline bool is_open(const Gate& gate, std::uint64_t slot, std::uint64_t count) {
+  if (gate.flag == nullptr) return true;
+  const std::uint64_t* flag = gate.flag + slot * gate.slot_stride / sizeof(std::uint64_t);
+  // Acquire: orders the flag before our use of the buffer that it hands over.
+  const std::uint64_t value = __atomic_load_n(flag, __ATOMIC_ACQUIRE);
+  return static_cast<std::int64_t>(value + gate.lag - count) >= 0;  // safe across a wrap
+}
+
+class Execution {
+ public:
+  explicit Execution(Program program);
+
+  [[nodiscard]] const Program& program() const { return program_; }
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] bool has_driver() const { return has_driver_; }
+
+  [[nodiscard]] bool is_done() const { return unfinished_ == 0; }
+  [[nodiscard]] std::uint64_t starts() const { return starts_; }
+  [[nodiscard]] std::uint64_t finishes() const { return finishes_.load(std::memory_order_relaxed); }
+
+  // The lanes that hold up the current round.
+  [[nodiscard]] std::vector<std::size_t> stuck_lanes() const;
+
+  // Both go as far as they can without waiting. advance() returns whether anything moved.
+  void start() {
+    ++starts_;
+    begin_round(0);
+    advance();
+  }
+
+  bool advance() {
+    bool moved = false;
+    while (unfinished_ > 0) {
+      for (Cursor* cursor = first_; cursor != last_; ++cursor) {
+        if (!cursor->is_done) moved |= advance_lane(*cursor);
+      }
+      if (unfinished_ > 0) break;
+      begin_round(round_ + 1);
+    }
+    return moved;
+  }
+
+  Execution* next_in_flight = nullptr;
+
+ private:
+  struct Cursor {
+    const Lane* lane = nullptr;
+    std::uint64_t count = 0;  // pieces so far, across starts
+    std::uint64_t piece = 0;  // of this start
+    std::uint64_t slot = 0;
+    bool is_done = true;
+  };
+
+  void begin_round(std::size_t round) {
+    if (round == program_.round_ends.size()) {
+      finishes_.store(starts_, std::memory_order_relaxed);
+      return;
+    }
+    round_ = round;
+    first_ = round == 0 ? cursors_.data() : last_;
+    last_ = cursors_.data() + program_.round_ends[round];
+    unfinished_ = last_ - first_;
+    for (Cursor* cursor = first_; cursor != last_; ++cursor) {
+      cursor->piece = 0;
+      cursor->is_done = false;
+      if (cursor->lane->open.flag != nullptr) raise_flag(cursor->lane->open, 0, starts_);
+    }
+  }
+
+  bool advance_lane(Cursor& cursor) {
+    const Lane& lane = *cursor.lane;
+    bool moved = false;
+    if (lane.driver != nullptr && lane.gate.flag != nullptr) lane.driver->drive();
+    while (cursor.piece < lane.pieces) {
+      if (!is_open(lane.gate, cursor.slot, cursor.count + 1)) return moved;
+      copy_piece(lane, cursor);
+      ++cursor.count;
+      if (lane.signal.flag != nullptr) raise_flag(lane.signal, cursor.slot, cursor.count);
+      ++cursor.piece;
+      cursor.slot = cursor.slot + 1 == lane.slots.count ? 0 : cursor.slot + 1;
+      moved = true;
+    }
+    if (lane.driver != nullptr && lane.close.flag != nullptr) lane.driver->drive();
+    if (!is_open(lane.close, 0, starts_)) return moved;
+    cursor.is_done = true;
+    --unfinished_;
+    return true;
+  }
+
+  static void copy_piece(const Lane& lane, const Cursor& cursor) {
+    const std::size_t begin = cursor.piece * lane.piece_bytes;
+    const auto to_slot = static_cast<std::ptrdiff_t>(cursor.slot * lane.slots.stride - begin);
+    const Shift shift{lane.staging == Lane::Staging::kTarget ? to_slot : 0,
+                      lane.staging == Lane::Staging::kSource ? to_slot : 0};
+    if (lane.pieces > 1) {
+      lane.copy.run_part(begin, std::min(begin + lane.piece_bytes, lane.bytes), shift);
+    } else if (lane.bytes < lane.copy.bytes()) {
+      lane.copy.run_part(0, lane.bytes, shift);
+    } else {
+      lane.copy.run(shift);
+    }
+  }
+
+  Program program_;
+  std::vector<Cursor> cursors_;
+  Cursor* first_ = nullptr;
+  Cursor* last_ = nullptr;
+  std::size_t round_ = 0;
+  std::ptrdiff_t unfinished_ = 0;
+  std::uint64_t starts_ = 0;
+  std::atomic<std::uint64_t> finishes_{0};
+  std::size_t bytes_ = 0;
+  bool has_driver_ = false;
+};
+
+}  // namespace ms

@@ -1,0 +1,332 @@
+// The host stream is a ring of commands, and one thread at a time holds the right to drive it.
+// That is usually its worker. But ranks tend to be pinned to one core, where a switch of threads
+// costs more than a message, so a caller that would only wait drives the stream itself. It never
+// runs a kernel, which could outlast its time-out.
+#include "stream/host.hpp"
+
+#include <atomic>
+#include <condition_variable>
+#include <limits>
+#include <mutex>
+#include <utility>
+
+#include "base/backoff.hpp"
+#include "base/thread.hpp"
+#include "stream/in_flight.hpp"
+#include "stream/stall.hpp"
+
+namespace ms {
+namespace {
+
+using Op = Command::Op;
+
+constexpr Duration kForever = Duration::max();
+constexpr Ticket kNoTicket = std::numeric_limits<Ticket>::max();
+
+// The most that a borrowed thread copies for one command, when awaiting and when enqueueing.
+constexpr std::size_t kAwaitBytes = std::size_t{64} << 20;
+constexpr std::size_t kNudgeBytes = std::size_t{1} << 20;
+
+// Between bursts the worker dozes, and finds new commands at its next tick. Waking it for each
+// would cost the caller a system call, and then its core.
+constexpr Duration kShortestDoze = 100us;
+constexpr Duration kLongestDoze = 1ms;
+constexpr Duration kSleepAfter = 10ms;
+constexpr Duration kLinger = 200us;
+
+thread_local bool is_stream_thread = false;
+
+class HostStream final : public Stream {
+ public:
+  HostStream(Duration timeout, std::function<void()> on_stop)
+      : stall_(timeout),
+        on_stop_(std::move(on_stop)),
+        worker_(spawn("ms-stream", [this] { work(); })) {}
+
+  ~HostStream() override {
+    fail(Error(MS_ERR_USAGE, "the queue was freed"));
+    worker_.join();
+  }
+
+  [[nodiscard]] bool has_room(std::size_t commands) const override {
+    return failure() != nullptr || submitted() + commands - completed() <= kBacklog;
+  }
+
+  void submit(std::span<const Command> commands) override {
+    Ticket tail = submitted_.load(std::memory_order_relaxed);
+    const bool was_empty = tail == completed();
+    if (failure() == nullptr) {
+      for (const Command& command : commands) ring_[tail++ % kBacklog] = command;
+    } else {
+      tail += commands.size();
+    }
+    // Orders the commands before the count that shows them, and that before we read asleep_.
+    submitted_.store(tail, std::memory_order_seq_cst);
+    const bool is_long = was_empty && !commands.empty() && commands.front().op == Op::kReplay;
+    if (asleep_.load(std::memory_order_seq_cst) || is_long) wake_worker();
+    is_worth_nudging_ = was_empty;
+  }
+
+  void nudge() override {
+    if (is_worth_nudging_) borrow_caller(submitted(), Duration::zero(), kNudgeBytes);
+  }
+
+  [[nodiscard]] Ticket submitted() const override {
+    return submitted_.load(std::memory_order_acquire);  // pairs with submit()
+  }
+  [[nodiscard]] Ticket completed() const override {
+    return completed_.load(std::memory_order_acquire);  // pairs with drain()
+  }
+
+  void await(Ticket ticket, Duration patience) override {
+    if (completed() >= ticket || patience == Duration::zero()) return;
+    if (borrow_caller(ticket, patience, kAwaitBytes)) return;
+    wake_worker();
+    std::unique_lock lock(sleep_mutex_);
+    reached_.wait_for(lock, patience, [&] {
+      // Orders our wish before we look at the count, as drain() orders them the other way round.
+      if (ticket < wanted_) wanted_.store(ticket, std::memory_order_seq_cst);
+      return completed_.load(std::memory_order_seq_cst) >= ticket || has_stopped();
+    });
+  }
+
+  void fail(const Error& error) override {
+    std::call_once(first_failure_, [&] {
+      error_.emplace(error);
+      failure_.store(&*error_, std::memory_order_release);  // orders the error before its pointer
+    });
+    in_flight_.abandon();
+    wake_worker();
+  }
+
+  [[nodiscard]] const Error* failure() const override {
+    return failure_.load(std::memory_order_acquire);  // pairs with fail()
+  }
+  [[nodiscard]] ms_fault fault() const override { return fault_; }
+  [[nodiscard]] bool has_stopped() const override { return stopped_; }
+
+  [[nodiscard]] std::string describe() const override {
+    const std::string stuck = stall_.description();
+    return stuck.empty() ? "it is still running kernels or moving data" : stuck;
+  }
+
+ private:
+  // Acquire and release: order one driver's work before the next one's.
+  bool take_wheel() { return !is_driven_.exchange(true, std::memory_order_acquire); }
+  void leave_wheel() { is_driven_.store(false, std::memory_order_release); }
+
+  // Returns false if the rest is up to the worker.
+  bool borrow_caller(Ticket ticket, Duration patience, std::size_t most_bytes) {
+    if (!take_wheel()) return false;
+    bool is_suitable = true;
+    Time deadline{};
+    drain(ticket, patience, deadline, [&](const Command& command) {
+      is_suitable = (command.op == Op::kStart || command.op == Op::kWait) &&
+                    command.execution->bytes() <= most_bytes;
+      return is_suitable;
+    });
+    leave_wheel();
+    return is_suitable;
+  }
+
+  // Runs commands up to `ticket`. The deadline is set at the first stall, to spare the clock.
+  template <class Accept>
+  void drain(Ticket ticket, Duration patience, Time& deadline, Accept accept) {
+    for (Ticket head = completed(); head < ticket && failure() == nullptr;) {
+      const Command& command = ring_[head % kBacklog];
+      if (!accept(command) || !run(command, patience, deadline)) break;
+      // Orders the command's effects before the count, and that before we read wanted_.
+      completed_.store(++head, std::memory_order_seq_cst);
+      if (wanted_.load(std::memory_order_seq_cst) <= head) wake_callers();
+    }
+    if (failure() != nullptr && !stopped_) stop();
+  }
+
+  // Returns whether the command has finished. An unfinished wait can be run again.
+  [[gnu::always_inline]] bool run(const Command& command, Duration patience, Time& deadline) {
+    switch (command.op) {
+      case Op::kStart:
+        command.execution->start();
+        if (!command.execution->is_done()) in_flight_.add(command.execution);
+        return true;
+      case Op::kWait:
+        return command.execution->is_done() || wait(*command.execution, patience, deadline);
+      case Op::kKernel:
+        return call(command);
+      case Op::kReplay:
+        return replay(*command.sequence, command.times);
+      case Op::kFollow:
+        return follow(*command.other, command.ticket);
+    }
+    return false;
+  }
+
+  bool wait(Execution& execution, Duration patience, Time& deadline) {
+    Backoff backoff(execution.has_driver() ? Backoff::Polls::kMoveData : Backoff::Polls::kWatch);
+    for (;;) {
+      if (in_flight_.advance() || execution.is_done()) {
+        stall_.clear();
+        if (execution.is_done()) return true;
+        backoff.reset();
+      } else if (backoff.pause()) {
+        if (const auto error = stall_.review(execution, backoff.now())) fail(*error);
+        if (failure() != nullptr) return false;
+        if (patience == kForever || execution.is_done()) continue;
+        if (deadline == Time{}) deadline = backoff.now() + patience;
+        if (backoff.now() >= deadline) return false;
+      }
+    }
+  }
+
+  bool call(const Command& command) {
+    const bool has_work_to_park = !in_flight_.empty();
+    if (has_work_to_park) in_flight_.park();
+    const int outcome = command.kernel(command.context, &fault_);
+    if (has_work_to_park) in_flight_.unpark();
+    if (outcome != 0) [[unlikely]] {
+      fail(Error(MS_ERR_KERNEL, "a kernel raised an exception"));
+    }
+    return outcome == 0;
+  }
+
+  [[gnu::noinline]] bool replay(const Sequence& sequence, std::uint64_t times) {
+    if (sequence.empty()) return true;
+    Time no_deadline{};
+    for (std::uint64_t done = 0; done < times; ++done) {
+      for (const Command& command : sequence) {
+        if (failure() != nullptr || !run(command, kForever, no_deadline)) return false;
+      }
+    }
+    return true;
+  }
+
+  // Needs no time-out: the other stream has its own, and a ticket only ever names earlier work.
+  bool follow(const Stream& other, Ticket ticket) {
+    Backoff backoff;
+    while (failure() == nullptr) {
+      const bool has_failed = other.failure() != nullptr;
+      if (other.completed() >= ticket) return true;
+      if (has_failed) {
+        fail(Error(MS_ERR_PEER, "this queue waited for an event of a queue that failed: ",
+                   other.failure()->what()));
+      } else if (in_flight_.advance()) {
+        backoff.reset();
+      } else {
+        backoff.pause();
+      }
+    }
+    return false;
+  }
+
+  void stop() {
+    in_flight_.clear();
+    on_stop_();
+    stopped_ = true;
+    wake_callers();
+    wake_worker();  // to end
+  }
+
+  // Keeps unawaited work going for as long as it moves, and no command is waiting.
+  void linger() {
+    Time last_move{};
+    while (!in_flight_.empty() && submitted() == completed() && failure() == nullptr) {
+      if (in_flight_.advance()) {
+        last_move = Clock::now();
+      } else if (Clock::now() - last_move > kLinger) {
+        return;
+      }
+    }
+  }
+
+  void work() {
+    is_stream_thread = true;
+    Duration doze = kShortestDoze;
+    Time last_busy = Clock::now();
+    Ticket seen = 0;
+    while (!stopped_) {
+      const Ticket before = std::exchange(seen, submitted());
+      bool is_busy = seen != before;
+      doze = std::min(2 * doze, kLongestDoze);
+      if (take_wheel()) {
+        Time no_deadline{};
+        do {
+          if (submitted() > completed() && !stopped_) doze = kShortestDoze;
+          drain(submitted(), kForever, no_deadline, [](const Command&) { return true; });
+          linger();
+        } while (submitted() > completed() && !stopped_);
+        is_busy |= !in_flight_.empty();
+        leave_wheel();
+      } else {
+        is_busy = true;
+      }
+      if (is_busy) last_busy = Clock::now();
+      if (!stopped_) rest(Clock::now() - last_busy < kSleepAfter ? doze : kForever, seen);
+    }
+  }
+
+  void rest(Duration doze, Ticket seen) {
+    std::unique_lock lock(sleep_mutex_);
+    if (doze != kForever) {
+      alarm_.wait_for(lock, doze, [this] { return woken_; });
+    } else {
+      // Orders the flag before we look at the count, as submit() orders them the other way round.
+      asleep_.store(true, std::memory_order_seq_cst);
+      alarm_.wait(lock, [&] { return woken_ || submitted_.load(std::memory_order_seq_cst) != seen; });
+      asleep_ = false;
+    }
+    woken_ = false;
+  }
+
+  void wake_worker() {
+    {
+      const std::scoped_lock lock(sleep_mutex_);
+      woken_ = true;
+      asleep_ = false;
+    }
+    alarm_.notify_one();
+  }
+
+  void wake_callers() {
+    {
+      const std::scoped_lock lock(sleep_mutex_);
+      wanted_ = kNoTicket;
+    }
+    reached_.notify_all();
+  }
+
+  // Left uninitialised, so that pages are touched only as the ring is used.
+  const std::unique_ptr<Command[]> ring_ = std::make_unique_for_overwrite<Command[]>(kBacklog);
+  alignas(kCacheLine) std::atomic<Ticket> submitted_{0};
+  std::atomic<bool> is_worth_nudging_{false};
+  alignas(kCacheLine) std::atomic<Ticket> completed_{0};
+  std::atomic<bool> is_driven_{false};
+
+  // The driver's own.
+  InFlight in_flight_;
+  Stall stall_;
+  ms_fault fault_{};
+
+  std::once_flag first_failure_;
+  std::optional<Error> error_;
+  std::atomic<const Error*> failure_{nullptr};
+  std::atomic<bool> stopped_{false};
+  std::function<void()> on_stop_;
+
+  std::mutex sleep_mutex_;
+  std::condition_variable alarm_;
+  std::condition_variable reached_;
+  bool woken_ = false;
+  std::atomic<bool> asleep_{false};
+  std::atomic<Ticket> wanted_{kNoTicket};  // the earliest ticket that a sleeping caller awaits
+  std::thread worker_;
+};
+
+}  // namespace
+
+bool on_stream_thread() { return is_stream_thread; }
+
+std::unique_ptr<Stream> make_host_stream(Duration timeout, std::function<void()> on_stop) {
+  return std::make_unique<HostStream>(timeout, std::move(on_stop));
+}
+
+}  // namespace ms

@@ -1,0 +1,65 @@
+// What a transport asks of a stream. One side of one message is a lane: five steps, each of them
+// optional, in a fixed order.
+//
+//     raise `open`;  for each piece { await `gate`;  `copy`;  raise `signal` };  await `close`
+//
+// Flags only ever grow. `open` and `close` count starts, `gate` and `signal` count pieces, both
+// from 1 and across starts. A lane is plain data, so any stream can run any transport's lanes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/copy.hpp"
+
+namespace ms {
+
+inline constexpr std::size_t kCacheLine = 64;
+
+struct Signal {
+  std::uint64_t* flag = nullptr;
+  std::size_t slot_stride = 0;  // in bytes, where every slot has its own flag
+  bool is_doorbell = false;     // a device register that adds what is stored: store 1
+};
+
+struct Gate {
+  const std::uint64_t* flag = nullptr;
+  std::size_t slot_stride = 0;
+  std::uint64_t lag = 0;  // opens when the flag is within this many of the count
+};
+
+// Software that stands between a lane's flags and the network. A thread that waits for the lane
+// may drive it, which saves a switch to the transport's own thread.
+class Driver {
+ public:
+  virtual void drive() noexcept = 0;
+
+ protected:
+  ~Driver() = default;
+};
+
+// Piece k goes through slot k % count of a staging buffer.
+struct Slots {
+  std::uint64_t count = 1;
+  std::size_t stride = 0;
+};
+
+struct Lane {
+  enum class Staging : std::uint8_t { kNone, kTarget, kSource };
+
+  Signal open;
+  Gate gate;
+  Copy copy;
+  Signal signal;
+  Gate close;
+
+  std::size_t bytes = 0;  // how much of `copy` to run; a receive may be larger than its message
+  std::uint64_t pieces = 1;
+  std::size_t piece_bytes = 0;       // used only where there are several
+  Staging staging = Staging::kNone;  // which side of `copy` moves from slot to slot
+  Slots slots;
+
+  Driver* driver = nullptr;
+};
+
+}  // namespace ms

@@ -1,0 +1,197 @@
+#include "transport/shm.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/shared_file.hpp"
+#include "base/shared_heap.hpp"
+
+namespace ms {
+namespace {
+
+// Processors fetch cache lines in pairs, so flags keep two lines apart.
+constexpr std::size_t kApart = 2 * kCacheLine;
+
+// A message this small shares a cache line with its flag: one miss delivers both.
+constexpr std::size_t kInlineBytes = kCacheLine - sizeof(std::uint64_t);
+
+// The head of a channel's block, which lies in the sender's shared file. The slots follow it.
+struct Flags {
+  alignas(kApart) std::uint64_t started;  // the receiver's starts: clear to send
+  alignas(kApart) std::uint64_t filled;   // pieces that the sender has written
+  alignas(kApart) std::uint64_t drained;  // pieces that the receiver has copied out
+};
+
+// How a message passes through the slots. Both ends work it out from the terms.
+struct Staging {
+  explicit Staging(const Terms& terms) {
+    // Small enough to stay in cache, and for the two copies to overlap.
+    constexpr std::size_t kSmallestPiece = std::size_t{8} << 10;
+    constexpr std::size_t kLargestPiece = std::size_t{64} << 10;
+    constexpr std::uint64_t kRingSlots = 8;
+
+    const std::size_t share = std::clamp(terms.bytes / 8, kSmallestPiece, kLargestPiece);
+    const std::size_t piece = std::clamp<std::size_t>(terms.bytes, 1, share);
+    slots.stride = (piece + kApart - 1) / kApart * kApart;
+    pieces = std::max<std::uint64_t>(1, (terms.bytes + slots.stride - 1) / slots.stride);
+    is_inline = terms.bytes <= kInlineBytes;
+
+    // A ready send may finish before its receive starts, so its slots hold a whole message. Any
+    // other is at most one message ahead, and a long standard one follows the receiver round a ring.
+    is_ring = terms.mode == MS_MODE_STANDARD && 2 * pieces > kRingSlots;
+    slots.count = is_ring ? kRingSlots : (terms.mode == MS_MODE_READY ? pieces : 2 * pieces);
+  }
+
+  [[nodiscard]] std::size_t block_bytes() const {
+    return sizeof(Flags) + slots.count * slots.stride;
+  }
+
+  std::uint64_t pieces = 1;
+  Slots slots;
+  bool is_inline = false;
+  bool is_ring = false;
+};
+
+struct Address {
+  ms_memory_name file;
+  Extent presence;  // marked for as long as this end is open
+  Extent memory;    // a sender's block; a receiver's buffer, if it can be written directly
+};
+
+class ShmChannel final : public Channel {
+ public:
+  explicit ShmChannel(const Message& message) : message_(message) {
+    SharedFile& file = *SharedFile::own();
+    own_.file = file.name();
+    if (message.is_send()) {
+      own_.memory = file.reserve(Staging({message.bytes, message.mode}).block_bytes());
+    } else if (const auto run = as_one_run(message.regions)) {
+      own_.memory = shared_heap::locate(*run).value_or(Extent{});
+    }
+    own_.presence = file.reserve(1);
+    file.mark(own_.presence);
+  }
+
+  // The block may hold a message that is still to be read, so the last end to close releases it.
+  ~ShmChannel() override {
+    hang_up();
+    if (peer_file_ && peer_file_->is_marked(peer_.presence)) return;
+    if (message_.is_send()) {
+      SharedFile::own()->release(own_.memory);
+    } else if (peer_file_) {
+      peer_file_->release(peer_.memory);
+    }
+  }
+
+  [[nodiscard]] Bytes address() const override { return Writer().put(own_).take(); }
+
+  Lane connect(const Terms& terms, std::string_view peer_address) override {
+    peer_ = Reader(peer_address).get<Address>();
+    peer_file_ = SharedFile::open(peer_.file);
+    const Staging staging(terms);
+    const Extent buffer = (message_.is_send() ? peer_ : own_).memory;
+    // Alternating sends may arrive while the receiver still reads the last message.
+    is_direct_ =
+        buffer.bytes >= terms.bytes && !staging.is_inline && terms.mode != MS_MODE_ALTERNATING;
+
+    Extent block = (message_.is_send() ? own_ : peer_).memory;
+    if (block.bytes < staging.block_bytes()) throw Reader::damaged();
+    block.bytes = is_direct_ ? sizeof(Flags) : staging.block_bytes();
+    const SharedFile& home = message_.is_send() ? *SharedFile::own() : *peer_file_;
+    home.commit(block);
+    block_ = home.map(block);
+
+    Lane lane = is_direct_ ? direct_lane(terms) : staged_lane(terms, staging);
+    if (terms.mode == MS_MODE_STANDARD) add_handshake(lane);
+    return lane;
+  }
+
+  [[nodiscard]] std::string method() const override {
+    return is_direct_ ? "written directly" : "staged";
+  }
+
+  void check() override {
+    if (!peer_file_->is_marked(peer_.presence)) throw peer_hung_up(message_.peer);
+    if (!peer_file_->owner_is_alive()) throw Error(MS_ERR_PEER, "rank ", message_.peer, " has died");
+  }
+
+  bool hang_up() noexcept override {
+    if (!hung_up_.exchange(true)) SharedFile::own()->release(own_.presence);
+    return true;
+  }
+
+ private:
+  [[nodiscard]] Flags& flags() const { return *reinterpret_cast<Flags*>(block_.data()); }
+
+  Lane direct_lane(const Terms& terms) {
+    Lane lane;
+    if (message_.is_send()) {
+      target_ = peer_file_->map({peer_.memory.offset, terms.bytes});
+      lane.copy = Copy::pack(target_.data(), message_.regions);
+      lane.bytes = terms.bytes;
+      lane.signal.flag = &flags().filled;
+    } else {
+      lane.gate.flag = &flags().filled;
+    }
+    return lane;
+  }
+
+  [[nodiscard]] Lane staged_lane(const Terms& terms, const Staging& staging) const {
+    std::byte* slots = block_.data() + sizeof(Flags);
+    std::uint64_t* filled = &flags().filled;
+    if (staging.is_inline) filled = reinterpret_cast<std::uint64_t*>(slots + kInlineBytes);
+    const std::size_t filled_stride = staging.is_inline ? staging.slots.stride : 0;
+
+    Lane lane;
+    lane.bytes = terms.bytes;
+    lane.pieces = staging.pieces;
+    lane.piece_bytes = staging.slots.stride;
+    lane.slots = staging.slots;
+    if (message_.is_send()) {
+      if (staging.is_ring) lane.gate = {.flag = &flags().drained, .lag = staging.slots.count};
+      lane.copy = Copy::pack(slots, message_.regions);
+      lane.staging = Lane::Staging::kTarget;
+      lane.signal = {filled, filled_stride};
+    } else {
+      lane.gate = {filled, filled_stride};
+      lane.copy = Copy::unpack(message_.regions, slots);
+      lane.staging = Lane::Staging::kSource;
+      if (staging.is_ring) lane.signal.flag = &flags().drained;
+    }
+    return lane;
+  }
+
+  // A staged send leaves at once, yet finishes only when its receive has started. That frees the
+  // older slots, and a program that would deadlock on a network does so on a laptop too.
+  void add_handshake(Lane& lane) const {
+    if (!message_.is_send()) {
+      lane.open.flag = &flags().started;
+    } else {
+      (is_direct_ ? lane.gate : lane.close).flag = &flags().started;
+    }
+  }
+
+  Message message_;
+  Address own_{};
+  Address peer_{};
+  std::shared_ptr<SharedFile> peer_file_;
+  Mapping block_;
+  Mapping target_;
+  bool is_direct_ = false;
+  std::atomic<bool> hung_up_{false};
+};
+
+class ShmTransport final : public Transport {
+ public:
+  [[nodiscard]] std::string_view name() const override { return "shm"; }
+
+  std::shared_ptr<Channel> open(const Message& message) override {
+    return std::make_shared<ShmChannel>(message);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_shm_transport() { return std::make_unique<ShmTransport>(); }
+
+}  // namespace ms

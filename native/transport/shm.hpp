@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "transport/transport.hpp"
+
+namespace ms {
+
+// Between the ranks of a node. The streams themselves move the bytes.
+std::unique_ptr<Transport> make_shm_transport();
+
+}  // namespace ms

@@ -1,0 +1,79 @@
+// The interface that every transport implements.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/region.hpp"
+#include "base/wire.hpp"
+#include "transport/lane.hpp"
+
+namespace ms {
+
+enum class Direction : std::uint8_t { kSend, kReceive };
+
+// One side of a message, as its own rank knows it.
+struct Message {
+  Direction direction = Direction::kSend;
+  int peer = 0;
+  ms_mode mode = MS_MODE_STANDARD;  // a receive learns of a ready send only from the Terms
+  std::vector<Region> regions;
+  std::size_t bytes = 0;
+  std::shared_ptr<void> lease;  // the regions stay valid for as long as somebody holds this
+
+  [[nodiscard]] bool is_send() const { return direction == Direction::kSend; }
+};
+
+// What the two sides have settled on: the sender's size and mode.
+struct Terms {
+  std::size_t bytes = 0;
+  ms_mode mode = MS_MODE_STANDARD;
+};
+
+// One end of a matched message. Matching takes a single exchange, so an end is opened knowing
+// nothing of the other, and may be dropped without ever being connected.
+class Channel {
+ public:
+  Channel() = default;
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  virtual ~Channel() = default;
+
+  // What the other end needs in order to connect.
+  [[nodiscard]] virtual Bytes address() const = 0;
+
+  virtual Lane connect(const Terms& terms, std::string_view peer_address) = 0;
+
+  // How the bytes travel, for the user to read.
+  [[nodiscard]] virtual std::string method() const = 0;
+
+  // Called while the lane is stuck. Throws if it is known that it will never move again.
+  virtual void check() = 0;
+
+  // Stops this end for good, on any thread. The lane's memory stays valid. Returns whether the
+  // other end's check() will notice by itself.
+  virtual bool hang_up() noexcept = 0;
+};
+
+inline Error peer_hung_up(int peer) {
+  return Error(MS_ERR_PEER, "rank ", peer, " has freed its end, aborted or failed");
+}
+
+class Transport {
+ public:
+  Transport() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
+
+  [[nodiscard]] virtual std::string_view name() const = 0;
+
+  // Throws, with the cause and the remedy, if it cannot carry the message.
+  virtual std::shared_ptr<Channel> open(const Message& message) = 0;
+};
+
+}  // namespace ms

@@ -1,0 +1,24 @@
+native_source = custom_target(
+  input: [files('generate_cffi.py'), core_header, baselines_header],
+  output: '_native.c',
+  command: [python, '@INPUT0@', '@OUTPUT@', '@INPUT1@', '@INPUT2@'],
+)
+
+python.extension_module(
+  '_native',
+  native_source,
+  c_args: ['-Wno-unused-parameter', '-Wno-missing-field-initializers'],  # in cffi's output
+  dependencies: [core, baselines],
+  limited_api: '3.11',
+  subdir: 'mpistream',
+  install: true,
+)
+
+python.extension_module(
+  '_fastpath',
+  'fastpath.c',
+  include_directories: core_includes,
+  limited_api: '3.11',
+  subdir: 'mpistream',
+  install: true,
+)

@@ -1,0 +1,35 @@
+"""Stream-triggered MPI: match persistent requests once, then start and wait inside a stream."""
+
+from pkgutil import extend_path
+
+# In a checkout this folder shadows the installed package, which holds the compiled modules.
+__path__ = extend_path(__path__, __name__)
+
+from mpistream._comm import Comm
+from mpistream._errors import Error, MatchError, PeerError, Timeout, TransportError, UsageError
+from mpistream._event import Event
+from mpistream._graph import Graph
+from mpistream._grid import Grid
+from mpistream._matching import Matching, imatch, match
+from mpistream._queue import Queue
+from mpistream._request import Request
+from mpistream._version import __version__
+
+__all__ = [
+    "Comm",
+    "Error",
+    "Event",
+    "Graph",
+    "Grid",
+    "MatchError",
+    "Matching",
+    "PeerError",
+    "Queue",
+    "Request",
+    "Timeout",
+    "TransportError",
+    "UsageError",
+    "__version__",
+    "imatch",
+    "match",
+]

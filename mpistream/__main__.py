@@ -1,0 +1,3 @@
+from mpistream.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,87 @@
+"""Describes a user's array, whichever library it comes from, as an address and strides."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mpistream import _dlpack
+from mpistream._errors import UsageError
+
+_LONGEST_ELEMENT_NAME = 200
+
+
+@dataclass(frozen=True)
+class Buffer:
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    itemsize: int
+    element: str  # the dtype's name; two ends must agree on it
+    is_writable: bool
+    owner: object  # keeps the memory alive
+
+    def window(self, box: tuple[slice, ...]) -> "Buffer":
+        """The part selected by slices of the leading axes, with explicit bounds and no steps."""
+        offset = sum(part.start * stride for part, stride in zip(box, self.strides, strict=False))
+        shape = tuple(part.stop - part.start for part in box) + self.shape[len(box) :]
+        return replace(self, address=self.address + offset, shape=shape)
+
+
+def _element_name(dtype: np.dtype[Any]) -> str:
+    name = str(dtype)
+    if len(name) <= _LONGEST_ELEMENT_NAME:
+        return name
+    return f"{name[:_LONGEST_ELEMENT_NAME]}... #{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+def _from_numpy(array: np.ndarray[Any, Any], name: str) -> Buffer:
+    if array.dtype.hasobject:
+        raise UsageError(
+            f"{name} has dtype {array.dtype}, which holds Python objects; "
+            "only plain data can be sent"
+        )
+    if array.itemsize == 0:
+        raise UsageError(f"{name} has dtype {array.dtype}, whose elements have no size")
+    return Buffer(
+        address=array.ctypes.data,
+        shape=array.shape,
+        strides=array.strides,
+        itemsize=array.itemsize,
+        element=_element_name(array.dtype),
+        is_writable=array.flags.writeable,
+        owner=array,
+    )
+
+
+def _describe(array: Any, name: str) -> Buffer:
+    if isinstance(array, np.ndarray):
+        return _from_numpy(array, name)
+    if hasattr(array, "__dlpack__"):
+        return Buffer(**_dlpack.describe(array, name))
+    try:
+        # A memoryview also stops its exporter from resizing.
+        view = np.asarray(array if hasattr(array, "__array_interface__") else memoryview(array))
+    except (TypeError, ValueError) as cause:
+        raise UsageError(
+            f"{name} must be an array (NumPy, the buffer protocol or DLPack), "
+            f"not {type(array).__name__}"
+        ) from cause
+    return _from_numpy(view, name)
+
+
+def as_buffer(array: Any, name: str, *, writable: bool) -> Buffer:
+    buffer = _describe(array, name)
+    if not writable:
+        return buffer
+    if not buffer.is_writable or isinstance(array, np.generic):
+        raise UsageError(f"{name} is read-only, but would be written")
+    axes = zip(buffer.shape, buffer.strides, strict=True)
+    if math.prod(buffer.shape) > 0 and any(extent > 1 and not stride for extent, stride in axes):
+        raise UsageError(
+            f"{name} would be written, but its elements overlap: "
+            f"shape {buffer.shape}, strides {buffer.strides}"
+        )
+    return buffer

@@ -1,0 +1,152 @@
+"""Communicators."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from mpistream import _lifetime, _memory
+from mpistream._arguments import integer
+from mpistream._buffers import Buffer, as_buffer
+from mpistream._core import refuse_in_kernel
+from mpistream._errors import UsageError
+from mpistream._request import Request
+from mpistream.patterns.schedule import Mode, Recv, Region, Schedule, Send
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+    from mpistream._context import Context
+
+# What a collective's arguments come to: the schedule, its buffers, and a statement of the
+# arguments that every rank must share.
+Plan = tuple[Schedule, Sequence[Buffer], str]
+
+
+class Comm:
+    """A group of ranks, with a matching space of its own. Making one is collective.
+
+    `mpi_comm` is an mpi4py communicator, the world by default; its own traffic is left alone.
+    `ranks_per_node=k` treats each run of k ranks as a node.
+    """
+
+    def __init__(
+        self,
+        mpi_comm: "MPI.Intracomm | None" = None,
+        *,
+        transport: str = "auto",
+        ranks_per_node: int | None = None,
+    ) -> None:
+        self._context: Context | None = None
+        refuse_in_kernel()
+        from mpistream import _context, _mpi
+
+        if not _mpi.is_running():
+            raise UsageError("MPI has not been initialized, or has been finalized")
+        mpi_comm = _mpi.MPI.COMM_WORLD if mpi_comm is None else mpi_comm
+        if not isinstance(mpi_comm, _mpi.MPI.Comm):
+            raise UsageError(f"mpi_comm must be an mpi4py communicator, not {mpi_comm!r}")
+        if not mpi_comm or mpi_comm.Is_inter():
+            raise UsageError("mpi_comm must be an intracommunicator that has not been freed")
+        self._mpi, self._rank, self._size = mpi_comm, mpi_comm.rank, mpi_comm.size
+        self._context = _context.Context(mpi_comm, transport, ranks_per_node)
+        _lifetime.close_contexts()
+
+    @property
+    def mpi(self) -> "MPI.Intracomm":
+        """The mpi4py communicator that it was made from."""
+        return self._mpi
+
+    @property
+    def rank(self) -> int:
+        return self._rank
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def zeros(self, shape: int | Sequence[int], dtype: Any = float, like: Any = None) -> Any:
+        """A zeroed array that peers write directly, in the library of `like`. It is local."""
+        self._open_context()
+        return _memory.zeros(shape, dtype, like)
+
+    def empty(self, shape: int | Sequence[int], dtype: Any = float, like: Any = None) -> Any:
+        """The same as `zeros`, with no promise about the contents."""
+        return self.zeros(shape, dtype, like)
+
+    def send_init(self, buf: Any, dest: int, tag: int = 0, ready: bool = False) -> Request:
+        """A persistent send of the array `buf`.
+
+        With `ready=True` it skips the handshake with the receiver. You then promise that, whenever
+        it starts, the receiver is done with the previous message and with its buffer.
+        """
+        buffer = as_buffer(buf, "the send buffer", writable=False)
+        return self._message_init(Send, buffer, dest, tag, Mode.READY if ready else Mode.STANDARD)
+
+    def recv_init(self, buf: Any, source: int, tag: int = 0) -> Request:
+        """A persistent receive into the array `buf`, which may be larger than the message."""
+        buffer = as_buffer(buf, "the receive buffer", writable=True)
+        return self._message_init(Recv, buffer, source, tag, Mode.STANDARD)
+
+    def free(self) -> None:
+        """Free it and its requests. It is local, and safe to repeat."""
+        if context := self._retire():
+            context.free_requests()
+            if not _lifetime.is_forked_child():
+                _lifetime.close_contexts()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.free()
+
+    @_lifetime.finalizer
+    def __del__(self) -> None:
+        self._retire()  # no MPI here: this may be any thread
+
+    def __repr__(self) -> str:
+        return f"<mpistream.Comm: rank {self.rank} of {self.size}>"
+
+    def _retire(self) -> "Context | None":
+        context, self._context = getattr(self, "_context", None), None
+        if context is not None:
+            _lifetime.retire_context(context)
+        return context
+
+    def _open_context(self) -> "Context":
+        refuse_in_kernel()
+        if self._context is None or self._context.handle is None:
+            raise UsageError("the Comm has been freed, or MPI has been finalized")
+        return self._context
+
+    def _message_init(
+        self, kind: type[Send | Recv], buffer: Buffer, peer: int, tag: int, mode: Mode
+    ) -> Request:
+        from mpistream._mpi import MPI, tag_limit
+
+        self._open_context()
+        role, verb = ("dest", "send to") if kind is Send else ("source", "receive from")
+        for name, value, wildcard in ((role, peer, "ANY_SOURCE"), ("tag", tag, "ANY_TAG")):
+            if integer(name, value) == getattr(MPI, wildcard):
+                raise UsageError(
+                    f"{name} {value} is the wildcard MPI.{wildcard}; "
+                    f"a request is matched once, so it needs a definite {name}"
+                )
+        tag = integer("tag", tag, 0, tag_limit())
+        if peer == MPI.PROC_NULL:
+            return Request(self, Schedule(), [buffer], f"{verb} PROC_NULL, tag {tag}", sequence=0)
+        peer = integer(f"{role} rank", peer, 0, self.size - 1)
+        schedule = Schedule(rounds=((kind(peer, (Region(0),), mode, tag),),))
+        return Request(self, schedule, [buffer], f"{verb} rank {peer}, tag {tag}", sequence=0)
+
+    def _collective_init(self, name: str, plan: Callable[[], Plan]) -> Request:
+        """A rank whose `plan` raises still takes its turn, so the others fail and do not hang."""
+        context = self._open_context()
+        context.collectives += 1
+        try:
+            schedule, buffers, statement = plan()
+            request = Request(self, schedule, buffers, name, sequence=context.collectives)
+        except Exception as error:
+            context.propose(error)
+            raise
+        request._agreement = context.propose(statement)
+        return request

@@ -1,0 +1,90 @@
+"""Reads a DLPack capsule. NumPy's own reader would refuse bfloat16."""
+
+import ctypes
+import math
+from typing import Any, ClassVar
+
+from mpistream._errors import UsageError
+
+_HOST_DEVICES = {1, 3, 11}  # the CPU, and memory pinned by CUDA or ROCm
+_TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_BOOL = 6
+_READ_ONLY = 1
+
+
+class _Tensor(ctypes.Structure):
+    _fields_: ClassVar = [
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    ]
+
+
+class _Versioned(ctypes.Structure):
+    _fields_: ClassVar = [
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    ]
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _export(array: Any) -> Any:
+    try:
+        return array.__dlpack__(max_version=(1, 0), copy=False)
+    except TypeError:  # an exporter from before DLPack 1.0
+        return array.__dlpack__()
+
+
+def describe(array: Any, name: str) -> dict[str, Any]:
+    """The fields of a Buffer. The capsule stays unconsumed, so dropping it frees the tensor."""
+    try:
+        capsule = _export(array)
+    except (BufferError, RuntimeError) as cause:
+        raise UsageError(f"{name} cannot be shared through DLPack: {cause}") from cause
+    kind = _capsule_name(capsule)
+    pointer = _capsule_pointer(capsule, kind)
+    if kind == b"dltensor_versioned":
+        versioned = _Versioned.from_address(pointer)
+        tensor, is_writable = versioned.tensor, not versioned.flags & _READ_ONLY
+    else:
+        tensor, is_writable = _Tensor.from_address(pointer), True
+    if tensor.device_type not in _HOST_DEVICES:
+        raise UsageError(f"{name} is not in host memory (DLPack device type {tensor.device_type})")
+    if tensor.bits % 8 or tensor.lanes != 1:
+        raise UsageError(
+            f"{name} has {tensor.lanes} x {tensor.bits}-bit elements; need whole bytes"
+        )
+
+    itemsize = tensor.bits // 8
+    shape = tuple(tensor.shape[: tensor.ndim])
+    if tensor.strides:
+        steps = tensor.strides[: tensor.ndim]
+    else:
+        steps = [math.prod(shape[axis + 1 :]) for axis in range(tensor.ndim)]
+    family = _TYPE_NAMES.get(tensor.code, f"dlpack-type-{tensor.code}-")
+    return {
+        "address": (tensor.data or 0) + tensor.byte_offset,
+        "shape": shape,
+        "strides": tuple(step * itemsize for step in steps),
+        "itemsize": itemsize,
+        "element": "bool" if tensor.code == _BOOL else f"{family}{tensor.bits}",
+        "is_writable": is_writable,
+        "owner": (capsule, array),
+    }

@@ -1,0 +1,14 @@
+from mpistream._event import Event
+from mpistream._request import Request
+
+def bind(start: int, wait: int, wait_all: int, synchronize: int, has_leases: int, /) -> None: ...
+
+class RequestBase:
+    _address: int
+
+class QueueBase:
+    _address: int
+    _holds_objects: bool
+    def enqueue_start(self, *requests: Request) -> None: ...
+    def enqueue_wait(self, *requests: Request | Event) -> None: ...
+    def synchronize(self, timeout: float | None = None) -> None: ...

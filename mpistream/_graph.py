@@ -1,0 +1,18 @@
+"""Recorded work."""
+
+from typing import Any
+
+from mpistream._errors import UsageError
+
+
+class Graph:
+    """The enqueue calls made inside `with queue.record()`, for `Queue.enqueue_graph` to replay."""
+
+    def __init__(self) -> None:
+        self._native: Any = None
+        self._held: list[object] = []  # its requests, kernels and inner graphs
+
+    def _handle(self) -> Any:
+        if self._native is None:
+            raise UsageError("the graph is still being recorded, or its recording failed")
+        return self._native

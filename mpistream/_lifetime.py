@@ -1,0 +1,162 @@
+"""Keeps alive what native code still uses, and winds everything up before MPI ends."""
+
+import atexit
+import itertools
+import math
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from mpistream._core import ffi, lib
+from mpistream._waiting import poll_until
+
+if TYPE_CHECKING:
+    from mpistream._context import Context
+    from mpistream._stream import Stream
+
+T = TypeVar("T")
+
+_lease_numbers = itertools.count(1)
+_leases: dict[int, object] = {}
+_for_ever: list[object] = []
+
+streams: set["Stream"] = set()  # until they are closed
+orphans: set["Stream"] = set()  # those whose Queue has gone
+
+_contexts: list["Context"] = []
+_closing: set["Context"] = set()
+_closing_lock = threading.Lock()
+_hooked_finalize = False
+_process = os.getpid()
+
+
+def is_forked_child() -> bool:
+    """A child has copies of our objects, but none of their threads and no right to their state."""
+    return os.getpid() != _process
+
+
+def _adopt_child() -> None:
+    global _process
+    if not streams and not _contexts:
+        _process = os.getpid()
+
+
+def finalizer(method: Callable[[T], None]) -> Callable[[T], None]:
+    """For __del__: does nothing in a forked child, or once the modules are being torn down."""
+    is_finalizing = sys.is_finalizing
+
+    def finalize(self: T) -> None:
+        if not is_finalizing() and not is_forked_child():
+            method(self)
+
+    return finalize
+
+
+def lease(owners: object) -> int:
+    """Keeps `owners` alive until the core ends the lease with this number."""
+    number = next(_lease_numbers)
+    _leases[number] = owners
+    return number
+
+
+def keep_for_ever(thing: object) -> None:
+    _for_ever.append(thing)
+
+
+def collect() -> None:
+    """Lets go of what the core has finished with. Safe on any thread."""
+    for stream in list(orphans):
+        if stream.is_idle():
+            stream.close_unattended()
+    while lib.ms_has_leases():
+        numbers = ffi.new("uint64_t[64]")
+        for number in numbers[0 : lib.ms_collect_leases(numbers, len(numbers))]:
+            del _leases[number]
+
+
+def add_context(context: "Context") -> None:
+    global _hooked_finalize
+    _contexts.append(context)
+    if not _hooked_finalize:
+        from mpistream._mpi import MPI
+
+        _hooked_finalize = True
+        # MPI_Finalize deletes these attributes first, while MPI still works.
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: _wind_up()), True)
+
+
+def retire_context(context: "Context") -> None:
+    if context.handle is not None:
+        _closing.add(context)
+
+
+def close_contexts() -> bool:
+    """Advances the closing of retired contexts, and returns whether all have closed. Calls MPI."""
+    with _closing_lock:
+        for context in list(_closing):
+            if context.try_close():
+                _closing.discard(context)
+                _contexts.remove(context)
+        return not _closing
+
+
+def _drain_streams() -> bool:
+    """Returns whether all their work succeeded."""
+    succeeded = True
+    for stream in list(streams):
+        try:
+            stream.finish_sends()
+            stream.drain()
+        except Exception:
+            print("mpistream: work that was still queued at exit failed:", file=sys.stderr)
+            traceback.print_exc()
+            succeeded = False
+    return succeeded
+
+
+def _abort_job() -> None:
+    """Ends the other ranks too, which might otherwise wait for this one in an MPI call."""
+    for stream in list(streams):
+        stream.abort()
+    for context in _contexts:
+        context.free_requests()
+    if _contexts:
+        from mpi4py.run import set_abort_status
+
+        set_abort_status(1)
+
+
+def _wind_up() -> None:
+    if not _drain_streams():
+        _abort_job()
+        return
+    for stream in list(streams):
+        stream.close()
+    for context in list(_contexts):
+        context.free_requests()
+        retire_context(context)
+    poll_until(close_contexts, math.inf)  # as MPI_Finalize waits for the slowest rank
+    collect()
+
+
+def _at_exit() -> None:
+    if is_forked_child():
+        return
+    is_interactive = hasattr(sys, "ps1") or sys.flags.inspect
+    # Tools such as pytest also set last_value, but for exceptions that they have caught.
+    frames = getattr(sys, "last_traceback", None)
+    if frames is not None and frames.tb_frame.f_back is None and not is_interactive:
+        _abort_job()
+        return
+    try:
+        _wind_up()
+    except BaseException:
+        _abort_job()
+        raise
+
+
+atexit.register(_at_exit)
+os.register_at_fork(after_in_child=_adopt_child)

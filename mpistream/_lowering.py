@@ -1,0 +1,90 @@
+"""Binds a schedule to buffers, and hands it to the core."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mpistream import _lifetime
+from mpistream._buffers import Buffer
+from mpistream._core import check, ffi, lib
+from mpistream.patterns.schedule import Copy, Mode, Recv, Reduce, Region, Schedule, Send, Step
+
+_KINDS = {
+    Send: lib.MS_STEP_SEND,
+    Recv: lib.MS_STEP_RECV,
+    Copy: lib.MS_STEP_COPY,
+    Reduce: lib.MS_STEP_REDUCE,
+}
+_MODES = {mode: getattr(lib, f"MS_MODE_{mode.name}") for mode in Mode}
+
+
+def _scratch_like(model: Buffer) -> Buffer:
+    shape, itemsize = model.shape, model.itemsize
+    memory = np.empty(math.prod(shape) * itemsize, np.uint8)
+    strides = tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return replace(model, address=memory.ctypes.data, strides=strides, owner=memory)
+
+
+class _Lowering:
+    def __init__(self, schedule: Schedule, buffers: Sequence[Buffer]) -> None:
+        self.buffers = list(buffers)
+        self.buffers += [_scratch_like(self._window(model)) for model in schedule.scratch]
+        self._allocations: list[Any] = []  # cffi frees what only a struct points to
+
+    def new(self, kind: str, value: Any) -> Any:
+        self._allocations.append(ffi.new(kind, value))
+        return self._allocations[-1]
+
+    def _window(self, region: Region) -> Buffer:
+        return self.buffers[region.buffer].window(region.box)
+
+    def _region(self, window: Buffer) -> dict[str, Any]:
+        return {
+            "base": ffi.cast("void*", window.address),
+            "itemsize": window.itemsize,
+            "ndim": len(window.shape),
+            "shape": self.new("int64_t[]", window.shape),
+            "strides": self.new("int64_t[]", window.strides),
+        }
+
+    def step(self, step: Step, round_number: int) -> dict[str, Any]:
+        fields = {"kind": _KINDS[type(step)], "round": round_number}
+        if isinstance(step, Send | Recv):
+            regions = step.regions
+            fields |= {"peer": step.peer, "tag": step.tag, "mode": _MODES[step.mode]}
+        else:
+            regions = (step.target, step.source)
+        if isinstance(step, Reduce):
+            fields["op"] = getattr(lib, f"MS_OP_{step.op.upper()}")
+        windows = [self._window(region) for region in regions]
+        element = " and ".join(dict.fromkeys(window.element for window in windows))
+        return fields | {
+            "regions": self.new("ms_region[]", [self._region(window) for window in windows]),
+            "region_count": len(windows),
+            "element": self.new("char[]", element.encode()),
+        }
+
+
+def create_request(
+    comm: Any, schedule: Schedule, buffers: Sequence[Buffer], name: str, sequence: int
+) -> Any:
+    """Returns an ms_request, which keeps the buffers alive."""
+    lowering = _Lowering(schedule, buffers)
+    steps = [
+        lowering.step(step, number)
+        for number, steps in enumerate(schedule.rounds)
+        for step in steps
+    ]
+    fields = {
+        "steps": lowering.new("ms_step[]", steps),
+        "step_count": len(steps),
+        "name": lowering.new("char[]", name.encode()),
+        "sequence": sequence,
+        "lease": _lifetime.lease(lowering.buffers),
+    }
+    handle = ffi.new("ms_request**")
+    check(lib.ms_request_create(comm, ffi.new("ms_schedule*", fields), handle))
+    return handle[0]

@@ -1,0 +1,82 @@
+"""Matching: the one moment at which requests meet their partners."""
+
+import time
+from collections.abc import Sequence
+
+from mpistream import _settings
+from mpistream._arguments import seconds
+from mpistream._core import check, lib, refuse_in_kernel
+from mpistream._errors import Error, Timeout, UsageError
+from mpistream._request import Request, as_request
+from mpistream._waiting import poll_until
+
+# After one request has failed, the others get this long to match and stay usable.
+_GRACE_SECONDS = 1.0
+_MOST_NAMED = 4
+
+
+class Matching:
+    """A match in progress, from `imatch`."""
+
+    def __init__(self, requests: Sequence[Request]) -> None:
+        refuse_in_kernel()
+        self._pending = [as_request(request, "match") for request in requests]
+        if len(set(requests)) < len(requests):
+            raise UsageError("match was given the same request twice")
+        handles = [request._handle() for request in requests]
+        self._error: Exception | None = None
+        self._failed_at = 0.0
+        for handle in handles:
+            check(lib.ms_request_offer(handle))
+        self._advance()
+
+    def test(self) -> bool:
+        """Whether every request is matched. Raises if one never will be."""
+        is_settled = self._advance()
+        if is_settled and self._error is not None:
+            raise self._error
+        return is_settled
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Block until every request is matched, or raise Timeout. It may be called again."""
+        limit = _settings.timeout() if timeout is None else seconds("timeout", timeout)
+        is_settled = poll_until(self._advance, limit)
+        if self._error is not None:
+            raise self._error
+        if not is_settled:
+            missing = [request._missing for request in self._pending[:_MOST_NAMED]]
+            if len(self._pending) > _MOST_NAMED:
+                missing.append(f"and {len(self._pending) - _MOST_NAMED} more requests")
+            raise Timeout(f"match timed out after {limit:g} s: {'; '.join(missing)}")
+
+    def _advance(self) -> bool:
+        for comm in {request._comm for request in self._pending}:
+            check(lib.ms_comm_poll(comm._open_context().handle))
+        self._pending = [request for request in self._pending if not self._settles(request)]
+        if self._error is not None and time.monotonic() - self._failed_at > _GRACE_SECONDS:
+            return True
+        return not self._pending
+
+    def _settles(self, request: Request) -> bool:
+        try:
+            return request._test_match()
+        except (Error, MemoryError) as error:
+            if self._error is None:
+                self._error, self._failed_at = error, time.monotonic()
+            return True
+
+
+def imatch(*requests: Request) -> Matching:
+    """Begin matching, and return a handle with `test()` and `wait()`."""
+    return Matching(requests)
+
+
+def match(*requests: Request, timeout: float | None = None) -> None:
+    """Pair requests with their partners on other ranks, for as long as they live.
+
+    Sends and receives pair by communicator, peer and tag, and equal ones in match order. After a
+    Timeout the requests stay on offer: match them again, or free them.
+    """
+    if timeout is not None:
+        seconds("timeout", timeout)
+    Matching(requests).wait(timeout)

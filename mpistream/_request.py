@@ -1,0 +1,105 @@
+"""Persistent requests."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from mpistream import _lifetime
+from mpistream._buffers import Buffer
+from mpistream._core import address_of, check, ffi, last_error, lib
+from mpistream._errors import MatchError, UsageError
+from mpistream._fastpath import RequestBase
+from mpistream._lowering import create_request
+from mpistream.patterns.schedule import Schedule
+
+if TYPE_CHECKING:
+    from mpistream._agreement import Agreement
+    from mpistream._comm import Comm
+
+
+class Request(RequestBase):
+    """A send, a receive or a collective, which is matched once and started many times.
+
+    It comes from one of the `*_init` methods.
+    """
+
+    def __init__(
+        self, comm: "Comm", schedule: Schedule, buffers: Sequence[Buffer], name: str, sequence: int
+    ) -> None:
+        context = comm._open_context()
+        self._comm = comm  # which must not be collected before its requests
+        self._name = name
+        self._agreement: Agreement | None = None
+        self._routes: list[list[str]] | None = None
+        self._missing = ""
+        handle = create_request(context.handle, schedule, buffers, name, sequence)
+        self._address = address_of(handle)
+        context.requests.add(self)
+
+    @property
+    def transport(self) -> str | None:
+        """What carries it: "shm", or a mixture such as "proxy+shm".
+
+        It is "none" for a request that has no messages, and None before the match.
+        """
+        if self._routes is None:
+            return None
+        return "+".join(sorted({transport for transport, _, _ in self._routes})) or "none"
+
+    def explain(self) -> str:
+        """A line for each of its messages: the transport, how the bytes travel, and why."""
+        if not self._routes:
+            return f"{self._name}: {'not matched' if self._routes is None else 'no messages'}"
+        return "\n".join(f"{what}: {name}, as {why}" for name, what, why in self._routes)
+
+    def free(self) -> None:
+        """Give up the request. It is local, safe to repeat, and lets enqueued work finish."""
+        address, self._address = self._address, 0
+        if address and not _lifetime.is_forked_child():
+            lib.ms_request_free(ffi.cast("ms_request*", address))
+            _lifetime.collect()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.free()
+
+    @_lifetime.finalizer
+    def __del__(self) -> None:
+        self.free()
+
+    def __repr__(self) -> str:
+        state = (self.transport or "not matched") if self._address else "freed"
+        return f"<mpistream.Request: {self._name}, {state}>"
+
+    def _handle(self) -> Any:
+        if not self._address:
+            raise UsageError(f"{self._name}: the request has been freed")
+        return ffi.cast("ms_request*", self._address)
+
+    def _test_match(self) -> bool:
+        """Whether it is matched; if not, `_missing` says why."""
+        handle = self._handle()
+        if self._routes is not None:
+            return True
+        if self._agreement is not None:
+            if not self._agreement.has_arrived():
+                self._missing = (
+                    f"{self._name}: some rank has not yet made this collective's request"
+                )
+                return False
+            if objection := self._agreement.objection():
+                raise MatchError(f"{self._name}: {objection}")
+        if not check(lib.ms_request_test_match(handle)):
+            self._missing = last_error()
+            return False
+        lines = ffi.string(lib.ms_request_routes(handle)).decode(errors="replace").splitlines()
+        self._routes = [line.split("\t", 2) for line in lines]
+        return True
+
+
+def as_request(value: object, call: str) -> Request:
+    if not isinstance(value, Request):
+        hint = "; unpack it with *" if isinstance(value, list | tuple) else ""
+        raise UsageError(f"{call} takes requests, not {type(value).__name__}{hint}")
+    return value

@@ -1,0 +1,56 @@
+"""The environment variables. Each is read when the object that it affects is made.
+
+MPISTREAM_TRANSPORT       Comm's default transport: auto, shm, ofi or proxy.
+MPISTREAM_RANKS_PER_NODE  Comm's default ranks_per_node.
+MPISTREAM_TIMEOUT         Seconds before a stuck match or wait fails; 600, or "inf" for never.
+"""
+
+import os
+
+from mpistream._arguments import integer
+from mpistream._errors import UsageError
+
+TRANSPORTS = ("auto", "shm", "ofi", "proxy")
+DEFAULT_TIMEOUT = 600.0
+
+
+def _read(name: str) -> str | None:
+    return os.environ.get(f"MPISTREAM_{name}", "").strip() or None
+
+
+def timeout() -> float:
+    text = _read("TIMEOUT")
+    if text is None:
+        return DEFAULT_TIMEOUT
+    try:
+        if float(text) > 0:
+            return float(text)
+    except ValueError:
+        pass
+    raise UsageError(f"MPISTREAM_TIMEOUT must be a positive number of seconds, not {text!r}")
+
+
+def timeout_or_default() -> float:
+    """For waits that must go ahead, such as the one that reports a bad MPISTREAM_TIMEOUT."""
+    try:
+        return timeout()
+    except UsageError:
+        return DEFAULT_TIMEOUT
+
+
+def transport(argument: object) -> str:
+    name = "transport"
+    if argument in ("auto", None):
+        name, argument = "MPISTREAM_TRANSPORT", (_read("TRANSPORT") or "auto").lower()
+    if argument not in TRANSPORTS:
+        raise UsageError(f"{name} must be one of {', '.join(TRANSPORTS)}, not {argument!r}")
+    return str(argument)
+
+
+def ranks_per_node(argument: object) -> int | None:
+    if argument is not None:
+        return integer("ranks_per_node", argument, 1)
+    text = _read("RANKS_PER_NODE")
+    if text is None:
+        return None
+    return integer("MPISTREAM_RANKS_PER_NODE", int(text) if text.isdecimal() else text, 1)

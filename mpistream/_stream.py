@@ -1,0 +1,167 @@
+"""A native queue, with the Python objects that its enqueued work still needs.
+
+It outlives its Queue when that is dropped with work pending, or when events still refer to it.
+"""
+
+import math
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from mpistream import _kernels, _lifetime, _settings
+from mpistream._core import check, error_for, ffi, lib
+from mpistream._errors import Timeout, UsageError
+from mpistream._waiting import block_until
+
+_BACKLOG_POLL_SECONDS = 0.01
+_BACKLOG_BATCH = 4096
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.timeout = _settings.timeout()
+        handle = ffi.new("ms_queue**")
+        check(lib.ms_queue_create_host(self.timeout, handle))
+        self.handle = handle[0]
+        self.refusal: str | None = None  # why it takes no more work
+        self.on_refusal: Callable[[], None] = lambda: None
+        self._held: deque[list[Any]] = deque()  # [ticket, object], oldest first
+        self._release_lock = threading.Lock()
+        self._failure: BaseException | None = None
+        self._expired_at: int | None = None  # the ticket that a caller last gave up waiting for
+        _lifetime.streams.add(self)
+
+    @_lifetime.finalizer
+    def __del__(self) -> None:
+        if hasattr(self, "refusal"):
+            lib.ms_queue_destroy(self.handle)
+
+    def ticket(self) -> int:
+        return int(lib.ms_queue_ticket(self.handle))
+
+    def is_idle(self) -> bool:
+        return bool(lib.ms_queue_is_idle(self.handle))
+
+    def enqueue(self, function: Any, *args: Any) -> None:
+        """Calls an ms_enqueue function, waiting for room in the backlog if need be."""
+        if check(function(self.handle, *args)):
+            return
+
+        def retry(seconds: float) -> bool:
+            # A failure makes room too, and is left for synchronize to raise.
+            goal = min(lib.ms_queue_retired(self.handle) + _BACKLOG_BATCH, self.ticket())
+            lib.ms_queue_await(self.handle, goal, min(seconds, _BACKLOG_POLL_SECONDS))
+            return check(function(self.handle, *args))
+
+        if not block_until(retry, self.timeout):
+            raise Timeout(
+                f"the queue's backlog stayed full for {self.timeout:g} s (MPISTREAM_TIMEOUT): "
+                + self.describe()
+            )
+
+    def enqueue_holding(self, thing: object, function: Any, *args: Any) -> None:
+        """The same, keeping `thing` alive until the work has run."""
+        self.release()
+        entry = [math.inf, thing]
+        self._held.append(entry)  # first, in case Ctrl-C comes just after the call
+        try:
+            self.enqueue(function, *args)
+        finally:
+            entry[0] = self.ticket()
+
+    def release(self) -> bool:
+        """Lets go of what finished work held, and returns whether anything is left."""
+        if self._held and self._release_lock.acquire(blocking=False):
+            try:
+                retired = lib.ms_queue_retired(self.handle)
+                while self._held and self._held[0][0] <= retired:
+                    self._held.popleft()
+            finally:
+                self._release_lock.release()
+        return bool(self._held)
+
+    def describe(self) -> str:
+        return str(ffi.string(lib.ms_queue_describe(self.handle)).decode(errors="replace"))
+
+    def reach(self, ticket: int | None, seconds: float) -> bool:
+        """Waits for a ticket, or for all work. Raises the failure that came first."""
+        if ticket is None:
+            status = lib.ms_queue_synchronize(self.handle, seconds)
+        else:
+            status = lib.ms_queue_await(self.handle, ticket, seconds)
+        if status <= lib.MS_PENDING or lib.ms_in_kernel():
+            return check(status)
+        if self._failure is None:
+            if status == lib.MS_ERR_KERNEL:
+                self._failure = _kernels.take_exception(lib.ms_queue_fault(self.handle))
+            else:
+                self._failure = error_for(status)
+            self._refuse(f"the queue has failed, and can only be freed: {self._failure!r}")
+        raise self._failure
+
+    def wait(self, ticket: int | None, timeout: float, call: str) -> None:
+        try:
+            is_reached = block_until(lambda seconds: self.reach(ticket, seconds), timeout)
+        except KeyboardInterrupt:
+            self._expired_at = self.ticket()
+            raise
+        finally:
+            self.release()
+            _lifetime.collect()
+        if not is_reached:
+            self._expired_at = self.ticket()
+            raise Timeout(f"{call} timed out after {timeout:g} s: {self.describe()}")
+
+    def abort(self) -> None:
+        check(lib.ms_queue_abort(self.handle))
+        self._refuse("the queue was aborted, and can only be freed")
+        self.release()
+
+    def finish_sends(self) -> None:
+        """Enqueues the waits that started sends lack, since a peer may be counting on them."""
+        if self.refusal is None:
+            self.enqueue(lib.ms_enqueue_wait_senders)
+
+    def drain(self) -> None:
+        """Waits for the enqueued work, unless the user has already given up on it."""
+        if self.refusal is not None:
+            return
+        if self._expired_at is not None and lib.ms_queue_retired(self.handle) < self._expired_at:
+            self.abort()
+        else:
+            self.wait(None, math.inf, "free")
+
+    def close(self) -> None:
+        """Ends the stream; or, if an aborted kernel is still running, leaves it for later."""
+        self._refuse("the queue has been freed", replace=True)
+        if lib.ms_queue_close(self.handle) == lib.MS_OK:
+            _lifetime.streams.discard(self)
+            _lifetime.orphans.discard(self)
+            self._held.clear()
+        else:
+            _lifetime.orphans.add(self)
+
+    def close_unattended(self) -> None:
+        """Closes an idle stream whose Queue is gone, so that nobody is left to raise to."""
+        if lib.ms_in_kernel():
+            return
+        _lifetime.orphans.discard(self)
+        try:
+            if self.refusal is None:
+                self.reach(None, 0.0)
+        except Exception as error:
+            message = f"a queue failed, and was dropped without synchronize: {error!r}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        finally:
+            self.close()
+
+    def check_usable(self) -> None:
+        if self.refusal is not None:
+            raise UsageError(self.refusal)
+
+    def _refuse(self, reason: str, *, replace: bool = False) -> None:
+        if self.refusal is None or replace:
+            self.refusal = reason
+        self.on_refusal()

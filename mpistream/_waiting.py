@@ -1,0 +1,32 @@
+"""Blocking in Python, in steps short enough for Ctrl-C to get through."""
+
+import os
+import time
+from collections.abc import Callable
+
+_YIELD_SECONDS = 0.005
+_LONGEST_SLEEP = 0.002
+_NATIVE_SLICE = 0.1
+
+
+def poll_until(is_done: Callable[[], bool], timeout: float) -> bool:
+    """Calls `is_done` until it is true, or `timeout` seconds have passed."""
+    began = time.monotonic()
+    while not is_done():
+        waited = time.monotonic() - began
+        if waited >= timeout:
+            return False
+        if waited < _YIELD_SECONDS:
+            os.sched_yield()
+        else:
+            time.sleep(min(waited / 32, _LONGEST_SLEEP))
+    return True
+
+
+def block_until(wait: Callable[[float], bool], timeout: float) -> bool:
+    """The same for a native call, which itself blocks for up to the seconds that it is given."""
+    deadline = time.monotonic() + timeout
+    while not wait(max(0.0, min(deadline - time.monotonic(), _NATIVE_SLICE))):
+        if time.monotonic() >= deadline:
+            return False
+    return True

@@ -1,0 +1,94 @@
+"""Halo exchange on a structured grid, with one message for each neighbour."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from mpistream.patterns.decomposition import Decomposition, Span
+from mpistream.patterns.schedule import Box, Copy, Mode, Op, Recv, Reduce, Region, Schedule, Send
+
+Boxes = dict[int, list[Box]]
+
+
+class Traffic(NamedTuple):
+    """By rank, this one included. A rank's `ghosts[r]` and r's `edges[rank]` are in one order."""
+
+    ghosts: Boxes  # ghost cells that mirror that rank's cells
+    edges: Boxes  # own cells that that rank mirrors
+
+
+def _ghost_boxes(spans: Iterable[list[Span]], corners: bool) -> Iterator[tuple[Span, ...]]:
+    for box in itertools.product(*spans):
+        ghost_axes = sum(span.is_ghost for span in box)
+        if ghost_axes == 1 or (corners and ghost_axes > 1):
+            yield box
+
+
+def traffic(decomposition: Decomposition, rank: int, corners: bool) -> Traffic:
+    places = list(zip(decomposition.axes, decomposition.coords(rank), strict=True))
+    ghosts: Boxes = defaultdict(list)
+    for box in _ghost_boxes((axis.spans(coord) for axis, coord in places), corners):
+        owner = decomposition.rank([span.owner for span in box])
+        ghosts[owner].append(tuple(span.local for span in box))
+
+    edges: Boxes = defaultdict(list)
+    for reader in itertools.product(*(axis.readers(coord) for axis, coord in places)):
+        ours = (
+            [span for span in axis.spans(theirs) if span.owner == coord]
+            for (axis, coord), theirs in zip(places, reader, strict=True)
+        )
+        for box in _ghost_boxes(ours, corners):
+            edges[decomposition.rank(reader)].append(tuple(span.at_owner for span in box))
+    return Traffic(dict(ghosts), dict(edges))
+
+
+Regions = dict[int, tuple[Region, ...]]
+
+
+def _in_every_field(boxes: Boxes, fields: int) -> Regions:
+    return {
+        peer: tuple(Region(field, box) for field in range(fields) for box in boxes[peer])
+        for peer in sorted(boxes)
+    }
+
+
+def _messages(sent: Regions, received: Regions, rank: int, ready: bool) -> list[Send | Recv]:
+    def mode(peer: int) -> Mode:
+        is_mutual = peer in sent and peer in received
+        return Mode.ALTERNATING if ready and is_mutual else Mode.STANDARD
+
+    return [
+        kind(peer, regions, mode(peer))
+        for kind, by_peer in ((Send, sent), (Recv, received))
+        for peer, regions in by_peer.items()
+        if peer != rank
+    ]
+
+
+def gather(traffic: Traffic, rank: int, fields: int, ready: bool) -> Schedule:
+    """Fills ghost cells from their owners."""
+    ghosts, edges = (_in_every_field(boxes, fields) for boxes in traffic)
+    wraps = map(Copy, ghosts.get(rank, ()), edges.get(rank, ()))
+    return Schedule(rounds=((*_messages(edges, ghosts, rank, ready), *wraps),))
+
+
+def scatter(traffic: Traffic, rank: int, fields: int, op: Op) -> Schedule:
+    """Combines ghost cells into their owners, in rank order, so the result is deterministic."""
+    ghosts, edges = (_in_every_field(boxes, fields) for boxes in traffic)
+    scratch: list[Region] = []
+    arrivals: Regions = {}
+    for peer, regions in edges.items():
+        if peer == rank:
+            arrivals[peer] = ghosts[peer]
+        else:
+            first = fields + len(scratch)
+            arrivals[peer] = tuple(Region(first + index) for index in range(len(regions)))
+            scratch += regions
+    reductions = tuple(
+        Reduce(target, source, op)
+        for peer in edges
+        for target, source in zip(edges[peer], arrivals[peer], strict=True)
+    )
+    messages = tuple(_messages(ghosts, arrivals, rank, ready=True))
+    return Schedule(rounds=(messages, reductions), scratch=tuple(scratch))

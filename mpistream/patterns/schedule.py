@@ -1,0 +1,74 @@
+"""The schedule format: what one rank sends, receives, copies and reduces, in rounds.
+
+A round begins when the one before it has ended. Its messages are independent of each other and of
+its local steps, which run in the order given. The n-th send to a peer with some tag pairs with that
+peer's n-th receive from this rank with that tag.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal
+
+Box = tuple[slice, ...]
+Op = Literal["sum", "prod", "min", "max"]
+
+
+class Mode(Enum):
+    """What makes it safe for a message to leave."""
+
+    # The receiver says that its receive has started.
+    STANDARD = auto()
+    # The user promises that the receiver is done with the last message. Only the send says so.
+    READY = auto()
+    # The same round receives from that peer, so the sender is never more than one start ahead, and
+    # two private buffers are enough. Both ends say so.
+    ALTERNATING = auto()
+
+
+@dataclass(frozen=True)
+class Region:
+    """Part of a buffer, by index and so whatever its layout. Later axes are taken whole."""
+
+    buffer: int
+    box: Box = ()
+
+
+@dataclass(frozen=True)
+class _Message:
+    peer: int
+    regions: tuple[Region, ...]  # travel one after another, each in C index order
+    mode: Mode = Mode.STANDARD
+    tag: int = 0
+
+
+class Send(_Message):
+    pass
+
+
+class Recv(_Message):
+    pass
+
+
+@dataclass(frozen=True)
+class Copy:
+    target: Region
+    source: Region
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """target = op(target, source), element by element."""
+
+    target: Region
+    source: Region
+    op: Op
+
+
+Step = Send | Recv | Copy | Reduce
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rounds: tuple[tuple[Step, ...], ...] = ()
+    # Private buffers, numbered after the user's, each with the shape and dtype of a region.
+    scratch: tuple[Region, ...] = ()

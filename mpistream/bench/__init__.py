@@ -1,0 +1,1 @@
+"""Benchmarks. Each runs beside its baselines, interleaved in one launch, and checks its results."""

@@ -1,0 +1,28 @@
+"""Life in its three modes, from one random start."""
+
+from collections.abc import Iterator, Sequence
+
+import mpistream as ms
+from mpistream.bench.timing import interleave, require
+from mpistream.life.census import take_census
+from mpistream.life.run import new_game
+
+_MODES = ("ready", "standard", "mpi")
+
+
+def measure(
+    comm: ms.Comm, sides: Sequence[int], dtype: str, rounds: int, seconds: float
+) -> Iterator[dict[str, float]]:
+    for side in sides:
+        grid = ms.Grid(comm, (side, side))
+        games = {mode: new_game(grid, mode, dtype, start=0) for mode in _MODES}
+        runs = {mode: game.advance for mode, game in games.items()}
+        timings = interleave(comm.mpi, runs, rounds, seconds)
+        censuses = {take_census(grid, game.cells[grid.block]) for game in games.values()}
+        require(comm.mpi, len(censuses) == 1, f"Life at {side} cells a side")
+        yield (
+            {"side": side}
+            | {f"{mode}_us": timings.microseconds(mode) for mode in _MODES}
+            | {f"{mode}/mpi": timings.ratio(mode, "mpi") for mode in ("ready", "standard")}
+            | {"speed-up": timings.ratio("mpi", "ready")}
+        )

@@ -1,0 +1,184 @@
+"""Ping-pong between two ranks. Each copies what it received into its send buffer."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numba
+import numpy as np
+from mpi4py import MPI
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+import mpistream as ms
+from mpistream import _mpi
+from mpistream._core import ffi, lib
+from mpistream.bench.timing import Run, interleave, require
+
+Bytes = np.ndarray[Any, Any]
+
+_PAGE = 4096
+
+
+@intrinsic
+def _memcpy(_: Any, target: Any, source: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        to, origin = (builder.inttoptr(address, cgutils.voidptr_t) for address in values[:2])
+        cgutils.raw_memcpy(builder, to, origin, values[2], 1)
+        return context.get_dummy_value()
+
+    return types.none(types.uintp, types.uintp, types.intp), generate
+
+
+@numba.njit
+def _echo(outgoing: Bytes, incoming: Bytes) -> None:
+    _memcpy(outgoing.ctypes.data, incoming.ctypes.data, incoming.size)  # as the C baselines do
+
+
+def _pointer(array: Bytes) -> Any:
+    return ffi.cast("void*", array.ctypes.data)
+
+
+def _c_buffers(rank: int, outgoing: Bytes, incoming: Bytes) -> Any:
+    return ffi.new(
+        "ms_bench_buffers*", (rank, _pointer(outgoing), _pointer(incoming), incoming.size)
+    )
+
+
+def _streamed(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
+    """The same order of calls as the C loop over MPI."""
+    send = stack.enter_context(comm.send_init(outgoing, 1 - comm.rank))
+    recv = stack.enter_context(comm.recv_init(incoming, 1 - comm.rank))
+    ms.match(send, recv)
+    queue = stack.enter_context(ms.Queue())
+    with queue.record() as ping:
+        queue.enqueue_start(recv, send)
+        queue.enqueue_wait(send, recv)
+        queue.enqueue_kernel(_echo, outgoing, incoming)
+    with queue.record() as first:
+        queue.enqueue_start(recv)
+        queue.enqueue_wait(recv)
+        queue.enqueue_kernel(_echo, outgoing, incoming)
+
+    def run(trips: int) -> None:
+        if comm.rank == 0:
+            queue.enqueue_graph(ping, times=trips)
+        else:
+            queue.enqueue_graph(first)
+            queue.enqueue_graph(ping, times=trips - 1)
+            queue.enqueue_start(send)
+            queue.enqueue_wait(send)
+        queue.synchronize()
+
+    return run
+
+
+def _mpi_from_c(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
+    requests = [
+        comm.mpi.Send_init(outgoing, 1 - comm.rank),
+        comm.mpi.Recv_init(incoming, 1 - comm.rank),
+    ]
+    for request in requests:
+        stack.callback(request.Free)
+    addresses = [ffi.cast("void*", MPI._addressof(request)) for request in requests]
+    calls = ffi.new("ms_bench_mpi*", (*map(_mpi.function, ("MPI_Start", "MPI_Wait")), *addresses))
+    buffers = _c_buffers(comm.rank, outgoing, incoming)
+
+    def run(trips: int) -> None:
+        if error := lib.ms_bench_mpi_pingpong(buffers, calls, trips):
+            raise MPI.Exception(error)
+
+    return run
+
+
+def _mpi4py(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
+    send = comm.mpi.Send_init(outgoing, 1 - comm.rank)
+    recv = comm.mpi.Recv_init(incoming, 1 - comm.rank)
+    stack.callback(send.Free)
+    stack.callback(recv.Free)
+
+    def ping(trips: int) -> None:
+        for _ in range(trips):
+            recv.Start()
+            send.Start()
+            send.Wait()
+            recv.Wait()
+            outgoing[:] = incoming
+
+    def run(trips: int) -> None:
+        if comm.rank == 0:
+            ping(trips)
+            return
+        recv.Start()
+        recv.Wait()
+        outgoing[:] = incoming
+        ping(trips - 1)
+        send.Start()
+        send.Wait()
+
+    return run
+
+
+def _limit(comm: ms.Comm, size: int, stack: ExitStack) -> tuple[Bytes, Bytes, Run]:
+    """A bare copy and a flag, through a window that MPI has shared."""
+    info = {"alloc_shared_noncontig": "true"}
+    hints = MPI.Info.Create(info)
+    window = MPI.Win.Allocate_shared(2 * _PAGE + size, 1, hints, comm.mpi)
+    hints.Free()
+    stack.callback(window.Free)
+    own, peers = (
+        np.frombuffer(window.Shared_query(rank)[0], np.uint8) for rank in (comm.rank, 1 - comm.rank)
+    )
+    own, peers = (memory[-memory.ctypes.data % _PAGE :] for memory in (own, peers))
+    own[:] = 0
+    outgoing, incoming = comm.zeros(size, np.uint8), own[_PAGE : _PAGE + size]
+    buffers = _c_buffers(comm.rank, outgoing, incoming)
+    state = ffi.new("ms_bench_limit*", (_pointer(peers[_PAGE:]), _pointer(peers), _pointer(own), 0))
+    comm.mpi.Barrier()
+    return outgoing, incoming, lambda trips: lib.ms_bench_limit_pingpong(buffers, state, trips)
+
+
+def _check(comm: ms.Comm, name: str, outgoing: Bytes, incoming: Bytes, run: Run) -> None:
+    """Rank 0's bytes must reach rank 1, and come back."""
+    message = np.random.default_rng(len(outgoing)).integers(1, 256, len(outgoing), np.uint8)
+    outgoing[:] = message if comm.rank == 0 else 0
+    incoming[:] = 0
+    comm.mpi.Barrier()
+    run(3)
+    require(comm.mpi, np.array_equal(incoming, message), f"the {name} ping-pong")
+
+
+def _measure(comm: ms.Comm, size: int, rounds: int, seconds: float) -> dict[str, float]:
+    is_one_node = comm._open_context().is_one_node
+    with ExitStack() as stack:
+        contenders = {}
+        for name, zeros, build in (
+            ("direct", comm.zeros, _streamed),
+            ("numpy", np.zeros, _streamed),
+            ("mpi_c", np.zeros, _mpi_from_c),
+            ("mpi4py", np.zeros, _mpi4py),
+        ):
+            outgoing, incoming = zeros(size, np.uint8), zeros(size, np.uint8)
+            contenders[name] = outgoing, incoming, build(comm, outgoing, incoming, stack)
+        if is_one_node:
+            contenders["limit"] = _limit(comm, size, stack)
+        for name, contender in contenders.items():
+            _check(comm, name, *contender)
+        runs = {name: run for name, (_, _, run) in contenders.items()}
+        timings = interleave(comm.mpi, runs, rounds, seconds)
+        for name, contender in contenders.items():
+            _check(comm, name, *contender)
+
+    ratios = [("direct", "mpi_c"), ("numpy", "mpi_c"), ("numpy", "mpi4py"), ("direct", "limit")]
+    return (
+        {"bytes": size}
+        | {f"{name}_us": timings.microseconds(name) / 2 for name in runs}
+        | {f"{ours}/{base}": timings.ratio(ours, base) for ours, base in ratios if base in runs}
+    )
+
+
+def measure(
+    comm: ms.Comm, sizes: Sequence[int], rounds: int, seconds: float
+) -> Iterator[dict[str, float]]:
+    for size in sizes:
+        yield _measure(comm, size, rounds, seconds)

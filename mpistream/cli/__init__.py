@@ -1,0 +1,30 @@
+"""The `mpistream` command."""
+
+from collections.abc import Sequence
+
+import mpistream as ms
+from mpistream.cli import bench, info, life
+from mpistream.cli.parsing import Parser
+from mpistream.cli.reporting import report_failure
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="mpistream",
+        description="Stream-triggered MPI. Run a command under mpiexec or srun, or alone.",
+        example="mpiexec -n 2 mpistream life --size 1024x1024 --steps 1000",
+    )
+    parser.add_argument("--version", action="version", version=f"mpistream {ms.__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in (life, bench, info):
+        module.add_parser(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        options.run(options)
+    except (ms.Error, MemoryError) as error:
+        return report_failure(error)
+    return 0

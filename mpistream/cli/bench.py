@@ -1,0 +1,126 @@
+"""mpistream bench"""
+
+import argparse
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import mpistream as ms
+from mpistream.cli import parsing
+
+Rows = Iterator[dict[str, float]]
+Measure = Callable[[ms.Comm, argparse.Namespace], Rows]
+
+_SAMPLE_SECONDS = 0.01
+
+_PINGPONG = """\
+One-way time of a ping-pong between two ranks, replayed from a graph.
+  direct  mpistream, comm.zeros buffers    mpi_c   persistent MPI, called from C
+  numpy   mpistream, ordinary arrays       mpi4py  persistent MPI, called from Python
+  limit   a bare copy and a flag, on one node"""
+
+_CALLS = """\
+Two ranks swap 8 bytes, with two starts and two waits from Python and no graph.
+  enqueued      mpistream, one synchronize at the end    mpi4py  Start and Wait
+  synchronized  mpistream, synchronize after each swap"""
+
+_LIFE = """\
+Time of a generation of Life with each --comm mode. The speed-up is mpi over ready."""
+
+
+def _pingpong(comm: ms.Comm, options: argparse.Namespace) -> Rows:
+    from mpistream.bench import pingpong
+
+    return pingpong.measure(comm, options.sizes, options.rounds, _SAMPLE_SECONDS)
+
+
+def _calls(comm: ms.Comm, options: argparse.Namespace) -> Rows:
+    from mpistream.bench import calls
+
+    return calls.measure(comm, options.rounds, 4 * _SAMPLE_SECONDS)
+
+
+def _life(comm: ms.Comm, options: argparse.Namespace) -> Rows:
+    from mpistream.bench import life
+
+    return life.measure(comm, options.sizes, options.dtype, options.rounds, 2 * _SAMPLE_SECONDS)
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "bench",
+        help="time mpistream beside its baselines",
+        description="Time mpistream beside its baselines, interleaved, with the results checked.",
+        example="mpiexec -n 2 mpistream bench pingpong",
+    )
+    benchmarks = parser.add_subparsers(title="benchmarks", required=True, metavar="BENCHMARK")
+
+    def add(name: str, summary: str, text: str, measure: Measure, ranks: int | None) -> Any:
+        one = benchmarks.add_parser(
+            name, help=summary, description=text, example=f"mpiexec -n 2 mpistream bench {name}"
+        )
+        one.add_argument(
+            "--rounds", type=parsing.positive, default=15, help="samples of each (%(default)s)"
+        )
+        one.add_argument("--json", action="store_true", help="print one JSON object")
+        one.set_defaults(run=partial(_run, name, text, measure, ranks))
+        return one
+
+    add("pingpong", "latency and bandwidth", _PINGPONG, _pingpong, ranks=2).add_argument(
+        "--sizes",
+        type=parsing.sizes,
+        default="8,128,1K,16K,128K,512K,16M",
+        help="message sizes in bytes (%(default)s)",
+    )
+    add("calls", "starts and waits from Python", _CALLS, _calls, ranks=2)
+    life = add("life", "the Game of Life", _LIFE, _life, ranks=None)
+    life.add_argument(
+        "--sizes", type=parsing.sizes, default="64,256,4096", help="cells a side (%(default)s)"
+    )
+    life.add_argument("--dtype", choices=["uint8", "float64"], default="uint8", help="of a cell")
+
+
+def _print_table(rows: Rows, is_printer: bool) -> None:
+    for index, row in enumerate(rows):
+        if not is_printer:
+            continue
+        widths = [max(len(name), 8) + 2 for name in row]
+        cells = [
+            f"{value:.2f}" if isinstance(value, float) else str(value) for value in row.values()
+        ]
+        for line in [list(row), cells] if index == 0 else [cells]:
+            print("".join(map(str.rjust, line, widths)), flush=True)
+
+
+def _run(
+    name: str, text: str, measure: Measure, ranks: int | None, options: argparse.Namespace
+) -> None:
+    from mpistream import _mpi
+    from mpistream.bench.timing import pin_to_core
+
+    world = _mpi.MPI.COMM_WORLD
+    if ranks not in (None, world.size):
+        raise ms.UsageError(
+            f"this benchmark needs {ranks} ranks, not {world.size}: "
+            f"run `mpiexec -n {ranks} mpistream bench {name}`"
+        )
+    is_pinned = pin_to_core(world)
+    rows = measure(ms.Comm(), options)
+    if options.json:
+        result = {
+            "format": 1,
+            "benchmark": name,
+            "mpi": _mpi.library_name(),
+            "ranks": world.size,
+            "pinned": is_pinned,
+            "rows": list(rows),
+        }
+        if world.rank == 0:
+            print(json.dumps(result))
+        return
+    if world.rank == 0:
+        placement = "a core each" if is_pinned else "SHARING CORES, so the times mean little"
+        print(f"{text}\n{_mpi.library_name()}, {world.size} ranks, {placement}.", end=" ")
+        print(f"Medians of {options.rounds} interleaved rounds; a ratio below 1 is faster.\n")
+    _print_table(rows, world.rank == 0)

@@ -1,0 +1,61 @@
+"""mpistream info"""
+
+import argparse
+import json
+import os
+import platform
+from importlib import metadata
+from typing import Any
+
+import mpistream as ms
+from mpistream import _settings
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "info",
+        help="show the libraries, settings and transports in use",
+        description="Show the libraries and settings in use, and which transport rank 0 gets.",
+        example="mpiexec -n 2 mpistream info",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=run)
+
+
+def _routes(comm: ms.Comm) -> list[str]:
+    """Matches rank 0 with itself, its neighbour and the farthest rank, and reports the choices."""
+    peers = sorted({0, 1 % comm.size, comm.size - 1})
+    buffer = comm.zeros(1024)
+    sends = [comm.send_init(buffer, peer) for peer in peers if comm.rank == 0]
+    receives = [comm.recv_init(buffer, 0)] if comm.rank in peers else []
+    ms.match(*sends, *receives)
+    return [send.explain() for send in sends]
+
+
+def run(options: argparse.Namespace) -> None:
+    from mpistream import _mpi
+
+    comm = ms.Comm()
+    context = comm._open_context()
+    levels = {getattr(_mpi.MPI, name): name for name in dir(_mpi.MPI) if name.startswith("THREAD_")}
+    facts = {
+        "mpistream": ms.__version__,
+        "python": platform.python_version(),
+        **{name: metadata.version(name) for name in ("numpy", "numba", "mpi4py")},
+        "mpi": f"{_mpi.library_name()}, MPI_{levels[_mpi.MPI.Query_thread()]}",
+        "ranks": comm.size,
+        "cores_of_rank_0": len(os.sched_getaffinity(0)),
+        "transport": context.transport,
+        "ranks_per_node": context.ranks_per_node or "as placed",
+        "timeout": f"{_settings.timeout():g} s",
+        "streams": ["host"],
+        "routes": _routes(comm),
+    }
+    if comm.rank != 0:
+        return
+    if options.json:
+        print(json.dumps({"format": 1} | facts))
+        return
+    for name, value in facts.items():
+        for index, line in enumerate(value if isinstance(value, list) else [value]):
+            print(f"{name.replace('_', ' ') if index == 0 else '':17}{line}")

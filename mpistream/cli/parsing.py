@@ -1,0 +1,52 @@
+"""The argument parser, and the types of its values."""
+
+import argparse
+import re
+from typing import Any, NoReturn
+
+from mpistream.cli.reporting import is_first_rank
+
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, *, example: str, **options: Any) -> None:
+        super().__init__(
+            epilog=f"example:\n  {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # or a new flag could break a script
+            **options,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n" if is_first_rank() else None)
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 10^18")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if count(text) == 0:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)
+
+
+def grid_size(text: str) -> tuple[int, int]:
+    sides = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:[xX\u00d7]\s*([0-9]{1,9})\s*)?", text)
+    if not sides or int(sides[1]) == 0 or int(sides[2] or 1) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 1024x1024")
+    return int(sides[1]), int(sides[2] or sides[1])
+
+
+def sizes(text: str) -> list[int]:
+    """A list such as 8,16K,1M."""
+    values = []
+    for item in text.split(","):
+        size = re.fullmatch(r"([0-9]{1,12})\s*(?:([kmg])i?)?b?", item.strip().lower())
+        if not size or int(size[1]) == 0:
+            raise argparse.ArgumentTypeError(f"{item!r} is not a size such as 8, 16K or 1M")
+        values.append(int(size[1]) * _UNITS[size[2] or ""])
+    return values

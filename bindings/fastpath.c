@@ -114,7 +114,8 @@ static PyMemberDef members[] = {
     {NULL, 0, 0, 0, NULL}};
 
 static PyObject* add_type(PyObject* module, const char* name, PyMethodDef* methods) {
-  PyType_Slot slots[] = {{Py_tp_members, members}, {methods ? Py_tp_methods : 0, methods}, {0, NULL}};
+  PyType_Slot slots[] = {
+      {Py_tp_members, members}, {methods ? Py_tp_methods : 0, methods}, {0, NULL}};
   PyType_Spec spec = {name, sizeof(Handle), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
   PyObject* type = PyType_FromSpec(&spec);
   return type && PyModule_AddType(module, (PyTypeObject*)type) == 0 ? type : NULL;

@@ -39,7 +39,9 @@ def is_running() -> bool:
 
 def library_name() -> str:
     name, version = MPI.get_vendor()
-    return f"{name} {'.'.join(map(str, version))}"
+    levels = ("SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE")
+    level = next(one for one in levels if getattr(MPI, f"THREAD_{one}") == MPI.Query_thread())
+    return f"{name} {'.'.join(map(str, version))} (MPI_THREAD_{level})"
 
 
 @cache

@@ -5,6 +5,7 @@ core_library = static_library(
   'mpistream_core',
   files(
     'base/backoff.cpp',
+    'base/bulk_copier.cpp',
     'base/copy.cpp',
     'base/progress_thread.cpp',
     'base/region.cpp',

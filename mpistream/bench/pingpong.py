@@ -1,5 +1,6 @@
 """Ping-pong between two ranks. Each copies what it received into its send buffer."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -119,23 +120,22 @@ def _mpi4py(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -
     return run
 
 
-def _limit(comm: ms.Comm, size: int, stack: ExitStack) -> tuple[Bytes, Bytes, Run]:
-    """A bare copy and a flag, through a window that MPI has shared."""
-    info = {"alloc_shared_noncontig": "true"}
-    hints = MPI.Info.Create(info)
-    window = MPI.Win.Allocate_shared(2 * _PAGE + size, 1, hints, comm.mpi)
-    hints.Free()
-    stack.callback(window.Free)
-    own, peers = (
-        np.frombuffer(window.Shared_query(rank)[0], np.uint8) for rank in (comm.rank, 1 - comm.rank)
-    )
-    own, peers = (memory[-memory.ctypes.data % _PAGE :] for memory in (own, peers))
-    own[:] = 0
+def _limit(comm: ms.Comm, size: int) -> tuple[Bytes, Bytes, Run]:
+    """A bare memcpy and a flag, with a page for the flag and then the buffer in shared memory."""
+    descriptor = os.memfd_create("limit")
+    os.ftruncate(descriptor, _PAGE + size)
+    paths = comm.mpi.allgather(f"/proc/{os.getpid()}/fd/{descriptor}")
+    own, peers = (np.memmap(paths[rank], np.uint8, "r+") for rank in (comm.rank, 1 - comm.rank))
+    comm.mpi.Barrier()
+    os.close(descriptor)
     outgoing, incoming = comm.zeros(size, np.uint8), own[_PAGE : _PAGE + size]
     buffers = _c_buffers(comm.rank, outgoing, incoming)
     state = ffi.new("ms_bench_limit*", (_pointer(peers[_PAGE:]), _pointer(peers), _pointer(own), 0))
-    comm.mpi.Barrier()
-    return outgoing, incoming, lambda trips: lib.ms_bench_limit_pingpong(buffers, state, trips)
+
+    def run(trips: int, _keeps_mapped: Bytes = peers) -> None:
+        lib.ms_bench_limit_pingpong(buffers, state, trips)
+
+    return outgoing, incoming, run
 
 
 def _check(comm: ms.Comm, name: str, outgoing: Bytes, incoming: Bytes, run: Run) -> None:
@@ -161,7 +161,7 @@ def _measure(comm: ms.Comm, size: int, rounds: int, seconds: float) -> dict[str,
             outgoing, incoming = zeros(size, np.uint8), zeros(size, np.uint8)
             contenders[name] = outgoing, incoming, build(comm, outgoing, incoming, stack)
         if is_one_node:
-            contenders["limit"] = _limit(comm, size, stack)
+            contenders["limit"] = _limit(comm, size)
         for name, contender in contenders.items():
             _check(comm, name, *contender)
         runs = {name: run for name, (_, _, run) in contenders.items()}

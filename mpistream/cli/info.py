@@ -37,12 +37,11 @@ def run(options: argparse.Namespace) -> None:
 
     comm = ms.Comm()
     context = comm._open_context()
-    levels = {getattr(_mpi.MPI, name): name for name in dir(_mpi.MPI) if name.startswith("THREAD_")}
     facts = {
         "mpistream": ms.__version__,
         "python": platform.python_version(),
         **{name: metadata.version(name) for name in ("numpy", "numba", "mpi4py")},
-        "mpi": f"{_mpi.library_name()}, MPI_{levels[_mpi.MPI.Query_thread()]}",
+        "mpi": _mpi.library_name(),
         "ranks": comm.size,
         "cores_of_rank_0": len(os.sched_getaffinity(0)),
         "transport": context.transport,

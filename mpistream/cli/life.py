@@ -71,5 +71,5 @@ def run(options: argparse.Namespace) -> None:
         f"Life on a {grid.shape[0]}x{grid.shape[1]} torus, {grid.dims[0]}x{grid.dims[1]} ranks, "
         f"--comm {options.comm}, transport {life.transport}\n"
         f"generation {options.steps}: population {census.population}, checksum {census.checksum}\n"
-        f"{seconds:.4f} s, {1e6 * per_step:.2f} us a generation, after {setup_seconds:.1f} s of set-up"
+        f"{seconds:.4f} s, {1e6 * per_step:.2f} us a generation; set-up {setup_seconds:.1f} s"
     )

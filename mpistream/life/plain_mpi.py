@@ -13,32 +13,33 @@ from mpistream.life.kernel import Cells, step
 from mpistream.patterns import halo
 
 
+@numba.njit(inline="always")
+def _copy(target: Cells, to: int, to_step: int, source: Cells, at: int, step: int, n: int) -> None:
+    """Unsigned indices spare Numba's test for negative ones, so that rows are vectorised."""
+    index = np.uint64
+    if to_step == 1 and step == 1:
+        for i in range(n):
+            target[index(to + i)] = source[index(at + i)]
+    else:
+        for i in range(n):
+            target[index(to + i * to_step)] = source[index(at + i * step)]
+
+
 @numba.njit
-def _shuttle(cells: Cells, packed: Cells, runs: Cells, is_packing: bool) -> None:
-    """Each run is (offset in `packed`, offset in `cells`, stride in `cells`, length)."""
+def _pack(cells: Cells, packed: Cells, runs: Cells, ghosts: int) -> None:
+    """A run is (offset in `packed`, offset in `cells`, stride, length). Ghosts' come first."""
     flat = cells.reshape(cells.size)
-    for run in range(len(runs)):
-        wire, local = packed[runs[run, 0] :], flat[runs[run, 1] :]
-        stride, length = np.uint64(runs[run, 2]), np.uint64(runs[run, 3])
-        if is_packing and stride == 1:
-            for i in range(length):
-                wire[i] = local[i]
-        elif is_packing:
-            for i in range(length):
-                wire[i] = local[i * stride]
-        elif stride == 1:
-            for i in range(length):
-                local[i] = wire[i]
-        else:
-            for i in range(length):
-                local[i * stride] = wire[i]
+    for run in range(ghosts, len(runs)):
+        _copy(packed, runs[run, 0], 1, flat, runs[run, 1], runs[run, 2], runs[run, 3])
 
 
 @numba.njit
 def _generation(cells: Cells, following: Cells, packed: Cells, runs: Cells, ghosts: int) -> None:
-    _shuttle(cells, packed, runs[:ghosts], False)
+    flat = cells.reshape(cells.size)
+    for run in range(ghosts):
+        _copy(flat, runs[run, 1], runs[run, 2], packed, runs[run, 0], 1, runs[run, 3])
     step(cells, following)
-    _shuttle(following, packed, runs[ghosts:], True)
+    _pack(following, packed, runs, ghosts)
 
 
 def _runs(boxes: list[halo.Box], width: int, offset: int) -> tuple[list[list[int]], int]:
@@ -87,7 +88,7 @@ class PlainMpiLife:
         cells, following = self.cells, self._following
         requests, packed, runs, ghosts = self._requests, self._packed, self._runs, self._ghosts
         start_all, wait_all = MPI.Prequest.Startall, MPI.Request.Waitall
-        _shuttle(cells, packed, runs[ghosts:], True)
+        _pack(cells, packed, runs, ghosts)
         for _ in range(generations):
             start_all(requests)
             wait_all(requests)

@@ -104,15 +104,26 @@ void Copy::run_strided(const Move& move, Shift shift) {
   walk_all(move, move.axes, move.to + shift.to, move.from + shift.from);
 }
 
-void Copy::run_part(std::size_t begin, std::size_t end, Shift shift) const {
+bool Copy::is_bulk() const {
+  return std::all_of(moves_.begin(), moves_.end(), [](const Move& move) {
+    return move.is_one_memcpy && move.bytes >= BulkCopier::kSmallestPiece;
+  });
+}
+
+void Copy::run_part(std::size_t begin, std::size_t end, Shift shift, BulkCopy bulk) const {
   std::size_t offset = 0;
   for (const Move& move : moves_) {
     if (offset >= end) return;
-    if (offset + move.bytes > begin) {
-      walk_part(move, move.axes, move.to + shift.to, move.from + shift.from, move.bytes,
-                begin - std::min(begin, offset), std::min(end - offset, move.bytes));
-    }
+    const std::size_t first = begin - std::min(begin, offset);
+    const std::size_t last = std::min(end - offset, move.bytes);
     offset += move.bytes;
+    if (first >= last) continue;
+    if (bulk != nullptr && move.is_one_memcpy) {
+      bulk(move.to + shift.to + first, move.from + shift.from + first, last - first);
+    } else {
+      walk_part(move, move.axes, move.to + shift.to, move.from + shift.from, move.bytes, first,
+                last);
+    }
   }
 }
 

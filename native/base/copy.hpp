@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/bulk_copier.hpp"
 #include "base/region.hpp"
 #include "base/rows.hpp"
 
@@ -37,6 +38,9 @@ class Copy {
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
+  // Whether it is all plain runs, long enough for a BulkCopy.
+  [[nodiscard]] bool is_bulk() const;
+
   void run(Shift shift) const {
     for (const Move& move : moves_) {
       if (move.is_one_memcpy) {
@@ -48,7 +52,8 @@ class Copy {
   }
 
   // Copies only bytes [begin, end), counted along the moves in C index order.
-  void run_part(std::size_t begin, std::size_t end, Shift shift) const;
+  // Long runs go through `bulk`, if there is one.
+  void run_part(std::size_t begin, std::size_t end, Shift shift, BulkCopy bulk = nullptr) const;
 
  private:
   static void run_strided(const Move& move, Shift shift);

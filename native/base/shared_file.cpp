@@ -33,7 +33,7 @@ Error out_of_memory(std::uint64_t bytes, std::string_view cause) {
 
 std::shared_ptr<SharedFile> create_file() {
   const int descriptor = memfd_create("mpistream", MFD_CLOEXEC);
-  struct stat status {};
+  struct stat status{};
   if (descriptor < 0 || fchmod(descriptor, S_IRUSR | S_IWUSR) != 0 ||
       fstat(descriptor, &status) != 0) {
     throw Error(MS_ERR_MEMORY, "cannot create shared memory: ", errno_text(errno));
@@ -93,7 +93,7 @@ std::shared_ptr<SharedFile> SharedFile::open(const ms_memory_name& name) {
 
   // In another PID namespace the path names a stranger's file, which must not even be opened.
   const std::string path = path_of(name);
-  struct stat status {};
+  struct stat status{};
   const bool exists = stat(path.c_str(), &status) == 0;
   if (exists && static_cast<std::int64_t>(status.st_ino) != name.inode) {
     throw Error(MS_ERR_TRANSPORT, path, " is not the peer's shared memory");
@@ -109,13 +109,13 @@ std::shared_ptr<SharedFile> SharedFile::open(const ms_memory_name& name) {
 }
 
 bool SharedFile::owner_is_alive() const {
-  struct stat status {};
+  struct stat status{};
   return stat(path_of(name_).c_str(), &status) == 0 &&
          static_cast<std::int64_t>(status.st_ino) == name_.inode;
 }
 
 Extent SharedFile::reserve(std::size_t bytes) {
-  struct sysinfo machine {};
+  struct sysinfo machine{};
   if (sysinfo(&machine) == 0 && bytes / machine.mem_unit > machine.totalram) {
     throw out_of_memory(bytes, "that is more than this node has");
   }
@@ -151,7 +151,7 @@ void SharedFile::release(Extent extent) const noexcept {
 }
 
 Mapping SharedFile::map(Extent extent) const {
-  struct stat status {};
+  struct stat status{};
   const std::uint64_t size = fstat(descriptor_, &status) == 0 ? status.st_size : 0;
   if (extent.offset > size || extent.bytes > size - extent.offset) {
     throw Error(MS_ERR_TRANSPORT, "a peer named shared memory that it does not have");

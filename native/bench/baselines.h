@@ -32,6 +32,7 @@ typedef struct {
   uint64_t trips_done;
 } ms_bench_limit;
 
-void ms_bench_limit_pingpong(const ms_bench_buffers* buffers, ms_bench_limit* limit, uint64_t trips);
+void ms_bench_limit_pingpong(const ms_bench_buffers* buffers, ms_bench_limit* limit,
+                             uint64_t trips);
 
 #endif

@@ -133,8 +133,7 @@ size_t ms_collect_leases(uint64_t* leases, size_t capacity) {
 }
 
 ms_status ms_queue_create_host(double timeout, ms_queue** queue) {
-  return outside_kernels(
-      [&] { *queue = new ms_queue(ms::from_seconds(timeout)); });
+  return outside_kernels([&] { *queue = new ms_queue(ms::from_seconds(timeout)); });
 }
 
 ms_status ms_enqueue_start(ms_queue* queue, ms_request* const* requests, size_t count) {

@@ -30,7 +30,8 @@ bool Queue::is_started(const Request& request) const {
 void Queue::check_usable(Request& request, std::uint64_t call) const {
   Request::Booking& booking = request.booking;
   if (booking.is_freed) refuse(request, "the request has been freed");
-  if (request.execution() == nullptr) refuse(request, "the request is not matched; call match first");
+  if (request.execution() == nullptr)
+    refuse(request, "the request is not matched; call match first");
   if (booking.is_broken && booking.queue != this) {
     refuse(request, "the request was on a queue that failed, and can only be freed");
   }
@@ -40,10 +41,12 @@ void Queue::check_usable(Request& request, std::uint64_t call) const {
 
 void Queue::check_startable(Request& request, std::uint64_t call) const {
   check_usable(request, call);
-  if (is_started(request)) refuse(request, "the request is already started; enqueue its wait first");
+  if (is_started(request))
+    refuse(request, "the request is already started; enqueue its wait first");
   const Queue* other = request.booking.queue;
   if (recording_ || other == nullptr || other == this) return;
-  if (other->stream_->completed() < request.booking.last_use || other->stream_->failure() != nullptr) {
+  if (other->stream_->completed() < request.booking.last_use ||
+      other->stream_->failure() != nullptr) {
     refuse(request, "the request is in use on another queue; synchronize that queue first");
   }
 }

@@ -42,8 +42,9 @@ void Request::add_step(const ms_step& step, const ms_schedule& schedule) {
   Round& round = rounds_.back();
   if (step.kind == MS_STEP_COPY || step.kind == MS_STEP_REDUCE) {
     if (regions.size() != 2) throw Error(MS_ERR_USAGE, "a copy needs a target and a source");
-    round.local.append(regions[0], regions[1],
-                       step.kind == MS_STEP_REDUCE ? reduce_kernel(step.op, step.element) : nullptr);
+    round.local.append(
+        regions[0], regions[1],
+        step.kind == MS_STEP_REDUCE ? reduce_kernel(step.op, step.element) : nullptr);
     return;
   }
 

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "stream/program.hpp"
@@ -72,6 +73,8 @@ class Execution {
     std::uint64_t piece = 0;  // of this start
     std::uint64_t slot = 0;
     bool is_done = true;
+    bool is_simple = false;  // its copy is whole, and short or strided
+    std::optional<BulkCopier> copier;
   };
 
   void begin_round(std::size_t round) {
@@ -96,7 +99,11 @@ class Execution {
     if (lane.driver != nullptr && lane.gate.flag != nullptr) lane.driver->drive();
     while (cursor.piece < lane.pieces) {
       if (!is_open(lane.gate, cursor.slot, cursor.count + 1)) return moved;
-      copy_piece(lane, cursor);
+      if (cursor.is_simple) {
+        lane.copy.run(shift_to_slot(lane, cursor));
+      } else {
+        copy_piece(lane, cursor);
+      }
       ++cursor.count;
       if (lane.signal.flag != nullptr) raise_flag(lane.signal, cursor.slot, cursor.count);
       ++cursor.piece;
@@ -110,19 +117,14 @@ class Execution {
     return true;
   }
 
-  static void copy_piece(const Lane& lane, const Cursor& cursor) {
-    const std::size_t begin = cursor.piece * lane.piece_bytes;
-    const auto to_slot = static_cast<std::ptrdiff_t>(cursor.slot * lane.slots.stride - begin);
-    const Shift shift{lane.staging == Lane::Staging::kTarget ? to_slot : 0,
-                      lane.staging == Lane::Staging::kSource ? to_slot : 0};
-    if (lane.pieces > 1) {
-      lane.copy.run_part(begin, std::min(begin + lane.piece_bytes, lane.bytes), shift);
-    } else if (lane.bytes < lane.copy.bytes()) {
-      lane.copy.run_part(0, lane.bytes, shift);
-    } else {
-      lane.copy.run(shift);
-    }
+  static Shift shift_to_slot(const Lane& lane, const Cursor& cursor) {
+    const auto shift = static_cast<std::ptrdiff_t>(cursor.slot * lane.slots.stride -
+                                                   cursor.piece * lane.piece_bytes);
+    return {lane.staging == Lane::Staging::kTarget ? shift : 0,
+            lane.staging == Lane::Staging::kSource ? shift : 0};
   }
+
+  static void copy_piece(const Lane& lane, Cursor& cursor);
 
   Program program_;
   std::vector<Cursor> cursors_;

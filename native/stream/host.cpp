@@ -271,7 +271,8 @@ class HostStream final : public Stream {
     } else {
       // Orders the flag before we look at the count, as submit() orders them the other way round.
       asleep_.store(true, std::memory_order_seq_cst);
-      alarm_.wait(lock, [&] { return woken_ || submitted_.load(std::memory_order_seq_cst) != seen; });
+      alarm_.wait(lock,
+                  [&] { return woken_ || submitted_.load(std::memory_order_seq_cst) != seen; });
       asleep_ = false;
     }
     woken_ = false;

@@ -50,7 +50,8 @@ class InFlight final : private ProgressThread::Client {
   void unpark() {
     std::uint64_t expected = parkings_;
     // Acquire: orders the standby's work on the executions before ours.
-    while (!parking_.compare_exchange_weak(expected, parkings_ | kOver, std::memory_order_acquire)) {
+    while (
+        !parking_.compare_exchange_weak(expected, parkings_ | kOver, std::memory_order_acquire)) {
       expected = parkings_;
       std::this_thread::yield();
     }

@@ -58,6 +58,7 @@ struct Lane {
   std::size_t piece_bytes = 0;       // used only where there are several
   Staging staging = Staging::kNone;  // which side of `copy` moves from slot to slot
   Slots slots;
+  bool is_read_by_peer = false;  // the copy's target is read next on another core
 
   Driver* driver = nullptr;
 };

@@ -37,7 +37,8 @@ struct Staging {
     is_inline = terms.bytes <= kInlineBytes;
 
     // A ready send may finish before its receive starts, so its slots hold a whole message. Any
-    // other is at most one message ahead, and a long standard one follows the receiver round a ring.
+    // other is at most one message ahead, and a long standard one follows the receiver round a
+    // ring.
     is_ring = terms.mode == MS_MODE_STANDARD && 2 * pieces > kRingSlots;
     slots.count = is_ring ? kRingSlots : (terms.mode == MS_MODE_READY ? pieces : 2 * pieces);
   }
@@ -102,6 +103,7 @@ class ShmChannel final : public Channel {
     block_ = home.map(block);
 
     Lane lane = is_direct_ ? direct_lane(terms) : staged_lane(terms, staging);
+    lane.is_read_by_peer = message_.is_send();
     if (terms.mode == MS_MODE_STANDARD) add_handshake(lane);
     return lane;
   }
@@ -112,7 +114,8 @@ class ShmChannel final : public Channel {
 
   void check() override {
     if (!peer_file_->is_marked(peer_.presence)) throw peer_hung_up(message_.peer);
-    if (!peer_file_->owner_is_alive()) throw Error(MS_ERR_PEER, "rank ", message_.peer, " has died");
+    if (!peer_file_->owner_is_alive())
+      throw Error(MS_ERR_PEER, "rank ", message_.peer, " has died");
   }
 
   bool hang_up() noexcept override {

@@ -1,0 +1,82 @@
+#include "base/bulk_copier.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+namespace ms {
+namespace {
+
+// A message this large is not in any cache by the time that it is read.
+constexpr std::size_t kBeyondCache = std::size_t{8} << 20;
+
+void copy_with_libc(std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::memcpy(to, from, bytes);
+}
+
+#ifdef __x86_64__
+
+constexpr std::size_t kLine = 64;
+
+template <bool Streams>
+[[gnu::target("avx2,prfchw")]] void copy_lines(std::byte* to, const std::byte* from,
+                                               std::size_t bytes) {
+  constexpr std::size_t kAhead = 16 * kLine;
+  std::size_t at = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % kLine);
+  std::memcpy(to, from, at);
+  for (; at + kLine <= bytes; at += kLine) {
+    const auto* source = reinterpret_cast<const __m256i*>(from + at);
+    auto* target = reinterpret_cast<__m256i*>(to + at);
+    const __m256i low = _mm256_loadu_si256(source);
+    const __m256i high = _mm256_loadu_si256(source + 1);
+    if constexpr (Streams) {
+      _mm256_stream_si256(target, low);
+      _mm256_stream_si256(target + 1, high);
+    } else {
+      if (at + kAhead < bytes) __builtin_prefetch(to + at + kAhead, 1);
+      _mm256_store_si256(target, low);
+      _mm256_store_si256(target + 1, high);
+    }
+  }
+  std::memcpy(to + at, from + at, bytes - at);
+  // Orders the streaming stores, which a release alone does not, before the flag that follows.
+  if constexpr (Streams) _mm_sfence();
+}
+
+#endif
+
+}  // namespace
+
+BulkCopier::BulkCopier([[maybe_unused]] std::size_t message_bytes,
+                       [[maybe_unused]] bool is_read_by_peer) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) {
+    if (message_bytes >= kBeyondCache) methods_[count_++] = {copy_lines<true>};
+    methods_[count_++] = {copy_lines<false>};
+    if (message_bytes < kBeyondCache && is_read_by_peer) {
+      methods_[count_++] = {copy_lines<true>, true};
+    }
+  }
+#endif
+  methods_[count_++] = {copy_with_libc};
+}
+
+void BulkCopier::learn(std::size_t method, double seconds, std::size_t bytes) {
+  Method& tried = methods_[method];
+  // The reader then has to fetch from memory, which the writer's clock does not see.
+  if (tried.slows_reader) seconds = 1.5 * seconds + 0.8e-6;
+  const double rate = seconds / static_cast<double>(bytes);
+  // An interrupt can only make a sample slower, so bad news is believed by degrees.
+  tried.seconds_per_byte =
+      tried.seconds_per_byte == 0 ? rate : std::min(rate, 1.5 * tried.seconds_per_byte);
+
+  for (std::size_t other = 0; other < count_; ++other) {
+    const double cost = methods_[other].seconds_per_byte;
+    if (cost != 0 && cost < methods_[best_].seconds_per_byte) best_ = other;
+  }
+}
+
+}  // namespace ms

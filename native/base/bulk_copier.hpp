@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/clock.hpp"
+
+namespace ms {
+
+using BulkCopy = void (*)(std::byte* to, const std::byte* from, std::size_t bytes);
+
+// Picks, by timing them now and then, how one lane copies its long runs.
+//
+// Between cores that share a cache, ordinary stores are best. Between chiplets or sockets, taking
+// each line back from the reader costs twice as much as streaming it through memory. Which case
+// holds depends on the placement, and in a virtual machine it changes as the job runs.
+class BulkCopier {
+ public:
+  static constexpr std::size_t kSmallestPiece = std::size_t{8} << 10;
+
+  BulkCopier() = default;
+  BulkCopier(std::size_t message_bytes, bool is_read_by_peer);
+
+  // `copy` moves one piece of `bytes` with the function that it is given.
+  template <class Copy>
+  void run(std::size_t bytes, Copy copy) {
+    const std::uint32_t turn = turns_++ % kTurnsPerTrial;
+    // A trial runs twice, since the first run still meets the caches as the last method left them.
+    const std::size_t method = turn < 2 * count_ ? turn / 2 : best_;
+    if (turn < 2 * count_ ? turn % 2 == 0 : turn % kTurnsPerSample != 0) {
+      copy(methods_[method].copy);
+      return;
+    }
+    const Time began = Clock::now();
+    copy(methods_[method].copy);
+    learn(method, to_seconds(Clock::now() - began), bytes);
+  }
+
+ private:
+  static constexpr std::uint32_t kTurnsPerTrial = 256;
+  static constexpr std::uint32_t kTurnsPerSample = 16;
+
+  struct Method {
+    BulkCopy copy = nullptr;
+    bool slows_reader = false;
+    double seconds_per_byte = 0;  // zero until it has been tried
+  };
+
+  void learn(std::size_t method, double seconds, std::size_t bytes);
+
+  std::array<Method, 3> methods_{};
+  std::uint32_t count_ = 0;
+  std::uint32_t turns_ = 0;
+  std::size_t best_ = 0;
+};
+
+}  // namespace ms

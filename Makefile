@@ -26,6 +26,7 @@ demo: install
 	$(MPICH)/bin/mpiexec -n 2 $(MPICH)/bin/mpistream bench life --sizes 64,256,1024
 
 test: lint $(OPENMPI)/ready $(MPICH)/has-test
+	PYTHON=$(PYTHON) .ci/system-packages test
 	pytest $(PYTEST_ARGS)
 
 lint: install $(MPICH)/has-lint

@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from mpistream import _lifetime, _mpi, _settings
+from mpistream import _fabric, _lifetime, _mpi, _nodes, _routing, _settings
 from mpistream._agreement import Agreement
 from mpistream._core import check, ffi, lib
 from mpistream._errors import Timeout, TransportError
 from mpistream._mpi import MPI
-from mpistream._nodes import find_shm_peers
 from mpistream._version import __version__
 from mpistream._waiting import poll_until
 
@@ -43,43 +42,66 @@ class Context:
         self._core_comm: MPI.Comm | None = None
         self._agreements: list[Agreement] = []
         try:
-            self._set_up(transport, ranks_per_node)
+            self._agree_on_settings(transport, ranks_per_node)
+            self._create_core()
         except Exception:
             if self.handle is None:
                 self._free_communicators()
+            else:
+                _lifetime.retire_context(self)
             raise
-        finally:
-            if self.handle is not None:
-                _lifetime.add_context(self)
 
-    def _set_up(self, transport: object, ranks_per_node: object) -> None:
+    def _agree_on_settings(self, transport: object, ranks_per_node: object) -> None:
         with self.agreeing("Comm()") as state:
             _settings.timeout()
+            _settings.traffic_class()
             self.transport = _settings.transport(transport)
             self.ranks_per_node = _settings.ranks_per_node(ranks_per_node)
+            # The software provider is for tests, and is never chosen for anybody.
+            self._provider = _settings.provider() if self.transport == "ofi" else "cxi"
             state(
-                f"mpistream {__version__} with transport={self.transport!r}, "
-                f"ranks_per_node={self.ranks_per_node}"
+                f"mpistream {__version__} with transport={self.transport!r}"
+                + (f" on {self._provider}" if self.transport == "ofi" else "")
+                + f", ranks_per_node={self.ranks_per_node}"
             )
+
+    def _create_core(self) -> None:
         self._core_comm = self.mpi.Dup()
-        shm_peers, obstacle = find_shm_peers(self.mpi, self.ranks_per_node)
-        with self.agreeing("Comm()"):
-            if len(shm_peers) < self.mpi.size or self.transport in ("ofi", "proxy"):
-                raise TransportError(
-                    f"only shm is built, and it cannot reach every rank: {obstacle}"
-                )
-        self.is_one_node = len(shm_peers) == self.mpi.size
-        peers = ffi.new("int[]", shm_peers)
+        node = _nodes.survey(self.mpi)
+        self.is_one_host = len(node.ranks) == self.mpi.size and node.obstacle is None
+        routing = _routing.plan(self.mpi, node, self.transport, self.ranks_per_node)
+        chooses_network = self.transport == "auto" and len(routing.shm_peers) < self.mpi.size
+        fabric = None
+        if self.transport == "ofi" or chooses_network:
+            fabric = _fabric.choose(self._provider, node.comm, len(node.ranks) == self.mpi.size)
+        node.comm.Free()
+
+        table = _mpi.table(self._core_comm)
+        peers = ffi.new("int[]", routing.shm_peers)
         config = {
-            "mpi": _mpi.table(self._core_comm),
+            "mpi": table,
             "rank": self.mpi.rank,
             "size": self.mpi.size,
             "shm_peers": peers,
-            "shm_peer_count": len(shm_peers),
+            "shm_peer_count": len(peers),
+            "uses_proxy": (self.transport == "proxy" or chooses_network)
+            and table["thread_multiple"],
         }
         handle = ffi.new("ms_comm**")
         check(lib.ms_comm_create(ffi.new("ms_comm_config*", config), handle))
         self.handle = handle[0]
+        _lifetime.add_context(self)
+
+        with self.agreeing("Comm()"):
+            self.fabric, reason = None, routing.reason
+            try:
+                self.fabric = fabric and fabric.open(self.handle)
+            except TransportError as error:
+                if self.transport == "ofi":
+                    raise TransportError(f"the ofi transport is unavailable: {error}") from None
+                reason += f", and there is no Slingshot: {error}"
+            check(lib.ms_comm_explain_network(self.handle, reason.encode()))
+            _routing.check_available(self.transport, routing, self.mpi.size, bool(self.fabric))
 
     def propose(self, statement: str | Exception) -> Agreement:
         """Begins an agreement, and keeps it alive for as long as MPI is working on it."""

@@ -85,7 +85,7 @@ def add_context(context: "Context") -> None:
 
         _hooked_finalize = True
         # MPI_Finalize deletes these attributes first, while MPI still works.
-        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: _wind_up()), True)
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_at_finalize), True)
 
 
 def retire_context(context: "Context") -> None:
@@ -129,10 +129,10 @@ def _abort_job() -> None:
         set_abort_status(1)
 
 
-def _wind_up() -> None:
+def _wind_up() -> bool:
+    """Returns false, with the communicators still open, if queued work failed."""
     if not _drain_streams():
-        _abort_job()
-        return
+        return False
     for stream in list(streams):
         stream.close()
     for context in list(_contexts):
@@ -140,6 +140,14 @@ def _wind_up() -> None:
         retire_context(context)
     poll_until(close_contexts, math.inf)  # as MPI_Finalize waits for the slowest rank
     collect()
+    return True
+
+
+def _at_finalize(*_: object) -> None:
+    from mpistream._mpi import MPI
+
+    if not _wind_up():
+        MPI.COMM_WORLD.Abort(1)
 
 
 def _at_exit() -> None:
@@ -151,11 +159,12 @@ def _at_exit() -> None:
     if frames is not None and frames.tb_frame.f_back is None and not is_interactive:
         _abort_job()
         return
+    is_clean = False
     try:
-        _wind_up()
-    except BaseException:
-        _abort_job()
-        raise
+        is_clean = _wind_up()
+    finally:
+        if not is_clean:
+            _abort_job()
 
 
 atexit.register(_at_exit)

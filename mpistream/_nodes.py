@@ -1,7 +1,16 @@
-"""Finds the ranks that this one can reach through shared memory."""
+"""The ranks that share this one's machine."""
+
+from dataclasses import dataclass
 
 from mpistream._core import ffi, last_error, lib
 from mpistream._mpi import MPI
+
+
+@dataclass(frozen=True)
+class Node:
+    comm: MPI.Intracomm
+    ranks: list[int]  # in the parent communicator
+    obstacle: str | None  # why they cannot share memory
 
 
 def _try_neighbour(node: MPI.Comm) -> str | None:
@@ -18,21 +27,9 @@ def _try_neighbour(node: MPI.Comm) -> str | None:
     return obstacle
 
 
-def find_shm_peers(comm: MPI.Intracomm, ranks_per_node: int | None) -> tuple[list[int], str]:
-    """Collective. Returns those ranks, and why they are not all."""
-    node = comm.Split_type(MPI.COMM_TYPE_SHARED, key=comm.rank)
-    try:
-        members = node.allgather((comm.rank, _try_neighbour(node)))
-    finally:
-        node.Free()
-    for rank, obstacle in members:
-        if obstacle:
-            return [], f"rank {rank} cannot use shared memory: {obstacle}"
-    ranks = [rank for rank, _ in members]
-    if ranks_per_node is None:
-        return ranks, "the ranks are on different nodes"
-    own_node = comm.rank // ranks_per_node
-    return (
-        [rank for rank in ranks if rank // ranks_per_node == own_node],
-        f"the ranks are on different nodes, with ranks_per_node={ranks_per_node}",
-    )
+def survey(parent: MPI.Intracomm) -> Node:
+    """Collective. The caller frees the node's communicator."""
+    comm = MPI.Intracomm(parent.Split_type(MPI.COMM_TYPE_SHARED, key=parent.rank))
+    members = comm.allgather((parent.rank, _try_neighbour(comm)))
+    obstacles = (f"rank {rank} cannot use shared memory: {why}" for rank, why in members if why)
+    return Node(comm, [rank for rank, _ in members], next(obstacles, None))

@@ -3,6 +3,9 @@
 MPISTREAM_TRANSPORT       Comm's default transport: auto, shm, ofi or proxy.
 MPISTREAM_RANKS_PER_NODE  Comm's default ranks_per_node.
 MPISTREAM_TIMEOUT         Seconds before a stuck match or wait fails; 600, or "inf" for never.
+MPISTREAM_PROVIDER        The libfabric provider of transport="ofi": cxi, or sockets for tests.
+MPISTREAM_NIC             The NIC, in place of the nearest. Of a list, local rank i takes the i-th.
+MPISTREAM_TRAFFIC_CLASS   On Slingshot: best_effort, low_latency, dedicated_access or bulk_data.
 """
 
 import os
@@ -11,6 +14,7 @@ from mpistream._arguments import integer
 from mpistream._errors import UsageError
 
 TRANSPORTS = ("auto", "shm", "ofi", "proxy")
+TRAFFIC_CLASSES = ("best_effort", "low_latency", "dedicated_access", "bulk_data")
 DEFAULT_TIMEOUT = 600.0
 
 
@@ -54,3 +58,21 @@ def ranks_per_node(argument: object) -> int | None:
     if text is None:
         return None
     return integer("MPISTREAM_RANKS_PER_NODE", int(text) if text.isdecimal() else text, 1)
+
+
+def provider() -> str:
+    return (_read("PROVIDER") or "cxi").lower()
+
+
+def nic(local_rank: int) -> str | None:
+    names = (_read("NIC") or "").replace(",", " ").split()
+    return names[local_rank % len(names)] if names else None
+
+
+def traffic_class() -> str:
+    name = (_read("TRAFFIC_CLASS") or "").lower()
+    if name and name not in TRAFFIC_CLASSES:
+        raise UsageError(
+            f"MPISTREAM_TRAFFIC_CLASS must be one of {', '.join(TRAFFIC_CLASSES)}, not {name!r}"
+        )
+    return name

@@ -1,6 +1,26 @@
 core_header = files('include/mpistream_core.h')
 core_includes = include_directories('include')
 
+# Only libfabric's headers are needed to build. The library is opened at run time.
+cpp = meson.get_compiler('cpp')
+libfabric = dependency('libfabric', required: false).partial_dependency(
+  compile_args: true,
+  includes: true,
+)
+if cpp.has_header('rdma/fi_trigger.h', dependencies: libfabric, required: get_option('ofi'))
+  ofi_sources = files(
+    'transport/ofi/endpoint.cpp',
+    'transport/ofi/engine.cpp',
+    'transport/ofi/library.cpp',
+    'transport/ofi/nics.cpp',
+    'transport/ofi/protocol.cpp',
+    'transport/ofi/provider.cpp',
+    'transport/ofi/transport.cpp',
+  )
+else
+  ofi_sources = files('transport/ofi/absent.cpp')
+endif
+
 core_library = static_library(
   'mpistream_core',
   files(
@@ -22,15 +42,19 @@ core_library = static_library(
     'core/queue.cpp',
     'core/record.cpp',
     'core/request.cpp',
+    'core/triggers.cpp',
     'stream/execution.cpp',
     'stream/host.cpp',
     'stream/stall.cpp',
+    'transport/proxy.cpp',
     'transport/shm.cpp',
+    'transport/wire_buffer.cpp',
   ),
+  ofi_sources,
   include_directories: core_includes,
   # Designated initialisers leave the other members at their defaults, on purpose.
   cpp_args: ['-Wno-missing-field-initializers'],
-  dependencies: dependency('threads'),
+  dependencies: [dependency('threads'), dependency('dl'), libfabric],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )

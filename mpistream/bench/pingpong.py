@@ -149,7 +149,6 @@ def _check(comm: ms.Comm, name: str, outgoing: Bytes, incoming: Bytes, run: Run)
 
 
 def _measure(comm: ms.Comm, size: int, rounds: int, seconds: float) -> dict[str, float]:
-    is_one_node = comm._open_context().is_one_node
     with ExitStack() as stack:
         contenders = {}
         for name, zeros, build in (
@@ -160,7 +159,7 @@ def _measure(comm: ms.Comm, size: int, rounds: int, seconds: float) -> dict[str,
         ):
             outgoing, incoming = zeros(size, np.uint8), zeros(size, np.uint8)
             contenders[name] = outgoing, incoming, build(comm, outgoing, incoming, stack)
-        if is_one_node:
+        if comm._open_context().is_one_host:
             contenders["limit"] = _limit(comm, size)
         for name, contender in contenders.items():
             _check(comm, name, *contender)

@@ -32,6 +32,15 @@ def _routes(comm: ms.Comm) -> list[str]:
     return [send.explain() for send in sends]
 
 
+def _libfabric() -> str:
+    from mpistream import _fabric
+
+    try:
+        return _fabric.version()
+    except ms.TransportError as error:
+        return f"unavailable: {error}"
+
+
 def run(options: argparse.Namespace) -> None:
     from mpistream import _mpi
 
@@ -47,6 +56,8 @@ def run(options: argparse.Namespace) -> None:
         "transport": context.transport,
         "ranks_per_node": context.ranks_per_node or "as placed",
         "timeout": f"{_settings.timeout():g} s",
+        "libfabric": _libfabric(),
+        "nic_of_rank_0": context.fabric or "none opened",
         "streams": ["host"],
         "routes": _routes(comm),
     }

@@ -67,7 +67,8 @@ void ProgressThread::run() {
     }
     std::unique_lock lock(sleep_mutex_);
     asleep_.store(need == Need::kNothing, std::memory_order_relaxed);
-    alarm_.wait_for(lock, need == Need::kNothing ? kSleep : kTick, [this] { return woken_; });
+    const Duration tick = std::min((now - last_move) / 8, kTick);
+    alarm_.wait_for(lock, need == Need::kNothing ? kSleep : tick, [this] { return woken_; });
     asleep_.store(false, std::memory_order_relaxed);
     woken_ = false;
   }

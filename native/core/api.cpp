@@ -5,6 +5,7 @@
 #include "base/shared_heap.hpp"
 #include "core/lease.hpp"
 #include "core/queue.hpp"
+#include "transport/ofi.hpp"
 
 struct ms_comm : ms::Comm {
   using Comm::Comm;
@@ -92,6 +93,27 @@ ms_status ms_memory_try_open(const ms_memory_name* name) {
 
 ms_status ms_comm_create(const ms_comm_config* config, ms_comm** comm) {
   return outside_kernels([&] { *comm = new ms_comm(*config); });
+}
+
+ms_status ms_fabric_version(const char** version) {
+  return guard([&] { *version = keep(ms::libfabric_version()); });
+}
+
+ms_status ms_fabric_choose_nic(const ms_fabric_options* options, const char** nic) {
+  return guard([&] { *nic = keep(ms::choose_nic(*options)); });
+}
+
+ms_status ms_comm_add_fabric(ms_comm* comm, const ms_fabric_options* options,
+                             const char** description) {
+  return guard([&] {
+    auto transport = ms::make_ofi_transport(*options);
+    *description = keep(transport->describe());
+    comm->prefer(std::move(transport));
+  });
+}
+
+ms_status ms_comm_explain_network(ms_comm* comm, const char* reason) {
+  return guard([&] { comm->explain_network(reason); });
 }
 
 ms_status ms_comm_poll(ms_comm* comm) {

@@ -17,6 +17,11 @@ class Comm {
   [[nodiscard]] Matcher& matcher() { return matcher_; }
   [[nodiscard]] Routing route(int peer) const;
 
+  // Adds a network, ahead of those that it has.
+  void prefer(std::unique_ptr<Transport> network);
+
+  void explain_network(std::string reason) { network_reason_ = std::move(reason); }
+
   // Collective; repeat until true.
   bool shut_down();
 
@@ -27,6 +32,8 @@ class Comm {
   int size_;
   std::unordered_set<int> shm_peers_;
   std::unique_ptr<Transport> shm_;
+  std::vector<std::unique_ptr<Transport>> networks_;
+  std::string network_reason_;
   Matcher matcher_;
 };
 

@@ -8,8 +8,22 @@ bool Graph::is_started(const Request& request) const {
   return std::find(started_.begin(), started_.end(), &request) != started_.end();
 }
 
-void Graph::add(std::span<const Command> commands) {
+Forecast Graph::forecast(std::uint64_t times) const {
+  Forecast forecast;
+  if (times == 0) return forecast;
+  for (const auto& [armourer, legs] : legs_) {
+    forecast[armourer].push_back({.repeated = legs, .times = times});
+  }
+  return forecast;
+}
+
+void Graph::add(std::span<const Command> commands, Forecast&& forecast) {
   commands_.insert(commands_.end(), commands.begin(), commands.end());
+  for (auto& [armourer, added] : forecast) {
+    auto& legs = legs_[armourer];
+    if (!legs) legs = std::make_shared<Leg::Legs>();
+    std::move(added.begin(), added.end(), std::back_inserter(*legs));
+  }
 }
 
 void Graph::note_start(Request& request) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/request.hpp"
+#include "core/triggers.hpp"
 
 namespace ms {
 
@@ -22,7 +23,10 @@ class Graph {
   [[nodiscard]] bool is_started(const Request& request) const;
   [[nodiscard]] const std::vector<Request*>& started() const { return started_; }
 
-  void add(std::span<const Command> commands);
+  // What replaying it `times` asks to have armed.
+  [[nodiscard]] Forecast forecast(std::uint64_t times) const;
+
+  void add(std::span<const Command> commands, Forecast&& forecast);
   void note_start(Request& request);
   void note_wait(const Request& request);
   void note_replay(const Graph& inner);
@@ -30,6 +34,7 @@ class Graph {
  private:
   std::uint64_t queue_number_;
   Sequence commands_;
+  std::map<Armourer*, std::shared_ptr<Leg::Legs>> legs_;
   std::unordered_set<RequestPtr> requests_;
   std::vector<Request*> started_;
 };

@@ -59,12 +59,13 @@ bool Queue::has_room() const {
   return stream_->has_room(batch_.size());
 }
 
-void Queue::submit() {
+void Queue::submit(Forecast&& forecast) {
   if (recording_) {
-    recording_->add(batch_);
-  } else {
-    stream_->submit(batch_);
+    recording_->add(batch_, std::move(forecast));
+    return;
   }
+  if (!forecast.empty() && !is_broken_) triggers_.announce(std::move(forecast));
+  stream_->submit(batch_);
 }
 
 // Call before submitting the batch that uses the request.
@@ -74,6 +75,7 @@ void Queue::book(Request& request) {
     booked_.insert(request.shared_from_this());
     if (booking.queue != nullptr) booking.queue->unbook(request);
     booking.queue = this;
+    if (request.needs_verifying()) needs_verifying_ = true;
     if (is_broken_) {
       booking.is_broken = true;
       request.hang_up();
@@ -101,10 +103,14 @@ bool Queue::start(Requests requests) {
     const std::scoped_lock lock(enqueue_mutex);
     const std::uint64_t call = ++last_call;
     batch_.clear();
+    bool needs_arming = false;
     for (Request* request : requests) {
       check_startable(*request, call);
       batch_.push_back(Command::start(request->execution()));
+      needs_arming |= !request->armings().empty();
     }
+    Forecast forecast;
+    if (needs_arming) triggers_.plan(requests, batch_, forecast);
     if (!has_room()) return false;
     for (Request* request : requests) {
       if (recording_) {
@@ -115,7 +121,7 @@ bool Queue::start(Requests requests) {
       request->booking.started_index = started_.size();
       started_.push_back(request);
     }
-    submit();
+    submit(std::move(forecast));
   }
   stream_->nudge();
   return true;
@@ -174,7 +180,7 @@ bool Queue::replay(const Graph& graph, std::uint64_t times) {
   } else {
     for (const RequestPtr& request : graph.requests()) book(*request);
   }
-  submit();
+  submit(graph.forecast(times));
   return true;
 }
 
@@ -215,12 +221,23 @@ bool Queue::await(Ticket ticket, Duration patience) {
   stream_->await(ticket, patience);
   const Error* failure = stream_->failure();
   const bool is_reached = stream_->completed() >= ticket;
+  if (is_reached && needs_verifying_) verify();
   if (has_freed_) {
     const std::scoped_lock lock(enqueue_mutex);
     close_freed();
   }
   if (!is_reached && failure != nullptr) throw Error(*failure);
   return is_reached;
+}
+
+void Queue::verify() {
+  try {
+    const std::scoped_lock lock(enqueue_mutex);
+    for (const RequestPtr& request : booked_) request->verify();
+  } catch (const Error& error) {
+    stream_->fail(error);
+    throw;
+  }
 }
 
 bool Queue::synchronize(Duration patience) {
@@ -238,6 +255,7 @@ void Queue::abort() {
 void Queue::break_requests() {
   const std::scoped_lock lock(enqueue_mutex);
   is_broken_ = true;
+  triggers_.abandon();
   for (const RequestPtr& request : booked_) {
     request->booking.is_broken = true;
     request->hang_up();
@@ -258,6 +276,11 @@ void Queue::close_freed() {
     const Request::Booking& booking = request->booking;
     const bool is_in_use = booking.is_started() || stream_->completed() < booking.last_use;
     if (is_in_use && !stream_->has_stopped()) return false;
+    try {
+      request->verify();  // its last chance
+    } catch (const Error& error) {
+      stream_->fail(error);
+    }
     request->close();
     unbook(*request);
     return true;
@@ -294,6 +317,7 @@ bool Queue::close() {
   const std::scoped_lock lock(enqueue_mutex);
   close_freed();
   while (!booked_.empty()) unbook(*RequestPtr(*booked_.begin()));
+  triggers_.clear();
   return true;
 }
 

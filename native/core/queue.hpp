@@ -54,7 +54,8 @@ class Queue {
   [[nodiscard]] bool is_started(const Request& request) const;
   bool wait_locked(Requests requests);
   [[nodiscard]] bool has_room() const;
-  void submit();
+  void submit(Forecast&& forecast = {});
+  void verify();
   void book(Request& request);
   void unbook(Request& request);
   void unstart(Request& request);
@@ -69,7 +70,9 @@ class Queue {
   std::vector<Request*> awaited_;
   std::vector<Request*> freed_;
   std::atomic<bool> has_freed_{false};
+  std::atomic<bool> needs_verifying_{false};
   bool is_broken_ = false;
+  Triggers triggers_;
   std::unique_ptr<Stream> stream_;  // last, so that it stops before the rest goes
 };
 

@@ -55,6 +55,7 @@ void Request::add_step(const ms_step& step, const ms_schedule& schedule) {
   message.direction = step.kind == MS_STEP_SEND ? Direction::kSend : Direction::kReceive;
   message.peer = step.peer;
   message.mode = step.mode;
+  message.is_in_first_round = rounds_.size() == 1;
   message.bytes = total_bytes(regions);
   message.regions = std::move(regions);
   message.lease = lease_;
@@ -100,6 +101,11 @@ Program Request::lower() {
     if (program.lanes.size() > before) program.round_ends.push_back(program.lanes.size());
   }
   rounds_.clear();
+  for (const auto& link : links_) {
+    const Arming arming = link->channel()->arming();
+    if (arming.armourer != nullptr) armings_.push_back(arming);
+    needs_verifying_ |= link->channel()->needs_verifying();
+  }
   return program;
 }
 
@@ -107,6 +113,17 @@ std::string Request::routes() const {
   std::string lines;
   for (const auto& link : links_) lines += link->route() + '\n';
   return lines;
+}
+
+void Request::verify() const {
+  if (!needs_verifying_) return;
+  for (const auto& link : links_) {
+    try {
+      link->channel()->verify();
+    } catch (const Error& error) {
+      throw Error(error.status(), link->what(), ": ", error.what());
+    }
+  }
 }
 
 std::string Request::describe(std::size_t lane, std::uint64_t step) const {
@@ -120,8 +137,8 @@ std::optional<Error> Request::diagnose(std::size_t lane, std::uint64_t step) {
   const Link* link = link_of_lane_[lane];
   if (link == nullptr) return std::nullopt;
   try {
-    link->channel()->check();
     if (comm_->matcher().peer_left_before(*link, step)) throw peer_hung_up(link->key().peer);
+    link->channel()->check();
   } catch (const Error& error) {
     return Error(error.status(), link->what(), ", step ", step, ": ", error.what());
   }

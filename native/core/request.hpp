@@ -45,6 +45,11 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
   // Null until it is matched.
   [[nodiscard]] Execution* execution() const { return matched_.load(std::memory_order_acquire); }
   [[nodiscard]] std::string routes() const;
+  [[nodiscard]] const std::vector<Arming>& armings() const { return armings_; }
+
+  [[nodiscard]] bool needs_verifying() const { return needs_verifying_; }
+  // Throws if a start that has finished did not deliver.
+  void verify() const;
 
   // Tells the peers that it will do no more. A stream may still be running it.
   void hang_up() noexcept;
@@ -77,6 +82,8 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
   std::mutex match_mutex_;
   bool is_offered_ = false;
   std::vector<Link*> link_of_lane_;
+  std::vector<Arming> armings_;
+  bool needs_verifying_ = false;
   std::unique_ptr<Execution> execution_;
   std::atomic<Execution*> matched_{nullptr};
 };

@@ -78,9 +78,33 @@ typedef struct {
   int rank, size;
   const int* shm_peers; /* the ranks to reach through shared memory */
   size_t shm_peer_count;
+  int uses_proxy; /* for the others, where the fabric cannot */
 } ms_comm_config;
 
 ms_status ms_comm_create(const ms_comm_config* config, ms_comm** comm);
+
+/* Strings may be empty, but not null. */
+typedef struct {
+  const char* provider;
+  const char* traffic_class;
+  /* For choosing a NIC. */
+  const char* sysfs;
+  const char* gpu_pci_address;
+  int local_rank, is_one_host;
+  /* For opening it. */
+  const char* nic;
+  int ranks_on_nic;
+} ms_fabric_options;
+
+ms_status ms_fabric_version(const char** version);
+ms_status ms_fabric_choose_nic(const ms_fabric_options* options, const char** nic);
+
+/* Offers libfabric, before the proxy, from now on. */
+ms_status ms_comm_add_fabric(ms_comm* comm, const ms_fabric_options* options,
+                             const char** description);
+
+/* Why the ranks that get a network do, for the user to read in a request's routes. */
+ms_status ms_comm_explain_network(ms_comm* comm, const char* reason);
 
 /* Reads the match records that have arrived, and pairs them. */
 ms_status ms_comm_poll(ms_comm* comm);

@@ -27,7 +27,7 @@ inline bool is_open(const Gate& gate, std::uint64_t slot, std::uint64_t count) {
   const std::uint64_t* flag = gate.flag + slot * gate.slot_stride / sizeof(std::uint64_t);
   // Acquire: orders the flag before our use of the buffer that it hands over.
   const std::uint64_t value = __atomic_load_n(flag, __ATOMIC_ACQUIRE);
-  return static_cast<std::int64_t>(value + gate.lag - count) >= 0;  // safe across a wrap
+  return static_cast<std::int64_t>(value - count) >= -gate.lag;  // safe across a wrap
 }
 
 class Execution {
@@ -110,7 +110,7 @@ class Execution {
       cursor.slot = cursor.slot + 1 == lane.slots.count ? 0 : cursor.slot + 1;
       moved = true;
     }
-    if (lane.driver != nullptr && lane.close.flag != nullptr) lane.driver->drive();
+    if (lane.driver != nullptr && lane.gate.flag == nullptr) lane.driver->drive();
     if (!is_open(lane.close, 0, starts_)) return moved;
     cursor.is_done = true;
     --unfinished_;

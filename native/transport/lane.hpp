@@ -25,7 +25,7 @@ struct Signal {
 struct Gate {
   const std::uint64_t* flag = nullptr;
   std::size_t slot_stride = 0;
-  std::uint64_t lag = 0;  // opens when the flag is within this many of the count
+  std::int64_t lag = 0;  // opens when the flag is within this many of the count
 };
 
 // Software that stands between a lane's flags and the network. A thread that waits for the lane

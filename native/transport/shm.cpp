@@ -15,6 +15,8 @@ constexpr std::size_t kApart = 2 * kCacheLine;
 // A message this small shares a cache line with its flag: one miss delivers both.
 constexpr std::size_t kInlineBytes = kCacheLine - sizeof(std::uint64_t);
 
+constexpr int kRingSlots = 8;
+
 // The head of a channel's block, which lies in the sender's shared file. The slots follow it.
 struct Flags {
   alignas(kApart) std::uint64_t started;  // the receiver's starts: clear to send
@@ -28,7 +30,6 @@ struct Staging {
     // Small enough to stay in cache, and for the two copies to overlap.
     constexpr std::size_t kSmallestPiece = std::size_t{8} << 10;
     constexpr std::size_t kLargestPiece = std::size_t{64} << 10;
-    constexpr std::uint64_t kRingSlots = 8;
 
     const std::size_t share = std::clamp(terms.bytes / 8, kSmallestPiece, kLargestPiece);
     const std::size_t piece = std::clamp<std::size_t>(terms.bytes, 1, share);
@@ -151,7 +152,7 @@ class ShmChannel final : public Channel {
     lane.piece_bytes = staging.slots.stride;
     lane.slots = staging.slots;
     if (message_.is_send()) {
-      if (staging.is_ring) lane.gate = {.flag = &flags().drained, .lag = staging.slots.count};
+      if (staging.is_ring) lane.gate = {.flag = &flags().drained, .lag = kRingSlots};
       lane.copy = Copy::pack(slots, message_.regions);
       lane.staging = Lane::Staging::kTarget;
       lane.signal = {filled, filled_stride};

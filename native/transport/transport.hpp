@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/region.hpp"
 #include "base/wire.hpp"
+#include "transport/arming.hpp"
 #include "transport/lane.hpp"
 
 namespace ms {
@@ -21,6 +22,7 @@ struct Message {
   Direction direction = Direction::kSend;
   int peer = 0;
   ms_mode mode = MS_MODE_STANDARD;  // a receive learns of a ready send only from the Terms
+  bool is_in_first_round = true;
   std::vector<Region> regions;
   std::size_t bytes = 0;
   std::shared_ptr<void> lease;  // the regions stay valid for as long as somebody holds this
@@ -54,6 +56,13 @@ class Channel {
   // Called while the lane is stuck. Throws if it is known that it will never move again.
   virtual void check() = 0;
 
+  [[nodiscard]] virtual Arming arming() const { return {}; }
+
+  // Where a lane can finish although its transfer failed: called before the host is told that work
+  // has finished, and throws if that is so.
+  [[nodiscard]] virtual bool needs_verifying() const { return false; }
+  virtual void verify() {}
+
   // Stops this end for good, on any thread. The lane's memory stays valid. Returns whether the
   // other end's check() will notice by itself.
   virtual bool hang_up() noexcept = 0;
@@ -72,8 +81,13 @@ class Transport {
 
   [[nodiscard]] virtual std::string_view name() const = 0;
 
+  [[nodiscard]] virtual std::string describe() const { return {}; }
+
   // Throws, with the cause and the remedy, if it cannot carry the message.
   virtual std::shared_ptr<Channel> open(const Message& message) = 0;
+
+  // Once its channels have hung up; repeat until true.
+  virtual bool shut_down() { return true; }
 };
 
 }  // namespace ms

@@ -1,0 +1,83 @@
+"""Chooses this rank's NIC, and opens libfabric on it."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from mpistream import _settings
+from mpistream._core import check, ffi, lib
+from mpistream._errors import TransportError
+from mpistream._mpi import MPI
+
+SYSFS = "/sys"
+
+# Where launchers say how many of the job's ranks are on this node. Slurm lists every node's.
+_LOCAL_SIZES = (
+    "PALS_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "SLURM_STEP_TASKS_PER_NODE",
+)
+
+
+def _text(call: Any, *args: Any) -> str:
+    text = ffi.new("char**")
+    check(call(*args, text))
+    return str(ffi.string(text[0]).decode(errors="replace"))
+
+
+def version() -> str:
+    """libfabric's. Raises TransportError, with the remedy, if it is not to be had."""
+    return _text(lib.ms_fabric_version)
+
+
+def _ranks_of_job_on_node() -> int:
+    for name in _LOCAL_SIZES:
+        if counts := re.findall(r"(?:^|,)([0-9]+)", os.environ.get(name, "")):
+            return max(map(int, counts))
+    return 1
+
+
+@dataclass
+class Fabric:
+    provider: str
+    local_rank: int
+    is_one_host: bool
+    nic: str = ""
+    ranks_on_nic: int = 1
+    obstacle: str | None = None
+
+    def _call(self, function: Any, *args: Any) -> str:
+        strings = {
+            "provider": self.provider,
+            "traffic_class": _settings.traffic_class(),
+            "sysfs": SYSFS,
+            "gpu_pci_address": "",
+            "nic": self.nic,
+        }
+        fields = {name: ffi.new("char[]", os.fsencode(text)) for name, text in strings.items()} | {
+            "local_rank": self.local_rank,
+            "is_one_host": self.is_one_host,
+            "ranks_on_nic": self.ranks_on_nic,
+        }
+        return _text(function, *args, ffi.new("ms_fabric_options*", fields))
+
+    def open(self, comm: Any) -> str:
+        """Adds it to an ms_comm, and describes it."""
+        if self.obstacle is not None:
+            raise TransportError(self.obstacle)
+        return self._call(lib.ms_comm_add_fabric, comm)
+
+
+def choose(provider: str, node: MPI.Intracomm, is_one_host: bool) -> Fabric:
+    """Collective on the node. It raises nothing: an obstacle comes out of `Fabric.open`."""
+    fabric = Fabric(provider, node.rank, is_one_host)
+    try:
+        fabric.nic = _settings.nic(node.rank) or fabric._call(lib.ms_fabric_choose_nic)
+    except TransportError as error:
+        fabric.obstacle = str(error)
+    # The node's other ranks, outside this communicator, may all be on the same NIC.
+    unseen = max(0, _ranks_of_job_on_node() - node.size) if node.size < MPI.COMM_WORLD.size else 0
+    fabric.ranks_on_nic = node.allgather(fabric.nic).count(fabric.nic) + unseen
+    return fabric

@@ -1,0 +1,35 @@
+#include "core/triggers.hpp"
+
+namespace ms {
+
+void Triggers::plan(std::span<Request* const> requests, Sequence& commands, Forecast& forecast) {
+  std::map<Armourer*, Leg> legs;
+  for (const Request* request : requests) {
+    for (const Arming& arming : request->armings()) {
+      Leg& leg = legs[arming.armourer];
+      leg.batch.push_back(arming.channel);
+      leg.rings |= arming.follows_queue;
+    }
+  }
+  for (auto& [armourer, leg] : legs) {
+    if (!bells_.contains(armourer)) {
+      auto trigger = armourer->new_trigger();
+      auto ring = std::make_unique<Execution>(Program{{trigger->doorbell()}, {1}});
+      bells_[armourer] = {std::move(trigger), std::move(ring)};
+    }
+    if (leg.rings) commands.push_back(Command::start(bells_[armourer].ring.get()));
+    forecast[armourer].push_back(std::move(leg));
+  }
+}
+
+void Triggers::announce(Forecast&& forecast) {
+  for (auto& [armourer, legs] : forecast) {
+    for (Leg& leg : legs) bells_.at(armourer).trigger->expect(std::move(leg));
+  }
+}
+
+void Triggers::abandon() {
+  for (auto& [armourer, bell] : bells_) bell.trigger->abandon();
+}
+
+}  // namespace ms

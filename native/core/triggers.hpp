@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+
+#include "core/request.hpp"
+#include "transport/arming.hpp"
+
+namespace ms {
+
+// What each device must arm for some commands, in order.
+using Forecast = std::map<Armourer*, Leg::Legs>;
+
+// A queue's triggers: one on each device that its requests use.
+class Triggers {
+ public:
+  // Adds the doorbells that must follow these requests' starts, and what to arm for them.
+  void plan(std::span<Request* const> requests, Sequence& commands, Forecast& forecast);
+
+  void announce(Forecast&& forecast);
+  void abandon();
+  void clear() { bells_.clear(); }
+
+ private:
+  struct Bell {
+    std::unique_ptr<Trigger> trigger;
+    std::unique_ptr<Execution> ring;
+  };
+
+  std::map<Armourer*, Bell> bells_;
+};
+
+}  // namespace ms

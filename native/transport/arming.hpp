@@ -1,0 +1,53 @@
+// For transports that hand each start to a device in advance, and so need to be told what a queue
+// is going to start, in the order that it will.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "transport/lane.hpp"
+
+namespace ms {
+
+// One entry of a queue's future: a batch of starts, or a graph's entries repeated.
+struct Leg {
+  using Legs = std::vector<Leg>;
+
+  std::vector<std::uint64_t> batch;  // the channels' numbers
+  bool rings = false;                // the queue runs its trigger's lane after the batch
+
+  std::shared_ptr<const Legs> repeated;
+  std::uint64_t times = 0;
+};
+
+// One queue's counter on one device. A single ring releases a whole batch.
+class Trigger {
+ public:
+  Trigger() = default;
+  Trigger(const Trigger&) = delete;
+  Trigger& operator=(const Trigger&) = delete;
+  virtual ~Trigger() = default;
+
+  [[nodiscard]] virtual Lane doorbell() = 0;
+  virtual void expect(Leg leg) = 0;
+  // The queue has failed, and will start nothing more.
+  virtual void abandon() = 0;
+};
+
+class Armourer {
+ public:
+  // Throws if the device has no counter to spare.
+  virtual std::unique_ptr<Trigger> new_trigger() = 0;
+
+ protected:
+  ~Armourer() = default;
+};
+
+struct Arming {
+  Armourer* armourer = nullptr;  // null for a channel that needs none
+  std::uint64_t channel = 0;     // its number there
+  bool follows_queue = false;    // the queue's trigger releases it, not a doorbell in its lane
+};
+
+}  // namespace ms

@@ -1,0 +1,57 @@
+import os
+import subprocess
+
+import pytest
+from harness.configurations import CONFIGURATIONS
+from harness.dispatcher import Dispatcher
+from harness.launch import ROOT, TESTS
+from harness.placement import MARKS, placements
+from harness.pool import ADDRESS_VARIABLE
+
+
+def pytest_configure(config):
+    for mark in MARKS:
+        config.addinivalue_line("markers", mark)
+    if address := os.environ.get(ADDRESS_VARIABLE):
+        from harness.worker import Worker  # starts MPI
+
+        config.pluginmanager.register(Worker(address))
+    else:
+        config.pluginmanager.register(Dispatcher())
+
+
+def pytest_generate_tests(metafunc):
+    if "ctx" in metafunc.fixturenames:
+        places = placements(metafunc.definition, CONFIGURATIONS)
+        metafunc.parametrize("ctx", places, indirect=True, ids=str)
+
+
+def _fail_if_skipped(report):
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"no test may be skipped: {report.longrepr}"
+        vars(report).pop("wasxfail", None)
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
+
+
+@pytest.fixture(scope="session")
+def cxi_model_build():
+    folder = ROOT / "build" / "cxi_model"
+    result = subprocess.run(
+        ["make", "-C", TESTS / "cxi_model", f"-j{os.cpu_count()}", f"OUT={folder}"],
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return folder

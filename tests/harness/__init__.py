@@ -1,0 +1,1 @@
+"""Runs tests on real ranks. tests/README.md says how."""

@@ -1,0 +1,123 @@
+"""Starts jobs, and ends those that overstay."""
+
+import contextlib
+import inspect
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+TESTS = Path(__file__).resolve().parents[1]
+ROOT = TESTS.parent
+
+_HOME = Path(os.environ.get("MPISTREAM_TEST_ENVIRONMENTS", ROOT))
+_PROGRAMS = {"mpich": _HOME / ".venv/bin", "openmpi": _HOME / ".venv-openmpi/bin"}
+_MPIEXEC_OPTIONS = {"mpich": [], "openmpi": ["--oversubscribe", "--bind-to", "none"]}
+MPIS = list(_PROGRAMS)
+
+
+class Outcome(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str
+
+    def output(self):
+        """The standard output of a job that must have succeeded."""
+        assert self.status == 0, f"status {self.status}\n{self.stdout}\n{self.stderr}"
+        return self.stdout
+
+
+def _environment(mpi, folder):
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("MPISTREAM_", "PYTEST_"))
+    }
+    return inherited | {
+        "PATH": f"{_PROGRAMS[mpi]}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(TESTS),
+        "PYTHONUNBUFFERED": "1",
+        "TMPDIR": str(folder),
+        "OMP_NUM_THREADS": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_pml": "ob1",
+        "OMPI_MCA_btl": "self,sm",
+        "OMPI_MCA_btl_sm_backing_directory": str(folder),  # a killed job leaves these files
+    }
+
+
+def _family(pid):
+    """A process and its descendants. Launchers put ranks in process groups of their own."""
+    children = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            parent = int(stat.read_text().rpartition(")")[2].split()[1])
+            children.setdefault(parent, []).append(int(stat.parent.name))
+    family = [pid]
+    for member in family:
+        family.extend(children.get(member, []))
+    return family
+
+
+class Job:
+    """A program of an MPI's environment, under mpiexec, or alone if `ranks` is None.
+
+    It runs in an empty folder, so that it imports the installed package.
+    """
+
+    def __init__(self, program, *arguments, mpi="mpich", ranks=None, environment=None):
+        self._temporary = tempfile.TemporaryDirectory(prefix="ms-", ignore_cleanup_errors=True)
+        self._folder = Path(self._temporary.name)
+        command = [_PROGRAMS[mpi] / program, *arguments]
+        if ranks is not None:
+            command = [_PROGRAMS[mpi] / "mpiexec", *_MPIEXEC_OPTIONS[mpi], "-n", ranks, *command]
+        with (self._folder / "stdout").open("w") as out, (self._folder / "stderr").open("w") as err:
+            self._process = subprocess.Popen(
+                [str(word) for word in command],
+                cwd=self._folder,
+                env=_environment(mpi, self._folder) | (environment or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+            )
+
+    def is_running(self):
+        return self._process.poll() is None
+
+    def finish(self, timeout):
+        """Waits for the job, and kills it after `timeout` seconds. Its status is then None."""
+        status = None
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = self._process.wait(timeout)
+        finally:
+            self._kill()
+        with self._temporary:
+            files = (self._folder / "stdout", self._folder / "stderr")
+            return Outcome(status, *(file.read_text(errors="replace") for file in files))
+
+    def _kill(self):
+        if self.is_running():
+            for pid in _family(self._process.pid):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            self._process.wait()
+
+
+def run(program, *arguments, timeout=90, **options):
+    """Runs a Job to its end."""
+    outcome = Job(program, *arguments, **options).finish(timeout)
+    assert outcome.status is not None, f"hung for {timeout} s\n{outcome.stdout}\n{outcome.stderr}"
+    return outcome
+
+
+def run_function(function, *arguments, **options):
+    """Runs a module-level function as the whole program of each rank. Arguments are literals."""
+    source = (
+        f"import runpy; module = runpy.run_path({inspect.getfile(function)!r}); "
+        f"module[{function.__name__!r}](*{arguments!r})"
+    )
+    return run("python", "-c", source, **options)

@@ -1,0 +1,38 @@
+"""Turns the marks of a conformance case into the places where it runs."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from harness.configurations import Configuration
+
+MARKS = [
+    "ranks(*counts): the rank counts to run a conformance case on; 2 by default",
+    "only(**fields): collect the case only for configurations with these field values",
+    "whole_world: the case needs MPI.COMM_WORLD to have exactly its rank count",
+]
+
+
+class Placement(NamedTuple):
+    configuration: Configuration
+    ranks: int
+
+    def __str__(self):
+        return f"{self.configuration.name}-n{self.ranks}"
+
+
+def placements(case, configurations):
+    counts = mark.args if (mark := case.get_closest_marker("ranks")) else (2,)
+    demands = [demand for mark in case.iter_markers("only") for demand in mark.kwargs.items()]
+    is_whole_world = case.get_closest_marker("whole_world") is not None
+    return [
+        Placement(replace(row, ranks=count) if is_whole_world else row, count)
+        for row in configurations
+        if all(getattr(row, field) == value for field, value in demands)
+        for count in counts
+        if count <= row.ranks
+    ]
+
+
+def placement_of(item):
+    """None for a test that runs in pytest's own process."""
+    return item.callspec.params.get("ctx") if hasattr(item, "callspec") else None

@@ -1,0 +1,114 @@
+"""Schedules, run for all ranks in one process by a NumPy interpreter."""
+
+import itertools
+import math
+from collections import defaultdict, deque
+
+import numpy as np
+from harness import references
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mpistream.patterns import halo
+from mpistream.patterns.decomposition import Axis, Decomposition, choose_dims
+from mpistream.patterns.schedule import Copy, Mode, Recv, Reduce, Send
+
+OPS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+axis = st.builds(Axis, st.integers(1, 6), st.integers(1, 3), st.integers(0, 3), st.booleans())
+axes = st.lists(axis, min_size=1, max_size=3).map(tuple)
+
+
+def interpret(schedules, fields):
+    buffers = [
+        [*own, *(np.zeros_like(own[model.buffer][model.box]) for model in schedule.scratch)]
+        for schedule, own in zip(schedules, fields, strict=True)
+    ]
+
+    def view(rank, region):
+        return buffers[rank][region.buffer][region.box]
+
+    for rounds in zip(*(schedule.rounds for schedule in schedules), strict=True):
+        steps = [(rank, step) for rank, own in enumerate(rounds) for step in own]
+        wires = defaultdict(deque)
+        for rank, step in steps:
+            if isinstance(step, Send):
+                data = np.concatenate([view(rank, region).ravel() for region in step.regions])
+                wires[rank, step.peer, step.tag].append((step.mode, data))
+        assert all(len(wire) == 1 for wire in wires.values()), "one message for each neighbour"
+        for rank, step in steps:
+            if isinstance(step, Recv):
+                mode, data = wires[step.peer, rank, step.tag].popleft()
+                assert mode == step.mode
+                assert mode != Mode.ALTERNATING or (rank, step.peer, step.tag) in wires
+                for target in (view(rank, region) for region in step.regions):
+                    target[...], data = (
+                        data[: target.size].reshape(target.shape),
+                        data[target.size :],
+                    )
+                assert data.size == 0
+            elif isinstance(step, Copy):
+                view(rank, step.target)[...] = view(rank, step.source)
+            elif isinstance(step, Reduce):
+                target = view(rank, step.target)
+                OPS[step.op](target, view(rank, step.source), out=target)
+        assert not any(wires.values()), "a send has no receive"
+
+
+def survey(axes, corners):
+    """The grid's shape, and for each rank its traffic, its cells' sources and its two blocks."""
+    shape, dims, ghost, periodic = zip(*(vars(axis).values() for axis in axes), strict=True)
+    owned = references.blocks(shape, dims)
+    traffic = [halo.traffic(Decomposition(axes), rank, corners) for rank in range(len(owned))]
+    sources = [references.sources(shape, ghost, periodic, own, corners) for own in owned]
+    local = [
+        tuple(slice(g, g + part.stop - part.start) for part, g in zip(own, ghost, strict=True))
+        for own in owned
+    ]
+    return shape, traffic, sources, owned, local
+
+
+@given(axes, st.booleans(), st.booleans())
+def test_gather_equals_np_pad(axes, corners, ready):
+    _, traffic, sources, _, local = survey(axes, corners)
+    fields = [[np.full_like(own, -1), np.full_like(own, -2)] for own in sources]
+    for (u, v), own, block in zip(fields, sources, local, strict=True):
+        u[block], v[block] = own[block], 2 * own[block]
+    interpret([halo.gather(own, rank, 2, ready) for rank, own in enumerate(traffic)], fields)
+    for (u, v), own in zip(fields, sources, strict=True):
+        assert np.array_equal(u, own)
+        assert np.array_equal(v, 2 * own)
+
+
+@given(axes, st.booleans(), st.sampled_from(list(OPS)))
+def test_scatter_is_the_adjoint(axes, corners, op):
+    shape, traffic, sources, owned, local = survey(axes, corners)
+    random = np.random.default_rng(0)
+    fields = [random.integers(-999, 999, (2, *own.shape)) for own in sources]
+    expected = [references.scattered(shape, sources, [f[i] for f in fields], op) for i in (0, 1)]
+    interpret([halo.scatter(own, rank, 2, op) for rank, own in enumerate(traffic)], fields)
+    for pair, own, block in zip(fields, owned, local, strict=True):
+        for field, whole in zip(pair, expected, strict=True):
+            assert np.array_equal(field[block], whole[own])
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(1, 40), st.integers(0, 2), st.sampled_from([0, 0, 0, 1, 2, 3])),
+        min_size=1,
+        max_size=3,
+    ),
+    st.integers(1, 16),
+)
+def test_choose_dims_idles_the_fewest_ranks_and_then_has_the_fewest_ghosts(axes, ranks):
+    shape, ghost, wishes = zip(*axes, strict=True)
+    choices = ([wish] if wish else range(1, ranks + 1) for wish in wishes)
+    allowed = [dims for dims in itertools.product(*choices) if math.prod(dims) == ranks]
+
+    def cost(dims):
+        extents = np.array([[p.stop - p.start for p in b] for b in references.blocks(shape, dims)])
+        ghosts = np.prod(shape) * np.sum(np.multiply(ghost, dims) / shape)
+        return (extents.prod(axis=1) == 0).sum(), round(ghosts)
+
+    chosen = choose_dims(shape, ghost, ranks, wishes)
+    assert chosen in (allowed or [None])
+    assert all(cost(chosen) <= cost(dims) for dims in allowed)

@@ -183,3 +183,18 @@ def test_free_finishes_work_whose_event_was_only_polled_with_a_timeout(ctx):
     event.wait()
     ctx.queue.free()
     assert done
+
+
+def test_collect_does_not_hang_on_a_rank_that_has_given_up(ctx, monkeypatch):
+    grid = ms.Grid(ctx.comm, 4)
+    field = grid.zeros()
+    if ctx.rank == 0:
+        with monkeypatch.context() as patch:
+            patch.setenv("MPISTREAM_TIMEOUT", "0.05")
+            with pytest.raises(ms.Timeout, match="collect"):
+                grid.collect(field, root=1)
+    ctx.barrier()
+    if ctx.rank == 1:
+        monkeypatch.setenv("MPISTREAM_TIMEOUT", "0.2")
+        with pytest.raises(ms.Error):
+            grid.collect(field, root=1)

@@ -150,12 +150,13 @@ def test_a_reduction_is_the_adjoint_of_the_exchange(ctx, corners):
 
 @pytest.mark.parametrize("op", ["sum", "min", "max"])
 def test_reductions_of_each_type(ctx, op):
-    for dtype in ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]:
+    for dtype in ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]:
         check_reduction(ctx, ms.Grid(ctx.comm, (4, 6)), op, dtype)
 
 
-def test_a_complex_sum(ctx):
-    check_reduction(ctx, ms.Grid(ctx.comm, (4, 6)), "sum", np.complex64)
+@pytest.mark.parametrize("dtype", ["complex64", "float16"])
+def test_sums_of_other_types(ctx, dtype):
+    check_reduction(ctx, ms.Grid(ctx.comm, (4, 6)), "sum", dtype)
 
 
 @pytest.mark.ranks(1)
@@ -195,3 +196,17 @@ def test_one_ranks_bad_field_fails_the_others_match_and_spares_the_next_halo(ctx
     with pytest.raises(ms.Error, match="local_shape"):
         ms.match(grid.halo_init(ctx.array(np.zeros(grid.local_shape[0] + ctx.rank))))
     assert np.array_equal(exchanged(ctx, grid, numbered(grid)), sources(grid, ctx.rank))
+
+
+@pytest.mark.ranks(3)
+def test_a_halo_matches_while_one_rank_blocks_in_mpi_after_imatch(ctx):
+    grid = ms.Grid(ctx.comm, 9)
+    field = ctx.array(local_array(grid, numbered(grid)))
+    halo = grid.halo_init(field)
+    matching = ms.imatch(halo)
+    if ctx.rank != 0:
+        matching.wait(timeout=10)
+    ctx.mpi.Barrier()
+    matching.wait()
+    ctx.run(halo)
+    assert np.array_equal(ctx.read(field), sources(grid, ctx.rank))

@@ -133,10 +133,11 @@ def test_an_exception_is_raised_as_itself_and_skips_later_work(
     else:
         ctx.queue.enqueue_kernel(kernel, kind)
     ctx.queue.enqueue_kernel(later.append, "after")
-    for _ in range(2):
-        with pytest.raises(error) as caught:
-            ctx.queue.synchronize()
-        assert args in (None, caught.value.args)
+    with pytest.raises(error) as caught:
+        ctx.queue.synchronize()
+    assert args in (None, caught.value.args)
+    with pytest.raises(ms.UsageError, match=f"only be freed.*{error.__name__}"):
+        ctx.queue.synchronize()
     assert not later
 
 

@@ -10,11 +10,11 @@ from harness.launch import TESTS, Job
 
 ADDRESS_VARIABLE = "MPISTREAM_TEST_POOL"
 
-CASE_SECONDS = 60
+CASE_SECONDS = 40
 _LAUNCH_SECONDS = 120
 _OTHERS_FAIL_WITHIN = 1
 # Shorter than a case's limit, so that mpistream says what is stuck before the job is killed.
-_STUCK_SECONDS = 30
+_STUCK_SECONDS = 20
 
 
 class RankFailure(Exception):

@@ -18,6 +18,13 @@ def test_the_r_pentomino_settles_at_116_cells():
     assert result["seconds"] > 0
 
 
+def test_a_grid_that_does_not_divide_evenly_on_six_ranks():
+    output = run("mpistream", "life", "--size", "7x5", "--steps", 3, "--json", ranks=6).output()
+    result = json.loads(output)
+    expected = references.life_census(references.random_cells((7, 5), 0), 3)
+    assert (result["dims"], result["population"], result["checksum"]) == ([3, 2], *expected)
+
+
 def test_life_runs_without_a_launcher():
     output = run("mpistream", "life", "--size", "20x31", "--steps", "9", "--seed", "7").output()
     population, checksum = references.life_census(references.random_cells((20, 31), 7), 9)

@@ -1,10 +1,9 @@
 import os
-import subprocess
 
 import pytest
+from harness import cxi_model
 from harness.configurations import CONFIGURATIONS
 from harness.dispatcher import Dispatcher
-from harness.launch import ROOT, TESTS
 from harness.placement import MARKS, placements
 from harness.pool import ADDRESS_VARIABLE
 
@@ -45,13 +44,4 @@ def pytest_make_collect_report():
 
 @pytest.fixture(scope="session")
 def cxi_model_build():
-    folder = ROOT / "build" / "cxi_model"
-    result = subprocess.run(
-        ["make", "-C", TESTS / "cxi_model", f"-j{os.cpu_count()}", f"OUT={folder}"],
-        capture_output=True,
-        text=True,
-        timeout=600,
-        check=False,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return folder
+    return cxi_model.build()

@@ -42,7 +42,8 @@ class Context:
         per_node = int(environment.get("MPISTREAM_RANKS_PER_NODE", 0))
         is_neighbour = per_node and peer // per_node == self.rank // per_node
         is_free_choice = environment.get("MPISTREAM_TRANSPORT", "auto") == "auto"
-        return "shm" if is_neighbour and is_free_choice else self._configuration.transport
+        uses_shm = is_neighbour and (is_free_choice or per_node > 1)
+        return "shm" if uses_shm else self._configuration.transport
 
     def one_way(self, buffer, tag=0, ready=False):
         """This rank's end of a message from rank 0 to rank 1, not yet matched."""

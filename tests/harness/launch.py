@@ -33,13 +33,15 @@ def _environment(mpi, folder):
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("MPISTREAM_", "PYTEST_"))
+        if not name.startswith(("MPISTREAM_", "PYTEST_", "FI_", "CXI_MODEL_", "SLINGSHOT_"))
     }
     return inherited | {
         "PATH": f"{_PROGRAMS[mpi]}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(TESTS),
         "PYTHONUNBUFFERED": "1",
         "TMPDIR": str(folder),
+        "CXI_MODEL_DIR": str(folder),
+        "FI_SOCKETS_IFACE": "lo",
         "OMP_NUM_THREADS": "1",
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

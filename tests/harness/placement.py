@@ -29,7 +29,7 @@ def placements(case, configurations):
         for row in configurations
         if all(getattr(row, field) == value for field, value in demands)
         for count in counts
-        if count <= row.ranks
+        if count <= row.ranks and row.takes(case.path.stem, count)
     ]
 
 

@@ -6,6 +6,7 @@ import tempfile
 import time
 from multiprocessing.connection import Connection, wait
 
+from harness import cxi_model
 from harness.launch import TESTS, Job
 
 ADDRESS_VARIABLE = "MPISTREAM_TEST_POOL"
@@ -25,6 +26,8 @@ class Pool:
     def __init__(self, configuration):
         self.configuration = configuration
         self._ranks = {}
+        if cxi_model.ENVIRONMENT.items() <= configuration.environment.items():
+            cxi_model.build()
         with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
             listener.bind(f"{folder}/pool")
             listener.listen()

@@ -1,0 +1,41 @@
+"""Builds the model of the CXI provider, and gives a rank its controls."""
+
+import ctypes
+import functools
+import os
+import subprocess
+
+from harness.launch import ROOT, TESTS
+
+_FOLDER = ROOT / "build" / "cxi_model"
+ENVIRONMENT = {"FI_PROVIDER_PATH": str(_FOLDER / "provider")}
+
+
+@functools.cache
+def build():
+    result = subprocess.run(
+        ["make", "-C", TESTS / "cxi_model", f"-j{os.cpu_count()}", f"OUT={_FOLDER}"],
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return _FOLDER
+
+
+class Controls:
+    """The functions that tests/cxi_model/README.md lists. Each acts on this process."""
+
+    def __init__(self):
+        library = ctypes.CDLL(str(_FOLDER / "provider" / "libcximodel-fi.so"))
+        library.cxi_model_stat.restype = ctypes.c_int64
+        self._library = library
+        self.hold, self.release = library.cxi_model_hold, library.cxi_model_release
+        self.reset_peaks = library.cxi_model_reset_peaks
+
+    def __getitem__(self, statistic):
+        return self._library.cxi_model_stat(statistic.encode())
+
+    def fail(self, kind, nth):
+        self._library.cxi_model_fail(kind.encode(), nth)

@@ -1,8 +1,10 @@
 #include "nic.hpp"
 
+#include <cpuid.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 
 #include <list>
 
@@ -150,9 +152,17 @@ void wait(std::unique_lock<std::mutex>& lock, std::vector<pollfd>& polled) {
   nic->asleep = false;
 }
 
+// A NIC reaches device memory, which the GPU double hides from the host with a protection key.
+void ignore_protection_keys() {
+  unsigned a, b, features, d;
+  if (!__get_cpuid_count(7, 0, &a, &b, &features, &d) || !(features & bit_OSPKE)) return;
+  for (int key = 1; key < 16; ++key) pkey_set(key, 0);
+}
+
 // Replies are sent before the mutex is dropped, so a host that sees a flag and closes at once
 // does not turn its peer's success into an error.
 void run() {
+  ignore_protection_keys();
   std::unique_lock lock(model().mutex);
   for (std::vector<pollfd> polled;;) {
     while (!nic->due.empty()) {

@@ -1,0 +1,203 @@
+// A block's threads are fibers that switch at barriers, and a few resident blocks take turns.
+#include "blocks.hpp"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <random>
+
+#ifndef __x86_64__
+#error "The fiber switch is written for x86-64 only."
+#endif
+
+extern "C" __attribute__((visibility("hidden"))) void gpu_double_switch(void** save, void* resume);
+asm(R"(.pushsection .text
+gpu_double_switch:
+  push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
+  mov %rsp, (%rdi)
+  mov %rsi, %rsp
+  pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
+  pop %rax
+  jmp *%rax
+.popsection)");
+
+namespace gpu_double {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+constexpr size_t kStackBytes = 64 << 10, kKnownRanges = 256;
+constexpr int kSavedRegisters = 6, kEnded = -1;
+constexpr unsigned kTurnsPerYield = 32;
+
+struct Block {
+  Triple index;
+  std::vector<void*> fibers;  // their stack pointers; none once the block has ended
+  std::vector<char> shared;
+};
+
+struct Run {
+  Grid& grid;
+  Place* place;
+  char* shared = nullptr;
+  Range own[5]{};  // what a kernel may use besides device memory
+  Range known[kKnownRanges]{};
+  void* scheduler = nullptr;
+  void** fiber = nullptr;
+  int site = 0;  // the barrier at which the last fiber stopped
+};
+thread_local Run* running;
+
+Range range_of(const void* first, size_t bytes) {
+  auto begin = reinterpret_cast<uintptr_t>(first);
+  return {begin, begin + bytes};
+}
+
+uint64_t volume(Triple size) { return uint64_t{size.x} * size.y * size.z; }
+
+Triple coordinates(uint64_t index, Triple size) {
+  return {unsigned(index % size.x), unsigned(index / size.x % size.y),
+          unsigned(index / size.x / size.y)};
+}
+
+void check_access(unsigned long address, unsigned long bytes) {
+  Run& run = *running;
+  Range& known = run.known[(address >> 12) % kKnownRanges];
+  if (known.holds(address, bytes)) return;
+  for (Range own : run.own) {
+    if (own.holds(address, bytes)) return void(known = own);
+  }
+  known = reachable_range(address, run.grid.module->device).value_or(Range{});
+  if (!known.holds(address, bytes)) {
+    violation("a kernel touched %#lx, which is neither its device's memory nor registered",
+              address);
+  }
+}
+
+void stop_at(int site) {
+  Run& run = *running;
+  run.site = site;
+  gpu_double_switch(run.fiber, run.scheduler);
+}
+
+void run_thread(Grid& grid) { grid.entry->run(reinterpret_cast<void**>(grid.parameters.data())); }
+
+void fiber_main() {
+  run_thread(running->grid);
+  stop_at(kEnded);
+}
+
+Range thread_stack() {
+  pthread_attr_t attributes;
+  void* base;
+  size_t bytes;
+  pthread_getattr_np(pthread_self(), &attributes);
+  pthread_attr_getstack(&attributes, &base, &bytes);
+  pthread_attr_destroy(&attributes);
+  return range_of(base, bytes);
+}
+
+Range fiber_stacks(size_t count) {
+  thread_local Range stacks;
+  size_t bytes = count * kStackBytes, held = stacks.end - stacks.begin;
+  if (held >= bytes) return stacks;
+  if (held) munmap(reinterpret_cast<void*>(stacks.begin), held);
+  void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) violation("no memory for fibers");
+  return stacks = range_of(mapped, bytes);
+}
+
+void start_block(Run& run, Block& block, uint64_t number, uintptr_t stacks) {
+  block.index = coordinates(number, run.grid.size);
+  block.shared.assign(run.grid.module->shared_bytes, char(kGarbage));
+  for (uint64_t thread = 1; thread <= volume(run.grid.block_size); ++thread) {
+    void** entry = reinterpret_cast<void**>(stacks + thread * kStackBytes) - 2;
+    entry[0] = reinterpret_cast<void*>(fiber_main);
+    entry[1] = nullptr;  // where a return address would be
+    block.fibers.push_back(entry - kSavedRegisters);
+  }
+}
+
+// Takes every thread to the next barrier. Both orders are used, so a missing barrier shows.
+void take_turn(Run& run, Block& block, bool is_reversed) {
+  std::memcpy(run.shared, block.shared.data(), block.shared.size());
+  *run.place = {{}, block.index, run.grid.block_size, run.grid.size};
+  for (size_t step = 0, count = block.fibers.size(); step < count; ++step) {
+    size_t thread = is_reversed ? count - 1 - step : step;
+    int site = run.site;
+    run.place->thread = coordinates(thread, run.grid.block_size);
+    run.fiber = &block.fibers[thread];
+    gpu_double_switch(&run.scheduler, *run.fiber);
+    if (step > 0 && run.site != site) violation("a block's threads diverged at a barrier");
+  }
+  std::memcpy(block.shared.data(), run.shared, block.shared.size());
+  if (run.site == kEnded) block.fibers.clear();
+}
+
+// The kernel may be waiting for another process that needs this core.
+void share_core(Clock::duration elapsed) {
+  if (elapsed < 2ms) {
+    sched_yield();
+  } else {
+    usleep(elapsed < 100ms ? 20 : 300);
+  }
+}
+
+void run_with_fibers(Run& run) {
+  static const uint64_t most_resident = std::max(1L, setting("GPU_DOUBLE_RESIDENT_BLOCKS", 3));
+  thread_local std::minstd_rand random(setting("GPU_DOUBLE_SEED", 1));
+  uint64_t total = volume(run.grid.size), threads = volume(run.grid.block_size);
+  std::vector<Block> resident(std::min(most_resident, total));
+  Range stacks = run.own[4] = fiber_stacks(resident.size() * threads);
+  auto began = Clock::now();
+  for (uint64_t started = 0, ended = 0, turns = 0; ended < total && !device_error;) {
+    size_t slot = random() % resident.size();
+    Block& block = resident[slot];
+    if (block.fibers.empty()) {
+      if (started == total) continue;
+      start_block(run, block, started++, stacks.begin + slot * threads * kStackBytes);
+    }
+    take_turn(run, block, random() & 256);
+    ended += block.fibers.empty();
+    if (++turns % (kTurnsPerYield * resident.size()) == 0) share_core(Clock::now() - began);
+  }
+}
+
+void run_as_loop(Run& run) {
+  Grid& grid = run.grid;
+  for (uint64_t block = 0; block < volume(grid.size); ++block) {
+    *run.place = {{}, coordinates(block, grid.size), grid.block_size, grid.size};
+    for (uint64_t thread = 0; thread < volume(grid.block_size); ++thread) {
+      run.place->thread = coordinates(thread, grid.block_size);
+      run_thread(grid);
+    }
+  }
+}
+
+}  // namespace
+
+const Hooks kHooks{stop_at, check_access, [](const char* rule) { violation("%s", rule); }};
+
+void run_grid(Grid& grid) {
+  thread_local const Range stack = thread_stack();
+  const Module& module = *grid.module;
+  Run run{grid, nullptr};
+  running = &run;
+  run.place = module.find_place();
+  dlinfo(module.library, RTLD_DI_TLS_DATA, &run.shared);
+  run.own[0] = stack;
+  run.own[1] = module.image;
+  run.own[2] = range_of(run.shared, module.shared_bytes);
+  run.own[3] = range_of(grid.parameters.data(), grid.parameters.size() * sizeof(ParameterUnit));
+  module.has_barriers ? run_with_fibers(run) : run_as_loop(run);
+  running = nullptr;
+}
+
+}  // namespace gpu_double

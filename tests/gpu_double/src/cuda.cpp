@@ -1,0 +1,84 @@
+// CUDA's face: explicit initialisation, and a current context for each thread.
+#include "calls.hpp"
+
+namespace gpu_double {
+namespace {
+
+struct Context {};
+
+Context contexts[kMostDevices];
+std::atomic<bool> is_initialized;
+thread_local Context* current;
+
+template <class T>
+int answer(T* out, T value) {
+  *out = value;
+  return kSuccess;
+}
+
+int retain(Context** context, int device) {
+  if (device < 0 || device >= device_count()) return kInvalidDevice;
+  return answer(context, &contexts[device]);
+}
+
+int set_current(Context* context) {
+  if (context && (context < contexts || context >= contexts + kMostDevices)) return kInvalidContext;
+  return answer(&current, context);
+}
+
+int context_of(void* stream, Context** context) {
+  int device;
+  if (int status = stream_device(stream, &device)) return status;
+  return answer(context, &contexts[device]);
+}
+
+int device_attribute(int* value, int attribute, int device) {
+  constexpr int kProcessors = 16, kComputeMajor = 75, kComputeMinor = 76;
+  if (device < 0 || device >= device_count()) return kInvalidDevice;
+  switch (attribute) {
+    case kProcessors:
+      return answer(value, 4);
+    case kComputeMajor:
+      return answer(value, 9);
+    case kComputeMinor:
+      return answer(value, 0);
+    default:
+      violation("device attribute %d is not modelled", attribute);
+  }
+}
+
+}  // namespace
+
+const bool kIsHip = false;
+int current_device() { return current ? int(current - contexts) : -1; }
+int finish_call(int status) { return status; }
+
+int check(Needs needs) {
+  if (!is_initialized) return kNotInitialized;
+  if (needs == Needs::kContext && !current) return kInvalidContext;
+  return needs == Needs::kDriver ? kSuccess : device_error.load();
+}
+
+GPU_DOUBLE_EXPORT int cuInit(unsigned flags) {
+  if (flags) return kInvalidValue;
+  is_initialized = device_count() > 0;
+  return is_initialized ? kSuccess : kNoDevice;
+}
+
+GPU_DOUBLE_EXPORT int cuGetErrorString(int status, const char** text) {
+  return answer(text, describe(status));
+}
+
+#define CUDA_CALL(cuda, hip, ...) GPU_DOUBLE_DEFINE(cuda, __VA_ARGS__)
+GPU_DOUBLE_CALLS(CUDA_CALL)
+GPU_DOUBLE_DEFINE(cuDriverGetVersion, kDriver, (int* version), answer(version, 13000))
+GPU_DOUBLE_DEFINE(cuDevicePrimaryCtxRetain, kDriver, (Context * *c, int device), retain(c, device))
+GPU_DOUBLE_DEFINE(cuCtxGetCurrent, kDriver, (Context * *c), answer(c, current))
+GPU_DOUBLE_DEFINE(cuCtxSetCurrent, kDriver, (Context * c), set_current(c))
+GPU_DOUBLE_DEFINE(cuCtxGetDevice, kDriver, (int* device),
+                  current ? answer(device, current_device()) : kInvalidContext)
+GPU_DOUBLE_DEFINE(cuStreamGetCtx, kDriver, (void* stream, Context** c), context_of(stream, c))
+GPU_DOUBLE_DEFINE(cuDeviceGetAttribute, kDriver, (int* value, int which, int device),
+                  device_attribute(value, which, device))
+
+}  // namespace gpu_double

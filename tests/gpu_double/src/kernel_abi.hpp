@@ -1,0 +1,35 @@
+// What the engine and a compiled module agree on. Modules have no standard headers.
+#ifndef GPU_DOUBLE_KERNEL_ABI_HPP
+#define GPU_DOUBLE_KERNEL_ABI_HPP
+
+namespace gpu_double {
+
+struct Triple {
+  unsigned x, y, z;
+};
+
+struct Place {
+  Triple thread, block, block_size, grid_size;
+};
+
+struct Hooks {
+  void (*barrier)(int site);
+  void (*access)(unsigned long address, unsigned long bytes);
+  void (*fault)(const char* rule);
+};
+
+struct Entry {
+  unsigned long parameter_count;
+  const unsigned long* parameter_sizes;
+  void (*run)(void** parameters);
+};
+
+// A shared object follows it.
+struct ImageHeader {
+  unsigned long magic, bytes, has_barriers;
+};
+constexpr unsigned long kImageMagic = 0x656c62756f647067;
+
+}  // namespace gpu_double
+
+#endif

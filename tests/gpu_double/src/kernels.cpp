@@ -1,0 +1,114 @@
+// Modules, functions and launches.
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <memory>
+#include <string>
+
+#include "blocks.hpp"
+
+namespace gpu_double {
+namespace {
+
+constexpr size_t kMostParameterBytes = 4096;
+
+struct Function {
+  const Module* module;
+  const Entry* entry;
+};
+
+int measure(dl_phdr_info* object, size_t, void* data) {
+  auto& module = *static_cast<Module*>(data);
+  if (object->dlpi_addr != module.image.begin) return 0;
+  for (int i = 0; i < object->dlpi_phnum; ++i) {
+    const auto& segment = object->dlpi_phdr[i];
+    if (segment.p_type == PT_TLS) module.shared_bytes = segment.p_memsz;
+    if (segment.p_type == PT_LOAD)
+      module.image.end = object->dlpi_addr + segment.p_vaddr + segment.p_memsz;
+  }
+  return 1;
+}
+
+unsigned most_threads(const Function& function) {
+  static const unsigned with_barriers = setting("GPU_DOUBLE_BARRIER_THREADS", 4);
+  return function.module->has_barriers ? with_barriers : 1024;
+}
+
+size_t units(size_t bytes) { return (bytes + sizeof(ParameterUnit) - 1) / sizeof(ParameterUnit); }
+
+std::vector<ParameterUnit> copy_parameters(const Entry& entry, void** parameters) {
+  size_t at = units(entry.parameter_count * sizeof(void*)), total = at;
+  for (size_t i = 0; i < entry.parameter_count; ++i) total += units(entry.parameter_sizes[i]);
+  if (total - at > units(kMostParameterBytes)) violation("a kernel's parameters exceed 4 KiB");
+  std::vector<ParameterUnit> copies(total);
+  for (size_t i = 0; i < entry.parameter_count; at += units(entry.parameter_sizes[i++])) {
+    reinterpret_cast<void**>(copies.data())[i] =
+        std::memcpy(&copies[at], parameters[i], entry.parameter_sizes[i]);
+  }
+  return copies;
+}
+
+}  // namespace
+
+int module_load(void** handle, const void* image) {
+  ImageHeader header;
+  std::memcpy(&header, image, sizeof header);
+  if (header.magic != kImageMagic) return kInvalidImage;
+  require_idle_device("a module load");
+  int file = memfd_create("gpu-double-module", MFD_CLOEXEC);  // Stays open, so its name is unique.
+  if (write(file, static_cast<const char*>(image) + sizeof header, header.bytes) < 0)
+    return kOutOfMemory;
+  void* library = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
+  if (!library) violation("a module did not load: %s", dlerror());
+  *static_cast<Hooks*>(dlsym(library, "gpu_double_hooks")) = kHooks;
+  link_map* map;
+  dlinfo(library, RTLD_DI_LINKMAP, &map);
+  auto find_place = reinterpret_cast<Place* (*)()>(dlsym(library, "gpu_double_find_place"));
+  *handle = new Module{library,    current_device(), header.has_barriers != 0,
+                       find_place, {map->l_addr, 0}, 0};
+  dl_iterate_phdr(measure, *handle);
+  ++statistics.module_loads;
+  return kSuccess;
+}
+
+int module_function(void** function, void* handle, const char* name) {
+  auto* module = static_cast<Module*>(handle);
+  if (!module) return kInvalidHandle;
+  void* entry = dlsym(module->library, (std::string("gpu_double_entry_") + name).c_str());
+  if (!entry || !dlsym(module->library, name)) return kNotFound;  // It must be extern "C".
+  *function = new Function{module, static_cast<Entry*>(entry)};
+  return kSuccess;
+}
+
+int function_attribute(int* value, int attribute, void* function) {
+  if (!function) return kInvalidHandle;
+  if (attribute != 0) violation("function attribute %d is not modelled", attribute);
+  *value = most_threads(*static_cast<Function*>(function));
+  return kSuccess;
+}
+
+int launch(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+           unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
+           void** parameters, void** extra) {
+  auto* function = static_cast<Function*>(handle);
+  int device;
+  if (int status = stream_device(stream, &device)) return status;
+  if (!function || function->module->device != device || device != current_device())
+    return kInvalidHandle;
+  if (shared_bytes || extra)
+    violation("dynamic shared memory and packed parameters are not modelled");
+  uint64_t threads = uint64_t{block_x} * block_y * block_z;
+  if (!threads || threads > most_threads(*function) || block_z > 64) return kInvalidValue;
+  if (!grid_x || !grid_y || !grid_z || grid_y > 65535 || grid_z > 65535) return kInvalidValue;
+  auto grid = std::make_shared<Grid>(Grid{function->module,
+                                          function->entry,
+                                          {grid_x, grid_y, grid_z},
+                                          {block_x, block_y, block_z},
+                                          copy_parameters(*function->entry, parameters)});
+  return submit(stream, [grid] { run_grid(*grid); }, &statistics.kernel_launches);
+}
+
+}  // namespace gpu_double

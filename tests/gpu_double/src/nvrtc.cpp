@@ -1,0 +1,4 @@
+// NVRTC's face.
+#include "compiler.hpp"
+
+GPU_DOUBLE_COMPILER_FACE(nvrtc, CUBIN, false)

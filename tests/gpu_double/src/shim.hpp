@@ -1,0 +1,106 @@
+// The device language, for g++. The compiler puts kernel_abi.hpp and this before the source.
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+// The engine exchanges the module's thread-local storage when it changes blocks.
+#define __shared__ static thread_local
+#define __syncthreads() gpu_double_hooks.barrier(__COUNTER__)
+#define GPU_DOUBLE_UNCHECKED __attribute__((used, no_sanitize_address, no_sanitize_undefined))
+
+using size_t = unsigned long;
+
+extern "C" {
+gpu_double::Hooks gpu_double_hooks;
+static thread_local gpu_double::Place gpu_double_place;
+gpu_double::Place* gpu_double_find_place() { return &gpu_double_place; }
+
+float sqrtf(float), fabsf(float);
+double sqrt(double), fabs(double);
+int printf(const char*, ...);
+}
+
+#define threadIdx (gpu_double_place.thread)
+#define blockIdx (gpu_double_place.block)
+#define blockDim (gpu_double_place.block_size)
+#define gridDim (gpu_double_place.grid_size)
+
+inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline void __threadfence_block() { __threadfence(); }
+inline void __threadfence_system() { __threadfence(); }
+inline long long clock64() { return static_cast<long long>(__builtin_ia32_rdtsc()); }
+
+namespace gpu_double {
+
+template <class T, class Change>
+T update(T* word, Change change) {
+  T seen = *static_cast<volatile T*>(word);
+  for (;;) {
+    T next = change(seen);
+    if (__atomic_compare_exchange(word, &seen, &next, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+      return seen;
+    }
+  }
+}
+
+template <auto Kernel>
+struct Signature;
+
+template <class... Parameters, void (*Kernel)(Parameters...)>
+struct Signature<Kernel> {
+  template <size_t... Index>
+  static void call(void** parameters) {
+    Kernel(*static_cast<Parameters*>(parameters[Index])...);
+  }
+  static constexpr size_t kCount = sizeof...(Parameters);
+  static constexpr size_t kSizes[] = {sizeof(Parameters)..., 0};
+  static constexpr Entry kEntry{kCount, kSizes, call<__integer_pack(sizeof...(Parameters))...>};
+};
+
+// The sanitizers' instrumentation calls these, in place of their own libraries.
+#define GPU_DOUBLE_CHECK(kind, bytes)                                     \
+  static void kind##bytes(size_t) asm("__asan_" #kind #bytes "_noabort"); \
+  GPU_DOUBLE_UNCHECKED void kind##bytes(size_t address) { gpu_double_hooks.access(address, bytes); }
+#define GPU_DOUBLE_CHECKS(kind)                                                 \
+  GPU_DOUBLE_CHECK(kind, 1)                                                     \
+  GPU_DOUBLE_CHECK(kind, 2) GPU_DOUBLE_CHECK(kind, 4) GPU_DOUBLE_CHECK(kind, 8) \
+      GPU_DOUBLE_CHECK(kind, 16) static void                                    \
+      kind(size_t, size_t) asm("__asan_" #kind "N_noabort");                    \
+  GPU_DOUBLE_UNCHECKED void kind(size_t address, size_t bytes) {                \
+    gpu_double_hooks.access(address, bytes);                                    \
+  }
+GPU_DOUBLE_CHECKS(load)
+GPU_DOUBLE_CHECKS(store)
+
+static void no_return() asm("__asan_handle_no_return");
+GPU_DOUBLE_UNCHECKED void no_return() {}
+static void misaligned() asm("__ubsan_handle_type_mismatch_v1");
+GPU_DOUBLE_UNCHECKED void misaligned() { gpu_double_hooks.fault("misaligned access in a kernel"); }
+
+}  // namespace gpu_double
+
+template <class T, class U>
+T atomicAdd(T* word, U value) {
+  return gpu_double::update(word, [=](T seen) { return T(seen + value); });
+}
+
+template <class T, class U>
+T atomicMin(T* word, U value) {
+  return gpu_double::update(word, [=](T seen) { return T(value) < seen ? T(value) : seen; });
+}
+
+template <class T, class U>
+T atomicMax(T* word, U value) {
+  return gpu_double::update(word, [=](T seen) { return T(value) > seen ? T(value) : seen; });
+}
+
+template <class T, class U>
+T atomicExch(T* word, U value) {
+  return gpu_double::update(word, [=](T) { return T(value); });
+}
+
+template <class T, class U, class V>
+T atomicCAS(T* word, U expected, V value) {
+  return gpu_double::update(word, [=](T seen) { return seen == T(expected) ? T(value) : seen; });
+}

@@ -1,0 +1,62 @@
+// Statuses, settings, statistics and violations.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#define GPU_DOUBLE_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace gpu_double {
+
+// CUDA and HIP number these alike.
+enum Status : int {
+  kSuccess = 0,
+  kInvalidValue = 1,
+  kOutOfMemory = 2,
+  kNotInitialized = 3,
+  kNoDevice = 100,
+  kInvalidDevice = 101,
+  kInvalidImage = 200,
+  kInvalidContext = 201,
+  kAlreadyMapped = 208,
+  kNoPeerAccess = 217,
+  kInvalidHandle = 400,
+  kIllegalState = 401,
+  kNotFound = 500,
+  kNotReady = 600,
+  kIllegalAddress = 700,
+  kAlreadyRegistered = 712,
+  kNotRegistered = 713,
+  kLaunchFailed = 719,
+  kNotPermitted = 800,
+  kCaptureUnsupported = 900,
+  kCaptureInvalidated = 901,
+  kCaptureUnmatched = 903,
+  kCaptureUnjoined = 904,
+  kCaptureIsolation = 905,
+  kCaptureImplicit = 906,
+  kCapturedEvent = 907,
+};
+
+const char* describe(int status);
+
+#define GPU_DOUBLE_STATISTICS(X)                                                                \
+  X(operations)                                                                                 \
+  X(kernel_launches) X(graph_launches) X(event_records) X(host_synchronizations) X(allocations) \
+      X(registrations) X(ipc_mappings) X(module_loads) X(is_memory_protected)
+
+struct Statistics {
+#define GPU_DOUBLE_FIELD(name) std::atomic<int64_t> name;
+  GPU_DOUBLE_STATISTICS(GPU_DOUBLE_FIELD)
+#undef GPU_DOUBLE_FIELD
+};
+
+inline Statistics statistics;
+inline std::atomic<int> device_error;  // sticky
+inline constexpr int kGarbage = 0xA5;
+
+long setting(const char* name, long fallback);
+[[noreturn]] void violation(const char* format, ...) __attribute__((format(printf, 1, 2)));
+
+}  // namespace gpu_double

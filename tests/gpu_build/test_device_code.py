@@ -1,0 +1,108 @@
+"""Puts the device code and the driver declarations through the vendors' real tools."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from ctypes.util import find_library
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+NATIVE = HERE.parents[1] / "native"
+KERNEL = NATIVE / "stream" / "gpu" / "advance.cu"
+HEADERS = ("copy.cuh", "tables.hpp")
+
+
+def in_toolkit(*patterns):
+    """Finds a part of CUDA in PyPI's packages, or else in the system's toolkit."""
+    roots = [*(Path(folder, "nvidia", "cu13") for folder in sys.path), Path("/usr/local/cuda")]
+    for root in roots:
+        for pattern in patterns:
+            for path in root.glob(pattern):
+                return path
+    return pytest.fail(f"no {patterns[0]}: install the test dependencies")
+
+
+def run(*command, **settings):
+    result = subprocess.run(
+        command, env=os.environ | settings, capture_output=True, text=True, timeout=300, check=False
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
+def test_nvcc(chip, tmp_path):
+    options = ("-std=c++17", f"-arch={chip}", "-cubin", "-Werror=all-warnings")
+    run(in_toolkit("bin/nvcc"), *options, KERNEL, "-o", tmp_path / "code")
+    assert b"ms_advance" in (tmp_path / "code").read_bytes()
+
+
+def test_hipcc(tmp_path):
+    options = (
+        "-std=c++17",
+        "--offload-arch=gfx90a",
+        "--genco",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-Wno-unused-command-line-argument",
+    )
+    run("hipcc", *options, KERNEL, "-o", tmp_path / "code", HIP_PLATFORM="amd")
+    assert b"ms_advance" in (tmp_path / "code").read_bytes()
+
+
+def texts(*items):
+    return (ctypes.c_char_p * len(items))(*map(str.encode, items))
+
+
+def compile_at_run_time(library, prefix, product, *options):
+    program = ctypes.c_void_p()
+
+    def call(name, *arguments):
+        return getattr(library, prefix + name)(*arguments)
+
+    def fetch(what):
+        size = ctypes.c_size_t()
+        call(f"Get{what}Size", program, ctypes.byref(size))
+        call(f"Get{what}", program, buffer := ctypes.create_string_buffer(size.value + 1))
+        return buffer.raw
+
+    headers = texts(*(KERNEL.with_name(name).read_text() for name in HEADERS))
+    sources = (KERNEL.read_bytes(), b"advance.cu", len(HEADERS), headers, texts(*HEADERS))
+    assert call("CreateProgram", ctypes.byref(program), *sources) == 0
+    status = call("CompileProgram", program, len(options), texts(*options))
+    assert status == 0, fetch("ProgramLog").decode()
+    assert b"ms_advance" in fetch(product)
+    call("DestroyProgram", ctypes.byref(program))
+
+
+def test_nvrtc():
+    path = in_toolkit("lib*/libnvrtc.so.13")
+    ctypes.CDLL(next(path.parent.glob("libnvrtc-builtins.so.13*")))  # NVRTC opens it by name.
+    compile_at_run_time(
+        ctypes.CDLL(path), "nvrtc", "CUBIN", "--std=c++17", "--gpu-architecture=sm_90"
+    )
+
+
+def test_hiprtc():
+    name = find_library("hiprtc") or find_library("amdhip64")
+    assert name, "no HIP runtime: install libamdhip64-dev"
+    compile_at_run_time(
+        ctypes.CDLL(name), "hiprtc", "Code", "-std=c++17", "-O3", "--gpu-architecture=gfx90a"
+    )
+
+
+def check_declarations(*options):
+    run("g++", "-std=c++20", "-fsyntax-only", f"-I{NATIVE}", *options, HERE / "declarations.cpp")
+
+
+def test_cuda_declarations():
+    check_declarations(
+        *(f"-isystem{in_toolkit(f'include/{name}').parent}" for name in ("cuda.h", "nvrtc.h"))
+    )
+
+
+def test_hip_declarations():
+    check_declarations("-D__HIP_PLATFORM_AMD__")

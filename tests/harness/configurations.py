@@ -27,6 +27,7 @@ class Configuration:
     stream: str = "host"
     ranks: int = 4  # a case that needs fewer runs on the first few
     takes: Callable = _everything  # given a case's module and rank count
+    folder: str = "conformance"  # where its cases are
 
 
 PROXY = {"MPISTREAM_TRANSPORT": "proxy"}
@@ -50,3 +51,6 @@ CONFIGURATIONS = [
     _mixed("mpich-mixed-sockets", "mpich", "ofi", SOCKETS),
     _mixed("openmpi-mixed-cxi", "openmpi", "ofi", CXI),
 ]
+
+# The model is there, but ctx.comm uses shm. So each case can open the NIC with its own settings.
+IDLE_NIC = Configuration("mpich-nic", "mpich", "shm", cxi_model.ENVIRONMENT, folder="network")

@@ -67,14 +67,20 @@ def _family(pid):
 class Job:
     """A program of an MPI's environment, under mpiexec, or alone if `ranks` is None.
 
+    With `two_hosts` it is two MPICH ranks, each in a network namespace, which needs root.
     It runs in an empty folder, so that it imports the installed package.
     """
 
-    def __init__(self, program, *arguments, mpi="mpich", ranks=None, environment=None):
+    def __init__(
+        self, program, *arguments, mpi="mpich", ranks=None, two_hosts=False, environment=None
+    ):
         self._temporary = tempfile.TemporaryDirectory(prefix="ms-", ignore_cleanup_errors=True)
         self._folder = Path(self._temporary.name)
+        self._is_script = two_hosts
         command = [_PROGRAMS[mpi] / program, *arguments]
-        if ranks is not None:
+        if two_hosts:
+            command = [ROOT / ".ci/two-hosts", _PROGRAMS[mpi] / "mpiexec", *command]
+        elif ranks is not None:
             command = [_PROGRAMS[mpi] / "mpiexec", *_MPIEXEC_OPTIONS[mpi], "-n", ranks, *command]
         with (self._folder / "stdout").open("w") as out, (self._folder / "stderr").open("w") as err:
             self._process = subprocess.Popen(
@@ -103,7 +109,9 @@ class Job:
 
     def _kill(self):
         if self.is_running():
-            for pid in _family(self._process.pid):
+            family = _family(self._process.pid)
+            # That script ends with its children, and then deletes its namespaces.
+            for pid in family[1:] if self._is_script else family:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             self._process.wait()

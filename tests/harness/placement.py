@@ -8,6 +8,7 @@ from harness.configurations import Configuration
 MARKS = [
     "ranks(*counts): the rank counts to run a conformance case on; 2 by default",
     "only(**fields): collect the case only for configurations with these field values",
+    "rows(*configurations): run the case on these, in place of the conformance suite's",
     "whole_world: the case needs MPI.COMM_WORLD to have exactly its rank count",
 ]
 
@@ -22,6 +23,8 @@ class Placement(NamedTuple):
 
 def placements(case, configurations):
     counts = mark.args if (mark := case.get_closest_marker("ranks")) else (2,)
+    if mark := case.get_closest_marker("rows"):
+        configurations = mark.args
     demands = [demand for mark in case.iter_markers("only") for demand in mark.kwargs.items()]
     is_whole_world = case.get_closest_marker("whole_world") is not None
     return [

@@ -32,7 +32,14 @@ class Pool:
             listener.bind(f"{folder}/pool")
             listener.listen()
             self._job = Job(
-                *("python", "-m", "pytest", TESTS / "conformance", "--capture=no", "--tb=short"),
+                *(
+                    "python",
+                    "-m",
+                    "pytest",
+                    TESTS / configuration.folder,
+                    "--capture=no",
+                    "--tb=short",
+                ),
                 *("-qq", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"),
                 *("-p", "no:faulthandler", "-W", "error::pytest.PytestUnraisableExceptionWarning"),
                 mpi=configuration.mpi,

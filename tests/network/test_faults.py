@@ -1,0 +1,126 @@
+"""Errors that the card reports, and queues that give up with work armed."""
+
+import time
+
+import pytest
+from harness.configurations import IDLE_NIC
+from harness.exchange import KINDS, Exchange, wait_until
+
+import mpistream as ms
+
+pytestmark = pytest.mark.rows(IDLE_NIC)
+
+OPERATIONS = {"write": "write", "clear-to-send": "atomic", "flag": "fetch_atomic"}
+
+
+def failure_of(queue):
+    try:
+        queue.synchronize()
+    except ms.Error as error:
+        return error
+    return None
+
+
+@pytest.mark.parametrize("nth", [1, 3], ids=["first", "last"])
+@pytest.mark.parametrize(
+    ("kind", "lost"),
+    [(kind, lost) for kind in KINDS for lost in ("write", "flag")]
+    + [("standard", "clear-to-send")],
+)
+def test_a_lost_operation_is_an_error_on_both_ranks(ctx, nic, kind, lost, nth):
+    exchange, queue = Exchange(nic.comm(), kind), nic.queue()
+    if ctx.rank == 0:
+        nic.fail(OPERATIONS[lost], nth)
+    exchange.enqueue(queue, 3)
+    failure = failure_of(queue)
+    assert isinstance(failure, ms.TransportError if ctx.rank == 0 else ms.Error), exchange.wrong
+    assert not isinstance(failure, ms.Timeout)
+
+
+def test_one_lost_part_of_a_split_write_is_an_error_on_both_ranks(ctx, nic):
+    exchange = Exchange(nic.comm(CXI_MODEL_MAX_WRITE=1024), "standard", length=1000)
+    queue = nic.queue()
+    if ctx.rank == 0:
+        nic.fail("write", 4)
+    exchange.enqueue(queue)
+    assert isinstance(failure_of(queue), ms.TransportError | ms.PeerError)
+
+
+def test_the_next_steps_write_does_not_stand_in_for_a_lost_one(ctx, nic):
+    exchange, queue = Exchange(nic.comm(), "halo"), nic.queue()
+    if ctx.rank == 0:
+        nic.fail("write", 1)
+        go = nic.gate(queue)
+        exchange.enqueue(queue)
+        queue.enqueue_kernel(time.sleep, 0.05)
+        exchange.enqueue(queue)
+        wait_until(lambda: nic["slots"] == 4)
+        go()
+    ctx.barrier()
+    failure = None
+    if ctx.rank == 1:
+        exchange.enqueue(queue)
+        failure = failure_of(queue)
+    ctx.barrier()
+    queue.abort()
+    assert ctx.rank == 0 or failure, f"success, with {exchange.wrong} wrong ghost cells"
+
+
+def test_an_event_does_not_report_a_lost_write_as_done(ctx, nic):
+    exchange, queue = Exchange(nic.comm(), "standard"), nic.queue()
+    if ctx.rank == 0:
+        nic.fail("write", 1)
+    exchange.enqueue(queue)
+    event = queue.enqueue_event()
+    with pytest.raises((ms.TransportError, ms.PeerError)):
+        wait_until(event.test)
+    queue.abort()
+
+
+def abort_with_armed_work(ctx, nic, comm, kind):
+    exchange, queue = Exchange(comm, kind), nic.queue()
+    go = nic.gate(queue)
+    exchange.enqueue(queue, 10)
+    wait_until(lambda: nic["slots"] >= 2)
+    queue.abort()
+    ctx.barrier()
+    go()
+    queue.free()
+    exchange.free()
+    assert exchange.steps == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_nic_works_after_an_abort(ctx, nic, kind):
+    comm = nic.comm()
+    survivor, queue = Exchange(comm, kind), nic.queue()
+    survivor.run(queue, 2)
+    abort_with_armed_work(ctx, nic, comm, kind)
+    survivor.run(queue, 10)
+    Exchange(comm, kind).run(queue, 10)
+
+
+@pytest.mark.ranks(1)
+def test_an_aborted_queues_slots_come_back_when_they_are_needed(ctx, nic):
+    comm = nic.comm(CXI_MODEL_TLES=8 + 16)
+    exchange, queue = Exchange(comm, "standard", count=5), nic.queue()
+    queue.enqueue_start(*exchange.requests[::2])
+    wait_until(lambda: nic["slots"] == 10)
+    queue.abort()
+    queue.free()
+    exchange.free()
+    Exchange(comm, "standard", count=5).run(nic.queue(), 10)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_requests_and_queues_give_back_what_they_took(ctx, nic, kind):
+    comm = nic.comm()
+    for _ in range(3):
+        exchange = Exchange(comm, kind, count=3)
+        with ms.Queue() as queue:
+            exchange.run(queue, 4)
+        assert nic["mrs"] > 0
+        exchange.free()
+        wait_until(lambda: (nic["slots"], nic["mrs"], nic["counters"]) == (0, 0, 0))
+    nic.close()
+    assert nic["domains"] == 0

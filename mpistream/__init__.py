@@ -8,9 +8,11 @@ __path__ = extend_path(__path__, __name__)
 from mpistream._comm import Comm
 from mpistream._errors import Error, MatchError, PeerError, Timeout, TransportError, UsageError
 from mpistream._event import Event
+from mpistream._gpu import select_gpu
 from mpistream._graph import Graph
 from mpistream._grid import Grid
 from mpistream._matching import Matching, imatch, match
+from mpistream._mesh import Mesh
 from mpistream._queue import Queue
 from mpistream._request import Request
 from mpistream._version import __version__
@@ -23,6 +25,7 @@ __all__ = [
     "Grid",
     "MatchError",
     "Matching",
+    "Mesh",
     "PeerError",
     "Queue",
     "Request",
@@ -32,4 +35,5 @@ __all__ = [
     "__version__",
     "imatch",
     "match",
+    "select_gpu",
 ]

@@ -16,7 +16,7 @@ from mpistream._mpi import MPI
 _WORDS = 256
 _TEXT_BYTES = 4 * (_WORDS - 1)
 _FAILED = 1 << 30  # above every hash, so that the maximum finds a failure
-_ERRORS = {error.__name__: error for error in (UsageError, TransportError)}
+_ERRORS = {error.__name__: error for error in (UsageError, MatchError, TransportError)}
 
 Words = npt.NDArray[np.int64]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mpistream import _dlpack
+from mpistream import _dlpack, _gpu
 from mpistream._errors import UsageError
 
 _LONGEST_ELEMENT_NAME = 200
@@ -22,6 +22,8 @@ class Buffer:
     element: str  # the dtype's name; two ends must agree on it
     is_writable: bool
     owner: object  # keeps the memory alive
+    place: _gpu.Place = _gpu.HOST
+    producer: int | None = None  # a GPU stream that may still have work on it
 
     def window(self, box: tuple[slice, ...]) -> "Buffer":
         """The part selected by slices of the leading axes, with explicit bounds and no steps."""
@@ -31,7 +33,7 @@ class Buffer:
 
 
 def _element_name(dtype: np.dtype[Any]) -> str:
-    name = str(dtype)
+    name = str(dtype.descr if dtype.names else dtype)  # the same, however a struct was declared
     if len(name) <= _LONGEST_ELEMENT_NAME:
         return name
     return f"{name[:_LONGEST_ELEMENT_NAME]}... #{hashlib.sha256(name.encode()).hexdigest()[:16]}"
@@ -56,9 +58,34 @@ def _from_numpy(array: np.ndarray[Any, Any], name: str) -> Buffer:
     )
 
 
+def _from_cuda_interface(array: Any, name: str) -> Buffer:
+    interface = array.__cuda_array_interface__
+    if interface.get("mask") is not None or interface.get("stream") == 0:
+        raise UsageError(f"{name} has a mask, or the forbidden stream 0, in its array interface")
+    dtype = np.dtype(interface["typestr"])
+    if dtype.kind == "V" and "descr" in interface:
+        dtype = np.dtype(interface["descr"])
+    shape = tuple(interface["shape"])
+    address, is_read_only = interface["data"]
+    return Buffer(
+        address=address or 0,
+        shape=shape,
+        strides=tuple(interface.get("strides") or _dlpack.c_strides(shape, dtype.itemsize)),
+        itemsize=dtype.itemsize,
+        element=_element_name(dtype),
+        is_writable=not is_read_only,
+        owner=array,
+        place=_gpu.locate(address),
+        producer=interface.get("stream"),
+    )
+
+
 def _describe(array: Any, name: str) -> Buffer:
     if isinstance(array, np.ndarray):
         return _from_numpy(array, name)
+    # torch's interface knows neither its stream nor bfloat16; its DLPack knows both.
+    if not hasattr(array, "is_cuda") and hasattr(array, "__cuda_array_interface__"):
+        return _from_cuda_interface(array, name)
     if hasattr(array, "__dlpack__"):
         return Buffer(**_dlpack.describe(array, name))
     try:
@@ -66,10 +93,19 @@ def _describe(array: Any, name: str) -> Buffer:
         view = np.asarray(array if hasattr(array, "__array_interface__") else memoryview(array))
     except (TypeError, ValueError) as cause:
         raise UsageError(
-            f"{name} must be an array (NumPy, the buffer protocol or DLPack), "
+            f"{name} must be an array (NumPy, the buffer protocol, DLPack or CUDA's interface), "
             f"not {type(array).__name__}"
         ) from cause
     return _from_numpy(view, name)
+
+
+def _may_overlap(buffer: Buffer) -> bool:
+    reach = buffer.itemsize
+    for stride, extent in sorted(zip(map(abs, buffer.strides), buffer.shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return math.prod(buffer.shape) > 0
+        reach += stride * (extent - 1)
+    return False
 
 
 def as_buffer(array: Any, name: str, *, writable: bool) -> Buffer:
@@ -78,8 +114,7 @@ def as_buffer(array: Any, name: str, *, writable: bool) -> Buffer:
         return buffer
     if not buffer.is_writable or isinstance(array, np.generic):
         raise UsageError(f"{name} is read-only, but would be written")
-    axes = zip(buffer.shape, buffer.strides, strict=True)
-    if math.prod(buffer.shape) > 0 and any(extent > 1 and not stride for extent, stride in axes):
+    if _may_overlap(buffer):
         raise UsageError(
             f"{name} would be written, but its elements overlap: "
             f"shape {buffer.shape}, strides {buffer.strides}"

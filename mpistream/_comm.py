@@ -64,7 +64,7 @@ class Comm:
         return self._size
 
     def zeros(self, shape: int | Sequence[int], dtype: Any = float, like: Any = None) -> Any:
-        """A zeroed array that peers write directly, in the library of `like`. It is local."""
+        """A zeroed array that peers write directly, in the library and on the device of `like`."""
         self._open_context()
         return _memory.zeros(shape, dtype, like)
 
@@ -88,6 +88,7 @@ class Comm:
 
     def free(self) -> None:
         """Free it and its requests. It is local, and safe to repeat."""
+        refuse_in_kernel()
         if context := self._retire():
             context.free_requests()
             if not _lifetime.is_forked_child():

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from mpistream._request import Request
 
 
-def _wait_for_all(is_done: Callable[[], bool], call: str) -> None:
+def _wait_for_all(is_done: Callable[[], bool], call: str, **pace: float) -> None:
     timeout = _settings.timeout_or_default()
-    if not poll_until(is_done, timeout):
+    if not poll_until(is_done, timeout, **pace):
         raise Timeout(
-            f"{call} is collective, and some rank has not called it "
+            f"{call} is collective, and some rank has not done its part "
             f"within {timeout:g} s (MPISTREAM_TIMEOUT)"
         )
 
@@ -55,6 +55,7 @@ class Context:
         with self.agreeing("Comm()") as state:
             _settings.timeout()
             _settings.traffic_class()
+            _settings.gpu_ipc()
             self.transport = _settings.transport(transport)
             self.ranks_per_node = _settings.ranks_per_node(ranks_per_node)
             # The software provider is for tests, and is never chosen for anybody.
@@ -84,6 +85,7 @@ class Context:
             "size": self.mpi.size,
             "shm_peers": peers,
             "shm_peer_count": len(peers),
+            "uses_gpu_ipc": _settings.gpu_ipc(),
             "uses_proxy": (self.transport == "proxy" or chooses_network)
             and table["thread_multiple"],
         }
@@ -93,14 +95,16 @@ class Context:
         _lifetime.add_context(self)
 
         with self.agreeing("Comm()"):
-            self.fabric, reason = None, routing.reason
+            self.fabric, refusal = None, ""
             try:
                 self.fabric = fabric and fabric.open(self.handle)
             except TransportError as error:
-                if self.transport == "ofi":
+                if self.transport == "ofi" or (fabric and fabric.is_wrongly_named):
                     raise TransportError(f"the ofi transport is unavailable: {error}") from None
-                reason += f", and there is no Slingshot: {error}"
-            check(lib.ms_comm_explain_network(self.handle, reason.encode()))
+                refusal = f"there is no Slingshot: {error}"
+            check(
+                lib.ms_comm_explain_network(self.handle, routing.reason.encode(), refusal.encode())
+            )
             _routing.check_available(self.transport, routing, self.mpi.size, bool(self.fabric))
 
     def propose(self, statement: str | Exception) -> Agreement:
@@ -123,6 +127,14 @@ class Context:
         _wait_for_all(agreement.has_arrived, call)
         if objection := agreement.objection():
             raise objection
+
+    def finish(self, request: MPI.Request, call: str) -> None:
+        """Waits for an MPI request of a collective call, under the time-out."""
+        try:
+            _wait_for_all(request.Test, call, yield_seconds=1.0)  # MPI moves data only when polled
+        finally:
+            if request:
+                _lifetime.keep_for_ever(request)
 
     def free_requests(self) -> None:
         for request in list(self.requests):

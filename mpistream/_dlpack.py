@@ -4,9 +4,12 @@ import ctypes
 import math
 from typing import Any, ClassVar
 
+from mpistream import _gpu
+from mpistream._core import lib
 from mpistream._errors import UsageError
 
 _HOST_DEVICES = {1, 3, 11}  # the CPU, and memory pinned by CUDA or ROCm
+_GPU_DEVICES = {2: lib.MS_CUDA, 13: lib.MS_CUDA, 10: lib.MS_HIP}  # 13 is managed memory
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _BOOL = 6
 _READ_ONLY = 1
@@ -45,17 +48,35 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _export(array: Any) -> Any:
+def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _place(array: Any, name: str) -> _gpu.Place:
+    kind, device = array.__dlpack_device__()
+    if kind in _HOST_DEVICES:
+        return _gpu.HOST
+    if kind not in _GPU_DEVICES:
+        raise UsageError(f"{name} is on neither the host nor a GPU (DLPack device type {kind})")
+    _gpu.count(_GPU_DEVICES[kind])
+    return _gpu.Place(_GPU_DEVICES[kind], device)
+
+
+def _export(array: Any, stream: int | None) -> Any:
+    options = {} if stream is None else {"stream": stream}
     try:
-        return array.__dlpack__(max_version=(1, 0), copy=False)
+        return array.__dlpack__(max_version=(1, 0), copy=False, **options)
     except TypeError:  # an exporter from before DLPack 1.0
-        return array.__dlpack__()
+        return array.__dlpack__(**options)
 
 
 def describe(array: Any, name: str) -> dict[str, Any]:
     """The fields of a Buffer. The capsule stays unconsumed, so dropping it frees the tensor."""
+    place = _place(array, name) if hasattr(array, "__dlpack_device__") else _gpu.HOST
+    # No queue is known yet, so the library orders its work before a stream that we then follow.
+    stream = None if place == _gpu.HOST else _gpu.intake_stream(place)
     try:
-        capsule = _export(array)
+        capsule = _export(array, stream)
     except (BufferError, RuntimeError) as cause:
         raise UsageError(f"{name} cannot be shared through DLPack: {cause}") from cause
     kind = _capsule_name(capsule)
@@ -65,8 +86,8 @@ def describe(array: Any, name: str) -> dict[str, Any]:
         tensor, is_writable = versioned.tensor, not versioned.flags & _READ_ONLY
     else:
         tensor, is_writable = _Tensor.from_address(pointer), True
-    if tensor.device_type not in _HOST_DEVICES:
-        raise UsageError(f"{name} is not in host memory (DLPack device type {tensor.device_type})")
+    if place == _gpu.HOST and tensor.device_type not in _HOST_DEVICES:
+        raise UsageError(f"{name} is not in host memory, and has no __dlpack_device__")
     if tensor.bits % 8 or tensor.lanes != 1:
         raise UsageError(
             f"{name} has {tensor.lanes} x {tensor.bits}-bit elements; need whole bytes"
@@ -74,10 +95,7 @@ def describe(array: Any, name: str) -> dict[str, Any]:
 
     itemsize = tensor.bits // 8
     shape = tuple(tensor.shape[: tensor.ndim])
-    if tensor.strides:
-        steps = tensor.strides[: tensor.ndim]
-    else:
-        steps = [math.prod(shape[axis + 1 :]) for axis in range(tensor.ndim)]
+    steps = tensor.strides[: tensor.ndim] if tensor.strides else c_strides(shape, 1)
     family = _TYPE_NAMES.get(tensor.code, f"dlpack-type-{tensor.code}-")
     return {
         "address": (tensor.data or 0) + tensor.byte_offset,
@@ -87,4 +105,6 @@ def describe(array: Any, name: str) -> dict[str, Any]:
         "element": "bool" if tensor.code == _BOOL else f"{family}{tensor.bits}",
         "is_writable": is_writable,
         "owner": (capsule, array),
+        "place": place,
+        "producer": stream,
     }

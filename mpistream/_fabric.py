@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from mpistream import _settings
+from mpistream import _gpu, _settings
 from mpistream._core import check, ffi, lib
 from mpistream._errors import TransportError
 from mpistream._mpi import MPI
@@ -18,6 +18,12 @@ _LOCAL_SIZES = (
     "MPI_LOCALNRANKS",
     "OMPI_COMM_WORLD_LOCAL_SIZE",
     "SLURM_STEP_TASKS_PER_NODE",
+)
+_LOCAL_RANKS = (
+    "PALS_LOCAL_RANKID",
+    "MPI_LOCALRANKID",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "SLURM_LOCALID",
 )
 
 
@@ -39,6 +45,12 @@ def _ranks_of_job_on_node() -> int:
     return 1
 
 
+def _rank_of_job_on_node(node: MPI.Intracomm) -> int:
+    """The launcher's, so that a rank keeps its NIC in every communicator."""
+    known = (os.environ.get(name, "") for name in _LOCAL_RANKS)
+    return next((int(text) for text in known if text.isdecimal()), node.rank)
+
+
 @dataclass
 class Fabric:
     provider: str
@@ -47,13 +59,14 @@ class Fabric:
     nic: str = ""
     ranks_on_nic: int = 1
     obstacle: str | None = None
+    is_wrongly_named: bool = False
 
     def _call(self, function: Any, *args: Any) -> str:
         strings = {
             "provider": self.provider,
             "traffic_class": _settings.traffic_class(),
             "sysfs": SYSFS,
-            "gpu_pci_address": "",
+            "gpu_pci_address": _gpu.current_pci_address(),
             "nic": self.nic,
         }
         fields = {name: ffi.new("char[]", os.fsencode(text)) for name, text in strings.items()} | {
@@ -67,14 +80,18 @@ class Fabric:
         """Adds it to an ms_comm, and describes it."""
         if self.obstacle is not None:
             raise TransportError(self.obstacle)
-        return self._call(lib.ms_comm_add_fabric, comm)
+        try:
+            return self._call(lib.ms_comm_add_fabric, comm)
+        except TransportError as error:
+            self.is_wrongly_named = "MPISTREAM_NIC" in str(error)
+            raise
 
 
 def choose(provider: str, node: MPI.Intracomm, is_one_host: bool) -> Fabric:
     """Collective on the node. It raises nothing: an obstacle comes out of `Fabric.open`."""
-    fabric = Fabric(provider, node.rank, is_one_host)
+    fabric = Fabric(provider, _rank_of_job_on_node(node), is_one_host)
     try:
-        fabric.nic = _settings.nic(node.rank) or fabric._call(lib.ms_fabric_choose_nic)
+        fabric.nic = _settings.nic(fabric.local_rank) or fabric._call(lib.ms_fabric_choose_nic)
     except TransportError as error:
         fabric.obstacle = str(error)
     # The node's other ranks, outside this communicator, may all be on the same NIC.

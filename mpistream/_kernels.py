@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from mpistream._core import ffi, lib
-from mpistream._errors import UsageError
 
 # The native function, its context, and the object that keeps both alive.
 Kernel = tuple[Any, Any, object]
@@ -29,8 +28,6 @@ def ms_call_python(context: Any, fault: Any) -> int:
 
 
 def bind(function: Callable[..., object], args: tuple[Any, ...]) -> Kernel:
-    if not callable(function):
-        raise UsageError(f"a kernel must be callable, not {type(function).__name__}")
     if "numba" in sys.modules:  # otherwise it cannot be one of Numba's
         from mpistream import _numba_kernels
 

@@ -1,6 +1,7 @@
 """Keeps alive what native code still uses, and winds everything up before MPI ends."""
 
 import atexit
+import ctypes
 import itertools
 import math
 import os
@@ -71,6 +72,7 @@ def collect() -> None:
     for stream in list(orphans):
         if stream.is_idle():
             stream.close_unattended()
+    lib.ms_gpu_sweep()
     while lib.ms_has_leases():
         numbers = ffi.new("uint64_t[64]")
         for number in numbers[0 : lib.ms_collect_leases(numbers, len(numbers))]:
@@ -129,6 +131,12 @@ def _abort_job() -> None:
         set_abort_status(1)
 
 
+def _fail_at_process_exit() -> None:
+    """An atexit function cannot set the status, so C's last handler does: `_exit(1)`."""
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(1), None)
+
+
 def _wind_up() -> bool:
     """Returns false, with the communicators still open, if queued work failed."""
     if not _drain_streams():
@@ -165,6 +173,8 @@ def _at_exit() -> None:
     finally:
         if not is_clean:
             _abort_job()
+            if not _contexts:
+                _fail_at_process_exit()
 
 
 atexit.register(_at_exit)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mpistream import _lifetime
+from mpistream import _dlpack, _gpu, _gpu_memory, _lifetime
 from mpistream._buffers import Buffer
 from mpistream._core import check, ffi, lib
-from mpistream.patterns.schedule import Copy, Mode, Recv, Reduce, Region, Schedule, Send, Step
+from mpistream._errors import UsageError
+from mpistream.patterns.schedule import Copy, Mode, Recv, Reduce, Region, Rows, Schedule, Send, Step
 
 _KINDS = {
     Send: lib.MS_STEP_SEND,
@@ -23,9 +24,21 @@ _MODES = {mode: getattr(lib, f"MS_MODE_{mode.name}") for mode in Mode}
 
 def _scratch_like(model: Buffer) -> Buffer:
     shape, itemsize = model.shape, model.itemsize
-    memory = np.empty(math.prod(shape) * itemsize, np.uint8)
-    strides = tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    return replace(model, address=memory.ctypes.data, strides=strides, owner=memory)
+    model = replace(model, strides=_dlpack.c_strides(shape, itemsize), producer=None)
+    if model.place == _gpu.HOST:
+        memory = np.empty(math.prod(shape) * itemsize, np.uint8)
+        return replace(model, address=memory.ctypes.data, owner=memory)
+    stream = _gpu.intake_stream(model.place)
+    on_gpu = _gpu_memory.Allocation(model.place, shape, itemsize, stream)
+    return replace(model, address=on_gpu.address, owner=on_gpu, producer=stream)
+
+
+def _common_place(buffers: Sequence[Buffer], name: str) -> _gpu.Place:
+    # An empty array may have no address to tell its GPU by.
+    places = sorted({buffer.place for buffer in buffers if buffer.address} or {buffers[0].place})
+    if len(places) > 1:
+        raise UsageError(f"{name}: its arrays are on {places[0]} and on {places[1]}; use one place")
+    return places[0]
 
 
 class _Lowering:
@@ -39,15 +52,23 @@ class _Lowering:
         return self._allocations[-1]
 
     def _window(self, region: Region) -> Buffer:
-        return self.buffers[region.buffer].window(region.box)
+        buffer = self.buffers[region.buffer]
+        if isinstance(region.box, Rows):
+            return replace(buffer, shape=(len(region.box), *buffer.shape[1:]))
+        return buffer.window(region.box)
 
-    def _region(self, window: Buffer) -> dict[str, Any]:
+    def _region(self, region: Region, window: Buffer) -> dict[str, Any]:
+        rows = ffi.NULL
+        if isinstance(region.box, Rows):
+            rows = ffi.from_buffer("int64_t[]", np.ascontiguousarray(region.box.indices))
+            self._allocations.append(rows)
         return {
             "base": ffi.cast("void*", window.address),
             "itemsize": window.itemsize,
             "ndim": len(window.shape),
             "shape": self.new("int64_t[]", window.shape),
             "strides": self.new("int64_t[]", window.strides),
+            "rows": rows,
         }
 
     def step(self, step: Step, round_number: int) -> dict[str, Any]:
@@ -62,7 +83,7 @@ class _Lowering:
         windows = [self._window(region) for region in regions]
         element = " and ".join(dict.fromkeys(window.element for window in windows))
         return fields | {
-            "regions": self.new("ms_region[]", [self._region(window) for window in windows]),
+            "regions": self.new("ms_region[]", list(map(self._region, regions, windows))),
             "region_count": len(windows),
             "element": self.new("char[]", element.encode()),
         }
@@ -72,7 +93,9 @@ def create_request(
     comm: Any, schedule: Schedule, buffers: Sequence[Buffer], name: str, sequence: int
 ) -> Any:
     """Returns an ms_request, which keeps the buffers alive."""
+    place = _common_place(buffers, name)
     lowering = _Lowering(schedule, buffers)
+    producers = {buffer.producer for buffer in lowering.buffers} - {None}
     steps = [
         lowering.step(step, number)
         for number, steps in enumerate(schedule.rounds)
@@ -83,6 +106,10 @@ def create_request(
         "step_count": len(steps),
         "name": lowering.new("char[]", name.encode()),
         "sequence": sequence,
+        "place": place,
+        "is_read_only": not all(buffer.is_writable for buffer in buffers),
+        "producers": lowering.new("void*[]", [ffi.cast("void*", one) for one in producers]),
+        "producer_count": len(producers),
         "lease": _lifetime.lease(lowering.buffers),
     }
     handle = ffi.new("ms_request**")

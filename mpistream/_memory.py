@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mpistream import _gpu_memory
 from mpistream._arguments import integers
 from mpistream._core import check, ffi, lib
 from mpistream._errors import UsageError
@@ -19,31 +20,39 @@ def _shared_bytes(count: int) -> Any:
     return ffi.buffer(ffi.gc(address[0], lib.ms_memory_free, count), count)
 
 
-def _numpy_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:
+def _plain_dtype(dtype: Any) -> np.dtype[Any]:
     try:
-        dtype = np.dtype(dtype)
+        plain: np.dtype[Any] = np.dtype(dtype)
     except TypeError as cause:
         raise UsageError(f"dtype {dtype!r} is not a NumPy dtype") from cause
-    if dtype.hasobject:
-        raise UsageError(f"dtype {dtype} holds Python objects, which ranks cannot share")
+    if plain.hasobject:
+        raise UsageError(f"dtype {plain} holds Python objects, which ranks cannot share")
+    return plain
+
+
+def _numpy_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     size = math.prod(shape) * dtype.itemsize
     return np.ndarray(shape, dtype, _shared_bytes(size)) if size else np.zeros(shape, dtype)
 
 
-def _torch_zeros(torch: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+def _torch_zeros(torch: Any, shape: tuple[int, ...], dtype: Any, like: Any) -> Any:
     if not isinstance(dtype, torch.dtype):
-        return torch.from_numpy(_numpy_zeros(shape, dtype))
+        dtype = torch.from_numpy(np.empty(0, _plain_dtype(dtype))).dtype
+    if like.device.type not in ("cpu", "cuda"):
+        raise UsageError(f"like is on {like.device}, which is neither the host nor a GPU")
     if math.prod(shape) == 0:
-        return torch.zeros(shape, dtype=dtype)
-    memory = _numpy_zeros((math.prod(shape) * dtype.itemsize,), np.uint8)
+        return torch.zeros(shape, dtype=dtype, device=like.device)
+    if like.is_cuda:
+        return _gpu_memory.torch_zeros(torch, shape, dtype, like)
+    memory = _numpy_zeros((math.prod(shape) * dtype.itemsize,), np.dtype(np.uint8))
     return torch.from_numpy(memory).view(dtype).reshape(shape)
 
 
 def zeros(shape: Any, dtype: Any, like: Any) -> Any:
     shape = integers("shape", shape, 0)
     if like is None or isinstance(like, np.ndarray):
-        return _numpy_zeros(shape, dtype)
+        return _numpy_zeros(shape, _plain_dtype(dtype))
     torch = sys.modules.get("torch")
-    if torch and isinstance(like, torch.Tensor) and like.device.type == "cpu":
-        return _torch_zeros(torch, shape, dtype)
-    raise UsageError(f"like must be a NumPy array or a CPU torch tensor, not {type(like).__name__}")
+    if torch and isinstance(like, torch.Tensor):
+        return _torch_zeros(torch, shape, dtype, like)
+    return _gpu_memory.zeros(shape, _plain_dtype(dtype), like)

@@ -3,10 +3,11 @@
 import math
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, Self
 
-from mpistream import _kernels, _lifetime
+from mpistream import _gpu, _gpu_streams, _kernels, _lifetime
 from mpistream._arguments import integer, seconds
 from mpistream._core import address_of, check, ffi, lib, refuse_in_kernel
 from mpistream._errors import UsageError
@@ -20,31 +21,48 @@ from mpistream._stream import Stream
 class Queue(QueueBase):
     """A stream of starts, waits and kernels, which run in order while the caller goes on.
 
-    Enqueueing blocks only when 65,536 operations are pending. Leaving a `with` block waits for
-    the work, or aborts it after an exception.
+    `Queue()` runs on the host. `Queue(stream)` puts its work into a CUDA or HIP stream, among
+    whatever else you launch there. Enqueueing blocks only when 65,536 operations are pending, or
+    512 on a GPU. Leaving a `with` block waits for the work, or aborts it after an exception.
     """
 
     # QueueBase has enqueue_start, enqueue_wait and synchronize. It passes what it cannot do at
     # once to the methods here that have the same names after an underscore.
 
     def __init__(self, stream: Any = None) -> None:
-        if stream is not None:
-            raise UsageError("this build has only the host stream; call Queue() with no argument")
         self._recording: Graph | None = None
-        self._stream = Stream()
-        self._address = address_of(self._stream.handle)
+        self._gpu_stream: _gpu_streams.UserStream | None = None
+        if stream is None:
+            self._stream = Stream(lib.MS_HOST, 0, None)
+        else:
+            handle = _gpu_streams.handle_of(stream)
+            self._stream = Stream(_gpu.vendor(), handle, stream)
+            device = lib.ms_queue_place(self._stream.handle).device
+            self._gpu_stream = _gpu_streams.UserStream(stream, handle, device)
+        self._open_fast_path()
         queue = weakref.ref(self)
         self._stream.on_refusal = lambda: setattr(queue(), "_address", 0) if queue() else None
 
-    def enqueue_kernel(self, fn: Callable[..., object], *args: Any) -> None:
-        """Call `fn(*args)` in stream order. A Numba function runs without the GIL.
+    @property
+    def stream(self) -> Any:
+        """The GPU stream that it was made with; None on the host."""
+        return self._gpu_stream.stream if self._gpu_stream else None
 
-        Scalars are bound now: pass a changing value as a one-element array. An exception fails the
-        queue, and `synchronize` raises it. `fn` may not call mpistream.
+    def enqueue_kernel(self, fn: Callable[..., object], *args: Any) -> None:
+        """Call `fn(*args)` in stream order. It may not call mpistream.
+
+        On the host, a Numba function runs without the GIL, and an exception fails the queue. On a
+        GPU, `fn` is a launcher: it is called at once, with the queue's stream current. Scalars are
+        bound now: pass a changing value as a one-element array.
         """
         self._stream.check_usable()
+        if not callable(fn):
+            raise UsageError(f"a kernel must be callable, not {type(fn).__name__}")
+        if self._gpu_stream is not None:
+            self._hold((fn, args), partial(self._launch, self._gpu_stream, fn, args))
+            return
         function, context, owner = _kernels.bind(fn, args)
-        self._enqueue_holding(owner, lib.ms_enqueue_kernel, function, context)
+        self._hold(owner, partial(self._stream.enqueue, lib.ms_enqueue_kernel, function, context))
 
     def enqueue_graph(self, graph: Graph, times: int = 1) -> None:
         """Replay a graph that this queue recorded, with no Python between its steps."""
@@ -52,18 +70,20 @@ class Queue(QueueBase):
         if not isinstance(graph, Graph):
             raise UsageError(f"enqueue_graph takes a graph, not {type(graph).__name__}")
         times = integer("times", times, 0, 2**63 - 1)
-        self._enqueue_holding(graph, lib.ms_enqueue_graph, graph._handle(), times)
+        self._hold(graph, partial(self._stream.replay, graph._handle(), times))
 
     def enqueue_event(self) -> Event:
         """An event that stands for the work enqueued so far."""
         self._check_not_recording("enqueue_event")
+        self._stream.enqueue(lib.ms_enqueue_event)
         return Event(self._stream)
 
     @contextmanager
     def record(self) -> Iterator[Graph]:
         """Collect the block's enqueue calls into a graph, and run none of them.
 
-        The graph must wait for all that it starts.
+        The graph must wait for all that it starts. On a GPU the stream is current and captured, so
+        whatever the block launches there is replayed too.
         """
         self._stream.check_usable()
         check(lib.ms_queue_begin_graph(self._stream.handle))
@@ -71,11 +91,15 @@ class Queue(QueueBase):
         self._address = 0  # the graph must see each request, to keep it alive
         handle = ffi.new("ms_graph**")
         try:
-            yield graph
+            with self._gpu_stream.capturing(graph._held) if self._gpu_stream else nullcontext():
+                yield graph
+        except Exception as error:
+            if _gpu_streams.is_about_capture(error):
+                raise UsageError(f"the record() block cannot be captured: {error}") from error
+            raise
         finally:
             self._recording = None
-            if self._stream.refusal is None:
-                self._address = address_of(self._stream.handle)
+            self._open_fast_path()
             status = lib.ms_queue_end_graph(self._stream.handle, handle)
             native = ffi.gc(handle[0], lib.ms_graph_free)
         check(status)
@@ -140,7 +164,8 @@ class Queue(QueueBase):
             self._stream.enqueue(lib.ms_enqueue_wait, handles, len(handles))
         for event in events:
             other = event._stream
-            self._enqueue_holding(other, lib.ms_enqueue_wait_ticket, other.handle, event._ticket)
+            follow = partial(self._stream.enqueue, lib.ms_enqueue_wait_ticket, other.handle)
+            self._hold(other, partial(follow, event._ticket))
 
     def _synchronize(self, timeout: float | None = None) -> None:
         self._check_not_recording("synchronize")
@@ -148,13 +173,30 @@ class Queue(QueueBase):
         self._stream.wait(None, limit, "synchronize")
         self._holds_objects = self._stream.release()
 
-    def _enqueue_holding(self, thing: object, function: Any, *args: Any) -> None:
+    def _open_fast_path(self) -> None:
+        """Not on a GPU: that path keeps the GIL, and a driver may block."""
+        if self._gpu_stream is None and self._stream.refusal is None:
+            self._address = address_of(self._stream.handle)
+
+    def _launch(
+        self, stream: _gpu_streams.UserStream, fn: Callable[..., object], args: tuple[Any, ...]
+    ) -> None:
+        refuse_in_kernel()
+        if lib.ms_queue_has_failed(self._stream.handle):
+            return
+        try:
+            with stream.current():
+                fn(*args)
+        finally:  # a ticket that follows the launch, for its arguments to be held until
+            self._stream.enqueue(lib.ms_enqueue_kernel, ffi.NULL, ffi.NULL)
+
+    def _hold(self, thing: object, enqueue: Callable[[], None]) -> None:
         if self._recording is None:
             self._holds_objects = True
-            self._stream.enqueue_holding(thing, function, *args)
+            self._stream.hold(thing, enqueue)
         else:
             self._recording._held.append(thing)
-            self._stream.enqueue(function, *args)
+            enqueue()
 
     def _check_not_recording(self, call: str) -> None:
         refuse_in_kernel()

@@ -3,6 +3,7 @@
 MPISTREAM_TRANSPORT       Comm's default transport: auto, shm, ofi or proxy.
 MPISTREAM_RANKS_PER_NODE  Comm's default ranks_per_node.
 MPISTREAM_TIMEOUT         Seconds before a stuck match or wait fails; 600, or "inf" for never.
+MPISTREAM_GPU_IPC         0 stages messages between a node's GPUs through host memory.
 MPISTREAM_PROVIDER        The libfabric provider of transport="ofi": cxi, or sockets for tests.
 MPISTREAM_NIC             The NIC, in place of the nearest. Of a list, local rank i takes the i-th.
 MPISTREAM_TRAFFIC_CLASS   On Slingshot: best_effort, low_latency, dedicated_access or bulk_data.
@@ -76,3 +77,10 @@ def traffic_class() -> str:
             f"MPISTREAM_TRAFFIC_CLASS must be one of {', '.join(TRAFFIC_CLASSES)}, not {name!r}"
         )
     return name
+
+
+def gpu_ipc() -> bool:
+    text = _read("GPU_IPC") or "1"
+    if text not in ("0", "1"):
+        raise UsageError(f"MPISTREAM_GPU_IPC must be 0 or 1, not {text!r}")
+    return text == "1"

@@ -15,15 +15,15 @@ from mpistream._core import check, error_for, ffi, lib
 from mpistream._errors import Timeout, UsageError
 from mpistream._waiting import block_until
 
-_BACKLOG_POLL_SECONDS = 0.01
-_BACKLOG_BATCH = 4096
+_BACKLOG_POLL_SECONDS = 0.02
 
 
 class Stream:
-    def __init__(self) -> None:
+    def __init__(self, vendor: int, gpu_stream: int, owner: object) -> None:
         self.timeout = _settings.timeout()
         handle = ffi.new("ms_queue**")
-        check(lib.ms_queue_create_host(self.timeout, handle))
+        check(lib.ms_queue_create(self.timeout, vendor, ffi.cast("void*", gpu_stream), handle))
+        self._owner = owner  # of the GPU's stream, which must outlast the queue
         self.handle = handle[0]
         self.refusal: str | None = None  # why it takes no more work
         self.on_refusal: Callable[[], None] = lambda: None
@@ -50,24 +50,40 @@ class Stream:
             return
 
         def retry(seconds: float) -> bool:
-            # A failure makes room too, and is left for synchronize to raise.
-            goal = min(lib.ms_queue_retired(self.handle) + _BACKLOG_BATCH, self.ticket())
-            lib.ms_queue_await(self.handle, goal, min(seconds, _BACKLOG_POLL_SECONDS))
+            lib.ms_queue_await_room(self.handle, min(seconds, _BACKLOG_POLL_SECONDS))
             return check(function(self.handle, *args))
 
         if not block_until(retry, self.timeout):
-            raise Timeout(
-                f"the queue's backlog stayed full for {self.timeout:g} s (MPISTREAM_TIMEOUT): "
-                + self.describe()
-            )
+            raise self._backlog_timeout()
 
-    def enqueue_holding(self, thing: object, function: Any, *args: Any) -> None:
-        """The same, keeping `thing` alive until the work has run."""
+    def replay(self, graph: Any, times: int) -> None:
+        """A GPU takes a launch for each replay, and so a long run in parts, as room appears."""
+        left = ffi.new("uint64_t*", times)
+
+        def is_through(seconds: float) -> bool:
+            before = left[0]
+            is_done = check(lib.ms_enqueue_graph(self.handle, graph, left, seconds))
+            return is_done or bool(left[0] < before)
+
+        while True:
+            if not block_until(is_through, self.timeout):
+                raise self._backlog_timeout()
+            if left[0] == 0:
+                return
+
+    def _backlog_timeout(self) -> Timeout:
+        return Timeout(
+            f"the queue's backlog stayed full for {self.timeout:g} s (MPISTREAM_TIMEOUT): "
+            + self.describe()
+        )
+
+    def hold(self, thing: object, enqueue: Callable[[], None]) -> None:
+        """Keeps `thing` alive until the work that `enqueue` adds has run."""
         self.release()
         entry = [math.inf, thing]
         self._held.append(entry)  # first, in case Ctrl-C comes just after the call
         try:
-            self.enqueue(function, *args)
+            enqueue()
         finally:
             entry[0] = self.ticket()
 
@@ -91,7 +107,11 @@ class Stream:
             status = lib.ms_queue_synchronize(self.handle, seconds)
         else:
             status = lib.ms_queue_await(self.handle, ticket, seconds)
-        if status <= lib.MS_PENDING or lib.ms_in_kernel():
+        if (
+            status <= lib.MS_PENDING
+            or not lib.ms_queue_has_failed(self.handle)
+            or lib.ms_in_kernel()
+        ):
             return check(status)
         if self._failure is None:
             if status == lib.MS_ERR_KERNEL:
@@ -102,16 +122,17 @@ class Stream:
         raise self._failure
 
     def wait(self, ticket: int | None, timeout: float, call: str) -> None:
+        awaited = self.ticket() if ticket is None else ticket
         try:
             is_reached = block_until(lambda seconds: self.reach(ticket, seconds), timeout)
         except KeyboardInterrupt:
-            self._expired_at = self.ticket()
+            self._expired_at = awaited
             raise
         finally:
             self.release()
             _lifetime.collect()
         if not is_reached:
-            self._expired_at = self.ticket()
+            self._expired_at = awaited
             raise Timeout(f"{call} timed out after {timeout:g} s: {self.describe()}")
 
     def abort(self) -> None:

@@ -4,19 +4,18 @@ import os
 import time
 from collections.abc import Callable
 
-_YIELD_SECONDS = 0.005
 _LONGEST_SLEEP = 0.002
 _NATIVE_SLICE = 0.1
 
 
-def poll_until(is_done: Callable[[], bool], timeout: float) -> bool:
+def poll_until(is_done: Callable[[], bool], timeout: float, yield_seconds: float = 0.005) -> bool:
     """Calls `is_done` until it is true, or `timeout` seconds have passed."""
     began = time.monotonic()
     while not is_done():
         waited = time.monotonic() - began
         if waited >= timeout:
             return False
-        if waited < _YIELD_SECONDS:
+        if waited < yield_seconds:
             os.sched_yield()
         else:
             time.sleep(min(waited / 32, _LONGEST_SLEEP))

@@ -21,6 +21,13 @@ else
   ofi_sources = files('transport/ofi/absent.cpp')
 endif
 
+# The device kernel travels as source, and is compiled for the GPU that it finds.
+device_sources = custom_target(
+  input: files('stream/gpu/advance.cu', 'stream/gpu/copy.cuh', 'stream/gpu/tables.hpp'),
+  output: 'device_sources.inc',
+  command: [python, files('stream/gpu/embed.py'), '@OUTPUT@', '@INPUT@'],
+)
+
 core_library = static_library(
   'mpistream_core',
   files(
@@ -34,6 +41,7 @@ core_library = static_library(
     'base/shared_heap.cpp',
     'core/api.cpp',
     'core/comm.cpp',
+    'core/gpu_api.cpp',
     'core/graph.cpp',
     'core/lease.cpp',
     'core/link.cpp',
@@ -43,14 +51,27 @@ core_library = static_library(
     'core/record.cpp',
     'core/request.cpp',
     'core/triggers.cpp',
+    'gpu/compiler.cpp',
+    'gpu/driver.cpp',
+    'gpu/graveyard.cpp',
+    'gpu/memory.cpp',
     'stream/execution.cpp',
+    'stream/gpu/capture.cpp',
+    'stream/gpu/image.cpp',
+    'stream/gpu/kernel.cpp',
+    'stream/gpu/launcher.cpp',
+    'stream/gpu/monitor.cpp',
+    'stream/gpu/stream.cpp',
     'stream/host.cpp',
+    'stream/program.cpp',
     'stream/stall.cpp',
+    'transport/ipc.cpp',
     'transport/proxy.cpp',
     'transport/shm.cpp',
     'transport/wire_buffer.cpp',
   ),
   ofi_sources,
+  device_sources,
   include_directories: core_includes,
   # Designated initialisers leave the other members at their defaults, on purpose.
   cpp_args: ['-Wno-missing-field-initializers'],

@@ -8,7 +8,7 @@ from importlib import metadata
 from typing import Any
 
 import mpistream as ms
-from mpistream import _settings
+from mpistream import _gpu, _settings
 
 
 def add_parser(commands: Any) -> None:
@@ -41,6 +41,14 @@ def _libfabric() -> str:
         return f"unavailable: {error}"
 
 
+def _gpu_stream(vendor: int) -> str:
+    name = _gpu.VENDOR_NAMES[vendor]
+    try:
+        return f"{name}, {_gpu.count(vendor)} GPUs"
+    except ms.TransportError as error:
+        return f"{name} unavailable: {error}"
+
+
 def run(options: argparse.Namespace) -> None:
     from mpistream import _mpi
 
@@ -58,7 +66,7 @@ def run(options: argparse.Namespace) -> None:
         "timeout": f"{_settings.timeout():g} s",
         "libfabric": _libfabric(),
         "nic_of_rank_0": context.fabric or "none opened",
-        "streams": ["host"],
+        "streams": ["host", *map(_gpu_stream, _gpu.VENDOR_NAMES)],
         "routes": _routes(comm),
     }
     if comm.rank != 0:

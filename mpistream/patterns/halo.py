@@ -1,21 +1,37 @@
-"""Halo exchange on a structured grid, with one message for each neighbour."""
+"""Halo exchange with one message for each neighbour: on a grid, or from lists of rows."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from mpistream._errors import UsageError
 from mpistream.patterns.decomposition import Decomposition, Span
-from mpistream.patterns.schedule import Box, Copy, Mode, Op, Recv, Reduce, Region, Schedule, Send
+from mpistream.patterns.schedule import (
+    Box,
+    Copy,
+    Mode,
+    Op,
+    Recv,
+    Reduce,
+    Region,
+    Rows,
+    Schedule,
+    Send,
+)
 
 Boxes = dict[int, list[Box]]
+Parts = Mapping[int, Sequence[Box | Rows]]
+PartsT = TypeVar("PartsT", bound=Parts, covariant=True)
 
 
-class Traffic(NamedTuple):
+class Traffic(NamedTuple, Generic[PartsT]):
     """By rank, this one included. A rank's `ghosts[r]` and r's `edges[rank]` are in one order."""
 
-    ghosts: Boxes  # ghost cells that mirror that rank's cells
-    edges: Boxes  # own cells that that rank mirrors
+    ghosts: PartsT  # ghost cells that mirror that rank's cells
+    edges: PartsT  # own cells that that rank mirrors
 
 
 def _ghost_boxes(spans: Iterable[list[Span]], corners: bool) -> Iterator[tuple[Span, ...]]:
@@ -25,7 +41,7 @@ def _ghost_boxes(spans: Iterable[list[Span]], corners: bool) -> Iterator[tuple[S
             yield box
 
 
-def traffic(decomposition: Decomposition, rank: int, corners: bool) -> Traffic:
+def traffic(decomposition: Decomposition, rank: int, corners: bool) -> Traffic[Boxes]:
     places = list(zip(decomposition.axes, decomposition.coords(rank), strict=True))
     ghosts: Boxes = defaultdict(list)
     for box in _ghost_boxes((axis.spans(coord) for axis, coord in places), corners):
@@ -46,7 +62,7 @@ def traffic(decomposition: Decomposition, rank: int, corners: bool) -> Traffic:
 Regions = dict[int, tuple[Region, ...]]
 
 
-def _in_every_field(boxes: Boxes, fields: int) -> Regions:
+def _in_every_field(boxes: Parts, fields: int) -> Regions:
     return {
         peer: tuple(Region(field, box) for field in range(fields) for box in boxes[peer])
         for peer in sorted(boxes)
@@ -66,15 +82,34 @@ def _messages(sent: Regions, received: Regions, rank: int, ready: bool) -> list[
     ]
 
 
-def gather(traffic: Traffic, rank: int, fields: int, ready: bool) -> Schedule:
+def gather(traffic: Traffic[Parts], rank: int, fields: int, ready: bool) -> Schedule:
     """Fills ghost cells from their owners."""
     ghosts, edges = (_in_every_field(boxes, fields) for boxes in traffic)
     wraps = map(Copy, ghosts.get(rank, ()), edges.get(rank, ()))
     return Schedule(rounds=((*_messages(edges, ghosts, rank, ready), *wraps),))
 
 
-def scatter(traffic: Traffic, rank: int, fields: int, op: Op) -> Schedule:
+def _reductions(target: Region, source: Region, op: Op) -> Iterator[Reduce]:
+    """A row that is listed several times takes its contributions in as many steps."""
+    if not isinstance(target.box, Rows):
+        yield Reduce(target, source, op)
+        return
+    rows, left = target.box.indices, np.arange(len(target.box))
+    sources = source.box.indices if isinstance(source.box, Rows) else left
+    while left.size:
+        first = np.sort(np.unique(rows[left], return_index=True)[1])
+        taken, left = left[first], np.delete(left, first)
+        yield Reduce(
+            Region(target.buffer, Rows(rows[taken])),
+            Region(source.buffer, Rows(sources[taken])),
+            op,
+        )
+
+
+def scatter(traffic: Traffic[Parts], rank: int, fields: int, op: Op) -> Schedule:
     """Combines ghost cells into their owners, in rank order, so the result is deterministic."""
+    if op not in ("sum", "min", "max"):
+        raise UsageError(f'op must be "sum", "min" or "max", not {op!r}')
     ghosts, edges = (_in_every_field(boxes, fields) for boxes in traffic)
     scratch: list[Region] = []
     arrivals: Regions = {}
@@ -86,9 +121,10 @@ def scatter(traffic: Traffic, rank: int, fields: int, op: Op) -> Schedule:
             arrivals[peer] = tuple(Region(first + index) for index in range(len(regions)))
             scratch += regions
     reductions = tuple(
-        Reduce(target, source, op)
+        reduction
         for peer in edges
         for target, source in zip(edges[peer], arrivals[peer], strict=True)
+        for reduction in _reductions(target, source, op)
     )
     messages = tuple(_messages(ghosts, arrivals, rank, ready=True))
     return Schedule(rounds=(messages, reductions), scratch=tuple(scratch))

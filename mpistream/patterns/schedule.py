@@ -1,13 +1,16 @@
 """The schedule format: what one rank sends, receives, copies and reduces, in rounds.
 
-A round begins when the one before it has ended. Its messages are independent of each other and of
-its local steps, which run in the order given. The n-th send to a peer with some tag pairs with that
-peer's n-th receive from this rank with that tag.
+A round begins when the one before it has ended. Its steps are independent, except that its
+reductions run in the order given. The n-th send to a peer with some tag pairs with that peer's n-th
+receive from this rank with that tag.
 """
 
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
+
+import numpy as np
+import numpy.typing as npt
 
 Box = tuple[slice, ...]
 Op = Literal["sum", "prod", "min", "max"]
@@ -25,12 +28,22 @@ class Mode(Enum):
     ALTERNATING = auto()
 
 
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Indices along the first axis."""
+
+    indices: npt.NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
 @dataclass(frozen=True)
 class Region:
     """Part of a buffer, by index and so whatever its layout. Later axes are taken whole."""
 
     buffer: int
-    box: Box = ()
+    box: Box | Rows = ()
 
 
 @dataclass(frozen=True)
@@ -57,7 +70,7 @@ class Copy:
 
 @dataclass(frozen=True)
 class Reduce:
-    """target = op(target, source), element by element."""
+    """target = op(target, source), element by element. The target lists no row twice."""
 
     target: Region
     source: Region

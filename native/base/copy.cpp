@@ -50,9 +50,51 @@ void walk_part(const Move& move, std::span<const Axis> axes, std::byte* to, cons
   }
 }
 
+template <std::size_t Run>
+void copy_listed(std::span<const Row> rows, std::byte* to, const std::byte* from) {
+  for (const Row row : rows) std::memcpy(to + row.to, from + row.from, Run);
+}
+
+void walk_rows(const Move& move, std::span<const Row> rows, std::byte* to, const std::byte* from) {
+  if (move.axes.empty() && !move.reduction) {
+    if (move.run == 4) return copy_listed<4>(rows, to, from);
+    if (move.run == 8) return copy_listed<8>(rows, to, from);
+  }
+  for (const Row row : rows) walk_all(move, move.axes, to + row.to, from + row.from);
+}
+
+void walk_part_of_rows(const Move& move, const std::vector<Row>& rows, std::byte* to,
+                       const std::byte* from, std::size_t begin, std::size_t end) {
+  const std::size_t slab = move.bytes / rows.size();
+  while (begin < end) {
+    const std::size_t skip = begin % slab;
+    if (const std::size_t whole = skip == 0 ? (end - begin) / slab : 0; whole > 0) {
+      walk_rows(move, std::span(rows).subspan(begin / slab, whole), to, from);
+      begin += whole * slab;
+    } else {
+      const Row row = rows[begin / slab];
+      const std::size_t taken = std::min(slab - skip, end - begin);
+      walk_part(move, move.axes, to + row.to, from + row.from, slab, skip, skip + taken);
+      begin += taken;
+    }
+  }
+}
+
+std::shared_ptr<const std::vector<Row>> list_rows(const Region& to, const Region& from) {
+  if (to.rows.empty() && from.rows.empty()) return nullptr;
+  const auto offset = [](const Region& region, std::int64_t index) {
+    return (region.rows.empty() ? index : region.rows[index]) * region.strides[0];
+  };
+  auto rows = std::make_shared<std::vector<Row>>();
+  for (std::int64_t index = 0; index < to.shape[0]; ++index) {
+    rows->push_back({offset(to, index), offset(from, index)});
+  }
+  return rows;
+}
+
 void merge_axes(Move& move, const Region& to, const Region& from) {
   move.run = static_cast<std::size_t>(to.itemsize);
-  for (std::size_t index = to.shape.size(); index-- > 0;) {
+  for (std::size_t index = to.shape.size(); index-- > (move.rows ? 1 : 0);) {
     const Axis axis{to.shape[index], to.strides[index], from.strides[index]};
     if (axis.count == 1) continue;
     const Axis inner =
@@ -84,7 +126,7 @@ Copy Copy::unpack(std::span<const Region> to, std::byte* packed) {
   return copy;
 }
 
-void Copy::append(const Region& to, const Region& from, RowKernel combine) {
+void Copy::append(const Region& to, const Region& from, std::optional<Reduction> reduction) {
   if (to.shape != from.shape || to.itemsize != from.itemsize) {
     throw Error(MS_ERR_USAGE, "the two sides of a copy differ in shape or element size");
   }
@@ -93,14 +135,18 @@ void Copy::append(const Region& to, const Region& from, RowKernel combine) {
   move.to = to.base;
   move.from = from.base;
   move.bytes = to.bytes();
+  move.rows = list_rows(to, from);
   merge_axes(move, to, from);
-  move.kernel = combine != nullptr ? combine : copy_kernel(move.run);
-  move.is_one_memcpy = combine == nullptr && move.axes.empty();
+  move.reduction = reduction;
+  move.kernel = reduction ? reduction->kernel : copy_kernel(move.run);
+  move.is_one_memcpy = !reduction && !move.rows && move.axes.empty();
+  reduces_ |= reduction.has_value();
   bytes_ += move.bytes;
   moves_.push_back(std::move(move));
 }
 
 void Copy::run_strided(const Move& move, Shift shift) {
+  if (move.rows) return walk_rows(move, *move.rows, move.to + shift.to, move.from + shift.from);
   walk_all(move, move.axes, move.to + shift.to, move.from + shift.from);
 }
 
@@ -120,6 +166,8 @@ void Copy::run_part(std::size_t begin, std::size_t end, Shift shift, BulkCopy bu
     if (first >= last) continue;
     if (bulk != nullptr && move.is_one_memcpy) {
       bulk(move.to + shift.to + first, move.from + shift.from + first, last - first);
+    } else if (move.rows) {
+      walk_part_of_rows(move, *move.rows, move.to + shift.to, move.from + shift.from, first, last);
     } else {
       walk_part(move, move.axes, move.to + shift.to, move.from + shift.from, move.bytes, first,
                 last);

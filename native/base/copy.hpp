@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -16,6 +18,12 @@ struct Shift {
   std::ptrdiff_t from = 0;
 };
 
+// Where one listed row lies, on either side of a copy.
+struct Row {
+  std::int64_t to = 0;
+  std::int64_t from = 0;
+};
+
 // Copies between strided arrays, worked out once so that running them allocates nothing.
 class Copy {
  public:
@@ -24,8 +32,10 @@ class Copy {
     std::byte* to = nullptr;
     const std::byte* from = nullptr;
     std::size_t bytes = 0;
-    std::size_t run = 0;     // bytes that are contiguous on both sides
-    std::vector<Axis> axes;  // outermost first
+    std::size_t run = 0;                           // bytes that are contiguous on both sides
+    std::vector<Axis> axes;                        // outermost first
+    std::shared_ptr<const std::vector<Row>> rows;  // if so, the run and axes are of one row
+    std::optional<Reduction> reduction;
     RowKernel kernel = nullptr;
     bool is_one_memcpy = false;
   };
@@ -33,9 +43,10 @@ class Copy {
   static Copy pack(std::byte* packed, std::span<const Region> from);
   static Copy unpack(std::span<const Region> to, std::byte* packed);
 
-  // With a kernel, `from` is combined into `to`.
-  void append(const Region& to, const Region& from, RowKernel combine = nullptr);
+  void append(const Region& to, const Region& from, std::optional<Reduction> reduction = {});
 
+  [[nodiscard]] const std::vector<Move>& moves() const { return moves_; }
+  [[nodiscard]] bool reduces() const { return reduces_; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
   // Whether it is all plain runs, long enough for a BulkCopy.
@@ -60,6 +71,7 @@ class Copy {
 
   std::vector<Move> moves_;
   std::size_t bytes_ = 0;
+  bool reduces_ = false;
 };
 
 }  // namespace ms

@@ -9,6 +9,7 @@ std::size_t Region::bytes() const {
 }
 
 bool Region::is_contiguous() const {
+  if (!rows.empty()) return false;
   const Region packed = packed_at(base);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] > 1 && strides[axis] != packed.strides[axis]) return false;
@@ -17,8 +18,7 @@ bool Region::is_contiguous() const {
 }
 
 Region Region::packed_at(std::byte* address) const {
-  Region packed = *this;
-  packed.base = address;
+  Region packed{address, itemsize, shape, strides, {}};
   std::int64_t stride = itemsize;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     packed.strides[axis] = stride;

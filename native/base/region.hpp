@@ -14,6 +14,7 @@ struct Region {
   std::int64_t itemsize = 1;
   std::vector<std::int64_t> shape;
   std::vector<std::int64_t> strides;  // in bytes
+  std::vector<std::int64_t> rows;     // if not empty, index i of the first axis means rows[i]
 
   [[nodiscard]] std::size_t bytes() const;
   [[nodiscard]] bool is_contiguous() const;

@@ -1,5 +1,6 @@
 #include "base/rows.hpp"
 
+#include <array>
 #include <complex>
 #include <type_traits>
 
@@ -67,6 +68,33 @@ RowKernel reduce_kernel_for(ms_op op) {
   }
 }
 
+struct ElementType {
+  std::string_view name;
+  std::size_t alignment;
+  RowKernel (*kernel_for)(ms_op);
+};
+
+template <class T>
+constexpr ElementType type(std::string_view name) {
+  return {name, alignof(T), reduce_kernel_for<T>};
+}
+
+// In the order of Element.
+constexpr std::array kElementTypes{
+    type<std::int8_t>("int8"),
+    type<std::int16_t>("int16"),
+    type<std::int32_t>("int32"),
+    type<std::int64_t>("int64"),
+    type<std::uint8_t>("uint8"),
+    type<std::uint16_t>("uint16"),
+    type<std::uint32_t>("uint32"),
+    type<std::uint64_t>("uint64"),
+    type<float>("float32"),
+    type<double>("float64"),
+    type<std::complex<float>>("complex64"),
+    type<std::complex<double>>("complex128"),
+};
+
 }  // namespace
 
 RowKernel copy_kernel(std::size_t run) {
@@ -86,19 +114,15 @@ RowKernel copy_kernel(std::size_t run) {
   }
 }
 
-RowKernel reduce_kernel(ms_op op, std::string_view element) {
-  if (element == "int8") return reduce_kernel_for<std::int8_t>(op);
-  if (element == "int16") return reduce_kernel_for<std::int16_t>(op);
-  if (element == "int32") return reduce_kernel_for<std::int32_t>(op);
-  if (element == "int64") return reduce_kernel_for<std::int64_t>(op);
-  if (element == "uint8") return reduce_kernel_for<std::uint8_t>(op);
-  if (element == "uint16") return reduce_kernel_for<std::uint16_t>(op);
-  if (element == "uint32") return reduce_kernel_for<std::uint32_t>(op);
-  if (element == "uint64") return reduce_kernel_for<std::uint64_t>(op);
-  if (element == "float32") return reduce_kernel_for<float>(op);
-  if (element == "float64") return reduce_kernel_for<double>(op);
-  if (element == "complex64") return reduce_kernel_for<std::complex<float>>(op);
-  if (element == "complex128") return reduce_kernel_for<std::complex<double>>(op);
+std::size_t alignment_of(Element element) {
+  return kElementTypes.at(static_cast<std::size_t>(element)).alignment;
+}
+
+Reduction Reduction::of(ms_op op, std::string_view element) {
+  for (std::size_t index = 0; index < kElementTypes.size(); ++index) {
+    const ElementType& known = kElementTypes.at(index);
+    if (known.name == element) return {op, static_cast<Element>(index), known.kernel_for(op)};
+  }
   throw Error(MS_ERR_USAGE, "cannot reduce ", element,
               ": use an integer type, float32, float64, complex64 or complex128");
 }

@@ -22,8 +22,31 @@ using RowKernel = void (*)(std::byte* to, const std::byte* from, std::size_t run
 
 RowKernel copy_kernel(std::size_t run);
 
-// Throws if the operation is not defined on that element type.
-RowKernel reduce_kernel(ms_op op, std::string_view element);
+enum class Element : std::uint8_t {
+  kInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kUint8,
+  kUint16,
+  kUint32,
+  kUint64,
+  kFloat32,
+  kFloat64,
+  kComplex64,
+  kComplex128
+};
+
+std::size_t alignment_of(Element element);
+
+struct Reduction {
+  // Throws if the operation is not defined on the element type, which is named as NumPy does.
+  static Reduction of(ms_op op, std::string_view element);
+
+  ms_op op;
+  Element element;
+  RowKernel kernel;
+};
 
 namespace detail {
 

@@ -10,18 +10,13 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/pages.hpp"
 
 namespace ms {
 namespace {
 
 constexpr std::uint64_t kHugePage = std::uint64_t{2} << 20;
 constexpr int kMadviseCollapse = 25;  // Linux 6.1; older headers lack the name
-
-std::uint64_t page_size() { return static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)); }
-
-std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
-  return (value + unit - 1) / unit * unit;
-}
 
 std::string path_of(const ms_memory_name& name) {
   return text("/proc/", name.pid, "/fd/", name.descriptor);

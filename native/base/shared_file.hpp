@@ -28,6 +28,7 @@ class Mapping {
   ~Mapping();
 
   [[nodiscard]] std::byte* data() const { return data_; }
+  [[nodiscard]] std::span<std::byte> pages() const { return pages_; }
 
   // Best effort: shared memory gets no huge pages by default, where NumPy's arrays do.
   void prefer_huge_pages() const;

@@ -1,8 +1,8 @@
-// The C API: it unwraps handles, and lets no exception out.
+// The C API.
 #include <array>
-#include <new>
 
 #include "base/shared_heap.hpp"
+#include "core/guard.hpp"
 #include "core/lease.hpp"
 #include "core/queue.hpp"
 #include "transport/ofi.hpp"
@@ -22,43 +22,10 @@ struct ms_graph {
 
 namespace {
 
-thread_local std::string last_text;
-
-const char* keep(std::string text) {
-  last_text = std::move(text);
-  return last_text.c_str();
-}
-
-// A body that returns false is pending.
-template <class Body>
-ms_status guard(Body body) noexcept {
-  try {
-    if constexpr (std::is_void_v<decltype(body())>) {
-      body();
-      return MS_OK;
-    } else {
-      return body() ? MS_OK : MS_PENDING;
-    }
-  } catch (const ms::Error& error) {
-    keep(error.what());
-    return error.status();
-  } catch (const std::bad_alloc&) {
-    keep("out of memory");
-    return MS_ERR_MEMORY;
-  } catch (const std::exception& error) {
-    keep(error.what());
-    return MS_ERR_INTERNAL;
-  }
-}
-
-// For the calls that would deadlock or reorder a stream if its own kernel made them.
-template <class Body>
-ms_status outside_kernels(Body body) noexcept {
-  return guard([&] {
-    if (ms::on_stream_thread()) throw ms::Error(MS_ERR_USAGE, "a kernel may not call mpistream");
-    return body();
-  });
-}
+using ms::guard;
+using ms::keep;
+using ms::last_text;
+using ms::outside_kernels;
 
 ms_status enqueue(bool (ms::Queue::*method)(ms::Queue::Requests), ms_queue* queue,
                   ms_request* const* handles, size_t count) {
@@ -112,8 +79,8 @@ ms_status ms_comm_add_fabric(ms_comm* comm, const ms_fabric_options* options,
   });
 }
 
-ms_status ms_comm_explain_network(ms_comm* comm, const char* reason) {
-  return guard([&] { comm->explain_network(reason); });
+ms_status ms_comm_explain_network(ms_comm* comm, const char* reason, const char* refusal) {
+  return guard([&] { comm->explain_network(reason, refusal); });
 }
 
 ms_status ms_comm_poll(ms_comm* comm) {
@@ -121,6 +88,7 @@ ms_status ms_comm_poll(ms_comm* comm) {
 }
 
 ms_status ms_comm_free(ms_comm* comm) {
+  ms_gpu_sweep();
   const ms_status status = guard([&] { return comm->shut_down(); });
   if (status == MS_OK) delete comm;
   return status;
@@ -154,8 +122,12 @@ size_t ms_collect_leases(uint64_t* leases, size_t capacity) {
   return ms::lease::collect({leases, capacity});
 }
 
-ms_status ms_queue_create_host(double timeout, ms_queue** queue) {
-  return outside_kernels([&] { *queue = new ms_queue(ms::from_seconds(timeout)); });
+ms_status ms_queue_create(double timeout, ms_vendor vendor, void* stream, ms_queue** queue) {
+  return outside_kernels([&] { *queue = new ms_queue(ms::from_seconds(timeout), vendor, stream); });
+}
+
+ms_place ms_queue_place(const ms_queue* queue) {
+  return {queue->stream().place().vendor, queue->stream().place().device};
 }
 
 ms_status ms_enqueue_start(ms_queue* queue, ms_request* const* requests, size_t count) {
@@ -182,8 +154,28 @@ ms_status ms_enqueue_kernel(ms_queue* queue, ms_kernel kernel, void* context) {
   return outside_kernels([&] { return queue->call(kernel, context); });
 }
 
-ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t times) {
-  return outside_kernels([&] { return queue->replay(*graph->graph, times); });
+ms_status ms_enqueue_event(ms_queue* queue) {
+  return outside_kernels([&] { return queue->mark_event(); });
+}
+
+ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t* times, double seconds) {
+  return outside_kernels([&] {
+    const ms::Time deadline = ms::Clock::now() + ms::from_seconds(seconds);
+    while (!queue->replay(*graph->graph, *times)) {
+      const ms::Duration left = deadline - ms::Clock::now();
+      if (left <= ms::Duration::zero()) return false;
+      queue->stream().await_room(left);
+    }
+    return true;
+  });
+}
+
+void ms_queue_await_room(ms_queue* queue, double seconds) {
+  guard([&] { queue->stream().await_room(ms::from_seconds(seconds)); });
+}
+
+int ms_queue_has_failed(const ms_queue* queue) {
+  return queue->stream().failure() != nullptr ? 1 : 0;
 }
 
 ms_status ms_queue_begin_graph(ms_queue* queue) {

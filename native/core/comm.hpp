@@ -20,7 +20,10 @@ class Comm {
   // Adds a network, ahead of those that it has.
   void prefer(std::unique_ptr<Transport> network);
 
-  void explain_network(std::string reason) { network_reason_ = std::move(reason); }
+  void explain_network(std::string reason, std::string refusal) {
+    network_reason_ = std::move(reason);
+    fabric_refusal_ = std::move(refusal);
+  }
 
   // Collective; repeat until true.
   bool shut_down();
@@ -34,6 +37,7 @@ class Comm {
   std::unique_ptr<Transport> shm_;
   std::vector<std::unique_ptr<Transport>> networks_;
   std::string network_reason_;
+  std::string fabric_refusal_;
   Matcher matcher_;
 };
 

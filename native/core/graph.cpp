@@ -18,7 +18,7 @@ Forecast Graph::forecast(std::uint64_t times) const {
 }
 
 void Graph::add(std::span<const Command> commands, Forecast&& forecast) {
-  commands_.insert(commands_.end(), commands.begin(), commands.end());
+  recording_->add(commands);
   for (auto& [armourer, added] : forecast) {
     auto& legs = legs_[armourer];
     if (!legs) legs = std::make_shared<Leg::Legs>();

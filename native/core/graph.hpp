@@ -14,10 +14,11 @@ namespace ms {
 // times, and inside another.
 class Graph {
  public:
-  explicit Graph(std::uint64_t queue_number) : queue_number_(queue_number) {}
+  Graph(std::uint64_t queue_number, std::unique_ptr<Recording> recording)
+      : queue_number_(queue_number), recording_(std::move(recording)) {}
 
   [[nodiscard]] std::uint64_t queue_number() const { return queue_number_; }
-  [[nodiscard]] const Sequence& commands() const { return commands_; }
+  [[nodiscard]] Recording& recording() const { return *recording_; }
   [[nodiscard]] const std::unordered_set<RequestPtr>& requests() const { return requests_; }
 
   [[nodiscard]] bool is_started(const Request& request) const;
@@ -33,7 +34,7 @@ class Graph {
 
  private:
   std::uint64_t queue_number_;
-  Sequence commands_;
+  std::unique_ptr<Recording> recording_;
   std::map<Armourer*, std::shared_ptr<Leg::Legs>> legs_;
   std::unordered_set<RequestPtr> requests_;
   std::vector<Request*> started_;

@@ -23,7 +23,7 @@ const Offer& Link::open(const Routing& routing) {
   offer_.element = element_;
   for (const Region& region : message_.regions) offer_.count += region.bytes() / region.itemsize;
   reason_ = routing.reason;
-  if (routing.transports.empty()) offer_.refusals = routing.reason;
+  offer_.refusals = routing.transports.empty() ? routing.reason : routing.refusal;
   for (Transport* transport : routing.transports) {
     try {
       auto channel = transport->open(message_);

@@ -16,6 +16,7 @@ namespace ms {
 struct Routing {
   std::vector<Transport*> transports;
   std::string reason;
+  std::string refusal;  // why a better one is missing
 };
 
 // One message of a request, from its offer to its connected channel. The matcher's lock guards it.

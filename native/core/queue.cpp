@@ -2,8 +2,6 @@
 
 #include <mutex>
 
-#include "stream/host.hpp"
-
 namespace ms {
 namespace {
 
@@ -19,9 +17,11 @@ std::atomic<std::uint64_t> last_queue_number{0};
 
 }  // namespace
 
-Queue::Queue(Duration timeout)
-    : number_(++last_queue_number),
-      stream_(make_host_stream(timeout, [this] { break_requests(); })) {}
+Queue::Queue(Duration timeout, ms_vendor vendor, void* stream) : number_(++last_queue_number) {
+  const auto on_failure = [this] { break_requests(); };
+  stream_ = vendor == MS_HOST ? Stream::on_host(timeout, on_failure)
+                              : Stream::on_gpu(vendor, stream, timeout, on_failure);
+}
 
 bool Queue::is_started(const Request& request) const {
   return recording_ ? recording_->is_started(request) : request.booking.is_started();
@@ -30,8 +30,12 @@ bool Queue::is_started(const Request& request) const {
 void Queue::check_usable(Request& request, std::uint64_t call) const {
   Request::Booking& booking = request.booking;
   if (booking.is_freed) refuse(request, "the request has been freed");
-  if (request.execution() == nullptr)
+  if (request.executable() == nullptr)
     refuse(request, "the request is not matched; call match first");
+  if (!request.suits(stream_->place())) {
+    refuse(request, text("its buffers are on ", request.place().name(), ", but the queue runs on ",
+                         stream_->place().name()));
+  }
   if (booking.is_broken && booking.queue != this) {
     refuse(request, "the request was on a queue that failed, and can only be freed");
   }
@@ -49,14 +53,6 @@ void Queue::check_startable(Request& request, std::uint64_t call) const {
       other->stream_->failure() != nullptr) {
     refuse(request, "the request is in use on another queue; synchronize that queue first");
   }
-}
-
-bool Queue::has_room() const {
-  if (recording_) return true;
-  if (batch_.size() > Stream::kBacklog) {
-    throw Error(MS_ERR_USAGE, "one call may enqueue at most ", Stream::kBacklog, " operations");
-  }
-  return stream_->has_room(batch_.size());
 }
 
 void Queue::submit(Forecast&& forecast) {
@@ -86,6 +82,7 @@ void Queue::book(Request& request) {
 
 void Queue::unbook(Request& request) {
   if (request.booking.is_started()) unstart(request);
+  if (const Executable* executable = request.executable()) stream_->release(*executable);
   request.booking.queue = nullptr;
   booked_.erase(request.shared_from_this());
 }
@@ -106,11 +103,11 @@ bool Queue::start(Requests requests) {
     bool needs_arming = false;
     for (Request* request : requests) {
       check_startable(*request, call);
-      batch_.push_back(Command::start(request->execution()));
+      batch_.push_back(Command::start(request->executable()));
       needs_arming |= !request->armings().empty();
     }
     Forecast forecast;
-    if (needs_arming) triggers_.plan(requests, batch_, forecast);
+    if (needs_arming) triggers_.plan(stream_->place(), requests, batch_, forecast);
     if (!has_room()) return false;
     for (Request* request : requests) {
       if (recording_) {
@@ -152,7 +149,7 @@ bool Queue::wait_all(bool senders_only) {
 
 bool Queue::wait_locked(Requests requests) {
   batch_.clear();
-  for (Request* request : requests) batch_.push_back(Command::wait(request->execution()));
+  for (Request* request : requests) batch_.push_back(Command::wait(request->executable()));
   if (!has_room()) return false;
   for (Request* request : requests) {
     if (recording_) {
@@ -166,45 +163,53 @@ bool Queue::wait_locked(Requests requests) {
   return true;
 }
 
-bool Queue::replay(const Graph& graph, std::uint64_t times) {
+bool Queue::replay(const Graph& graph, std::uint64_t& times) {
+  do {
+    const std::scoped_lock lock(enqueue_mutex);
+    if (graph.queue_number() != number_) {
+      throw Error(MS_ERR_USAGE, "a graph can be replayed only on the queue that recorded it");
+    }
+    const std::uint64_t call = ++last_call;
+    for (const RequestPtr& request : graph.requests()) check_startable(*request, call);
+    const bool takes_all = recording_ || stream_->failure() != nullptr;
+    const std::uint64_t taken = takes_all ? times : std::min(times, stream_->most_replays());
+    batch_.assign(1, Command::replay(&graph.recording(), taken));
+    if (!has_room()) return false;
+    if (!recording_) {
+      for (const RequestPtr& request : graph.requests()) book(*request);
+    }
+    submit(graph.forecast(taken));
+    if (recording_) recording_->note_replay(graph);
+    times -= taken;
+  } while (times > 0);
+  return true;
+}
+
+bool Queue::submit_one(const Command& command) {
   const std::scoped_lock lock(enqueue_mutex);
-  if (graph.queue_number() != number_) {
-    throw Error(MS_ERR_USAGE, "a graph can be replayed only on the queue that recorded it");
+  if (recording_ && command.op != Command::Op::kKernel) {
+    throw Error(MS_ERR_USAGE, "an event cannot be part of a graph");
   }
-  const std::uint64_t call = ++last_call;
-  for (const RequestPtr& request : graph.requests()) check_startable(*request, call);
-  batch_.assign(1, Command::replay(&graph.commands(), times));
+  batch_.assign(1, command);
   if (!has_room()) return false;
-  if (recording_) {
-    recording_->note_replay(graph);
-  } else {
-    for (const RequestPtr& request : graph.requests()) book(*request);
-  }
-  submit(graph.forecast(times));
+  submit();
   return true;
 }
 
 bool Queue::follow(const Queue& other, Ticket ticket) {
-  const std::scoped_lock lock(enqueue_mutex);
-  if (recording_) throw Error(MS_ERR_USAGE, "a graph cannot wait for an event");
-  batch_.assign(1, Command::follow(other.stream_.get(), ticket));
-  if (!has_room()) return false;
-  submit();
-  return true;
+  return submit_one(Command::follow(other.stream_.get(), ticket));
 }
 
 bool Queue::call(ms_kernel kernel, void* context) {
-  const std::scoped_lock lock(enqueue_mutex);
-  batch_.assign(1, Command::call(kernel, context));
-  if (!has_room()) return false;
-  submit();
-  return true;
+  return submit_one(Command::call(kernel, context));
 }
+
+bool Queue::mark_event() { return submit_one(Command::event()); }
 
 void Queue::begin_graph() {
   const std::scoped_lock lock(enqueue_mutex);
   if (recording_) throw Error(MS_ERR_USAGE, "the queue is already recording a graph");
-  recording_ = std::make_unique<Graph>(number_);
+  recording_ = std::make_unique<Graph>(number_, stream_->record());
 }
 
 std::unique_ptr<Graph> Queue::end_graph() {
@@ -214,6 +219,7 @@ std::unique_ptr<Graph> Queue::end_graph() {
   if (!graph->started().empty()) {
     refuse(*graph->started().front(), "a graph must wait for every request that it starts");
   }
+  graph->recording().finish();
   return graph;
 }
 
@@ -221,12 +227,22 @@ bool Queue::await(Ticket ticket, Duration patience) {
   stream_->await(ticket, patience);
   const Error* failure = stream_->failure();
   const bool is_reached = stream_->completed() >= ticket;
+  return conclude(is_reached, is_reached ? nullptr : failure);
+}
+
+bool Queue::synchronize(Duration patience) {
+  const bool is_reached = conclude(stream_->await_all(patience), nullptr);
+  return stream_->failure() == nullptr ? is_reached : conclude(false, stream_->failure());
+}
+
+bool Queue::conclude(bool is_reached, const Error* failure) {
   if (is_reached && needs_verifying_) verify();
+  if (failure != nullptr) break_requests();  // before the user can know
   if (has_freed_) {
     const std::scoped_lock lock(enqueue_mutex);
     close_freed();
   }
-  if (!is_reached && failure != nullptr) throw Error(*failure);
+  if (failure != nullptr) throw Error(*failure);
   return is_reached;
 }
 
@@ -236,14 +252,9 @@ void Queue::verify() {
     for (const RequestPtr& request : booked_) request->verify();
   } catch (const Error& error) {
     stream_->fail(error);
+    break_requests();
     throw;
   }
-}
-
-bool Queue::synchronize(Duration patience) {
-  const bool is_reached = await(stream_->submitted(), patience);
-  if (const Error* failure = stream_->failure()) throw Error(*failure);
-  return is_reached;
 }
 
 void Queue::abort() {
@@ -281,8 +292,9 @@ void Queue::close_freed() {
     } catch (const Error& error) {
       stream_->fail(error);
     }
-    request->close();
+    const RequestPtr kept = request->shared_from_this();
     unbook(*request);
+    request->close();
     return true;
   });
   has_freed_ = !freed_.empty();
@@ -305,19 +317,21 @@ bool Queue::close() {
   {
     // Requests that have had their waits leave unharmed, and can go on to another queue.
     const std::scoped_lock lock(enqueue_mutex);
+    recording_.reset();
     close_freed();
     for (const RequestPtr& request : std::vector(booked_.begin(), booked_.end())) {
       if (!request->booking.is_started() && stream_->failure() == nullptr) unbook(*request);
     }
   }
   if (stream_->failure() == nullptr) stream_->fail(Error(MS_ERR_USAGE, "the queue was freed"));
+  break_requests();
   stream_->await(stream_->submitted() + 1, 500ms);
   if (!stream_->has_stopped()) return false;
 
   const std::scoped_lock lock(enqueue_mutex);
   close_freed();
   while (!booked_.empty()) unbook(*RequestPtr(*booked_.begin()));
-  triggers_.clear();
+  triggers_.close(*stream_);
   return true;
 }
 

@@ -17,7 +17,8 @@ class Queue {
  public:
   using Requests = std::span<Request* const>;
 
-  explicit Queue(Duration timeout);
+  // On the host, or on the vendor's stream.
+  Queue(Duration timeout, ms_vendor vendor, void* stream);
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
 
@@ -26,9 +27,11 @@ class Queue {
   bool start(Requests requests);
   bool wait(Requests requests);
   bool wait_all(bool senders_only);
-  bool replay(const Graph& graph, std::uint64_t times);
+  // Takes from `times` as many replays as there is room for.
+  bool replay(const Graph& graph, std::uint64_t& times);
   bool follow(const Queue& other, Ticket ticket);
   bool call(ms_kernel kernel, void* context);
+  bool mark_event();
 
   void begin_graph();
   std::unique_ptr<Graph> end_graph();
@@ -53,7 +56,9 @@ class Queue {
   void check_startable(Request& request, std::uint64_t call) const;
   [[nodiscard]] bool is_started(const Request& request) const;
   bool wait_locked(Requests requests);
-  [[nodiscard]] bool has_room() const;
+  bool has_room() { return recording_ || stream_->has_room(batch_.size()); }
+  bool submit_one(const Command& command);
+  bool conclude(bool is_reached, const Error* failure);
   void submit(Forecast&& forecast = {});
   void verify();
   void book(Request& request);

@@ -12,7 +12,8 @@ Region to_region(const ms_region& region) {
   return {static_cast<std::byte*>(region.base),
           region.itemsize,
           {region.shape, region.shape + region.ndim},
-          {region.strides, region.strides + region.ndim}};
+          {region.strides, region.strides + region.ndim},
+          {region.rows, region.rows + (region.rows != nullptr ? region.shape[0] : 0)}};
 }
 
 std::string name_message(const ms_step& step, const ms_schedule& schedule) {
@@ -22,10 +23,33 @@ std::string name_message(const ms_step& step, const ms_schedule& schedule) {
               step.tag);
 }
 
+// What a closed request holds for as long as a device may have its memory mapped.
+struct Remains {
+  Remains(Comm& comm, std::vector<std::unique_ptr<Link>> links, std::shared_ptr<void> lease)
+      : comm(comm), links(std::move(links)), lease(std::move(lease)) {}
+  Remains(const Remains&) = delete;
+  Remains& operator=(const Remains&) = delete;
+  ~Remains() {
+    links.clear();
+    --comm.open_requests;
+  }
+
+  Comm& comm;
+  std::vector<std::unique_ptr<Link>> links;
+  std::shared_ptr<void> lease;
+};
+
 }  // namespace
 
 Request::Request(Comm& comm, const ms_schedule& schedule)
-    : comm_(&comm), name_(schedule.name), lease_(lease::begin(schedule.lease)) {
+    : comm_(&comm),
+      name_(schedule.name),
+      place_(to_place(schedule.place)),
+      has_steps_(schedule.step_count > 0),
+      lease_(lease::begin(schedule.lease)) {
+  for (void* stream : std::span(schedule.producers, schedule.producer_count)) {
+    producers_.push_back(std::make_shared<gpu::Event>(place_, stream));
+  }
   const std::span steps(schedule.steps, schedule.step_count);
   for (std::size_t index = 0; index < steps.size(); ++index) {
     if (index == 0 || steps[index].round != steps[index - 1].round) rounds_.emplace_back();
@@ -42,9 +66,9 @@ void Request::add_step(const ms_step& step, const ms_schedule& schedule) {
   Round& round = rounds_.back();
   if (step.kind == MS_STEP_COPY || step.kind == MS_STEP_REDUCE) {
     if (regions.size() != 2) throw Error(MS_ERR_USAGE, "a copy needs a target and a source");
-    round.local.append(
-        regions[0], regions[1],
-        step.kind == MS_STEP_REDUCE ? reduce_kernel(step.op, step.element) : nullptr);
+    std::optional<Reduction> reduction;
+    if (step.kind == MS_STEP_REDUCE) reduction = Reduction::of(step.op, step.element);
+    round.local.append(regions[0], regions[1], reduction);
     return;
   }
 
@@ -55,6 +79,8 @@ void Request::add_step(const ms_step& step, const ms_schedule& schedule) {
   message.direction = step.kind == MS_STEP_SEND ? Direction::kSend : Direction::kReceive;
   message.peer = step.peer;
   message.mode = step.mode;
+  message.place = place_;
+  message.is_read_only = schedule.is_read_only != 0;
   message.is_in_first_round = rounds_.size() == 1;
   message.bytes = total_bytes(regions);
   message.regions = std::move(regions);
@@ -74,16 +100,25 @@ void Request::offer() {
 
 bool Request::test_match(std::string& missing) {
   const std::scoped_lock lock(match_mutex_);
-  if (execution_) return true;
+  if (executable_) return true;
+  if (load_error_) throw Error(*load_error_);
   if (!comm_->matcher().test(links_, missing)) return false;
-  execution_ = std::make_unique<Execution>(lower());
-  matched_.store(execution_.get(), std::memory_order_release);  // orders it before its pointer
+  try {
+    executable_ = load(lower());
+  } catch (const Error& error) {
+    load_error_.emplace(error.status(), name_, ": ", error.what());
+    hang_up();
+    throw Error(*load_error_);
+  }
+  matched_.store(executable_.get(), std::memory_order_release);  // orders it before its pointer
   return true;
 }
 
 Program Request::lower() {
   Program program;
+  program.place = place_;
   program.witness = this;
+  program.producers = std::move(producers_);
   const auto add = [&](Lane lane, Link* link) {
     program.lanes.push_back(std::move(lane));
     link_of_lane_.push_back(link);
@@ -146,7 +181,7 @@ std::optional<Error> Request::diagnose(std::size_t lane, std::uint64_t step) {
 }
 
 void Request::hang_up() noexcept {
-  const std::uint64_t finishes = execution_ ? execution_->finishes() : 0;
+  const std::uint64_t finishes = executable_ ? executable_->finishes() : 0;
   for (const auto& link : links_) comm_->matcher().close(*link, finishes);
 }
 
@@ -154,11 +189,9 @@ void Request::close() noexcept {
   if (comm_ == nullptr) return;
   hang_up();
   matched_ = nullptr;
-  execution_.reset();
   rounds_.clear();
-  links_.clear();
-  lease_.reset();
-  --std::exchange(comm_, nullptr)->open_requests;
+  unload(std::move(executable_), std::make_shared<Remains>(*std::exchange(comm_, nullptr),
+                                                           std::move(links_), std::move(lease_)));
 }
 
 }  // namespace ms

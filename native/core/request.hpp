@@ -36,6 +36,9 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
   ~Request() { close(); }
 
   [[nodiscard]] const std::string& name() const { return name_; }
+  // Whether a stream there can run it.
+  [[nodiscard]] bool suits(Place place) const { return place == place_ || !has_steps_; }
+  [[nodiscard]] Place place() const { return place_; }
   [[nodiscard]] bool sends() const { return sends_; }
 
   void offer();
@@ -43,7 +46,7 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
   bool test_match(std::string& missing);
 
   // Null until it is matched.
-  [[nodiscard]] Execution* execution() const { return matched_.load(std::memory_order_acquire); }
+  [[nodiscard]] Executable* executable() const { return matched_.load(std::memory_order_acquire); }
   [[nodiscard]] std::string routes() const;
   [[nodiscard]] const std::vector<Arming>& armings() const { return armings_; }
 
@@ -74,18 +77,22 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
 
   Comm* comm_;
   std::string name_;
+  Place place_;
+  bool has_steps_;
   bool sends_ = false;
+  std::vector<std::shared_ptr<gpu::Event>> producers_;
   std::shared_ptr<void> lease_;
   std::vector<std::unique_ptr<Link>> links_;
   std::vector<Round> rounds_;
 
   std::mutex match_mutex_;
   bool is_offered_ = false;
+  std::optional<Error> load_error_;
   std::vector<Link*> link_of_lane_;
   std::vector<Arming> armings_;
   bool needs_verifying_ = false;
-  std::unique_ptr<Execution> execution_;
-  std::atomic<Execution*> matched_{nullptr};
+  std::unique_ptr<Executable> executable_;
+  std::atomic<Executable*> matched_{nullptr};
 };
 
 using RequestPtr = std::shared_ptr<Request>;

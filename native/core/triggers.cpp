@@ -2,7 +2,8 @@
 
 namespace ms {
 
-void Triggers::plan(std::span<Request* const> requests, Sequence& commands, Forecast& forecast) {
+void Triggers::plan(Place place, std::span<Request* const> requests, Sequence& commands,
+                    Forecast& forecast) {
   std::map<Armourer*, Leg> legs;
   for (const Request* request : requests) {
     for (const Arming& arming : request->armings()) {
@@ -14,10 +15,10 @@ void Triggers::plan(std::span<Request* const> requests, Sequence& commands, Fore
   for (auto& [armourer, leg] : legs) {
     if (!bells_.contains(armourer)) {
       auto trigger = armourer->new_trigger();
-      auto ring = std::make_unique<Execution>(Program{{trigger->doorbell()}, {1}});
+      auto ring = load(Program{{trigger->doorbell()}, {1}, place});
       bells_[armourer] = {std::move(trigger), std::move(ring)};
     }
-    if (leg.rings) commands.push_back(Command::start(bells_[armourer].ring.get()));
+    if (leg.rings) commands.push_back(Command::ring(bells_[armourer].ring.get()));
     forecast[armourer].push_back(std::move(leg));
   }
 }
@@ -30,6 +31,14 @@ void Triggers::announce(Forecast&& forecast) {
 
 void Triggers::abandon() {
   for (auto& [armourer, bell] : bells_) bell.trigger->abandon();
+}
+
+void Triggers::close(Stream& stream) {
+  for (auto& [armourer, bell] : bells_) {
+    stream.release(*bell.ring);
+    unload(std::move(bell.ring), std::move(bell.trigger));
+  }
+  bells_.clear();
 }
 
 }  // namespace ms

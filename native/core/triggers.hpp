@@ -16,16 +16,17 @@ using Forecast = std::map<Armourer*, Leg::Legs>;
 class Triggers {
  public:
   // Adds the doorbells that must follow these requests' starts, and what to arm for them.
-  void plan(std::span<Request* const> requests, Sequence& commands, Forecast& forecast);
+  void plan(Place place, std::span<Request* const> requests, Sequence& commands,
+            Forecast& forecast);
 
   void announce(Forecast&& forecast);
   void abandon();
-  void clear() { bells_.clear(); }
+  void close(Stream& stream);
 
  private:
   struct Bell {
     std::unique_ptr<Trigger> trigger;
-    std::unique_ptr<Execution> ring;
+    std::unique_ptr<Executable> ring;
   };
 
   std::map<Armourer*, Bell> bells_;

@@ -36,6 +36,40 @@ typedef enum {
  * thread's next call. */
 const char* ms_last_error(void);
 
+/* ---- GPUs ---- */
+
+typedef enum { MS_HOST, MS_CUDA, MS_HIP } ms_vendor;
+
+typedef struct {
+  ms_vendor vendor;
+  int device;
+} ms_place;
+
+typedef struct ms_gpu_memory ms_gpu_memory;
+
+/* Opens the vendor's driver. */
+ms_status ms_gpu_count(ms_vendor vendor, int* count);
+
+/* Another NVRTC or hipRTC to try, after those on the loader's path. */
+ms_status ms_gpu_add_compiler(const char* path);
+
+/* The calling thread's GPU. If it has none, that is the host, and no driver is loaded. */
+ms_status ms_gpu_select(ms_place place);
+ms_status ms_gpu_current(ms_place* place, const char** pci_address);
+
+ms_status ms_gpu_locate(ms_vendor vendor, void* address, int* device);
+
+/* A stream of ours, for an array's library to order its pending work before. */
+ms_status ms_gpu_intake_stream(ms_place place, void** stream);
+
+/* Memory that peers write directly, zeroed in `stream`. */
+ms_status ms_gpu_allocate(ms_place place, size_t bytes, void* stream, ms_gpu_memory** owner,
+                          void** address);
+void ms_gpu_free(ms_gpu_memory* owner);
+
+/* Does the frees that were put off because they could have blocked, if they cannot now. */
+void ms_gpu_sweep(void);
+
 /* ---- Memory that peers on the node write directly ---- */
 
 /* The memory is zeroed. */
@@ -78,6 +112,7 @@ typedef struct {
   int rank, size;
   const int* shm_peers; /* the ranks to reach through shared memory */
   size_t shm_peer_count;
+  int uses_gpu_ipc;
   int uses_proxy; /* for the others, where the fabric cannot */
 } ms_comm_config;
 
@@ -103,8 +138,9 @@ ms_status ms_fabric_choose_nic(const ms_fabric_options* options, const char** ni
 ms_status ms_comm_add_fabric(ms_comm* comm, const ms_fabric_options* options,
                              const char** description);
 
-/* Why the ranks that get a network do, for the user to read in a request's routes. */
-ms_status ms_comm_explain_network(ms_comm* comm, const char* reason);
+/* For the user to read in a request's routes: why some ranks get a network, and why this rank has
+ * no fabric, if it looked for one. */
+ms_status ms_comm_explain_network(ms_comm* comm, const char* reason, const char* refusal);
 
 /* Reads the match records that have arrived, and pairs them. */
 ms_status ms_comm_poll(ms_comm* comm);
@@ -122,6 +158,7 @@ typedef struct {
   size_t ndim;
   const int64_t* shape;
   const int64_t* strides; /* in bytes */
+  const int64_t* rows;    /* null, or the shape[0] indices that the first axis takes */
 } ms_region;
 
 typedef enum { MS_STEP_SEND, MS_STEP_RECV, MS_STEP_COPY, MS_STEP_REDUCE } ms_step_kind;
@@ -134,7 +171,7 @@ typedef enum {
 
 typedef enum { MS_OP_SUM, MS_OP_PROD, MS_OP_MIN, MS_OP_MAX } ms_op;
 
-/* The steps of a round are independent, except that its copies and reductions run in order. A
+/* The steps of a round are independent, except that its reductions run in order. A
  * round begins when the one before it has ended. */
 typedef struct {
   ms_step_kind kind;
@@ -154,6 +191,10 @@ typedef struct {
   const char* name;  /* for messages about a collective, such as "halo exchange" */
   uint64_t sequence; /* 0 for point-to-point; collectives count from 1 on their communicator */
   uint64_t lease;    /* comes back from ms_collect_leases once the buffers are no longer used */
+  ms_place place;    /* of all the regions */
+  int is_read_only;  /* some may be on pages that cannot be written, nor pinned for a NIC */
+  void* const* producers; /* GPU streams whose pending work the first start must follow */
+  size_t producer_count;
 } ms_schedule;
 
 ms_status ms_request_create(ms_comm* comm, const ms_schedule* schedule, ms_request** request);
@@ -184,7 +225,8 @@ typedef struct {
 typedef int (*ms_kernel)(void* context, ms_fault* fault);
 
 /* A wait that is stuck for `timeout` seconds fails the queue. */
-ms_status ms_queue_create_host(double timeout, ms_queue** queue);
+ms_status ms_queue_create(double timeout, ms_vendor vendor, void* stream, ms_queue** queue);
+ms_place ms_queue_place(const ms_queue* queue);
 
 /* Enqueueing is pending while the backlog is full. Contexts and graphs must stay alive until
  * ms_queue_retired has reached the ticket that ms_queue_ticket gave after enqueueing them. */
@@ -193,15 +235,23 @@ ms_status ms_enqueue_wait(ms_queue* queue, ms_request* const* requests, size_t c
 ms_status ms_enqueue_wait_all(ms_queue* queue);
 ms_status ms_enqueue_wait_senders(ms_queue* queue);
 ms_status ms_enqueue_wait_ticket(ms_queue* queue, ms_queue* other, uint64_t ticket);
+ms_status ms_enqueue_event(ms_queue* queue);
+
+/* On a GPU queue it only takes a place in the backlog, for a launch that the caller has made. */
 ms_status ms_enqueue_kernel(ms_queue* queue, ms_kernel kernel, void* context);
-ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t times);
+
+/* Counts `times` down, waiting up to `seconds` for room. */
+ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t* times, double seconds);
+
+void ms_queue_await_room(ms_queue* queue, double seconds);
+int ms_queue_has_failed(const ms_queue* queue);
 
 /* Between these two calls, enqueueing adds to the graph and runs nothing. */
 ms_status ms_queue_begin_graph(ms_queue* queue);
 ms_status ms_queue_end_graph(ms_queue* queue, ms_graph** graph);
 void ms_graph_free(ms_graph* graph);
 
-/* A ticket stands for all the work enqueued so far. */
+/* A ticket stands for all the work enqueued so far. To wait for one, enqueue an event first. */
 uint64_t ms_queue_ticket(const ms_queue* queue);
 uint64_t ms_queue_retired(const ms_queue* queue);
 

@@ -2,8 +2,8 @@
 
 namespace ms {
 
-Execution::Execution(Program program) : program_(std::move(program)) {
-  for (const Lane& lane : program_.lanes) {
+Execution::Execution(Program source) : Executable(std::move(source)) {
+  for (const Lane& lane : program().lanes) {
     Cursor& cursor = cursors_.emplace_back();
     cursor.lane = &lane;
     if (lane.bytes >= BulkCopier::kSmallestPiece && lane.copy.is_bulk()) {
@@ -29,12 +29,12 @@ void Execution::copy_piece(const Lane& lane, Cursor& cursor) {
   }
 }
 
-std::vector<std::size_t> Execution::stuck_lanes() const {
+Stuck Execution::stuck() const {
   std::vector<std::size_t> lanes;
   for (std::size_t lane = 0; lane < cursors_.size(); ++lane) {
     if (!cursors_[lane].is_done) lanes.push_back(lane);
   }
-  return lanes;
+  return {program().witness, starts_, lanes, lanes.size()};
 }
 
 }  // namespace ms

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "stream/program.hpp"
+#include "stream/stall.hpp"
 
 namespace ms {
 
@@ -30,20 +31,19 @@ inline bool is_open(const Gate& gate, std::uint64_t slot, std::uint64_t count) {
   return static_cast<std::int64_t>(value - count) >= -gate.lag;  // safe across a wrap
 }
 
-class Execution {
+class Execution final : public Executable {
  public:
   explicit Execution(Program program);
 
-  [[nodiscard]] const Program& program() const { return program_; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] bool has_driver() const { return has_driver_; }
 
   [[nodiscard]] bool is_done() const { return unfinished_ == 0; }
-  [[nodiscard]] std::uint64_t starts() const { return starts_; }
-  [[nodiscard]] std::uint64_t finishes() const { return finishes_.load(std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t finishes() const override {
+    return finishes_.load(std::memory_order_relaxed);
+  }
 
-  // The lanes that hold up the current round.
-  [[nodiscard]] std::vector<std::size_t> stuck_lanes() const;
+  [[nodiscard]] Stuck stuck() const;
 
   // Both go as far as they can without waiting. advance() returns whether anything moved.
   void start() {
@@ -78,13 +78,13 @@ class Execution {
   };
 
   void begin_round(std::size_t round) {
-    if (round == program_.round_ends.size()) {
+    if (round == program().round_ends.size()) {
       finishes_.store(starts_, std::memory_order_relaxed);
       return;
     }
     round_ = round;
     first_ = round == 0 ? cursors_.data() : last_;
-    last_ = cursors_.data() + program_.round_ends[round];
+    last_ = cursors_.data() + program().round_ends[round];
     unfinished_ = last_ - first_;
     for (Cursor* cursor = first_; cursor != last_; ++cursor) {
       cursor->piece = 0;
@@ -126,7 +126,6 @@ class Execution {
 
   static void copy_piece(const Lane& lane, Cursor& cursor);
 
-  Program program_;
   std::vector<Cursor> cursors_;
   Cursor* first_ = nullptr;
   Cursor* last_ = nullptr;

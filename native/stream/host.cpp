@@ -2,8 +2,6 @@
 // That is usually its worker. But ranks tend to be pinned to one core, where a switch of threads
 // costs more than a message, so a caller that would only wait drives the stream itself. It never
 // runs a kernel, which could outlast its time-out.
-#include "stream/host.hpp"
-
 #include <atomic>
 #include <condition_variable>
 #include <limits>
@@ -14,12 +12,14 @@
 #include "base/thread.hpp"
 #include "stream/in_flight.hpp"
 #include "stream/stall.hpp"
+#include "stream/stream.hpp"
 
 namespace ms {
 namespace {
 
 using Op = Command::Op;
 
+constexpr std::size_t kBacklog = std::size_t{1} << 16;
 constexpr Duration kForever = Duration::max();
 constexpr Ticket kNoTicket = std::numeric_limits<Ticket>::max();
 
@@ -36,10 +36,24 @@ constexpr Duration kLinger = 200us;
 
 thread_local bool is_stream_thread = false;
 
+Execution& execution_of(const Command& command) {
+  return *static_cast<Execution*>(command.executable);
+}
+
+struct Script final : Recording {
+  void add(std::span<const Command> more) override {
+    commands.insert(commands.end(), more.begin(), more.end());
+  }
+  void finish() override {}
+
+  Sequence commands;
+};
+
 class HostStream final : public Stream {
  public:
   HostStream(Duration timeout, std::function<void()> on_stop)
-      : stall_(timeout),
+      : Stream(Place{}),
+        stall_(timeout),
         on_stop_(std::move(on_stop)),
         worker_(spawn("ms-stream", [this] { work(); })) {}
 
@@ -48,11 +62,19 @@ class HostStream final : public Stream {
     worker_.join();
   }
 
-  [[nodiscard]] bool has_room(std::size_t commands) const override {
+  bool has_room(std::size_t commands) override {
+    if (commands > kBacklog) {
+      throw Error(MS_ERR_USAGE, "one call may enqueue at most ", kBacklog, " operations");
+    }
     return failure() != nullptr || submitted() + commands - completed() <= kBacklog;
   }
 
+  [[nodiscard]] std::uint64_t most_replays() const override { return kNoTicket; }
+
+  std::unique_ptr<Recording> record() override { return std::make_unique<Script>(); }
+
   void submit(std::span<const Command> commands) override {
+    if (commands.empty() || commands.front().op == Op::kEvent) return;  // every ticket is one
     Ticket tail = submitted_.load(std::memory_order_relaxed);
     const bool was_empty = tail == completed();
     if (failure() == nullptr) {
@@ -62,7 +84,7 @@ class HostStream final : public Stream {
     }
     // Orders the commands before the count that shows them, and that before we read asleep_.
     submitted_.store(tail, std::memory_order_seq_cst);
-    const bool is_long = was_empty && !commands.empty() && commands.front().op == Op::kReplay;
+    const bool is_long = was_empty && commands.front().op == Op::kReplay;
     if (asleep_.load(std::memory_order_seq_cst) || is_long) wake_worker();
     is_worth_nudging_ = was_empty;
   }
@@ -74,7 +96,7 @@ class HostStream final : public Stream {
   [[nodiscard]] Ticket submitted() const override {
     return submitted_.load(std::memory_order_acquire);  // pairs with submit()
   }
-  [[nodiscard]] Ticket completed() const override {
+  Ticket completed() override {
     return completed_.load(std::memory_order_acquire);  // pairs with drain()
   }
 
@@ -90,27 +112,26 @@ class HostStream final : public Stream {
     });
   }
 
-  void fail(const Error& error) override {
-    std::call_once(first_failure_, [&] {
-      error_.emplace(error);
-      failure_.store(&*error_, std::memory_order_release);  // orders the error before its pointer
-    });
+  void await_room(Duration patience) override {
+    await(std::min(submitted(), completed() + kBacklog / 16), patience);
+  }
+
+  bool await_all(Duration patience) override {
+    const Ticket ticket = submitted();
+    await(ticket, patience);
+    return completed() >= ticket;
+  }
+
+  [[nodiscard]] ms_fault fault() const override { return fault_; }
+  bool has_stopped() override { return stopped_; }
+  [[nodiscard]] std::string describe() const override { return stall_.description(); }
+
+ private:
+  void interrupt() override {
     in_flight_.abandon();
     wake_worker();
   }
 
-  [[nodiscard]] const Error* failure() const override {
-    return failure_.load(std::memory_order_acquire);  // pairs with fail()
-  }
-  [[nodiscard]] ms_fault fault() const override { return fault_; }
-  [[nodiscard]] bool has_stopped() const override { return stopped_; }
-
-  [[nodiscard]] std::string describe() const override {
-    const std::string stuck = stall_.description();
-    return stuck.empty() ? "it is still running kernels or moving data" : stuck;
-  }
-
- private:
   // Acquire and release: order one driver's work before the next one's.
   bool take_wheel() { return !is_driven_.exchange(true, std::memory_order_acquire); }
   void leave_wheel() { is_driven_.store(false, std::memory_order_release); }
@@ -121,8 +142,7 @@ class HostStream final : public Stream {
     bool is_suitable = true;
     Time deadline{};
     drain(ticket, patience, deadline, [&](const Command& command) {
-      is_suitable = (command.op == Op::kStart || command.op == Op::kWait) &&
-                    command.execution->bytes() <= most_bytes;
+      is_suitable = command.op <= Op::kWait && execution_of(command).bytes() <= most_bytes;
       return is_suitable;
     });
     leave_wheel();
@@ -146,17 +166,20 @@ class HostStream final : public Stream {
   [[gnu::always_inline]] bool run(const Command& command, Duration patience, Time& deadline) {
     switch (command.op) {
       case Op::kStart:
-        command.execution->start();
-        if (!command.execution->is_done()) in_flight_.add(command.execution);
+      case Op::kRing:
+        execution_of(command).start();
+        if (!execution_of(command).is_done()) in_flight_.add(&execution_of(command));
         return true;
       case Op::kWait:
-        return command.execution->is_done() || wait(*command.execution, patience, deadline);
+        return execution_of(command).is_done() || wait(execution_of(command), patience, deadline);
       case Op::kKernel:
         return call(command);
       case Op::kReplay:
-        return replay(*command.sequence, command.times);
+        return replay(static_cast<const Script*>(command.recording)->commands, command.times);
       case Op::kFollow:
         return follow(*command.other, command.ticket);
+      case Op::kEvent:
+        return true;
     }
     return false;
   }
@@ -169,9 +192,10 @@ class HostStream final : public Stream {
         if (execution.is_done()) return true;
         backoff.reset();
       } else if (backoff.pause()) {
-        if (const auto error = stall_.review(execution, backoff.now())) fail(*error);
+        const auto error = stall_.review(backoff.now(), [&] { return execution.stuck(); });
+        if (error) fail(*error);
         if (failure() != nullptr) return false;
-        if (patience == kForever || execution.is_done()) continue;
+        if (patience == kForever) continue;
         if (deadline == Time{}) deadline = backoff.now() + patience;
         if (backoff.now() >= deadline) return false;
       }
@@ -201,14 +225,13 @@ class HostStream final : public Stream {
   }
 
   // Needs no time-out: the other stream has its own, and a ticket only ever names earlier work.
-  bool follow(const Stream& other, Ticket ticket) {
+  bool follow(Stream& other, Ticket ticket) {
     Backoff backoff;
     while (failure() == nullptr) {
       const bool has_failed = other.failure() != nullptr;
       if (other.completed() >= ticket) return true;
       if (has_failed) {
-        fail(Error(MS_ERR_PEER, "this queue waited for an event of a queue that failed: ",
-                   other.failure()->what()));
+        fail_after(other);
       } else if (in_flight_.advance()) {
         backoff.reset();
       } else {
@@ -307,9 +330,6 @@ class HostStream final : public Stream {
   Stall stall_;
   ms_fault fault_{};
 
-  std::once_flag first_failure_;
-  std::optional<Error> error_;
-  std::atomic<const Error*> failure_{nullptr};
   std::atomic<bool> stopped_{false};
   std::function<void()> on_stop_;
 
@@ -326,8 +346,8 @@ class HostStream final : public Stream {
 
 bool on_stream_thread() { return is_stream_thread; }
 
-std::unique_ptr<Stream> make_host_stream(Duration timeout, std::function<void()> on_stop) {
-  return std::make_unique<HostStream>(timeout, std::move(on_stop));
+std::unique_ptr<Stream> Stream::on_host(Duration timeout, std::function<void()> on_failure) {
+  return std::make_unique<HostStream>(timeout, std::move(on_failure));
 }
 
 }  // namespace ms

@@ -6,31 +6,31 @@ namespace {
 constexpr Duration kDescribeAfter = 2ms;
 // Asking after a peer takes system calls, which a wait that is merely slow should not pay for.
 constexpr Duration kCheckEvery = 250ms;
+// A peer may have done its part just before it left, so the lanes get this long to notice.
+constexpr Duration kConfirmAfter = 50ms;
 
-std::string describe(const Execution& execution) {
+std::string describe(const Stuck& stuck) {
   constexpr std::size_t kMostNamed = 4;
-  const std::vector<std::size_t> lanes = execution.stuck_lanes();
+  const std::size_t named = std::min(stuck.lanes.size(), kMostNamed);
   std::string description;
-  for (std::size_t index = 0; index < std::min(lanes.size(), kMostNamed); ++index) {
+  for (std::size_t index = 0; index < named; ++index) {
     if (index > 0) description += "; ";
-    description += execution.program().witness->describe(lanes[index], execution.starts());
+    description += stuck.witness->describe(stuck.lanes[index], stuck.step);
   }
-  if (lanes.size() > kMostNamed) description += text("; and ", lanes.size() - kMostNamed, " more");
+  if (stuck.count > named) description += text("; and ", stuck.count - named, " more");
   return description;
 }
 
-std::optional<Error> diagnose(Execution& execution) {
-  for (const std::size_t lane : execution.stuck_lanes()) {
-    auto error = execution.program().witness->diagnose(lane, execution.starts());
-    // The peer may have done its part just before it left.
-    if (error) return execution.advance() ? std::nullopt : error;
+std::optional<Error> diagnose(const Stuck& stuck) {
+  for (const std::size_t lane : stuck.lanes) {
+    if (auto error = stuck.witness->diagnose(lane, stuck.step)) return error;
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-std::optional<Error> Stall::review(Execution& execution, Time now) {
+std::optional<Error> Stall::review(Time now, const std::function<Stuck()>& look) {
   if (since_ == Time{}) {
     since_ = now;
     next_check_ = now + kCheckEvery;
@@ -38,19 +38,22 @@ std::optional<Error> Stall::review(Execution& execution, Time now) {
   if (!is_described_ && now - since_ >= kDescribeAfter) {
     is_described_ = true;
     const std::scoped_lock lock(description_mutex_);
-    description_ = describe(execution);
+    description_ = describe(look());
   }
   if (now - since_ >= timeout_) {
     return Error(MS_ERR_TIMEOUT, "a wait was stuck for ", to_seconds(timeout_),
-                 " s (MPISTREAM_TIMEOUT): ", describe(execution));
+                 " s (MPISTREAM_TIMEOUT): ", describe(look()));
   }
   if (now < next_check_) return std::nullopt;
-  next_check_ = now + kCheckEvery;
-  return diagnose(execution);
+  if (suspicion_) return suspicion_;
+  suspicion_ = diagnose(look());
+  next_check_ = Clock::now() + (suspicion_ ? kConfirmAfter : kCheckEvery);
+  return std::nullopt;
 }
 
 void Stall::reset() {
   since_ = {};
+  suspicion_.reset();
   if (!is_described_) return;
   is_described_ = false;
   const std::scoped_lock lock(description_mutex_);
@@ -59,7 +62,7 @@ void Stall::reset() {
 
 std::string Stall::description() const {
   const std::scoped_lock lock(description_mutex_);
-  return description_;
+  return description_.empty() ? "it is still running kernels or moving data" : description_;
 }
 
 }  // namespace ms

@@ -1,28 +1,38 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
 
 #include "base/clock.hpp"
-#include "stream/execution.hpp"
+#include "stream/program.hpp"
 
 namespace ms {
+
+// The lanes that hold up one start of a program.
+struct Stuck {
+  Program::Witness* witness = nullptr;
+  std::uint64_t step = 0;
+  std::vector<std::size_t> lanes;
+  std::size_t count = 0;  // which may be more than are listed
+};
 
 // Watches a wait that is getting nowhere, and decides when to give it up.
 class Stall {
  public:
   explicit Stall(Duration timeout) : timeout_(timeout) {}
 
-  // Call now and then during the wait. Returns the reason to fail the stream, once there is one.
-  std::optional<Error> review(Execution& execution, Time now);
+  // Call now and then during the wait, each time after the lanes have been polled again. Returns
+  // the reason to fail the stream, once there is one.
+  std::optional<Error> review(Time now, const std::function<Stuck()>& look);
 
   // Call when the wait has moved or ended.
   void clear() {
     if (since_ != Time{}) reset();
   }
 
-  // What the wait lacks, for any thread to read. Empty unless it has been stuck for a moment.
+  // What the stream is doing, for any thread to read.
   [[nodiscard]] std::string description() const;
 
  private:
@@ -31,6 +41,7 @@ class Stall {
   Duration timeout_;
   Time since_{};
   Time next_check_{};
+  std::optional<Error> suspicion_;
   bool is_described_ = false;
   mutable std::mutex description_mutex_;
   std::string description_;

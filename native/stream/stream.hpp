@@ -1,8 +1,11 @@
 // The interface that every stream implements: commands that run in order.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,40 +13,42 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
-#include "stream/execution.hpp"
+#include "stream/program.hpp"
 
 namespace ms {
 
+class Recording;
 class Stream;
-struct Command;
-
-using Sequence = std::vector<Command>;
 
 // Counts a stream's commands: ticket n is reached when the first n have run.
 using Ticket = std::uint64_t;
 
 struct Command {
-  enum class Op : std::uint8_t { kStart, kWait, kKernel, kReplay, kFollow };
+  enum class Op : std::uint8_t { kStart, kRing, kWait, kKernel, kReplay, kFollow, kEvent };
 
-  static Command start(Execution* execution) { return {Op::kStart, {execution}, {}}; }
-  static Command wait(Execution* execution) { return {Op::kWait, {execution}, {}}; }
+  static Command start(Executable* executable) { return {Op::kStart, {executable}, {}}; }
+  // Raises a lone signal, once the starts before it in its batch have done all that they can.
+  static Command ring(Executable* executable) { return {Op::kRing, {executable}, {}}; }
+  static Command wait(Executable* executable) { return {Op::kWait, {executable}, {}}; }
+  // On a GPU, the user launches kernels, and this only counts one.
   static Command call(ms_kernel kernel, void* context) {
     return {Op::kKernel, {.kernel = kernel}, {.context = context}};
   }
-  static Command replay(const Sequence* sequence, std::uint64_t times) {
-    return {Op::kReplay, {.sequence = sequence}, {.times = times}};
+  static Command replay(const Recording* recording, std::uint64_t times) {
+    return {Op::kReplay, {.recording = recording}, {.times = times}};
   }
-  // Waits until another stream has reached a ticket.
-  static Command follow(const Stream* other, Ticket ticket) {
+  // Waits until another stream has reached an event's ticket.
+  static Command follow(Stream* other, Ticket ticket) {
     return {Op::kFollow, {.other = other}, {.ticket = ticket}};
   }
+  static Command event() { return {Op::kEvent, {}, {}}; }
 
   Op op;
   union {
-    Execution* execution;
+    Executable* executable;
     ms_kernel kernel;
-    const Sequence* sequence;
-    const Stream* other;
+    const Recording* recording;
+    Stream* other;
   };
   union {
     void* context;
@@ -52,35 +57,87 @@ struct Command {
   };
 };
 
+using Sequence = std::vector<Command>;
+
+// Commands that one stream keeps for replay. Dropping it unfinished discards them.
+class Recording {
+ public:
+  Recording() = default;
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  virtual ~Recording() = default;
+
+  virtual void add(std::span<const Command> commands) = 0;
+  virtual void finish() = 0;
+};
+
 // One thread at a time submits. Everything else may be called from any thread.
 class Stream {
  public:
-  static constexpr std::size_t kBacklog = std::size_t{1} << 16;
+  // `on_failure` is called soon after a failure, on a thread that holds no lock of the caller's.
+  static std::unique_ptr<Stream> on_host(Duration timeout, std::function<void()> on_failure);
+  static std::unique_ptr<Stream> on_gpu(ms_vendor vendor, void* handle, Duration timeout,
+                                        std::function<void()> on_failure);
 
-  Stream() = default;
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   virtual ~Stream() = default;
 
-  [[nodiscard]] virtual bool has_room(std::size_t commands) const = 0;
+  [[nodiscard]] Place place() const { return place_; }
+
+  // Whether a batch fits in the backlog now. Throws if it never will.
+  virtual bool has_room(std::size_t commands) = 0;
+  // How many replays one command may ask for, when there is room.
+  [[nodiscard]] virtual std::uint64_t most_replays() const = 0;
+  // A batch is starts and then rings, or waits, or one command of another kind.
   virtual void submit(std::span<const Command> commands) = 0;
   // A hint that the submitter holds no lock, and can spare the time to run a few starts.
-  virtual void nudge() = 0;
+  virtual void nudge() {}
+  virtual std::unique_ptr<Recording> record() = 0;
+  // It has run for the last time on this stream.
+  virtual void release(const Executable&) {}
 
   [[nodiscard]] virtual Ticket submitted() const = 0;
-  [[nodiscard]] virtual Ticket completed() const = 0;
+  virtual Ticket completed() = 0;
 
-  // Returns when the ticket is reached, the stream has stopped, or `patience` has run out.
+  // These return when the work has run, the stream has stopped, or `patience` has run out.
   virtual void await(Ticket ticket, Duration patience) = 0;
+  virtual void await_room(Duration patience) = 0;
+  // All the work, with any that the user has put straight into the stream. True if it has run.
+  virtual bool await_all(Duration patience) = 0;
 
   // Skips all later work. The first failure stands.
-  virtual void fail(const Error& error) = 0;
-  [[nodiscard]] virtual const Error* failure() const = 0;
-  [[nodiscard]] virtual ms_fault fault() const = 0;
+  void fail(const Error& error) {
+    std::call_once(first_failure_, [&] {
+      error_.emplace(error);
+      failure_.store(&*error_, std::memory_order_release);  // orders the error before its pointer
+    });
+    interrupt();
+  }
+  [[nodiscard]] const Error* failure() const {
+    return failure_.load(std::memory_order_acquire);  // pairs with fail()
+  }
+  [[nodiscard]] virtual ms_fault fault() const { return {}; }
   // After a failure: it will never touch a command, a program or a buffer again.
-  [[nodiscard]] virtual bool has_stopped() const = 0;
+  virtual bool has_stopped() = 0;
 
   [[nodiscard]] virtual std::string describe() const = 0;
+
+ protected:
+  explicit Stream(Place place) : place_(place) {}
+
+  virtual void interrupt() = 0;
+
+  void fail_after(const Stream& followed) {
+    fail(Error(MS_ERR_PEER, "this queue waited for an event of a queue that failed: ",
+               followed.failure()->what()));
+  }
+
+ private:
+  Place place_;
+  std::once_flag first_failure_;
+  std::optional<Error> error_;
+  std::atomic<const Error*> failure_{nullptr};
 };
 
 // Whether the calling thread is a stream's own, and so can only be calling from a kernel.

@@ -44,6 +44,12 @@ struct Slots {
   std::size_t stride = 0;
 };
 
+// Whole pages of the host's that a lane touches, for a GPU to map.
+struct HostMemory {
+  std::span<std::byte> pages;
+  bool is_register = false;
+};
+
 struct Lane {
   enum class Staging : std::uint8_t { kNone, kTarget, kSource };
 
@@ -60,6 +66,7 @@ struct Lane {
   Slots slots;
   bool is_read_by_peer = false;  // the copy's target is read next on another core
 
+  std::vector<HostMemory> host_memory;
   Driver* driver = nullptr;
 };
 

@@ -17,6 +17,11 @@ namespace {
 
 constexpr std::size_t kLargestPart = std::size_t{1} << 30;  // MPI 3 counts in ints
 
+struct Flags {
+  alignas(kCacheLine) std::uint64_t started;
+  alignas(kCacheLine) std::uint64_t finished;
+};
+
 class ProxyChannel;
 
 class ProxyTransport final : public Transport, private ProgressThread::Client {
@@ -66,18 +71,19 @@ class ProxyChannel final : public Channel,
     terms_ = terms;
     if (message_.is_send()) tag_ = Reader(peer_address).get<int>();
     if (tag_ <= Mpi::kMatchTag || tag_ > mpi_.tag_limit()) throw Reader::damaged();
-    const WireBuffer& buffer = buffer_.emplace(message_);
+    const WireBuffer& buffer = buffer_.emplace(message_, false);  // the MPI need not know GPUs
     memory_ = buffer.memory();
     requests_.reserve(terms.bytes / kLargestPart + 1);
 
     Lane lane = buffer.lane(message_, terms);
     lane.driver = this;
+    lane.host_memory.push_back({flags_.span()});
     if (message_.is_send()) {
-      lane.signal.flag = &started_;
-      lane.close.flag = &finished_;
+      lane.signal.flag = &flags_->started;
+      lane.close.flag = &flags_->finished;
     } else {
-      lane.open.flag = &started_;
-      lane.gate.flag = &finished_;
+      lane.open.flag = &flags_->started;
+      lane.gate.flag = &flags_->finished;
     }
     if (is_always_posted()) {
       drive();
@@ -87,7 +93,7 @@ class ProxyChannel final : public Channel,
   }
 
   [[nodiscard]] std::string method() const override {
-    return buffer_ && buffer_->is_staged() ? "packed for MPI" : "handed to MPI";
+    return buffer_ ? buffer_->method("MPI") : "";
   }
 
   void check() override {
@@ -119,7 +125,7 @@ class ProxyChannel final : public Channel,
     guarded([&] {
       if (!requests_.empty()) reap();
       // Acquire: orders the stream's packing before MPI reads the buffer.
-      const bool is_due = __atomic_load_n(&started_, __ATOMIC_ACQUIRE) > posted_;
+      const bool is_due = __atomic_load_n(&flags_->started, __ATOMIC_ACQUIRE) > posted_;
       if (requests_.empty() && !has_hung_up_ && (is_due || is_always_posted())) post();
     });
   }
@@ -146,6 +152,8 @@ class ProxyChannel final : public Channel,
       body();
     } catch (const Error& error) {
       error_ = error;
+      // MPI may still have other parts in hand, so their memory must never be freed.
+      if (requests_.size() > 1) new std::shared_ptr(shared_from_this());
       requests_.clear();
     }
   }
@@ -173,7 +181,7 @@ class ProxyChannel final : public Channel,
     while (!requests_.empty() && mpi_.test(requests_.back())) requests_.pop_back();
     if (!requests_.empty() || has_hung_up_) return;
     // Release: orders MPI's use of the buffer before the stream's.
-    __atomic_store_n(&finished_, posted_, __ATOMIC_RELEASE);
+    __atomic_store_n(&flags_->finished, posted_, __ATOMIC_RELEASE);
   }
 
   ProxyTransport& transport_;
@@ -185,8 +193,7 @@ class ProxyChannel final : public Channel,
   std::span<std::byte> memory_;
   std::atomic<bool> is_watched_{false};
 
-  std::uint64_t started_ = 0;
-  std::uint64_t finished_ = 0;
+  FlagPage<Flags> flags_;
 
   std::mutex mutex_;
   std::uint64_t posted_ = 0;

@@ -5,6 +5,7 @@
 
 #include "base/shared_file.hpp"
 #include "base/shared_heap.hpp"
+#include "transport/ipc.hpp"
 
 namespace ms {
 namespace {
@@ -58,11 +59,13 @@ struct Address {
   ms_memory_name file;
   Extent presence;  // marked for as long as this end is open
   Extent memory;    // a sender's block; a receiver's buffer, if it can be written directly
+  std::uint64_t is_on_gpu;
 };
 
 class ShmChannel final : public Channel {
  public:
-  explicit ShmChannel(const Message& message) : message_(message) {
+  ShmChannel(const Message& message, bool uses_ipc) : message_(message) {
+    if (uses_ipc && message.place.is_gpu() && message.bytes > 0) ipc_.emplace(message);
     SharedFile& file = *SharedFile::own();
     own_.file = file.name();
     if (message.is_send()) {
@@ -70,6 +73,7 @@ class ShmChannel final : public Channel {
     } else if (const auto run = as_one_run(message.regions)) {
       own_.memory = shared_heap::locate(*run).value_or(Extent{});
     }
+    own_.is_on_gpu = message.place.is_gpu() ? 1 : 0;
     own_.presence = file.reserve(1);
     file.mark(own_.presence);
   }
@@ -85,16 +89,21 @@ class ShmChannel final : public Channel {
     }
   }
 
-  [[nodiscard]] Bytes address() const override { return Writer().put(own_).take(); }
+  [[nodiscard]] Bytes address() const override {
+    return Writer().put(own_).put_text(ipc_ ? ipc_->address() : "").take();
+  }
 
   Lane connect(const Terms& terms, std::string_view peer_address) override {
-    peer_ = Reader(peer_address).get<Address>();
+    Reader reader(peer_address);
+    peer_ = reader.get<Address>();
+    const Bytes peer_ipc = reader.get_text();
     peer_file_ = SharedFile::open(peer_.file);
+    if (ipc_ && !ipc_->can_reach(peer_ipc)) ipc_.reset();
     const Staging staging(terms);
     const Extent buffer = (message_.is_send() ? peer_ : own_).memory;
     // Alternating sends may arrive while the receiver still reads the last message.
-    is_direct_ =
-        buffer.bytes >= terms.bytes && !staging.is_inline && terms.mode != MS_MODE_ALTERNATING;
+    is_direct_ = ipc_ || (!involves_gpu() && buffer.bytes >= terms.bytes && !staging.is_inline &&
+                          terms.mode != MS_MODE_ALTERNATING);
 
     Extent block = (message_.is_send() ? own_ : peer_).memory;
     if (block.bytes < staging.block_bytes()) throw Reader::damaged();
@@ -103,14 +112,17 @@ class ShmChannel final : public Channel {
     home.commit(block);
     block_ = home.map(block);
 
-    Lane lane = is_direct_ ? direct_lane(terms) : staged_lane(terms, staging);
+    Lane lane = is_direct_ ? direct_lane(terms, peer_ipc) : staged_lane(terms, staging);
+    lane.host_memory.push_back({block_.pages()});
     lane.is_read_by_peer = message_.is_send();
     if (terms.mode == MS_MODE_STANDARD) add_handshake(lane);
     return lane;
   }
 
   [[nodiscard]] std::string method() const override {
-    return is_direct_ ? "written directly" : "staged";
+    if (ipc_) return ipc_->method();
+    if (is_direct_) return "written directly";
+    return involves_gpu() ? "staged through host memory" : "staged";
   }
 
   void check() override {
@@ -127,12 +139,22 @@ class ShmChannel final : public Channel {
  private:
   [[nodiscard]] Flags& flags() const { return *reinterpret_cast<Flags*>(block_.data()); }
 
-  Lane direct_lane(const Terms& terms) {
+  [[nodiscard]] bool involves_gpu() const { return own_.is_on_gpu != 0 || peer_.is_on_gpu != 0; }
+
+  Lane direct_lane(const Terms& terms, std::string_view peer_ipc) {
     Lane lane;
-    if (message_.is_send()) {
+    if (message_.is_send() && !peer_file_->is_marked(peer_.presence)) {
+      lane.gate.flag = &flags().started;  // its buffer may be gone; a start will stall and say so
+      return lane;
+    }
+    if (ipc_) {
+      lane = ipc_->connect(terms, peer_ipc, peer_file_);
+    } else if (message_.is_send()) {
       target_ = peer_file_->map({peer_.memory.offset, terms.bytes});
       lane.copy = Copy::pack(target_.data(), message_.regions);
       lane.bytes = terms.bytes;
+    }
+    if (message_.is_send()) {
       lane.signal.flag = &flags().filled;
     } else {
       lane.gate.flag = &flags().filled;
@@ -181,21 +203,29 @@ class ShmChannel final : public Channel {
   std::shared_ptr<SharedFile> peer_file_;
   Mapping block_;
   Mapping target_;
+  std::optional<IpcEnd> ipc_;
   bool is_direct_ = false;
   std::atomic<bool> hung_up_{false};
 };
 
 class ShmTransport final : public Transport {
  public:
+  explicit ShmTransport(bool uses_ipc) : uses_ipc_(uses_ipc) {}
+
   [[nodiscard]] std::string_view name() const override { return "shm"; }
 
   std::shared_ptr<Channel> open(const Message& message) override {
-    return std::make_shared<ShmChannel>(message);
+    return std::make_shared<ShmChannel>(message, uses_ipc_);
   }
+
+ private:
+  bool uses_ipc_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_shm_transport() { return std::make_unique<ShmTransport>(); }
+std::unique_ptr<Transport> make_shm_transport(bool uses_ipc) {
+  return std::make_unique<ShmTransport>(uses_ipc);
+}
 
 }  // namespace ms

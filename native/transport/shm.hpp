@@ -7,6 +7,6 @@
 namespace ms {
 
 // Between the ranks of a node. The streams themselves move the bytes.
-std::unique_ptr<Transport> make_shm_transport();
+std::unique_ptr<Transport> make_shm_transport(bool uses_ipc);
 
 }  // namespace ms

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/place.hpp"
 #include "base/region.hpp"
 #include "base/wire.hpp"
 #include "transport/arming.hpp"
@@ -23,6 +24,8 @@ struct Message {
   int peer = 0;
   ms_mode mode = MS_MODE_STANDARD;  // a receive learns of a ready send only from the Terms
   bool is_in_first_round = true;
+  bool is_read_only = false;
+  Place place;
   std::vector<Region> regions;
   std::size_t bytes = 0;
   std::shared_ptr<void> lease;  // the regions stay valid for as long as somebody holds this

@@ -1,35 +1,48 @@
 #include "transport/wire_buffer.hpp"
 
+#include "gpu/memory.hpp"
+
 namespace ms {
-namespace {
 
-std::size_t slot_count(const Message& message) {
-  return !message.is_send() && message.mode == MS_MODE_ALTERNATING ? 2 : 1;
-}
-
-}  // namespace
-
-WireBuffer::WireBuffer(const Message& message) {
+WireBuffer::WireBuffer(const Message& message, bool is_pinned)
+    : place_(is_pinned ? message.place : Place{}), leaves_gpu_(place_ != message.place) {
+  if (message.bytes == 0) return;
+  const std::size_t slots =
+      message.is_send() ? 1 : slots_at_receiver({message.bytes, message.mode}).count;
   const auto run = as_one_run(message.regions);
-  if (run && slot_count(message) == 1) {
+  if (run && slots == 1 && !leaves_gpu_ && !(is_pinned && message.is_read_only) &&
+      (!place_.is_gpu() || gpu::export_memory(place_, run->data()))) {
     memory_ = *run;
     return;
   }
-  const std::size_t bytes = slot_count(message) * message.bytes;
-  staging_ = std::make_unique_for_overwrite<std::byte[]>(bytes);
-  memory_ = {staging_.get(), bytes};
+  is_staged_ = true;
+  const std::size_t bytes = slots * message.bytes;
+  if (place_.is_gpu()) {
+    device_staging_ = gpu::allocate(place_, bytes);
+    memory_ = {device_staging_.get(), bytes};
+  } else {
+    host_staging_ = Pages(bytes);
+    memory_ = host_staging_.span().first(bytes);
+  }
+}
+
+std::string WireBuffer::method(std::string_view carrier) const {
+  if (!is_staged_) return text("handed to ", carrier);
+  if (leaves_gpu_) return text("staged through pinned memory for ", carrier);
+  return text(place_.is_gpu() ? "staged on the GPU for " : "staged for ", carrier);
 }
 
 Lane WireBuffer::lane(const Message& message, const Terms& terms) const {
   Lane lane;
-  if (!is_staged()) return lane;
+  if (!is_staged_) return lane;
   lane.bytes = terms.bytes;
+  if (!place_.is_gpu()) lane.host_memory.push_back({host_staging_.span()});
   if (message.is_send()) {
     lane.copy = Copy::pack(memory_.data(), message.regions);
   } else {
     lane.copy = Copy::unpack(message.regions, memory_.data());
     lane.staging = Lane::Staging::kSource;
-    lane.slots = {slot_count(message), terms.bytes};
+    lane.slots = slots_at_receiver(terms);
   }
   return lane;
 }

@@ -3,31 +3,44 @@
 #include <memory>
 #include <span>
 
+#include "base/pages.hpp"
 #include "transport/transport.hpp"
 
 namespace ms {
 
-// The contiguous memory that a network reads or writes for one end of a message: the user's own
-// buffer where that will do, and otherwise a private one that the lane packs or unpacks.
+// The contiguous memory that a network or a peer reads or writes for one end of a message: the
+// user's own buffer where that will do, and otherwise a private one that the lane packs or unpacks.
 class WireBuffer {
  public:
-  explicit WireBuffer(const Message& message);
+  // `is_pinned` says that a device moves the bytes. It reaches a GPU, but not read-only pages.
+  WireBuffer(const Message& message, bool is_pinned);
 
-  [[nodiscard]] bool is_staged() const { return staging_ != nullptr; }
+  [[nodiscard]] bool is_staged() const { return is_staged_; }
+  [[nodiscard]] Place place() const { return place_; }
 
   // Both slots, where a receiver has two.
   [[nodiscard]] std::span<std::byte> memory() const { return memory_; }
 
+  // How the message gets to `carrier`, for the user to read.
+  [[nodiscard]] std::string method(std::string_view carrier) const;
+
+  static Slots slots_at_receiver(const Terms& terms) {
+    return {terms.mode == MS_MODE_ALTERNATING ? 2U : 1U, terms.bytes};
+  }
   // Where the message of a start, counted from 1, lies in the receiver's memory.
   static std::size_t offset_at_receiver(const Terms& terms, std::uint64_t start) {
-    return terms.mode == MS_MODE_ALTERNATING ? (start - 1) % 2 * terms.bytes : 0;
+    return (start - 1) % slots_at_receiver(terms).count * terms.bytes;
   }
 
   // A lane with the copy that this end needs, and no flags yet.
   [[nodiscard]] Lane lane(const Message& message, const Terms& terms) const;
 
  private:
-  std::unique_ptr<std::byte[]> staging_;
+  Place place_;
+  bool is_staged_ = false;
+  bool leaves_gpu_ = false;
+  Pages host_staging_;
+  std::shared_ptr<std::byte> device_staging_;
   std::span<std::byte> memory_;
 };
 

@@ -12,9 +12,6 @@
 namespace ms::ofi {
 namespace {
 
-// A fabric reads this when an increment fires.
-constexpr std::uint64_t kOne = 1;
-
 std::uint32_t traffic_class(std::string_view name) {
   if (name.empty()) return FI_TC_UNSPEC;
   if (name == "best_effort") return FI_TC_BEST_EFFORT;
@@ -37,14 +34,24 @@ Counter::~Counter() {
   endpoint_.software_counters_.erase(this);
 }
 
-Signal Counter::doorbell() {
-  if (endpoint_.provider_.is_software) return {.flag = &rings_};
-  return {.flag = endpoint_.provider_.doorbell(get()), .is_doorbell = true};
+Signal Counter::doorbell(Lane& lane) {
+  if (endpoint_.provider_.is_software) {
+    const auto& rings = rings_ ? *rings_ : rings_.emplace();
+    lane.host_memory.push_back({rings.span()});
+    return {.flag = &*rings};
+  }
+  // Each counter has a page of its own.
+  std::uint64_t* doorbell = endpoint_.provider_.doorbell(get());
+  std::byte* page = reinterpret_cast<std::byte*>(doorbell) -
+                    reinterpret_cast<std::uintptr_t>(doorbell) % page_size();
+  lane.host_memory.push_back({{page, page_size()}, true});
+  return {.flag = doorbell, .is_doorbell = true};
 }
 
 void Counter::relay() {
+  if (!rings_) return;
   // Acquire: orders the stream's work on the buffer before the provider reads it.
-  const std::uint64_t rings = __atomic_load_n(&rings_, __ATOMIC_ACQUIRE);
+  const std::uint64_t rings = __atomic_load_n(&**rings_, __ATOMIC_ACQUIRE);
   if (rings != relayed_) fi_cntr_add(get(), rings - std::exchange(relayed_, rings));
 }
 
@@ -118,13 +125,18 @@ std::shared_ptr<Counter> Endpoint::open_counter() {
   return std::make_shared<Counter>(*this, Owned<fid_cntr>(counter));
 }
 
-Owned<fid_mr> Endpoint::expose(std::span<std::byte> memory, std::uint64_t access,
+Owned<fid_mr> Endpoint::expose(std::span<std::byte> memory, Place place, std::uint64_t access,
                                const Counter* counter) {
   const iovec range{memory.data(), memory.size()};
-  fi_mr_attr attributes{};
+  std::array<fi_mr_attr, 2> padded{};  // a library newer than our headers reads a longer one
+  fi_mr_attr& attributes = padded[0];
   attributes.mr_iov = &range;
   attributes.iov_count = 1;
   attributes.access = access;
+  if (place.is_gpu()) {
+    attributes.iface = place.vendor == MS_CUDA ? FI_HMEM_CUDA : FI_HMEM_ROCR;
+    attributes.device.cuda = place.device;
+  }
   attributes.requested_key = ++last_key_;
   // Without FI_RMA_EVENT, CXI hands out a cached key: one with no bounds, that outlives its region.
   auto region = opened<fid_mr>("fi_mr_regattr", [&](auto out) {
@@ -184,7 +196,7 @@ bool Endpoint::arm_write(Receipt& receipt, Threshold when, std::span<std::byte> 
 
 bool Endpoint::arm_increment(Receipt& receipt, Threshold when, Remote target,
                              std::uint64_t* old_value) {
-  const fi_ioc operand{const_cast<std::uint64_t*>(&kOne), 1};
+  const fi_ioc operand{&one_, 1};
   const fi_rma_ioc destination{target.offset, 1, target.key};
   const fi_msg_atomic message{&operand,
                               nullptr,
@@ -213,16 +225,17 @@ bool Endpoint::arm_increment(Receipt& receipt, Threshold when, Remote target,
   return arm(work, when);
 }
 
-void Endpoint::read_error() {
+bool Endpoint::read_error() {
   // Room to spare, since a library that is newer than our headers has a longer entry.
   std::array<fi_cq_err_entry, 2> entries{};
   const fi_cq_err_entry& entry = entries[0];
-  if (fi_cq_readerr(completions_.get(), entries.data(), 0) != 1) return;
+  if (fi_cq_readerr(completions_.get(), entries.data(), 0) != 1) return false;
   const auto owner = receipt_of_context_.find(entry.op_context);
-  if (owner == receipt_of_context_.end() || owner->second->error) return;
+  if (owner == receipt_of_context_.end() || owner->second->error) return true;
   owner->second->error.emplace(
       MS_ERR_TRANSPORT, "the network reported an error: ", Library::get().strerror(entry.err), " (",
       provider_.name, " code ", entry.prov_errno, ")");
+  return true;
 }
 
 bool Endpoint::progress() {
@@ -238,11 +251,7 @@ bool Endpoint::progress() {
   for (;; happened = true) {
     std::array<fi_cq_entry, 64> entries;
     const ssize_t count = fi_cq_read(completions_.get(), entries.data(), entries.size());
-    if (count == -FI_EAVAIL) {
-      read_error();
-    } else if (count <= 0) {
-      return happened;
-    }
+    if (count == -FI_EAVAIL ? !read_error() : count <= 0) return happened;
   }
 }
 

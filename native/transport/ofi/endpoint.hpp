@@ -11,6 +11,8 @@
 #include <set>
 #include <span>
 
+#include "base/pages.hpp"
+#include "base/place.hpp"
 #include "base/wire.hpp"
 #include "transport/lane.hpp"
 #include "transport/ofi/library.hpp"
@@ -29,8 +31,8 @@ class Counter {
 
   [[nodiscard]] fid_cntr* get() const { return counter_.get(); }
 
-  // Each time that a stream raises this, the counter goes up by one.
-  Signal doorbell();
+  // Gives the lane the memory of a signal that adds one to the counter.
+  Signal doorbell(Lane& lane);
 
   // Without a card: passes on the rings since the last call.
   void relay();
@@ -38,7 +40,7 @@ class Counter {
  private:
   Endpoint& endpoint_;
   Owned<fid_cntr> counter_;
-  std::uint64_t rings_ = 0;
+  std::optional<FlagPage<std::uint64_t>> rings_;
   std::uint64_t relayed_ = 0;
 };
 
@@ -78,7 +80,8 @@ class Endpoint {
   std::shared_ptr<Counter> open_counter();
 
   // Lets peers write `memory`, until the result is dropped. `counter` counts their operations.
-  Owned<fid_mr> expose(std::span<std::byte> memory, std::uint64_t access, const Counter* counter);
+  Owned<fid_mr> expose(std::span<std::byte> memory, Place place, std::uint64_t access,
+                       const Counter* counter);
 
   Receipt* take_receipt();
   void return_receipt(Receipt* receipt);
@@ -103,13 +106,14 @@ class Endpoint {
   friend class Counter;
 
   bool arm(fi_deferred_work& work, Threshold when);
-  void read_error();
+  bool read_error();
 
   const Provider& provider_;
   int ranks_on_nic_;
   std::size_t open_counters_ = 0;
   std::set<Counter*> software_counters_;
   unsigned polls_ = 0;
+  std::uint64_t one_ = 1;  // every increment's operand; not constant, as older CXI pins it writable
   std::deque<Receipt> receipts_;
   std::deque<Receipt*> free_receipts_;
   std::map<const void*, Receipt*> receipt_of_context_;

@@ -5,6 +5,21 @@
 
 namespace ms::ofi {
 
+namespace {
+
+std::shared_ptr<Budget> share_budget(const Endpoint& endpoint, const ms_fabric_options& options) {
+  static std::map<std::string, std::weak_ptr<Budget>> budgets;  // under Engine::share's lock
+  auto& known = budgets[text(options.provider, ' ', options.nic)];
+  std::shared_ptr<Budget> budget = known.lock();
+  if (!budget) {
+    known = budget = std::make_shared<Budget>(endpoint.provider(), endpoint.trigger_slots(),
+                                              options.ranks_on_nic);
+  }
+  return budget;
+}
+
+}  // namespace
+
 class Engine::QueueTrigger final : public Trigger {
  public:
   QueueTrigger(std::shared_ptr<Engine> engine, std::list<Track>::iterator track)
@@ -17,7 +32,7 @@ class Engine::QueueTrigger final : public Trigger {
 
   Lane doorbell() override {
     Lane lane;
-    lane.signal = engine_->locked([&] { return track_->cue.counter->doorbell(); });
+    lane.signal = engine_->locked([&] { return track_->cue.counter->doorbell(lane); });
     if (engine_->is_software()) lane.driver = engine_.get();
     return lane;
   }
@@ -53,7 +68,7 @@ std::shared_ptr<Engine> Engine::share(const ms_fabric_options& options) {
 Engine::Engine(const ms_fabric_options& options)
     : nic_(options.nic),
       endpoint_(Provider::named(options.provider), options),
-      budget_(endpoint_.provider(), endpoint_.trigger_slots(), options.ranks_on_nic) {
+      budget_(share_budget(endpoint_, options)) {
   thread_.add(this);
 }
 
@@ -70,7 +85,8 @@ Engine::~Engine() {
 
 std::string Engine::describe() const {
   const std::string where = text(endpoint_.provider().name, " on ", nic_);
-  return is_software() ? where : text(where, ", ", budget_.slots(), " trigger slots for this rank");
+  return is_software() ? where
+                       : text(where, ", ", budget_->slots(), " trigger slots for this rank");
 }
 
 End* Engine::open_end(const Message& message) {
@@ -78,7 +94,7 @@ End* Engine::open_end(const Message& message) {
   bury_retired();
   const auto attempt = [&] {
     if (tracks_.empty() && !spare_cue_) spare_cue_ = endpoint_.open_counter();
-    auto end = std::make_unique<End>(endpoint_, budget_, message, ++last_number_);
+    auto end = std::make_unique<End>(endpoint_, *budget_, message, ++last_number_);
     end->open();
     return (ends_[last_number_] = std::move(end)).get();
   };
@@ -172,7 +188,7 @@ Need Engine::attend() noexcept {
   if (!lock || std::exchange(drives_, 0) > 0) return Need::kWatch;  // somebody else is at it
   if (work()) return Need::kMore;
   // Loans come back here, as a channel whose queue has gone quiet does not ask for more.
-  if (budget_.has_loans()) {
+  if (budget_->has_loans()) {
     for (const auto& [number, end] : ends_) end->repay_finished();
   }
   bury_retired();

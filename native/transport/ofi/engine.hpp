@@ -63,7 +63,7 @@ class Engine final : public Armourer,
   std::string nic_;
   std::mutex mutex_;
   Endpoint endpoint_;
-  Budget budget_;
+  std::shared_ptr<Budget> budget_;
   std::shared_ptr<Counter> spare_cue_;  // taken at match, so that a first queue cannot run short
   std::list<Track> tracks_;
   std::uint64_t last_number_ = 0;

@@ -22,9 +22,10 @@ End::End(Endpoint& endpoint, Budget& budget, const Message& message, std::uint64
       budget_(budget),
       number_(number),
       message_(message),
-      buffer_(message),
-      receipt_(endpoint.take_receipt()),
-      flag_(message.is_send() ? 0 : 1) {}
+      buffer_(message, (endpoint.provider().extra_capabilities & FI_HMEM) != 0),
+      receipt_(endpoint.take_receipt()) {
+  words_->flag = message.is_send() ? 0 : 1;
+}
 
 End::~End() {
   budget_.repay(loans_ * slots_per_start_);
@@ -46,18 +47,25 @@ void End::open() {
   if (message_.is_send()) {
     writes_per_start_ = parts(message_.bytes, endpoint_.largest_write());
     reserve(writes_per_start_ + 1);
+    // The provider registers a source by itself when it arms. If it cannot, match should say so.
+    if (buffer_.place().is_gpu() && message_.bytes > 0) {
+      endpoint_.expose(buffer_.memory(), buffer_.place(), FI_WRITE, nullptr);
+    }
     counter_ = endpoint_.open_counter();
     if (has_handshake) {
-      flag_region_ = endpoint_.expose(bytes_of(counted_word_), FI_REMOTE_WRITE, counter_.get());
+      flag_region_ =
+          endpoint_.expose(bytes_of(words_->counted), {}, FI_REMOTE_WRITE, counter_.get());
     }
     return;
   }
   reserve(has_handshake ? 1 : 0);
   if (has_handshake && has_own_doorbell_) counter_ = endpoint_.open_counter();
-  flag_region_ = endpoint_.expose(bytes_of(flag_), FI_REMOTE_WRITE | FI_REMOTE_READ, nullptr);
+  flag_region_ =
+      endpoint_.expose(bytes_of(words_->flag), {}, FI_REMOTE_WRITE | FI_REMOTE_READ, nullptr);
   if (message_.bytes == 0) return;
   if (endpoint_.provider().errors_release_work) landed_ = endpoint_.open_counter();
-  data_region_ = endpoint_.expose(buffer_.memory(), FI_REMOTE_WRITE, landed_.get());
+  data_region_ =
+      endpoint_.expose(buffer_.memory(), buffer_.place(), FI_REMOTE_WRITE, landed_.get());
 }
 
 Bytes End::address() const {
@@ -74,9 +82,10 @@ Lane End::connect(const Terms& terms, std::string_view peer_address) {
   terms_ = terms;
 
   Lane lane = buffer_.lane(message_, terms);
+  lane.host_memory.push_back({words_.span()});
   if (message_.is_send()) {
-    if (has_own_doorbell_) lane.signal = counter_->doorbell();
-    lane.close.flag = &flag_;
+    if (has_own_doorbell_) lane.signal = counter_->doorbell(lane);
+    lane.close.flag = &words_->flag;
     return lane;
   }
   writes_per_start_ = parts(terms.bytes, peer_keys_.largest_write);
@@ -84,21 +93,20 @@ Lane End::connect(const Terms& terms, std::string_view peer_address) {
     budget_.unreserve(std::exchange(slots_per_start_, 0));
     counter_.reset();
   }
-  if (counter_) lane.open = counter_->doorbell();
-  lane.gate = {.flag = &flag_, .lag = -1};
+  if (counter_) lane.open = counter_->doorbell(lane);
+  lane.gate = {.flag = &words_->flag, .lag = -1};
   return lane;
 }
 
 std::string End::method() const {
   const int counters = (counter_ ? 1 : 0) + (landed_ ? 1 : 0);
   const char* doorbell = has_own_doorbell_ ? "its own doorbell" : "the queue's doorbell";
-  return text(buffer_.is_staged() ? "packed for " : "handed to ", endpoint_.provider().name,
-              " (slots: ", slots_per_start_, ", counters: ", counters, ", ",
-              has_work() ? doorbell : "no doorbell", ")");
+  return text(buffer_.method(endpoint_.provider().name), " (slots: ", slots_per_start_,
+              ", counters: ", counters, ", ", has_work() ? doorbell : "no doorbell", ")");
 }
 
 std::uint64_t End::finishes() const {
-  return __atomic_load_n(&flag_, __ATOMIC_ACQUIRE) - (message_.is_send() ? 0 : 1);
+  return __atomic_load_n(&words_->flag, __ATOMIC_ACQUIRE) - (message_.is_send() ? 0 : 1);
 }
 
 // A finished start's work has all fired, and its slots are free again.
@@ -145,7 +153,8 @@ bool End::arm_operation(std::size_t index, std::uint64_t start, const Cue& cue) 
       permissions > 0 ? Threshold{counter_.get(), before + permissions} : on_cue;
   if (index == writes_per_start_) {
     const Threshold delivered{counter_.get(), before + permissions + writes_per_start_};
-    return endpoint_.arm_increment(*receipt_, index > 0 ? delivered : released, peer_flag, &flag_);
+    return endpoint_.arm_increment(*receipt_, index > 0 ? delivered : released, peer_flag,
+                                   &words_->flag);
   }
   const std::size_t done = index * endpoint_.largest_write();
   const auto part =
@@ -164,21 +173,32 @@ void End::check() const {
   if (receipt_->error) throw Error(*receipt_->error);
 }
 
+// Every flag must have had its writes. A later start's write could stand in for a lost one, but
+// only until its own flag comes. So once the count has been short, it has to stay level for a
+// while.
+bool End::have_all_landed() const {
+  if (!landed_) return true;
+  const auto is_level = [&] {
+    const std::uint64_t expected = finishes() * writes_per_start_;
+    fi_cntr_read(landed_->get());  // older providers answer with the value at the previous read
+    return fi_cntr_read(landed_->get()) >= expected;
+  };
+  if (is_level()) return true;
+  const Time deadline = Clock::now() + 200ms;
+  for (Time last_short = Clock::now(); Clock::now() - last_short < 50ms;) {
+    if (!is_level()) last_short = Clock::now();
+    if (last_short > deadline) return false;
+  }
+  return true;
+}
+
 void End::verify() {
   check();
   const std::uint64_t finished = finishes();
   if (!endpoint_.provider().errors_release_work || std::exchange(verified_, finished) == finished) {
     return;
   }
-  bool is_sound = !message_.is_send() || fi_cntr_readerr(counter_->get()) == 0;
-  if (landed_) {
-    // Older providers answer a read with the value at the previous one.
-    const std::uint64_t expected = finished * writes_per_start_;
-    const Time deadline = Clock::now() + 200ms;
-    while (!(is_sound = fi_cntr_read(landed_->get()) >= expected) && Clock::now() < deadline) {
-    }
-  }
-  if (is_sound) return;
+  if (message_.is_send() ? fi_cntr_readerr(counter_->get()) == 0 : have_all_landed()) return;
   receipt_->error.emplace(MS_ERR_TRANSPORT, "the network lost a write, so the data is not valid");
   check();
 }

@@ -70,7 +70,14 @@ class End {
     std::uint64_t largest_write = 0;
   };
 
+  struct Words {
+    // A receiver's is one ahead, so that the value which the sender fetches is the start's own.
+    alignas(kCacheLine) std::uint64_t flag;
+    alignas(kCacheLine) std::uint64_t counted;  // only ever written, for the counter to count
+  };
+
   [[nodiscard]] std::uint64_t finishes() const;
+  [[nodiscard]] bool have_all_landed() const;
   void reserve(std::size_t slots);
   bool arm_operation(std::size_t index, std::uint64_t start, const Cue& cue);
 
@@ -94,9 +101,7 @@ class End {
   std::uint64_t verified_ = 0;
   bool is_revoked_ = false;
 
-  // A receiver's flag is one ahead, so that the value which the sender fetches is the start's own.
-  alignas(kCacheLine) std::uint64_t flag_ = 0;
-  alignas(kCacheLine) std::uint64_t counted_word_ = 0;
+  FlagPage<Words> words_;
 
   // Counters come before regions, since they must close after them.
   std::shared_ptr<Counter> counter_;  // a sender's rings, clears to send and deliveries

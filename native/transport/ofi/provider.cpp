@@ -55,7 +55,9 @@ constexpr Provider kCxi{
     .if_no_domain =
         "the job may have no VNI: start it with srun or PALS, and on a single node add "
         "--network=single_node_vni",
-    .if_scarce = "raise the job's reservation with srun --network=def_tles=N,def_cts=N",
+    .if_scarce =
+        "raise the job's reservation with srun --network=def_tles=N,def_cts=N, where N is for each "
+        "CPU, and FI_CXI_DEFAULT_TX_SIZE if a rank needs over 1024 slots",
 };
 
 constexpr Provider kSockets{

@@ -1,0 +1,150 @@
+"""Halos of unstructured meshes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mpistream._arguments import integer
+from mpistream._buffers import as_buffer
+from mpistream._comm import Comm, Plan
+from mpistream._errors import MatchError, UsageError
+from mpistream._request import Request
+from mpistream.patterns import halo
+from mpistream.patterns.schedule import Op, Rows, Schedule
+
+if TYPE_CHECKING:
+    from mpistream._context import Context
+
+_HASH_MODULUS = 1 << 40  # leaves room for the sum over millions of ranks
+
+
+def _lists(name: str, lists: Any, size: int) -> dict[int, Rows]:
+    if not isinstance(lists, Mapping):
+        raise UsageError(
+            f"{name} must map ranks to lists of indices, not be {type(lists).__name__}"
+        )
+    checked = {}
+    for key, values in lists.items():
+        rank = integer(f"{name}: rank", key, 0, size - 1)
+        try:
+            indices = np.asarray(values)
+        except (TypeError, ValueError) as cause:
+            raise UsageError(f"{name}[{rank}] must be a list of integers: {cause}") from None
+        if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+            raise UsageError(
+                f"{name}[{rank}] must be a list of integers, "
+                f"not {indices.dtype} of shape {indices.shape}"
+            )
+        indices = indices.astype(np.int64)
+        if indices.size and indices.min() < 0:
+            raise UsageError(f"{name}[{rank}] has the negative index {indices.min()}")
+        if indices.size:
+            checked[rank] = Rows(indices)
+    return checked
+
+
+def _repeated(lists: Sequence[Rows]) -> int | None:
+    ordered = np.sort(np.concatenate([np.empty(0, np.int64), *(rows.indices for rows in lists)]))
+    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
+    return int(repeats[0]) if repeats.size else None
+
+
+class Mesh:
+    """One rank's part of an unstructured mesh, as indices into the first axis of its arrays.
+
+    `ghosts[r]` lists this rank's copies of rank r's entries, and `shared[r]` its own entries that
+    r has copies of, in the order of r's `ghosts`. Making one is collective.
+    """
+
+    def __init__(
+        self,
+        comm: Comm,
+        shared: Mapping[int, Sequence[int] | Any],
+        ghosts: Mapping[int, Sequence[int] | Any],
+    ) -> None:
+        if not isinstance(comm, Comm):
+            raise UsageError(f"comm must be an mpistream.Comm, not {type(comm).__name__}")
+        self.comm = comm
+        context = comm._open_context()
+        with context.agreeing("Mesh()"):
+            self._shared = _lists("shared", shared, comm.size)
+            self._ghosts = _lists("ghosts", ghosts, comm.size)
+            self._check_roles()
+        self._check_counts(context)
+
+    def halo_init(self, *fields: Any, ready: bool = True) -> Request:
+        """One request that fills the ghosts of all the fields from their owners."""
+        return self._init(
+            "halo exchange",
+            fields,
+            f"ready={bool(ready)}",
+            lambda traffic: halo.gather(traffic, self.comm.rank, len(fields), bool(ready)),
+        )
+
+    def halo_reduce_init(self, *fields: Any, op: Op = "sum") -> Request:
+        """The reverse: combines ghosts into their owners with "sum", "min" or "max"."""
+        return self._init(
+            "halo reduction",
+            fields,
+            f"op={op!r}",
+            lambda traffic: halo.scatter(traffic, self.comm.rank, len(fields), op),
+        )
+
+    def _check_counts(self, context: "Context") -> None:
+        """A sum of hashes shows a mismatch. Only then do all ranks tell all others their counts."""
+        rank, size = self.comm.rank, self.comm.size
+        sent = sum(hash((rank, peer, len(rows))) for peer, rows in self._shared.items())
+        received = sum(hash((peer, rank, len(rows))) for peer, rows in self._ghosts.items())
+        balance = np.array([(sent - received) % _HASH_MODULUS], np.int64)
+        total = np.empty_like(balance)
+        context.finish(context.mpi.Iallreduce(balance, total), "Mesh()")
+        if total[0] % _HASH_MODULUS == 0:
+            return
+        counts = np.array([len(self._shared.get(peer, ())) for peer in range(size)])
+        expected = np.empty_like(counts)
+        context.finish(context.mpi.Ialltoall(counts, expected), "Mesh()")
+        with context.agreeing("Mesh()"):
+            for peer in range(size):
+                if (count := len(self._ghosts.get(peer, ()))) != expected[peer]:
+                    raise MatchError(
+                        f"rank {rank} lists {count} ghosts of rank {peer}, "
+                        f"but rank {peer} lists {expected[peer]} entries as shared with it"
+                    )
+
+    def _check_roles(self) -> None:
+        ghosts = list(self._ghosts.values())
+        if (index := _repeated(ghosts)) is not None:
+            raise UsageError(f"index {index} is listed as a ghost twice")
+        all_ghosts = np.concatenate([np.empty(0, np.int64), *(rows.indices for rows in ghosts)])
+        for rank, rows in self._shared.items():
+            if (both := rows.indices[np.isin(rows.indices, all_ghosts)]).size:
+                raise UsageError(f"index {both[0]} is both a ghost and in shared[{rank}]")
+
+    def _init(
+        self,
+        name: str,
+        fields: Sequence[Any],
+        options: str,
+        schedule: Callable[[halo.Traffic[halo.Parts]], Schedule],
+    ) -> Request:
+        def plan() -> Plan:
+            if not fields:
+                raise UsageError(f"a {name} needs at least one field")
+            buffers = [as_buffer(u, f"field {i}", writable=True) for i, u in enumerate(fields)]
+            lists = [*self._shared.values(), *self._ghosts.values()]
+            highest = max((int(rows.indices.max()) for rows in lists), default=-1)
+            for index, buffer in enumerate(buffers):
+                if not buffer.shape or buffer.shape[0] <= highest:
+                    raise UsageError(
+                        f"field {index} has shape {buffer.shape}, but the mesh has index {highest}"
+                    )
+            kinds = ", ".join(f"{one.element}{list(one.shape[1:]) or ''}" for one in buffers)
+            ghosts, shared = (
+                {rank: [rows] for rank, rows in by_rank.items()}
+                for by_rank in (self._ghosts, self._shared)
+            )
+            statement = f"a {name} of {kinds} on a mesh, {options}"
+            return schedule(halo.Traffic(ghosts, shared)), buffers, statement
+
+        return self.comm._collective_init(name, plan)

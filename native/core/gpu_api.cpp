@@ -1,0 +1,72 @@
+// The C API's calls about GPUs and their memory.
+#include <map>
+#include <mutex>
+
+#include "core/guard.hpp"
+#include "gpu/compiler.hpp"
+#include "gpu/graveyard.hpp"
+#include "gpu/memory.hpp"
+
+using ms::guard;
+
+struct ms_gpu_memory {
+  std::shared_ptr<std::byte> memory;
+};
+
+extern "C" {
+
+ms_status ms_gpu_count(ms_vendor vendor, int* count) {
+  return guard([&] { *count = ms::gpu::Api::of(vendor).devices(); });
+}
+
+ms_status ms_gpu_add_compiler(const char* path) {
+  return guard([&] { ms::gpu::add_compiler(path); });
+}
+
+ms_status ms_gpu_select(ms_place place) {
+  return guard([&] { ms::gpu::Api::of(place.vendor).select(place.device); });
+}
+
+ms_status ms_gpu_current(ms_place* place, const char** pci_address) {
+  return guard([&] {
+    const ms::Place current = ms::gpu::Api::current().value_or(ms::Place{});
+    *place = {current.vendor, current.device};
+    *pci_address =
+        ms::keep(current.is_gpu() ? ms::gpu::Api::of(current.vendor).pci(current.device) : "");
+  });
+}
+
+ms_status ms_gpu_locate(ms_vendor vendor, void* address, int* device) {
+  return guard([&] { *device = ms::gpu::device_of(vendor, address); });
+}
+
+ms_status ms_gpu_intake_stream(ms_place place, void** stream) {
+  return guard([&] {
+    static std::mutex mutex;
+    static std::map<ms::Place, void*> streams;
+    const std::scoped_lock lock(mutex);
+    void*& known = streams[ms::to_place(place)];
+    const ms::gpu::On api(ms::to_place(place));
+    if (known == nullptr) {
+      api->require(api->stream_create(&known, ms::gpu::kNonBlocking), "making a stream");
+    }
+    *stream = known;
+  });
+}
+
+ms_status ms_gpu_allocate(ms_place place, size_t bytes, void* stream, ms_gpu_memory** owner,
+                          void** address) {
+  return guard([&] {
+    auto memory = ms::gpu::allocate(ms::to_place(place), bytes);
+    const ms::gpu::On api(ms::to_place(place));
+    api->require(api->fill(memory.get(), 0, bytes, stream), "zeroing GPU memory");
+    *address = memory.get();
+    *owner = new ms_gpu_memory{std::move(memory)};
+  });
+}
+
+void ms_gpu_free(ms_gpu_memory* owner) { delete owner; }
+
+void ms_gpu_sweep(void) { ms::gpu::sweep(); }
+
+}  // extern "C"

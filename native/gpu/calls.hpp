@@ -1,0 +1,114 @@
+// Every CUDA and HIP call and constant that the core uses, declared without their headers.
+// tests/gpu_build checks these against the real ones.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+namespace ms::gpu {
+
+using Handle = void*;  // a stream, event, graph, module, function, context or program
+
+struct IpcHandle {
+  std::array<char, 64> bytes;
+};
+
+// X(our name, CUDA's symbol, HIP's symbol, parameters). All return a status, zero for success.
+#define MS_GPU_CALLS(X)                                                                            \
+  X(init, cuInit, hipInit, (unsigned))                                                             \
+  X(device_count, cuDeviceGetCount, hipGetDeviceCount, (int*))                                     \
+  X(pci_address, cuDeviceGetPCIBusId, hipDeviceGetPCIBusId, (char*, int, int))                     \
+  X(can_access_peer, cuDeviceCanAccessPeer, hipDeviceCanAccessPeer, (int*, int, int))              \
+  X(free, cuMemFree_v2, hipFree, (void*))                                                          \
+  X(address_range, cuMemGetAddressRange_v2, hipMemGetAddressRange, (void**, std::size_t*, void*))  \
+  X(pointer_attribute, cuPointerGetAttribute, hipPointerGetAttribute, (void*, int, void*))         \
+  X(host_register, cuMemHostRegister_v2, hipHostRegister, (void*, std::size_t, unsigned))          \
+  X(host_unregister, cuMemHostUnregister, hipHostUnregister, (void*))                              \
+  X(host_on_device, cuMemHostGetDevicePointer_v2, hipHostGetDevicePointer,                         \
+    (void**, void*, unsigned))                                                                     \
+  X(ipc_export, cuIpcGetMemHandle, hipIpcGetMemHandle, (IpcHandle*, void*))                        \
+  X(ipc_open, cuIpcOpenMemHandle_v2, hipIpcOpenMemHandle, (void**, IpcHandle, unsigned))           \
+  X(ipc_close, cuIpcCloseMemHandle, hipIpcCloseMemHandle, (void*))                                 \
+  X(upload, cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync, (void*, void*, std::size_t, Handle))         \
+  X(fill, cuMemsetD8Async, hipMemsetD8Async, (void*, unsigned char, std::size_t, Handle))          \
+  X(module_load, cuModuleLoadData, hipModuleLoadData, (Handle*, const void*))                      \
+  X(module_function, cuModuleGetFunction, hipModuleGetFunction, (Handle*, Handle, const char*))    \
+  X(function_attribute, cuFuncGetAttribute, hipFuncGetAttribute, (int*, int, Handle))              \
+  X(launch, cuLaunchKernel, hipModuleLaunchKernel,                                                 \
+    (Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, \
+     void**))                                                                                      \
+  X(stream_create, cuStreamCreate, hipStreamCreateWithFlags, (Handle*, unsigned))                  \
+  X(stream_query, cuStreamQuery, hipStreamQuery, (Handle))                                         \
+  X(stream_wait_event, cuStreamWaitEvent, hipStreamWaitEvent, (Handle, Handle, unsigned))          \
+  X(event_create, cuEventCreate, hipEventCreateWithFlags, (Handle*, unsigned))                     \
+  X(event_record, cuEventRecord, hipEventRecord, (Handle, Handle))                                 \
+  X(event_query, cuEventQuery, hipEventQuery, (Handle))                                            \
+  X(is_capturing, cuStreamIsCapturing, hipStreamIsCapturing, (Handle, int*))                       \
+  X(begin_capture, cuStreamBeginCapture_v2, hipStreamBeginCapture, (Handle, int))                  \
+  X(end_capture, cuStreamEndCapture, hipStreamEndCapture, (Handle, Handle*))                       \
+  X(graph_instantiate, cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags,                  \
+    (Handle*, Handle, unsigned long long))                                                         \
+  X(graph_launch, cuGraphLaunch, hipGraphLaunch, (Handle, Handle))                                 \
+  X(graph_destroy, cuGraphDestroy, hipGraphDestroy, (Handle))                                      \
+  X(graph_exec_destroy, cuGraphExecDestroy, hipGraphExecDestroy, (Handle))
+
+// X(symbol, result, parameters), where the vendors differ.
+#define MS_CUDA_CALLS(X)                           \
+  X(cuGetErrorString, int, (int, const char**))    \
+  X(cuDevicePrimaryCtxRetain, int, (Handle*, int)) \
+  X(cuCtxGetCurrent, int, (Handle*))               \
+  X(cuCtxSetCurrent, int, (Handle))                \
+  X(cuCtxGetDevice, int, (int*))                   \
+  X(cuStreamGetCtx, int, (Handle, Handle*))        \
+  X(cuDeviceGetAttribute, int, (int*, int, int))   \
+  X(cuMemAlloc_v2, int, (void**, std::size_t))
+
+#define MS_HIP_CALLS(X)                    \
+  X(hipGetErrorString, const char*, (int)) \
+  X(hipGetLastError, int, ())              \
+  X(hipGetDevice, int, (int*))             \
+  X(hipSetDevice, int, (int))              \
+  X(hipExtMallocWithFlags, int, (void**, std::size_t, unsigned))
+
+// The run-time compilers, as in MS_GPU_CALLS.
+#define MS_RTC_CALLS(X)                                                                \
+  X(create, nvrtcCreateProgram, hiprtcCreateProgram,                                   \
+    (Handle*, const char*, const char*, int, const char**, const char**))              \
+  X(compile, nvrtcCompileProgram, hiprtcCompileProgram, (Handle, int, const char**))   \
+  X(log_size, nvrtcGetProgramLogSize, hiprtcGetProgramLogSize, (Handle, std::size_t*)) \
+  X(log, nvrtcGetProgramLog, hiprtcGetProgramLog, (Handle, char*))                     \
+  X(code_size, nvrtcGetCUBINSize, hiprtcGetCodeSize, (Handle, std::size_t*))           \
+  X(code, nvrtcGetCUBIN, hiprtcGetCode, (Handle, char*))                               \
+  X(destroy, nvrtcDestroyProgram, hiprtcDestroyProgram, (Handle*))
+
+// X(our name, value, CUDA's name, HIP's name)
+#define MS_GPU_CONSTANTS(X)                                                                       \
+  X(kOutOfMemory, 2, CUDA_ERROR_OUT_OF_MEMORY, hipErrorOutOfMemory)                               \
+  X(kNotReady, 600, CUDA_ERROR_NOT_READY, hipErrorNotReady)                                       \
+  X(kIsManaged, 8, CU_POINTER_ATTRIBUTE_IS_MANAGED, HIP_POINTER_ATTRIBUTE_IS_MANAGED)             \
+  X(kDeviceOrdinal, 9, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL) \
+  X(kRegisterPortable, 1, CU_MEMHOSTREGISTER_PORTABLE, hipHostRegisterPortable)                   \
+  X(kRegisterMapped, 2, CU_MEMHOSTREGISTER_DEVICEMAP, hipHostRegisterMapped)                      \
+  X(kRegisterIo, 4, CU_MEMHOSTREGISTER_IOMEMORY, hipHostRegisterIoMemory)                         \
+  X(kMostThreads, 0, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,                                     \
+    HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)                                                     \
+  X(kNonBlocking, 1, CU_STREAM_NON_BLOCKING, hipStreamNonBlocking)                                \
+  X(kNoTiming, 2, CU_EVENT_DISABLE_TIMING, hipEventDisableTiming)                                 \
+  X(kNotCapturing, 0, CU_STREAM_CAPTURE_STATUS_NONE, hipStreamCaptureStatusNone)                  \
+  X(kRelaxedCapture, 2, CU_STREAM_CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed)
+
+// X(our name, value, the vendor's name)
+#define MS_CUDA_CONSTANTS(X)                                         \
+  X(kLazyPeerAccess, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)          \
+  X(kComputeMajor, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) \
+  X(kComputeMinor, 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+
+#define MS_HIP_CONSTANTS(X) X(kFineGrained, 1, hipDeviceMallocFinegrained)
+
+#define MS_DEFINE_CONSTANT(name, value, ...) inline constexpr int name = value;
+MS_GPU_CONSTANTS(MS_DEFINE_CONSTANT)
+MS_CUDA_CONSTANTS(MS_DEFINE_CONSTANT)
+MS_HIP_CONSTANTS(MS_DEFINE_CONSTANT)
+#undef MS_DEFINE_CONSTANT
+
+}  // namespace ms::gpu

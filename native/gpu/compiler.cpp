@@ -1,0 +1,99 @@
+#include "gpu/compiler.hpp"
+
+#include <mutex>
+
+#include "gpu/libraries.hpp"
+
+namespace ms::gpu {
+namespace {
+
+std::mutex paths_mutex;
+std::vector<std::string> extra_paths;
+
+struct Compiler {
+  Compiler(void* library, bool is_cuda) {
+#define MS_FIND(name, cuda, hip, parameters) find(library, name, is_cuda ? #cuda : #hip);
+    MS_RTC_CALLS(MS_FIND)
+  }
+  MS_RTC_CALLS(MS_DECLARE_SHARED)
+};
+
+std::vector<std::string> candidates(ms_vendor vendor) {
+  std::vector<std::string> names{"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"};
+  if (vendor == MS_HIP) {
+    names = driver_names(vendor);  // which held the compiler until ROCm 6
+    names.insert(names.begin(), {"libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so"});
+  }
+  const std::scoped_lock lock(paths_mutex);
+  names.insert(names.end(), extra_paths.begin(), extra_paths.end());
+  return names;
+}
+
+std::vector<std::string> options(const Api& api, int device) {
+  if (!api.is_cuda()) return {"-std=c++17", "-O3"};  // it compiles for the current GPU
+  int major = 0;
+  int minor = 0;
+  api.require(api.cuDeviceGetAttribute(&major, kComputeMajor, device), "asking the GPU's model");
+  api.require(api.cuDeviceGetAttribute(&minor, kComputeMinor, device), "asking the GPU's model");
+  return {"--std=c++17", text("--gpu-architecture=sm_", major, minor)};
+}
+
+std::string compile(const Compiler& compiler, std::span<const Source> sources,
+                    const std::vector<std::string>& options) {
+  std::vector<const char*> names;
+  std::vector<const char*> headers;
+  for (const Source& header : sources.subspan(1)) {
+    names.push_back(header.name);
+    headers.push_back(header.text);
+  }
+  std::vector<const char*> flags;
+  flags.reserve(options.size());
+  for (const std::string& option : options) flags.push_back(option.c_str());
+
+  Handle program = nullptr;
+  if (compiler.create(&program, sources[0].text, sources[0].name, static_cast<int>(names.size()),
+                      headers.data(), names.data()) != 0) {
+    throw Error(MS_ERR_TRANSPORT, "it refused the source");
+  }
+  const bool has_compiled =
+      compiler.compile(program, static_cast<int>(flags.size()), flags.data()) == 0;
+  std::size_t size = 0;
+  (has_compiled ? compiler.code_size : compiler.log_size)(program, &size);
+  std::string output(size + 1, '\0');
+  (has_compiled ? compiler.code : compiler.log)(program, output.data());
+  compiler.destroy(&program);
+  if (!has_compiled) throw Error(MS_ERR_TRANSPORT, output.c_str());
+  return output;
+}
+
+}  // namespace
+
+void add_compiler(std::string path) {
+  const std::scoped_lock lock(paths_mutex);
+  extra_paths.push_back(std::move(path));
+}
+
+Handle compile_and_load(Place place, std::span<const Source> sources) {
+  const On api(place);
+  std::string failures;
+  // One may be too old for the GPU, and another too new for the driver.
+  for (const std::string& name : candidates(place.vendor)) {
+    void* library = dlopen(name.c_str(), RTLD_NOW);
+    if (library == nullptr) continue;
+    try {
+      const std::string code =
+          compile(Compiler(library, api->is_cuda()), sources, options(*api, place.device));
+      Handle module = nullptr;
+      api->require(api->module_load(&module, code.data()), "loading its output");
+      return module;
+    } catch (const Error& error) {
+      failures += text("; ", name, ": ", error.what());
+    }
+  }
+  throw Error(MS_ERR_TRANSPORT, "mpistream needs ",
+              api->is_cuda() ? "NVRTC (pip install nvidia-cuda-nvrtc, or load the CUDA toolkit)"
+                             : "hipRTC (load the ROCm module)",
+              " to build its kernel", failures.empty() ? ", and found none" : failures);
+}
+
+}  // namespace ms::gpu

@@ -1,0 +1,176 @@
+#include "gpu/driver.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "gpu/libraries.hpp"
+
+namespace ms::gpu {
+namespace {
+
+struct Pools {
+  std::mutex mutex;
+  std::map<int, Handle> contexts;
+  std::map<Place, std::vector<Handle>> events;
+};
+
+Pools& pools() {
+  static auto* const pools = new Pools;  // outlives static destructors
+  return *pools;
+}
+
+}  // namespace
+
+Api::Api(ms_vendor vendor) : vendor_(vendor) {
+  const char* brand = is_cuda() ? "CUDA" : "HIP";
+  void* library = open_driver(vendor, 0);
+  if (library == nullptr) {
+    throw Error(MS_ERR_TRANSPORT, "there is no ", brand, " driver (", driver_names(vendor).back(),
+                " cannot be loaded); install it, or load your system's GPU module");
+  }
+#define MS_FIND_SHARED(name, cuda, hip, parameters) find(library, name, is_cuda() ? #cuda : #hip);
+#define MS_FIND_OWN(name, result, parameters) find(library, name, #name);
+  MS_GPU_CALLS(MS_FIND_SHARED)
+  if (is_cuda()) {
+    MS_CUDA_CALLS(MS_FIND_OWN)
+  } else {
+    MS_HIP_CALLS(MS_FIND_OWN)
+  }
+  require(init(0), text("starting the ", brand, " driver"));
+  require(device_count(&devices_), "counting the GPUs");
+  if (devices_ == 0) throw Error(MS_ERR_TRANSPORT, "the ", brand, " driver finds no GPU");
+}
+
+const Api& Api::of(ms_vendor vendor) {
+  if (vendor == MS_CUDA) {
+    static const Api cuda(MS_CUDA);
+    return cuda;
+  }
+  static const Api hip(MS_HIP);
+  return hip;
+}
+
+std::optional<Place> Api::current() {
+  for (const ms_vendor vendor : {MS_CUDA, MS_HIP}) {
+    if (open_driver(vendor, RTLD_NOLOAD) == nullptr) continue;
+    try {
+      const Api& api = of(vendor);
+      int device = 0;
+      if (api.tolerate(api.is_cuda() ? api.cuCtxGetDevice(&device) : api.hipGetDevice(&device))) {
+        return Place{vendor, device};
+      }
+    } catch (const Error&) {
+      continue;  // a library that MPI has loaded, on a node with no GPU
+    }
+  }
+  return std::nullopt;
+}
+
+bool Api::tolerate(int status) const {
+  if (status != 0 && !is_cuda()) hipGetLastError();  // or the user's next check would see it
+  return status == 0;
+}
+
+void Api::require(int status, std::string_view what) const {
+  if (tolerate(status)) return;
+  const char* reason = nullptr;
+  if (is_cuda()) {
+    cuGetErrorString(status, &reason);
+  } else {
+    reason = hipGetErrorString(status);
+  }
+  throw Error(status == kOutOfMemory ? MS_ERR_MEMORY : MS_ERR_TRANSPORT, what,
+              " failed: ", reason != nullptr ? reason : "unknown error", " (", status, ")");
+}
+
+std::string Api::pci(int device) const {
+  std::array<char, 32> address{};
+  require(pci_address(address.data(), address.size(), device), "reading a GPU's PCI address");
+  std::string lower(address.data());
+  std::transform(lower.begin(), lower.end(), lower.begin(),
+                 [](unsigned char letter) { return std::tolower(letter); });
+  return lower;
+}
+
+Handle Api::primary_context(int device) const {
+  const std::scoped_lock lock(pools().mutex);
+  Handle& context = pools().contexts[device];
+  if (context == nullptr) require(cuDevicePrimaryCtxRetain(&context, device), "opening the GPU");
+  return context;
+}
+
+void Api::select(int device) const {
+  require(is_cuda() ? cuCtxSetCurrent(primary_context(device)) : hipSetDevice(device),
+          "selecting the GPU");
+}
+
+int Api::device_of_stream(Handle stream) const {
+  // 0 and 1 name the legacy default stream, and 2 whichever is the calling thread's default.
+  if (reinterpret_cast<std::uintptr_t>(stream) <= 2) {
+    throw Error(
+        MS_ERR_USAGE,
+        "a queue cannot use a default stream: a wait there would hold up other streams, and "
+        "it cannot be captured. Make one, as with cupy.cuda.Stream(non_blocking=True)");
+  }
+  int device = 0;
+  if (!is_cuda()) {
+    require(hipGetDevice(&device), "finding the current GPU");  // older HIP cannot name a stream's
+    return device;
+  }
+  Handle context = nullptr;
+  Handle earlier = nullptr;
+  require(cuStreamGetCtx(stream, &context), "finding the stream's context");
+  require(cuCtxGetCurrent(&earlier), "finding the current context");
+  require(cuCtxSetCurrent(context), "entering the stream's context");
+  const int status = cuCtxGetDevice(&device);
+  cuCtxSetCurrent(earlier);
+  require(status, "finding the stream's GPU");
+  if (context != primary_context(device)) {
+    throw Error(MS_ERR_USAGE, "the stream must belong to its GPU's primary context");
+  }
+  return device;
+}
+
+On::On(Place place) : api_(Api::of(place.vendor)) {
+  if (api_.is_cuda()) {
+    api_.require(api_.cuCtxGetCurrent(&earlier_context_), "finding the current context");
+    has_switched_ = earlier_context_ != api_.primary_context(place.device);
+  } else {
+    api_.require(api_.hipGetDevice(&earlier_device_), "finding the current GPU");
+    has_switched_ = earlier_device_ != place.device;
+  }
+  if (has_switched_) api_.select(place.device);
+}
+
+On::~On() {
+  if (!has_switched_) return;
+  if (api_.is_cuda()) {
+    api_.cuCtxSetCurrent(earlier_context_);
+  } else {
+    api_.hipSetDevice(earlier_device_);
+  }
+}
+
+Event::Event(Place place, Handle stream) : place_(place) {
+  const On api(place);
+  {
+    const std::scoped_lock lock(pools().mutex);
+    if (auto& spare = pools().events[place]; !spare.empty()) {
+      event_ = spare.back();
+      spare.pop_back();
+    }
+  }
+  if (event_ == nullptr) api->require(api->event_create(&event_, kNoTiming), "making an event");
+  api->require(api->event_record(event_, stream), "recording an event");
+}
+
+Event::~Event() {
+  const std::scoped_lock lock(pools().mutex);
+  pools().events[place_].push_back(event_);
+}
+
+}  // namespace ms::gpu

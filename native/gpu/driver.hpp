@@ -1,0 +1,84 @@
+// A vendor's driver, opened at run time, behind one table of calls.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/place.hpp"
+#include "gpu/calls.hpp"
+
+namespace ms::gpu {
+
+#define MS_DECLARE_SHARED(name, cuda, hip, parameters) int(*name) parameters = nullptr;
+#define MS_DECLARE_OWN(name, result, parameters) result(*name) parameters = nullptr;
+
+class Api {
+ public:
+  // Throws, with the remedy, if there is no such driver or no GPU.
+  static const Api& of(ms_vendor vendor);
+
+  // The GPU that this thread is using, if it has loaded a driver and chosen one.
+  static std::optional<Place> current();
+
+  // Throws if a call failed.
+  void require(int status, std::string_view what) const;
+  // For a call that may fail without harm: whether it succeeded.
+  [[nodiscard]] bool tolerate(int status) const;
+
+  [[nodiscard]] bool is_cuda() const { return vendor_ == MS_CUDA; }
+  [[nodiscard]] int devices() const { return devices_; }
+  [[nodiscard]] std::string pci(int device) const;
+  [[nodiscard]] Handle primary_context(int device) const;
+
+  // Makes the device current on this thread, for good.
+  void select(int device) const;
+
+  // Throws for a stream that a queue cannot use.
+  [[nodiscard]] int device_of_stream(Handle stream) const;
+
+  MS_GPU_CALLS(MS_DECLARE_SHARED)
+  MS_CUDA_CALLS(MS_DECLARE_OWN)
+  MS_HIP_CALLS(MS_DECLARE_OWN)
+
+ private:
+  explicit Api(ms_vendor vendor);
+
+  ms_vendor vendor_;
+  int devices_ = 0;
+};
+
+// Makes a device current on this thread, and puts the user's choice back afterwards.
+class On {
+ public:
+  explicit On(Place place);
+  On(const On&) = delete;
+  On& operator=(const On&) = delete;
+  ~On();
+
+  const Api* operator->() const { return &api_; }
+  const Api& operator*() const { return api_; }
+
+ private:
+  const Api& api_;
+  bool has_switched_ = false;
+  Handle earlier_context_ = nullptr;
+  int earlier_device_ = 0;
+};
+
+// An event, from a pool: destroying one could wait for a stream.
+class Event {
+ public:
+  Event(Place place, Handle stream);  // records it
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event();
+
+  [[nodiscard]] Handle get() const { return event_; }
+
+ private:
+  Place place_;
+  Handle event_ = nullptr;
+};
+
+}  // namespace ms::gpu

@@ -1,0 +1,125 @@
+#include "gpu/memory.hpp"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "gpu/graveyard.hpp"
+
+namespace ms::gpu {
+namespace {
+
+// For destructors: a device that has failed has said so elsewhere.
+template <class Call>
+void quietly(Place place, Call call) noexcept {
+  try {
+    const On api(place);
+    static_cast<void>(api->tolerate(call(*api)));
+  } catch (const Error&) {
+    return;
+  }
+}
+
+struct Imports {
+  struct Entry {
+    void* address = nullptr;
+    std::size_t users = 0;
+  };
+  std::mutex mutex;
+  std::map<std::pair<Place, std::array<char, sizeof(IpcHandle)>>, Entry> entries;
+};
+
+Imports& imports() {
+  static auto* const imports = new Imports;  // outlives static destructors
+  return *imports;
+}
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes) {
+  const On api(place);
+  void* address = nullptr;
+  bytes = std::max<std::size_t>(bytes, 1);
+  // On AMD, only fine-grained memory shows a running kernel what others have written.
+  api->require(api->is_cuda() ? api->cuMemAlloc_v2(&address, bytes)
+                              : api->hipExtMallocWithFlags(&address, bytes, kFineGrained),
+               text("allocating ", bytes, " bytes on ", place.name()));
+  return {static_cast<std::byte*>(address), [place](std::byte* memory) {
+            defer([=] { quietly(place, [&](const Api& driver) { return driver.free(memory); }); });
+          }};
+}
+
+int device_of(ms_vendor vendor, void* address) {
+  const Api& api = Api::of(vendor);
+  int device = -1;
+  if (!api.tolerate(api.pointer_attribute(&device, kDeviceOrdinal, address)) || device < 0) {
+    throw Error(MS_ERR_USAGE, "the GPU's driver does not know its address, ", address);
+  }
+  return device;
+}
+
+std::optional<Export> export_memory(Place place, std::byte* address) {
+  const On api(place);
+  std::uint64_t is_managed = 0;  // the vendors differ in how much of this they write
+  void* base = nullptr;
+  std::size_t bytes = 0;
+  Export result{};
+  if (!api->tolerate(api->pointer_attribute(&is_managed, kIsManaged, address)) || is_managed != 0 ||
+      !api->tolerate(api->address_range(&base, &bytes, address)) ||
+      !api->tolerate(api->ipc_export(&result.handle, base))) {
+    return std::nullopt;
+  }
+  result.offset = static_cast<std::uint64_t>(address - static_cast<std::byte*>(base));
+  result.allocation_bytes = bytes;
+  return result;
+}
+
+std::shared_ptr<std::byte> import_memory(Place place, const IpcHandle& handle) {
+  const On api(place);
+  const std::pair key(place, handle.bytes);
+  const std::scoped_lock lock(imports().mutex);
+  auto known = imports().entries.find(key);
+  if (known == imports().entries.end()) {
+    void* address = nullptr;
+    int status = api->ipc_open(&address, handle, kLazyPeerAccess);
+    // Older HIP gives that flag the value zero, and refuses any other.
+    if (!api->tolerate(status) && !api->is_cuda()) status = api->ipc_open(&address, handle, 0);
+    api->require(status, "mapping the peer's GPU memory");
+    known = imports().entries.emplace(key, Imports::Entry{address}).first;
+  }
+  ++known->second.users;
+  return {static_cast<std::byte*>(known->second.address), [key](std::byte* address) {
+            const std::scoped_lock dropping(imports().mutex);
+            if (--imports().entries.at(key).users > 0) return;
+            imports().entries.erase(key);
+            quietly(key.first, [&](const Api& driver) { return driver.ipc_close(address); });
+          }};
+}
+
+Pin::Pin(Place place, std::span<std::byte> pages, bool is_register) : place_(place), pages_(pages) {
+  const On api(place);
+  // HIP does not support its flag for device registers, and maps them without it.
+  const int flags =
+      kRegisterPortable | kRegisterMapped | (is_register && api->is_cuda() ? kRegisterIo : 0);
+  api->require(api->host_register(pages.data(), pages.size(), flags),
+               is_register ? "mapping the NIC's doorbell for the GPU (the driver may allow that "
+                             "only to root; if so, use the proxy transport)"
+                           : "mapping host memory for the GPU");
+  void* mapped = nullptr;
+  const int status = api->host_on_device(&mapped, pages.data(), 0);
+  if (status != 0) api->host_unregister(pages.data());
+  api->require(status, "finding host memory on the GPU");
+  shift_ = static_cast<std::byte*>(mapped) - pages.data();
+}
+
+Pin::~Pin() {
+  quietly(place_, [&](const Api& api) { return api.host_unregister(pages_.data()); });
+}
+
+std::optional<std::ptrdiff_t> Pin::shift_of(const void* address) const {
+  const auto offset =
+      reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(pages_.data());
+  return offset < pages_.size() ? std::optional(shift_) : std::nullopt;
+}
+
+}  // namespace ms::gpu

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "gpu/driver.hpp"
+
+namespace ms::gpu {
+
+// Device memory that peers and NICs can write, even during a kernel. It is freed by a later sweep.
+std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes);
+
+// Which of the vendor's GPUs an address lies on. Throws if none.
+int device_of(ms_vendor vendor, void* address);
+
+// A handle names a whole allocation, of which a pool makes many arrays.
+struct Export {
+  IpcHandle handle;
+  std::uint64_t offset;
+  std::uint64_t allocation_bytes;
+};
+
+// Nothing for managed, stream-ordered and virtual memory, which neither peers nor NICs can map.
+std::optional<Export> export_memory(Place place, std::byte* address);
+
+// A peer's allocation, mapped once in a process. Drop it only in a sweep.
+std::shared_ptr<std::byte> import_memory(Place place, const IpcHandle& handle);
+
+// Host pages, mapped for a device. Destroy it only in a sweep, and before the pages.
+class Pin {
+ public:
+  Pin(Place place, std::span<std::byte> pages, bool is_register);
+  Pin(const Pin&) = delete;
+  Pin& operator=(const Pin&) = delete;
+  ~Pin();
+
+  // What to add to a host address to get the device's, if the address is in these pages.
+  [[nodiscard]] std::optional<std::ptrdiff_t> shift_of(const void* address) const;
+
+  template <class T>
+  [[nodiscard]] T* on_device(T* address) const {
+    return reinterpret_cast<T*>(reinterpret_cast<std::byte*>(address) + shift_);
+  }
+
+ private:
+  Place place_;
+  std::span<std::byte> pages_;
+  std::ptrdiff_t shift_ = 0;
+};
+
+}  // namespace ms::gpu

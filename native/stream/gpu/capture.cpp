@@ -1,0 +1,78 @@
+#include "stream/gpu/capture.hpp"
+
+#include <utility>
+
+#include "gpu/graveyard.hpp"
+
+namespace ms::gpu {
+namespace {
+
+Error not_capturable(const Error& cause) {
+  return Error(MS_ERR_USAGE,
+               "something in the record() block cannot be captured, such as a synchronisation or a "
+               "copy to the host: ",
+               cause.what());
+}
+
+}  // namespace
+
+Capture::Capture(Place place, Handle stream, const StreamState& state, std::atomic<bool>& is_open)
+    : place_(place), stream_(stream), is_open_(&is_open), launcher_(place, stream, state) {
+  const On api(place);
+  // Relaxed, so that a memory pool may grow, and other threads may go on using the GPU.
+  api->require(api->begin_capture(stream, kRelaxedCapture), "capturing the stream");
+  is_open = true;
+}
+
+Capture::~Capture() {
+  try {
+    if (is_open_ != nullptr) On(place_)->graph_destroy(end());
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is being discarded anyway
+  }
+  if (graph_ == nullptr) return;
+  defer([place = place_, graph = graph_] { On(place)->graph_exec_destroy(graph); });
+}
+
+Handle Capture::end() {
+  const On api(place_);
+  Handle graph = nullptr;
+  const int status = api->end_capture(stream_, &graph);
+  *std::exchange(is_open_, nullptr) = false;
+  api->require(status, "ending the capture");
+  return graph;
+}
+
+void Capture::add(std::span<const Command> commands) {
+  if (commands.empty() || commands.front().op == Command::Op::kKernel) return;
+  if (commands.front().op == Command::Op::kReplay) {
+    throw Error(MS_ERR_USAGE, "on a GPU, one graph cannot be replayed inside another");
+  }
+  try {
+    const bool is_wait = commands.front().op == Command::Op::kWait;
+    launches_ += is_wait ? launcher_.wait(commands) : launcher_.start(commands);
+  } catch (const Error& error) {
+    throw not_capturable(error);
+  }
+  for (const Command& command : commands) {
+    if (Image* image = image_of(command)) images_.insert(image);
+  }
+}
+
+void Capture::finish() {
+  try {
+    const On api(place_);
+    Handle graph = end();
+    const int status = api->graph_instantiate(&graph_, graph, 0);
+    api->graph_destroy(graph);
+    api->require(status, "instantiating the graph");
+  } catch (const Error& error) {
+    throw not_capturable(error);
+  }
+}
+
+void Capture::replay() const {
+  const On api(place_);
+  api->require(api->graph_launch(graph_, stream_), "launching a graph");
+}
+
+}  // namespace ms::gpu

@@ -1,0 +1,126 @@
+#include "stream/gpu/monitor.hpp"
+
+#include <utility>
+
+namespace ms::gpu {
+namespace {
+
+// A stream that has done nothing for this long is in a long kernel or a long wait. A tick's delay
+// is then a small price for a free core.
+constexpr Duration kSpinFor = 100ms;
+
+ms_device::u64 read(const ms_device::u64& word) {
+  return __atomic_load_n(&word, __ATOMIC_ACQUIRE);  // orders a report's number before its contents
+}
+
+}  // namespace
+
+Monitor::Monitor(Owner& owner, ms_device::Status& status, Duration timeout)
+    : owner_(owner), status_(status), stall_(timeout) {
+  ProgressThread::standby().add(this);
+}
+
+Monitor::~Monitor() { ProgressThread::standby().remove(this); }
+
+void Monitor::adopt(const Image& image) {
+  const std::scoped_lock lock(mutex_);
+  if (!images_.emplace(image.on_device(), &image).second) return;
+  for (const Lane& lane : image.program().lanes) {
+    if (lane.driver != nullptr) ++drivers_[lane.driver];
+  }
+  has_drivers_ = !drivers_.empty();
+}
+
+void Monitor::release(const Image& image) {
+  const std::scoped_lock lock(mutex_);
+  if (images_.erase(image.on_device()) == 0) return;
+  for (const Lane& lane : image.program().lanes) {
+    if (lane.driver != nullptr && --drivers_[lane.driver] == 0) drivers_.erase(lane.driver);
+  }
+  has_drivers_ = !drivers_.empty();
+}
+
+void Monitor::note_launches(std::uint64_t count) {
+  const bool was_idle = !has_launches_pending();
+  launches_ += count;
+  if (was_idle && has_drivers_) {
+    ProgressThread::standby().wake();
+  } else {
+    ProgressThread::standby().alert();
+  }
+}
+
+bool Monitor::has_launches_pending() const { return read(status_.launches) < launches_; }
+
+std::uint64_t Monitor::relay(Stream& host_stream, Ticket ticket) {
+  const std::scoped_lock lock(mutex_);
+  relays_.push_back({&host_stream, ticket});
+  return ++relays_asked_;
+}
+
+void Monitor::pass_on_events() {
+  while (!relays_.empty()) {
+    const Relay relay = relays_.front();
+    const bool has_failed = relay.stream->failure() != nullptr;
+    if (relay.stream->completed() < relay.ticket) {
+      if (has_failed) owner_.give_up_after(*relay.stream);
+      return;
+    }
+    relays_.pop_front();
+    // Release: orders the host queue's work before the word that lets the GPU go on.
+    __atomic_store_n(&status_.followed, relays_asked_ - relays_.size(), __ATOMIC_RELEASE);
+  }
+}
+
+void Monitor::review(Time now) {
+  const auto report = read(status_.report);
+  const auto launches = read(status_.launches);
+  const auto progress = read(status_.progress);
+  const bool has_moved = launches != seen_.launches || progress != seen_.progress;
+  const bool has_polled = report != seen_.report;
+  seen_.report = report;
+  seen_.launches = launches;
+  seen_.progress = progress;
+  if (has_moved) last_change_ = now;
+  if (has_moved || report == 0) return stall_.clear();
+
+  const auto image = images_.find(status_.request);
+  if (!has_polled || image == images_.end()) return;
+  const Program& program = image->second->program();
+  const auto look = [&] {
+    Stuck stuck{program.witness, read(status_.step), {}, read(status_.lane_count)};
+    for (std::size_t index = 0;
+         index < std::min<std::size_t>(stuck.count, ms_device::kMostReported); ++index) {
+      const auto lane = read(status_.lanes[index]);
+      if (lane < program.lanes.size()) stuck.lanes.push_back(lane);
+    }
+    return stuck;
+  };
+  const auto error = stall_.review(now, look);
+  if (!error) return;
+  if (error->status() != MS_ERR_TIMEOUT) return owner_.give_up(*error);
+  owner_.give_up(Error(MS_ERR_TIMEOUT, error->what(),
+                       ". If some rank launches a kernel for the first time behind a wait, loading "
+                       "it blocks that rank: warm up by running each kernel once before the loop"));
+}
+
+Need Monitor::attend() noexcept {
+  if (owner_.has_failed()) {
+    if (!std::exchange(has_announced_, true)) owner_.announce_failure();
+    return Need::kNothing;
+  }
+  const Time now = Clock::now();
+  if (!has_launches_pending() && !owner_.has_unawaited()) {
+    stall_.clear();
+    last_change_ = now;
+    return Need::kNothing;
+  }
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [driver, lanes] : drivers_) driver->drive();
+  pass_on_events();
+  review(now);
+  const bool is_on_the_path = !drivers_.empty() || !relays_.empty();
+  return is_on_the_path && now - last_change_ < kSpinFor ? Need::kMore : Need::kWatch;
+}
+
+}  // namespace ms::gpu

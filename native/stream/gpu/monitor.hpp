@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "base/progress_thread.hpp"
+#include "stream/gpu/image.hpp"
+#include "stream/stall.hpp"
+#include "stream/stream.hpp"
+
+namespace ms::gpu {
+
+// The host's eye on a GPU stream, from the standby thread. It keeps time for stuck waits, drives
+// the transports that need software, and passes on host queues' events. It reads only mapped
+// memory, since a thread that is stuck in the driver may hold the driver's locks.
+class Monitor final : private ProgressThread::Client {
+ public:
+  class Owner {
+   public:
+    [[nodiscard]] virtual bool has_failed() const = 0;
+    [[nodiscard]] virtual bool has_unawaited() const = 0;
+    virtual void give_up(const Error& error) = 0;
+    virtual void give_up_after(const Stream& followed) = 0;
+    virtual void announce_failure() = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Monitor(Owner& owner, ms_device::Status& status, Duration timeout);
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+  ~Monitor();
+
+  void adopt(const Image& image);
+  void release(const Image& image);
+
+  void note_launches(std::uint64_t count);
+  [[nodiscard]] bool has_launches_pending() const;
+
+  // Returns the number that the kernel must wait for.
+  std::uint64_t relay(Stream& host_stream, Ticket ticket);
+
+  [[nodiscard]] std::string describe() const { return stall_.description(); }
+
+ private:
+  struct Relay {
+    Stream* stream;
+    Ticket ticket;
+  };
+
+  Need attend() noexcept override;
+  void pass_on_events();
+  void review(Time now);
+
+  Owner& owner_;
+  ms_device::Status& status_;
+  std::atomic<std::uint64_t> launches_{0};
+  std::atomic<bool> has_drivers_{false};
+
+  std::mutex mutex_;
+  std::map<const ms_device::Request*, const Image*> images_;
+  std::map<Driver*, std::size_t> drivers_;
+  std::deque<Relay> relays_;
+  std::uint64_t relays_asked_ = 0;
+
+  // The standby's own.
+  Stall stall_;
+  ms_device::Status seen_{};
+  Time last_change_{};
+  bool has_announced_ = false;
+};
+
+}  // namespace ms::gpu

@@ -1,0 +1,108 @@
+// What the host lays out for the device kernel. It is compiled on both sides, and at run time on
+// the device's, so it includes nothing.
+#ifndef MS_STREAM_GPU_TABLES_HPP
+#define MS_STREAM_GPU_TABLES_HPP
+
+namespace ms_device {
+
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i64 = long long;
+
+constexpr u32 kMostAxes = 8;
+constexpr u32 kMostRequests = 32;  // in one launch
+constexpr u32 kMostRings = 4;
+constexpr u32 kMostReported = 4;
+constexpr u32 kMostThreads = 256;
+
+enum Op : u32 { kCopy, kSum, kProd, kMin, kMax };
+enum Element : u32 { kI8, kI16, kI32, kI64, kU8, kU16, kU32, kU64, kF32, kF64, kC64, kC128 };
+
+struct Axis {
+  u64 count;
+  i64 to_stride, from_stride;
+};
+
+struct Row {
+  i64 to, from;
+};
+
+struct Move {
+  char* to;
+  const char* from;
+  u64 offset;  // in its lane's message
+  u64 bytes;
+  u64 run;
+  u32 unit;  // bytes that a thread takes at once; every address and bound is a multiple
+  u32 axis_count;
+  Op op;
+  Element element;
+  Axis axes[kMostAxes];  // innermost first
+  const Row* rows;       // if not null, one more axis, whose places are listed
+};
+
+struct Flag {
+  u64* word;  // null if there is none
+  u64 slot_stride;
+  i64 lag;
+  u64 is_doorbell;
+};
+
+// transport/lane.hpp, with each piece cut into chunks that any block may take.
+struct Lane {
+  Flag open, gate, signal, close;
+  const Move* moves;
+  u32 move_count;
+  u32 is_ordered;  // each move is a piece of its own, as they may overlap
+  u64 bytes, pieces, piece_bytes;
+  u64 chunks, chunk_bytes;  // in a piece
+  u64 slots, slot_stride;
+  u32 stages_target, stages_source;
+
+  // These only grow, so a graph needs no new arguments to be replayed.
+  u64 chunks_claimed, chunks_copied, pieces_done, finishes;
+};
+
+struct Request {
+  Lane* lanes;
+  const u32* round_ends;
+  u32 lane_count, round_count;
+  u64* host_finishes;
+
+  u64 starts, finishes;
+  u64 rounds_opened;  // across starts
+  u64 lanes_finished;
+  Request* next_in_flight;
+};
+
+// In host memory, for a thread that watches the stream without calling the driver.
+struct Status {
+  u64 abort;     // written by the host
+  u64 followed;  // likewise: how many of the host's events have come to pass
+  u64 launches;  // that have ended
+
+  u64 report;  // zero unless a wait is stuck; then it grows while the kernel keeps polling
+  u64 progress;
+  Request* request;
+  u64 step;
+  u64 lane_count, lanes[kMostReported];
+};
+
+struct Queue {
+  Request* in_flight;
+  u64 launches, progress;
+  u32 arrived, left, has_begun, has_failed;
+};
+
+struct Launch {
+  Queue* queue;
+  Status* status;
+  u32 is_wait, request_count, ring_count;
+  u64 followed;  // a wait also lasts until the status has this many
+  Request* requests[kMostRequests];
+  Request* rings[kMostRings];
+};
+
+}  // namespace ms_device
+
+#endif

@@ -67,6 +67,7 @@ core_library = static_library(
     'stream/stall.cpp',
     'transport/ipc.cpp',
     'transport/proxy.cpp',
+    'transport/shared_layout.cpp',
     'transport/shm.cpp',
     'transport/wire_buffer.cpp',
   ),

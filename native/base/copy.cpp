@@ -20,6 +20,28 @@ void walk_all(const Move& move, std::span<const Axis> axes, std::byte* to, const
   }
 }
 
+void walk_twins(const Move& move, std::span<const Axis> axes, std::byte* to,
+                const std::byte* from) {
+  const Axis axis = axes.front();
+  if (axes.size() == 1) return move.twin_kernel(to, from, axis, move.twin);
+  for (std::int64_t index = 0; index < axis.count; ++index) {
+    walk_twins(move, axes.subspan(1), to + index * axis.to_stride, from + index * axis.from_stride);
+  }
+}
+
+void find_twin(std::span<Move> earlier, Move& move) {
+  constexpr std::size_t kReach = 32;  // a field's regions come together
+  if (move.axes.empty() || move.rows || twin_kernel(move.run) == nullptr) return;
+  for (Move& other : earlier.last(std::min(kReach, earlier.size()))) {
+    if (other.follows_twin || other.twin_kernel != nullptr || other.rows) continue;
+    if (other.run != move.run || other.axes != move.axes) continue;
+    other.twin_kernel = twin_kernel(move.run);
+    other.twin = {move.to - other.to, move.from - other.from};
+    move.follows_twin = true;
+    return;
+  }
+}
+
 // Copies bytes [begin, end) of the `bytes` that lie under `axes`.
 void walk_part(const Move& move, std::span<const Axis> axes, std::byte* to, const std::byte* from,
                std::size_t bytes, std::size_t begin, std::size_t end) {
@@ -141,19 +163,24 @@ void Copy::append(const Region& to, const Region& from, std::optional<Reduction>
   move.kernel = reduction ? reduction->kernel : copy_kernel(move.run);
   move.is_one_memcpy = !reduction && !move.rows && move.axes.empty();
   reduces_ |= reduction.has_value();
+  if (!reduces_) find_twin(moves_, move);
   bytes_ += move.bytes;
   moves_.push_back(std::move(move));
 }
 
 void Copy::run_strided(const Move& move, Shift shift) {
   if (move.rows) return walk_rows(move, *move.rows, move.to + shift.to, move.from + shift.from);
-  walk_all(move, move.axes, move.to + shift.to, move.from + shift.from);
+  const auto walk = move.twin_kernel != nullptr ? walk_twins : walk_all;
+  walk(move, move.axes, move.to + shift.to, move.from + shift.from);
 }
 
 bool Copy::is_bulk() const {
-  return std::all_of(moves_.begin(), moves_.end(), [](const Move& move) {
-    return move.is_one_memcpy && move.bytes >= BulkCopier::kSmallestPiece;
-  });
+  constexpr std::size_t kLongRun = 256;
+  std::size_t in_long_runs = 0;
+  for (const Move& move : moves_) {
+    if (move.is_one_memcpy && move.bytes >= kLongRun) in_long_runs += move.bytes;
+  }
+  return !reduces_ && in_long_runs >= bytes_ - bytes_ / 4;
 }
 
 void Copy::run_part(std::size_t begin, std::size_t end, Shift shift, BulkCopy bulk) const {

@@ -12,12 +12,6 @@
 
 namespace ms {
 
-// Added to every address of a copy, to reach another slot of a staging buffer.
-struct Shift {
-  std::ptrdiff_t to = 0;
-  std::ptrdiff_t from = 0;
-};
-
 // Where one listed row lies, on either side of a copy.
 struct Row {
   std::int64_t to = 0;
@@ -38,6 +32,12 @@ class Copy {
     std::optional<Reduction> reduction;
     RowKernel kernel = nullptr;
     bool is_one_memcpy = false;
+
+    // A block's two opposite faces across its last axis have their cells in the same cache lines,
+    // so run() takes such a pair in one sweep.
+    TwinKernel twin_kernel = nullptr;
+    Shift twin;
+    bool follows_twin = false;
   };
 
   static Copy pack(std::byte* packed, std::span<const Region> from);
@@ -49,14 +49,14 @@ class Copy {
   [[nodiscard]] bool reduces() const { return reduces_; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
-  // Whether it is all plain runs, long enough for a BulkCopy.
+  // Whether it is mostly plain runs, long enough for a BulkCopy.
   [[nodiscard]] bool is_bulk() const;
 
   void run(Shift shift) const {
     for (const Move& move : moves_) {
       if (move.is_one_memcpy) {
         copy_bytes(move.to + shift.to, move.from + shift.from, move.bytes);
-      } else {
+      } else if (!move.follows_twin) {
         run_strided(move, shift);
       }
     }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <complex>
+#include <cstdlib>
 #include <type_traits>
 
 #include "base/error.hpp"
@@ -20,6 +21,21 @@ void copy_rows(std::byte* to, const std::byte* from, std::size_t run, const Axis
     } else {
       std::memcpy(to + row * to_stride, from + row * from_stride, Run);
     }
+  }
+}
+
+template <std::size_t Run>
+void copy_twin_rows(std::byte* to, const std::byte* from, const Axis& rows, Shift twin) {
+  constexpr std::int64_t kAhead = 16;  // the hardware does not prefetch strides this long
+  const auto [count, to_stride, from_stride] = rows;
+  const bool is_far_apart = std::abs(to_stride) >= 512 || std::abs(from_stride) >= 512;
+  for (std::int64_t row = 0; row < count; ++row, to += to_stride, from += from_stride) {
+    if (is_far_apart) {
+      __builtin_prefetch(to + kAhead * to_stride, 1);
+      __builtin_prefetch(from + kAhead * from_stride);
+    }
+    std::memcpy(to, from, Run);
+    std::memcpy(to + twin.to, from + twin.from, Run);
   }
 }
 
@@ -111,6 +127,23 @@ RowKernel copy_kernel(std::size_t run) {
       return copy_rows<16>;
     default:
       return copy_rows<0>;
+  }
+}
+
+TwinKernel twin_kernel(std::size_t run) {
+  switch (run) {
+    case 1:
+      return copy_twin_rows<1>;
+    case 2:
+      return copy_twin_rows<2>;
+    case 4:
+      return copy_twin_rows<4>;
+    case 8:
+      return copy_twin_rows<8>;
+    case 16:
+      return copy_twin_rows<16>;
+    default:
+      return nullptr;
   }
 }
 

@@ -15,12 +15,24 @@ struct Axis {
   std::int64_t count = 1;
   std::int64_t to_stride = 0;
   std::int64_t from_stride = 0;
+
+  bool operator==(const Axis&) const = default;
 };
 
 // Copies or combines `rows.count` runs of `run` bytes.
 using RowKernel = void (*)(std::byte* to, const std::byte* from, std::size_t run, const Axis& rows);
 
 RowKernel copy_kernel(std::size_t run);
+
+// Added to the addresses of a copy.
+struct Shift {
+  std::ptrdiff_t to = 0;
+  std::ptrdiff_t from = 0;
+};
+
+// Copies each row, and with it the row that lies `twin` away. Null for a run that has none.
+using TwinKernel = void (*)(std::byte* to, const std::byte* from, const Axis& rows, Shift twin);
+TwinKernel twin_kernel(std::size_t run);
 
 enum class Element : std::uint8_t {
   kInt8,

@@ -47,14 +47,20 @@ void free(void* address) {
   if (!entry.empty()) SharedFile::own()->release(entry.mapped().extent);
 }
 
-std::optional<Extent> locate(std::span<const std::byte> memory) {
+std::optional<Position> allocation_of(const std::byte* address) {
   const std::scoped_lock lock(heap().mutex);
-  const auto after = heap().allocations.upper_bound(memory.data());
+  const auto after = heap().allocations.upper_bound(address);
   if (after == heap().allocations.begin()) return std::nullopt;
   const auto& [start, allocation] = *std::prev(after);
-  const auto offset = static_cast<std::uint64_t>(memory.data() - start);
-  if (offset + memory.size() > allocation.extent.bytes) return std::nullopt;
-  return Extent{allocation.extent.offset + offset, memory.size()};
+  const auto offset = static_cast<std::uint64_t>(address - start);
+  if (offset >= allocation.extent.bytes) return std::nullopt;
+  return Position{allocation.extent, offset};
+}
+
+std::optional<Extent> locate(std::span<const std::byte> memory) {
+  const auto array = allocation_of(memory.data());
+  if (!array || array->offset + memory.size() > array->extent.bytes) return std::nullopt;
+  return Extent{array->extent.offset + array->offset, memory.size()};
 }
 
 }  // namespace ms::shared_heap

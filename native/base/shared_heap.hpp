@@ -12,6 +12,13 @@ namespace ms::shared_heap {
 void* allocate(std::size_t bytes);
 void free(void* address);
 
+struct Position {
+  Extent extent;         // of the allocation, in the process's shared file
+  std::uint64_t offset;  // within it
+};
+
+std::optional<Position> allocation_of(const std::byte* address);
+
 // Where `memory` lies in the process's shared file, if it came from allocate().
 std::optional<Extent> locate(std::span<const std::byte> memory);
 

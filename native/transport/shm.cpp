@@ -6,6 +6,7 @@
 #include "base/shared_file.hpp"
 #include "base/shared_heap.hpp"
 #include "transport/ipc.hpp"
+#include "transport/shared_layout.hpp"
 
 namespace ms {
 namespace {
@@ -70,6 +71,8 @@ class ShmChannel final : public Channel {
     own_.file = file.name();
     if (message.is_send()) {
       own_.memory = file.reserve(Staging({message.bytes, message.mode}).block_bytes());
+    } else if (message.mode == MS_MODE_ALTERNATING) {
+      layout_ = shared_layout::describe(message);  // a halo's two ends have the same shapes
     } else if (const auto run = as_one_run(message.regions)) {
       own_.memory = shared_heap::locate(*run).value_or(Extent{});
     }
@@ -90,20 +93,21 @@ class ShmChannel final : public Channel {
   }
 
   [[nodiscard]] Bytes address() const override {
-    return Writer().put(own_).put_text(ipc_ ? ipc_->address() : "").take();
+    return Writer().put(own_).put_text(ipc_ ? ipc_->address() : "").put_text(layout_).take();
   }
 
   Lane connect(const Terms& terms, std::string_view peer_address) override {
     Reader reader(peer_address);
     peer_ = reader.get<Address>();
     const Bytes peer_ipc = reader.get_text();
+    if (message_.is_send()) layout_ = reader.get_text();
     peer_file_ = SharedFile::open(peer_.file);
     if (ipc_ && !ipc_->can_reach(peer_ipc)) ipc_.reset();
     const Staging staging(terms);
     const Extent buffer = (message_.is_send() ? peer_ : own_).memory;
-    // Alternating sends may arrive while the receiver still reads the last message.
-    is_direct_ = ipc_ || (!involves_gpu() && buffer.bytes >= terms.bytes && !staging.is_inline &&
-                          terms.mode != MS_MODE_ALTERNATING);
+    if (involves_gpu()) layout_.clear();
+    const bool fits_buffer = buffer.bytes >= terms.bytes && !staging.is_inline && !involves_gpu();
+    is_direct_ = ipc_ || fits_buffer || !layout_.empty();
 
     Extent block = (message_.is_send() ? own_ : peer_).memory;
     if (block.bytes < staging.block_bytes()) throw Reader::damaged();
@@ -115,7 +119,8 @@ class ShmChannel final : public Channel {
     Lane lane = is_direct_ ? direct_lane(terms, peer_ipc) : staged_lane(terms, staging);
     lane.host_memory.push_back({block_.pages()});
     lane.is_read_by_peer = message_.is_send();
-    if (terms.mode == MS_MODE_STANDARD) add_handshake(lane);
+    // Written in place, a halo has no second buffer to alternate with.
+    if (terms.mode == MS_MODE_STANDARD || !layout_.empty()) add_handshake(lane);
     return lane;
   }
 
@@ -150,8 +155,12 @@ class ShmChannel final : public Channel {
     if (ipc_) {
       lane = ipc_->connect(terms, peer_ipc, peer_file_);
     } else if (message_.is_send()) {
-      target_ = peer_file_->map({peer_.memory.offset, terms.bytes});
-      lane.copy = Copy::pack(target_.data(), message_.regions);
+      if (layout_.empty()) {
+        targets_.push_back(peer_file_->map({peer_.memory.offset, terms.bytes}));
+        lane.copy = Copy::pack(targets_.back().data(), message_.regions);
+      } else {
+        lane.copy = shared_layout::write_into(layout_, *peer_file_, message_, targets_);
+      }
       lane.bytes = terms.bytes;
     }
     if (message_.is_send()) {
@@ -202,7 +211,8 @@ class ShmChannel final : public Channel {
   Address peer_{};
   std::shared_ptr<SharedFile> peer_file_;
   Mapping block_;
-  Mapping target_;
+  Bytes layout_;  // the receiver's
+  std::vector<Mapping> targets_;
   std::optional<IpcEnd> ipc_;
   bool is_direct_ = false;
   std::atomic<bool> hung_up_{false};

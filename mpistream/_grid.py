@@ -29,7 +29,8 @@ class Grid:
     """A global grid of `shape` cells, cut into one block for each rank. Making one is local.
 
     `ghost` and `periodic` are one value, or one for each axis. `dims` gives the blocks along each
-    axis; None, or a zero for some axes, leaves the choice to the grid.
+    axis; None, or a zero for some axes, leaves the choice to the grid. It takes the least surface
+    between blocks or, within a tenth of that, the least between nodes.
     """
 
     comm: Comm
@@ -72,7 +73,8 @@ class Grid:
         self.periodic = _per_axis("periodic", tuple(map(bool, flags)), periodic, axes)
         wishes = (0,) * axes if dims is None else integers("dims", dims, 0)
         wishes = _per_axis("dims", wishes, wishes, axes)
-        chosen = choose_dims(self.shape, self.ghost, comm.size, wishes)
+        node_size = comm._open_context().node_size
+        chosen = choose_dims(self.shape, self.ghost, comm.size, wishes, node_size, self.periodic)
         if chosen is None:
             raise UsageError(f"dims {wishes} cannot multiply to the {comm.size} ranks of the Comm")
         self.dims = chosen
@@ -112,7 +114,7 @@ class Grid:
     def halo_reduce_init(self, *fields: Any, op: Op = "sum", corners: bool = True) -> Request:
         """The reverse: combines ghost cells into their owners with "sum", "min" or "max"."""
 
-        def schedule(traffic: halo.Traffic) -> Schedule:
+        def schedule(traffic: halo.Traffic[list[Box]]) -> Schedule:
             if op not in ("sum", "min", "max"):
                 raise UsageError(f'op must be "sum", "min" or "max", not {op!r}')
             return halo.scatter(traffic, self.comm.rank, len(fields), op)
@@ -155,7 +157,7 @@ class Grid:
         fields: Sequence[Any],
         corners: bool,
         options: str,
-        schedule: Callable[[halo.Traffic], Schedule],
+        schedule: Callable[[halo.Traffic[list[Box]]], Schedule],
     ) -> Request:
         def plan() -> Plan:
             if not fields:

@@ -33,3 +33,11 @@ def survey(parent: MPI.Intracomm) -> Node:
     members = comm.allgather((parent.rank, _try_neighbour(comm)))
     obstacles = (f"rank {rank} cannot use shared memory: {why}" for rank, why in members if why)
     return Node(comm, [rank for rank, _ in members], next(obstacles, None))
+
+
+def common_size(parent: MPI.Intracomm, node: Node) -> int:
+    """Collective. It is k if each run of k ranks is a node, the last perhaps short; otherwise 1."""
+    size: int = parent.allreduce(len(node.ranks), op=MPI.MAX)
+    first = parent.rank - parent.rank % size
+    is_run = node.ranks == list(range(first, min(first + size, parent.size)))
+    return size if parent.allreduce(is_run, op=MPI.LAND) else 1

@@ -1,9 +1,12 @@
 """The division of a global grid into one block for each rank."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
+
+NEAR_EQUAL = Fraction(11, 10)  # the most surface, against the least, that may spare the network
 
 
 class Span(NamedTuple):
@@ -57,9 +60,12 @@ class Axis:
         return spans
 
     def readers(self, coord: int) -> list[int]:
-        """The blocks that may hold cells of this one: those that it reads, and the empty ones."""
-        owners = {span.owner for span in self.spans(coord)}
-        return sorted(owners.union(range(self.cells, self.blocks)))
+        """The blocks that may hold cells of this one: those that it reads, and empty ones."""
+        readers = {span.owner for span in self.spans(coord)}
+        empty = range(self.cells, self.blocks)  # all at the far edge, so they read the same cells
+        if empty and any(span.owner == coord for span in self.spans(empty[0])):
+            readers.update(empty)
+        return sorted(readers)
 
 
 @dataclass(frozen=True)
@@ -98,19 +104,65 @@ def _factorisations(ranks: int, wishes: Sequence[int]) -> Iterator[tuple[int, ..
                 yield (factor, *rest)
 
 
+def _leaving_node(distance: int, group: int, node_size: int) -> Fraction:
+    """The share of all ranks r for which r + distance is in r's group, but on another node.
+
+    Groups and nodes are runs of ranks. A rank's places in the two agree modulo their greatest
+    common divisor and are otherwise independent, so the count needs no loop over ranks.
+    """
+    in_group = Fraction(group - distance, group)
+    if distance >= node_size:
+        return in_group
+    unit = math.gcd(group, node_size)
+    whole, rest = divmod(distance, unit)
+    in_node, in_run = node_size // unit - whole, group // unit - whole
+    staying = (unit - rest) * in_node * in_run + rest * (in_node - 1) * (in_run - 1)
+    return in_group - Fraction(staying, math.lcm(group, node_size))
+
+
+def cuts_between_nodes(
+    dims: Sequence[int], periodic: Sequence[bool], node_size: int
+) -> Iterator[Fraction]:
+    """For each axis, the faces between nodes, in cross-sections of the whole grid."""
+    for axis, (blocks, wraps) in enumerate(zip(dims, periodic, strict=True)):
+        stride = math.prod(dims[axis + 1 :])
+        distances = [stride, (blocks - 1) * stride] if wraps else [stride]
+        shares = (_leaving_node(distance, blocks * stride, node_size) for distance in distances)
+        yield blocks * sum(shares, Fraction())
+
+
 def choose_dims(
-    shape: Sequence[int], ghost: Sequence[int], ranks: int, wishes: Sequence[int]
+    shape: Sequence[int],
+    ghost: Sequence[int],
+    ranks: int,
+    wishes: Sequence[int],
+    node_size: int = 1,
+    periodic: Sequence[bool] | None = None,
 ) -> tuple[int, ...] | None:
     """The blocks per axis that give the fewest ghost cells, or None if none fit the wishes.
 
-    A wish of zero leaves an axis free. Ties cut the leading axes, whose faces are contiguous.
+    A wish of zero leaves an axis free. Where each run of `node_size` ranks is a node, a few more
+    ghost cells are accepted if fewer then cross the network. Ties cut the leading axes, whose
+    faces are contiguous.
     """
+    faces = [math.prod(shape) // cells * width for cells, width in zip(shape, ghost, strict=True)]
+
+    def working(dims: Sequence[int]) -> int:
+        return math.prod(map(min, dims, shape))
+
+    def surface(cuts: Iterable[int | Fraction]) -> int | Fraction:
+        return sum(face * count for face, count in zip(faces, cuts, strict=True))
 
     def cost(dims: tuple[int, ...]) -> tuple[object, ...]:
-        working = math.prod(min(blocks, cells) for blocks, cells in zip(dims, shape, strict=True))
-        volume = math.prod(shape)
-        faces = [volume // cells * width for cells, width in zip(shape, ghost, strict=True)]
-        surface = sum(face * blocks for face, blocks in zip(faces, dims, strict=True))
-        return -working, surface, max(dims), [-blocks for blocks in dims]
+        return -working(dims), surface(dims), max(dims), [-blocks for blocks in dims]
 
-    return min(_factorisations(ranks, wishes), key=cost, default=None)
+    choices = sorted(_factorisations(ranks, wishes), key=cost)
+    if not choices or not 1 < node_size < ranks:
+        return next(iter(choices), None)
+    best, wraps = choices[0], periodic or [True] * len(shape)
+    nearly_best = (
+        dims
+        for dims in choices
+        if working(dims) == working(best) and surface(dims) <= NEAR_EQUAL * surface(best)
+    )
+    return min(nearly_best, key=lambda dims: surface(cuts_between_nodes(dims, wraps, node_size)))

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from mpi4py import MPI
 
@@ -32,7 +33,9 @@ class Timings:
 
 def pin_to_core(comm: MPI.Comm) -> bool:
     """Collective. Gives each rank a core of its own, if it can. Call before threads are made."""
-    node = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    # By kernel, since ranks in two containers or network namespaces may still share cores.
+    boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
+    node = comm.Split(int(boot_id[:7], 16))
     taken: list[int] = []
     for allowed in node.allgather(os.sched_getaffinity(0)):
         taken += sorted(allowed.difference(taken))[:1]
@@ -41,6 +44,14 @@ def pin_to_core(comm: MPI.Comm) -> bool:
         os.sched_setaffinity(0, {taken[node.rank]})
     node.Free()
     return bool(comm.allreduce(is_pinned, op=MPI.LAND))
+
+
+def is_oversubscribed(comm: MPI.Comm) -> bool:
+    """Collective. Whether some node's ranks outnumber the cores that they may run on."""
+    node = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    is_crowded = len(set().union(*node.allgather(os.sched_getaffinity(0)))) < node.size
+    node.Free()
+    return bool(comm.allreduce(is_crowded, op=MPI.LOR))
 
 
 def _time(comm: MPI.Comm, run: Run, repetitions: int) -> float:

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 import mpistream as ms
-from mpistream.cli import parsing
+from mpistream.cli import parsing, scaling
+from mpistream.life.game import DTYPES
 
 Rows = Iterator[dict[str, float]]
 Measure = Callable[[ms.Comm, argparse.Namespace], Rows]
@@ -28,6 +29,12 @@ Two ranks swap 8 bytes, with two starts and two waits from Python and no graph.
 _LIFE = """\
 Time of a generation of Life with each --comm mode. The speed-up is mpi over ready."""
 
+_HALO = """\
+Time of a periodic 3-D halo exchange with corners, of three float64 fields.
+  mpistream  one request, replayed from a graph
+  subarray   persistent mpi4py with subarray datatypes, an axis at a time
+  packed     the same with NumPy packing; `better` is the faster of these two"""
+
 
 def _pingpong(comm: ms.Comm, options: argparse.Namespace) -> Rows:
     from mpistream.bench import pingpong
@@ -45,6 +52,12 @@ def _life(comm: ms.Comm, options: argparse.Namespace) -> Rows:
     from mpistream.bench import life
 
     return life.measure(comm, options.sizes, options.dtype, options.rounds, 2 * _SAMPLE_SECONDS)
+
+
+def _halo(comm: ms.Comm, options: argparse.Namespace) -> Rows:
+    from mpistream.bench import halo
+
+    return halo.measure(comm, options.sizes, options.rounds, 2 * _SAMPLE_SECONDS)
 
 
 def add_parser(commands: Any) -> None:
@@ -78,7 +91,11 @@ def add_parser(commands: Any) -> None:
     life.add_argument(
         "--sizes", type=parsing.sizes, default="64,256,4096", help="cells a side (%(default)s)"
     )
-    life.add_argument("--dtype", choices=["uint8", "float64"], default="uint8", help="of a cell")
+    life.add_argument("--dtype", choices=DTYPES, default="uint8", help="of a cell")
+    add("halo", "a 3-D halo exchange", _HALO, _halo, ranks=None).add_argument(
+        "--sizes", type=parsing.sizes, default="32,128", help="a rank's cells a side (%(default)s)"
+    )
+    scaling.add_parser(benchmarks)
 
 
 def _print_table(rows: Rows, is_printer: bool) -> None:

@@ -1,13 +1,28 @@
-"""mpistream life"""
+"""mpistream life: its flags. `play` is imported late, as it starts MPI and Numba."""
 
 import argparse
-import json
 import time
 from pathlib import Path
 from typing import Any
 
-import mpistream as ms
 from mpistream.cli import parsing
+from mpistream.life.game import DTYPES, MODES
+from mpistream.life.rule import Rule, parse_rule
+
+_MOST_FRAMES = 1000
+
+
+def _rule(text: str) -> Rule:
+    try:
+        return parse_rule(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _frames(text: str) -> int:
+    if not 2 <= parsing.count(text) <= _MOST_FRAMES:
+        raise argparse.ArgumentTypeError(f"it must be from 2 to {_MOST_FRAMES}")
+    return int(text)
 
 
 def add_parser(commands: Any) -> None:
@@ -18,16 +33,31 @@ def add_parser(commands: Any) -> None:
         example="mpiexec -n 2 mpistream life --size 1024x1024 --steps 1000 --seed 7",
     )
     add = parser.add_argument
-    add("--size", type=parsing.grid_size, default="1024x1024", help="ROWSxCOLUMNS (%(default)s)")
+    add("--size", type=parsing.grid_size, help="ROWSxCOLUMNS (the file's torus, or 1024x1024)")
     add("--steps", type=parsing.count, default=1000, help="generations (%(default)s)")
-    add("--pattern", type=Path, metavar="FILE.rle", help="start from this pattern, centred")
+    add("--pattern", type=Path, metavar="FILE", help="start from this RLE or .cells file")
     add("--seed", type=int, default=0, help="of the random start, without a pattern (%(default)s)")
-    add("--dtype", choices=["uint8", "float64"], default="uint8", help="of a cell (%(default)s)")
+    add("--rule", type=_rule, help="a life-like rule such as B36/S23 (the file's, or B3/S23)")
+    add("--dtype", choices=DTYPES, default="uint8", help="of a cell (%(default)s)")
     add(
         "--comm",
-        choices=["ready", "standard", "mpi"],
+        choices=MODES,
         default="ready",
         help="halos without a handshake, with one, or through plain mpi4py (%(default)s)",
+    )
+    add(
+        "--output",
+        type=parsing.file_ending(".rle", ".png", ".gif"),
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="save the end as .rle or .png, or the run as .gif; may be repeated",
+    )
+    add("--frames", type=_frames, default=101, help="the most that a GIF has (%(default)s)")
+    add(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show a bar on standard error (if that is a terminal, which mpiexec may hide)",
     )
     add("--json", action="store_true", help="print one JSON object and nothing else")
     parser.set_defaults(run=run)
@@ -35,41 +65,6 @@ def add_parser(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> None:
     began = time.perf_counter()
-    from mpistream.life.census import take_census
-    from mpistream.life.run import new_game, share_pattern, time_generations
+    from mpistream.cli.play import play
 
-    comm = ms.Comm()
-    grid = ms.Grid(comm, options.size)
-    start = share_pattern(comm, options.pattern, options.size) if options.pattern else options.seed
-    life = new_game(grid, options.comm, options.dtype, start)
-    setup_seconds = time.perf_counter() - began
-    seconds = time_generations(comm, life, options.steps)
-    census = take_census(grid, life.cells[grid.block])
-    if comm.rank != 0:
-        return
-
-    per_step = seconds / options.steps if options.steps else 0.0
-    if options.json:
-        result = {
-            "format": 1,
-            "population": census.population,
-            "checksum": census.checksum,
-            "size": grid.shape,
-            "steps": options.steps,
-            "dtype": options.dtype,
-            "comm": options.comm,
-            "transport": life.transport,
-            "ranks": comm.size,
-            "dims": grid.dims,
-            "setup_seconds": setup_seconds,
-            "seconds": seconds,
-            "seconds_per_step": per_step,
-        }
-        print(json.dumps(result))
-        return
-    print(
-        f"Life on a {grid.shape[0]}x{grid.shape[1]} torus, {grid.dims[0]}x{grid.dims[1]} ranks, "
-        f"--comm {options.comm}, transport {life.transport}\n"
-        f"generation {options.steps}: population {census.population}, checksum {census.checksum}\n"
-        f"{seconds:.4f} s, {1e6 * per_step:.2f} us a generation; set-up {setup_seconds:.1f} s"
-    )
+    play(options, began)

@@ -2,6 +2,8 @@
 
 import argparse
 import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from mpistream.cli.reporting import is_first_rank
@@ -39,6 +41,15 @@ def grid_size(text: str) -> tuple[int, int]:
     if not sides or int(sides[1]) == 0 or int(sides[2] or 1) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 1024x1024")
     return int(sides[1]), int(sides[2] or sides[1])
+
+
+def file_ending(*suffixes: str) -> Callable[[str], Path]:
+    def path(text: str) -> Path:
+        if Path(text).suffix.lower() not in suffixes:
+            raise argparse.ArgumentTypeError(f"{text!r} must end in one of {', '.join(suffixes)}")
+        return Path(text)
+
+    return path
 
 
 def sizes(text: str) -> list[int]:

@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 import mpistream as ms
+from mpistream.life.game import dead_block
 from mpistream.life.kernel import Cells
 
 Words = npt.NDArray[np.uint64]
@@ -36,11 +37,13 @@ def _bands(grid: ms.Grid, block: Cells) -> Iterator[tuple[Cells, Words]]:
         yield block[band], rows[band, None] * np.uint64(grid.shape[1]) + columns
 
 
-def fill_at_random(grid: ms.Grid, block: Cells, seed: int) -> None:
+def random_block(grid: ms.Grid, seed: int) -> Cells:
     """A cell lives if the top bit of mix(index + mix(seed)) is set."""
+    block = dead_block(grid)
     offset = mix(np.array([seed % 2**64], np.uint64))
     for cells, indices in _bands(grid, block):
         cells[...] = mix(indices + offset) >> np.uint64(63)
+    return block
 
 
 def take_census(grid: ms.Grid, block: Cells) -> Census:

@@ -1,130 +1,102 @@
-"""Patterns, and the reader of RLE files."""
+"""Pattern files. Each is read twice, in chunks: to check and measure it, then to place it."""
 
 import codecs
-import re
+import io
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
+from typing import BinaryIO, TextIO
 
 import mpistream as ms
-from mpistream.life.kernel import Cells
+from mpistream.life import plaintext, rle
+from mpistream.life.game import DEFAULT_SIZE, Block
+from mpistream.life.header import Header, read_header, spell_header
+from mpistream.life.rule import CONWAY, Rule
+from mpistream.life.runs import BadLine, Runs, Shape, too_large
 
-LARGEST_FILE = 256 << 20
-
-_HEADER = re.compile(
-    r"x\s*=\s*(\d{1,18})\s*[,;]?\s*y\s*=\s*(\d{1,18})\s*[,;]?\s*(?:rule\s*=\s*(.*?))?\s*,?",
-    re.IGNORECASE | re.ASCII,
-)
-_CONWAY = {"b3/s23", "s23/b3", "b3s23", "23/3", "life", ""}
-_TOKEN = re.compile(r"([0-9]+)|(\S)")
-_MOST_DIGITS = 12
+LARGEST_FILE = 4 << 30
 
 
 @dataclass(frozen=True)
 class Pattern:
-    shape: tuple[int, int]
-    runs: Cells  # of live cells: [row, column, length]
+    """A file that has been checked, and its place on the torus."""
 
-    def place(self, grid: ms.Grid, block: Cells) -> None:
-        """Sets this rank's part of the pattern, centred on the grid."""
-        (rows, columns), (height, width) = grid.owned, block.shape
-        row = self.runs[:, 0] + (grid.shape[0] - self.shape[0]) // 2 - rows.start
-        start = self.runs[:, 1] + (grid.shape[1] - self.shape[1]) // 2 - columns.start
-        stop = start + self.runs[:, 2]
-        ours = (row >= 0) & (row < height) & (stop > 0) & (start < width)
-        for at, first, last in zip(row[ours], start[ours], stop[ours], strict=True):
-            block[at, max(first, 0) : last] = 1
+    path: Path
+    shape: Shape
+    torus: Shape
+    corner: Shape
+    rule: Rule
+    generation: int
+
+    def runs(self) -> Iterator[Runs]:
+        """In batches, counted from the corner."""
+        with _open(self.path, needs_rule=False) as (file, header):
+            yield from (runs for runs, _ in _decode(file, header, self.shape))
 
 
-def _read_lines(path: Path) -> list[str]:
+def read_pattern(path: Path, size: Shape | None = None, rule: Rule | None = None) -> Pattern:
+    """The `size` of the torus and the `rule` override those that the file names."""
+    with _open(path, needs_rule=rule is None) as (file, header):
+        torus, shape = size or header.torus or DEFAULT_SIZE, header.shape
+        if shape[0] > torus[0] or shape[1] > torus[1]:
+            raise BadLine(header.size_line, too_large(shape, torus))
+        for _, (rows, columns) in _decode(file, header, torus):  # headers may understate
+            shape = max(shape[0], rows), max(shape[1], columns)
+    corner = _corner(header, shape, torus)
+    return Pattern(path, shape, torus, corner, rule or header.rule or CONWAY, header.generation)
+
+
+def write_pattern(file: BinaryIO, cells: Block, rule: Rule, generation: int) -> None:
+    """Saves a whole torus as RLE."""
+    file.write(spell_header((len(cells), cells.shape[1]), rule, generation).encode())
+    file.writelines(rle.encode(cells == 0 if rule.background(generation) else cells))
+
+
+def _corner(header: Header, shape: Shape, torus: Shape) -> Shape:
+    """Where it was on the torus that it was saved from, or else centred."""
+    spare_rows, spare_columns = torus[0] - shape[0], torus[1] - shape[1]
+    if header.position is not None and header.torus == torus:
+        top, left = header.position[0] + torus[0] // 2, header.position[1] + torus[1] // 2
+        if 0 <= top <= spare_rows and 0 <= left <= spare_columns:
+            return top, left
+    return spare_rows // 2, spare_columns // 2
+
+
+def _decode(file: TextIO, header: Header, room: Shape) -> Iterator[tuple[Runs, Shape]]:
+    """Batches of runs, each with a shape that holds it."""
+    if header.is_plaintext:
+        yield from plaintext.decode(file, header.cells_line, room)
+        return
+    for runs in rle.decode(file, header.cells_line, room):
+        yield runs, (int(runs.rows.max(initial=-1)) + 1, int(runs.stops.max(initial=0)))
+
+
+def _encoding(start: bytes) -> str:
+    """Only comments are beyond ASCII, so only the width of a character matters."""
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return {0: "utf-16-be", 1: "utf-16-le"}.get(start[:2].find(0), "utf-8-sig")
+
+
+@contextmanager
+def _open(path: Path, needs_rule: bool) -> Iterator[tuple[TextIO, Header]]:
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ms.UsageError(f"cannot read {path}: it is not a regular file")
+        if status.st_size > LARGEST_FILE:
+            raise ms.UsageError(f"{path} is larger than the limit of {LARGEST_FILE >> 30} GiB")
+        with path.open("rb") as data:
+            start = data.peek(4)
+            if start.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+                raise ms.UsageError(f"{path} is compressed; unpack it first")
+            with io.TextIOWrapper(data, _encoding(start), errors="replace") as file:
+                yield file, read_header(file, path.suffix.lower() == ".cells", needs_rule)
     except OSError as error:
         raise ms.UsageError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > LARGEST_FILE:
-        raise ms.UsageError(f"{path} is larger than the limit of {LARGEST_FILE >> 20} MiB")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Only comments are beyond ASCII, so their encoding does not matter.
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    return re.split(r"\r\n|\r|\n", text)
-
-
-class _RleReader:
-    def __init__(self, room: tuple[int, int]) -> None:
-        self._room = room
-        self._shape = (0, 0)
-        self._runs: list[tuple[int, int, int]] = []
-        self._row = self._column = 0
-        self._digits = ""
-        self.has_begun = self.has_ended = False
-
-    def read(self, line: str) -> None:
-        if not self.has_begun and line[0] in "xX":
-            self._read_header(line)
-        else:
-            self._read_cells(line)
-        self.has_begun = True
-
-    def pattern(self) -> Pattern:
-        return Pattern(self._shape, np.array(self._runs, np.int64).reshape(-1, 3))
-
-    def _read_header(self, line: str) -> None:
-        header = _HEADER.fullmatch(line)
-        if header is None:
-            raise ValueError("the header should read like 'x = 3, y = 3, rule = B3/S23'")
-        rule = header[3] or ""
-        if rule.partition(":")[0].replace(" ", "").lower() not in _CONWAY:
-            raise ValueError(f"the rule is {rule!r}, but only Conway's B3/S23 is supported")
-        self._grow(int(header[2]), int(header[1]))
-
-    def _read_cells(self, line: str) -> None:
-        for digits, symbol in (token.groups() for token in _TOKEN.finditer(line)):
-            if digits:
-                self._digits += digits  # a wrapped line may split a count
-                if len(self._digits) > _MOST_DIGITS:
-                    raise ValueError(f"the run length {self._digits[:_MOST_DIGITS]}... is absurd")
-                continue
-            count, self._digits = int(self._digits or 1), ""
-            if symbol == "!":
-                self.has_ended = True
-                return
-            if symbol == "$":
-                self._row, self._column = self._row + count, 0
-            elif symbol in "bB.":
-                self._column += count
-            elif symbol in "oOA":
-                self._grow(self._row + 1, self._column + count)
-                self._runs.append((self._row, self._column, count))
-                self._column += count
-            else:
-                raise ValueError(f"unexpected {symbol!r}; RLE has counts, 'b', 'o', '$' and '!'")
-
-    def _grow(self, rows: int, columns: int) -> None:
-        if rows <= self._shape[0] and columns <= self._shape[1]:
-            return
-        self._shape = (max(self._shape[0], rows), max(self._shape[1], columns))
-        if rows > self._room[0] or columns > self._room[1]:
-            raise ValueError(
-                f"the pattern needs {self._shape[0]}x{self._shape[1]} cells (rows x columns), "
-                f"but the grid is {self._room[0]}x{self._room[1]}; raise --size"
-            )
-
-
-def read_pattern(path: Path, room: tuple[int, int]) -> Pattern:
-    """Reads an RLE file whose pattern must fit in `room` rows and columns."""
-    reader = _RleReader(room)
-    last = 1
-    for number, line in enumerate(map(str.strip, _read_lines(path)), 1):
-        if not line or line.startswith("#"):
-            continue
-        last = number
-        try:
-            reader.read(line)
-        except ValueError as error:
-            raise ms.UsageError(f"{path}, line {number}: {error}") from None
-        if reader.has_ended:
-            return reader.pattern()
-    problem = "ends without '!', so it may be cut short" if reader.has_begun else "has no pattern"
-    raise ms.UsageError(f"{path}, line {last}: the file {problem}")
+    except BadLine as error:
+        raise ms.UsageError(f"{path}, {error}") from None

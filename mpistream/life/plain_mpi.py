@@ -4,13 +4,19 @@ It is as fast as we can make it. A generation is three calls from Python: Starta
 one compiled function that unpacks the ghost cells, steps, and packs the new edges.
 """
 
+from collections.abc import Callable
+from functools import cache
+
 import numba
 import numpy as np
 from mpi4py import MPI
 
 import mpistream as ms
-from mpistream.life.kernel import Cells, step
+from mpistream.life.game import Progress, stages
+from mpistream.life.kernel import Cells, step_for
+from mpistream.life.rule import Rule
 from mpistream.patterns import halo
+from mpistream.patterns.schedule import Box
 
 
 @numba.njit(inline="always")
@@ -33,16 +39,22 @@ def _pack(cells: Cells, packed: Cells, runs: Cells, ghosts: int) -> None:
         _copy(packed, runs[run, 0], 1, flat, runs[run, 1], runs[run, 2], runs[run, 3])
 
 
-@numba.njit
-def _generation(cells: Cells, following: Cells, packed: Cells, runs: Cells, ghosts: int) -> None:
-    flat = cells.reshape(cells.size)
-    for run in range(ghosts):
-        _copy(flat, runs[run, 1], runs[run, 2], packed, runs[run, 0], 1, runs[run, 3])
-    step(cells, following)
-    _pack(following, packed, runs, ghosts)
+@cache
+def _generation_for(rule: Rule) -> Callable[..., None]:
+    step = step_for(rule)
+
+    def generation(cells: Cells, following: Cells, packed: Cells, runs: Cells, ghosts: int) -> None:
+        flat = cells.reshape(cells.size)
+        for run in range(ghosts):
+            _copy(flat, runs[run, 1], runs[run, 2], packed, runs[run, 0], 1, runs[run, 3])
+        step(cells, following)
+        _pack(following, packed, runs, ghosts)
+
+    compiled: Callable[..., None] = numba.njit(generation)
+    return compiled
 
 
-def _runs(boxes: list[halo.Box], width: int, offset: int) -> tuple[list[list[int]], int]:
+def _runs(boxes: list[Box], width: int, offset: int) -> tuple[list[list[int]], int]:
     """With one ghost cell, every box is a row or a column. Also returns the end of the message."""
     runs = []
     for rows, columns in boxes:
@@ -56,8 +68,9 @@ def _runs(boxes: list[halo.Box], width: int, offset: int) -> tuple[list[list[int
 class PlainMpiLife:
     transport = "mpi"
 
-    def __init__(self, grid: ms.Grid, dtype: str) -> None:
-        self.cells, self._following = (np.zeros(grid.local_shape, dtype) for _ in range(2))
+    def __init__(self, grid: ms.Grid, dtype: str, rule: Rule) -> None:
+        self._cells, self._following = (np.zeros(grid.local_shape, dtype) for _ in range(2))
+        self._block, self._generation = grid.block, _generation_for(rule)
         rank, width = grid.comm.rank, grid.local_shape[1]
         traffic = halo.traffic(grid._decomposition, rank, corners=True)
 
@@ -82,19 +95,32 @@ class PlainMpiLife:
         mpi = grid.comm.mpi
         self._requests = [mpi.Recv_init(self._packed[at], peer) for peer, at in received.items()]
         self._requests += [mpi.Send_init(self._packed[at], peer) for peer, at in sent.items()]
-        _generation(self.cells, self._following, self._packed, self._runs, self._ghosts)  # compiles
 
-    def advance(self, generations: int) -> None:
-        cells, following = self.cells, self._following
+    def load(self, block: Cells) -> None:
+        self._cells[self._block] = block
+
+    def read(self) -> Cells:
+        return self._cells[self._block]
+
+    def advance(self, generations: int, progress: Progress | None = None) -> None:
+        if progress is None:
+            self._run(generations)
+            return
+        for stage in stages(generations):
+            self._run(stage)
+            progress(stage)
+
+    def _run(self, generations: int) -> None:
+        cells, following, generation = self._cells, self._following, self._generation
         requests, packed, runs, ghosts = self._requests, self._packed, self._runs, self._ghosts
         start_all, wait_all = MPI.Prequest.Startall, MPI.Request.Waitall
         _pack(cells, packed, runs, ghosts)
         for _ in range(generations):
             start_all(requests)
             wait_all(requests)
-            _generation(cells, following, packed, runs, ghosts)
+            generation(cells, following, packed, runs, ghosts)
             cells, following = following, cells
-        self.cells, self._following = cells, following
+        self._cells, self._following = cells, following
 
     def __del__(self) -> None:
         if MPI is not None and not MPI.Is_finalized():

@@ -1,55 +1,78 @@
 """Sets a game up, and times it."""
 
+import math
+import os
 import time
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
 
 import mpistream as ms
-from mpistream.life.census import fill_at_random
-from mpistream.life.kernel import Cells
-from mpistream.life.pattern import Pattern, read_pattern
+from mpistream.life.game import Block, Life, Progress, dead_block
+from mpistream.life.pattern import Pattern
 from mpistream.life.plain_mpi import PlainMpiLife
+from mpistream.life.rule import CONWAY, Rule
+from mpistream.life.runs import paint
 from mpistream.life.streamed import StreamedLife
 
-
-class Life(Protocol):
-    @property
-    def cells(self) -> Cells: ...
-    @property
-    def transport(self) -> str | None: ...
-    def advance(self, generations: int) -> None: ...
+T = TypeVar("T")
 
 
-def share_pattern(comm: ms.Comm, path: Path, room: tuple[int, int]) -> Pattern:
-    """Collective. One rank reads the file, and all get its pattern or its error."""
-    outcome: Pattern | ms.UsageError | None = None
+def on_first_rank(comm: ms.Comm, work: Callable[[], T]) -> T:
+    """Collective. One rank does the work, and all get its result or its complaint."""
+    outcome: T | ms.UsageError | None = None
     if comm.rank == 0:
         try:
-            outcome = read_pattern(path, room)
+            outcome = work()
         except ms.UsageError as error:
             outcome = error
-    shared: Pattern | ms.UsageError = comm.mpi.bcast(outcome)
+    shared: T | ms.UsageError = comm.mpi.bcast(outcome)
     if isinstance(shared, ms.UsageError):
         raise shared
     return shared
 
 
-def new_game(grid: ms.Grid, mode: str, dtype: str, start: Pattern | int) -> Life:
-    """`mode` is "ready", "standard" or "mpi"; `start` is a pattern or a seed."""
-    life: Life = (
-        PlainMpiLife(grid, dtype) if mode == "mpi" else StreamedLife(grid, dtype, mode == "ready")
-    )
-    life.advance(2)  # on the empty grid, so that no compilation or first touch is ever timed
-    if isinstance(start, Pattern):
-        start.place(grid, life.cells[grid.block])
+def pattern_block(grid: ms.Grid, pattern: Pattern) -> Block:
+    """Collective. One rank reads the file, and each keeps its own part of every batch."""
+    block, batches = dead_block(grid), pattern.runs()
+    top, left = (at - part.start for at, part in zip(pattern.corner, grid.owned, strict=True))
+    while runs := on_first_rank(grid.comm, partial(next, batches, None)):
+        paint(block, runs, top, left)
+    block ^= pattern.rule.background(pattern.generation)
+    return block
+
+
+def _check_memory(grid: ms.Grid, dtype: str) -> None:
+    """Shared memory is granted lazily, so an absurd size would otherwise end in the OOM killer."""
+    ranks = min(grid.comm.size, grid.comm._open_context().node_size)
+    needed = ranks * math.prod(grid.local_shape) * (2 * np.dtype(dtype).itemsize + 1)
+    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > present:
+        raise ms.UsageError(
+            f"a {grid.shape[0]}x{grid.shape[1]} grid of {dtype} needs {needed / 2**30:,.0f} GiB on "
+            f"a node that has {present / 2**30:,.0f} GiB; lower --size, or use more nodes"
+        )
+
+
+def new_game(grid: ms.Grid, mode: str, dtype: str, rule: Rule = CONWAY) -> Life:
+    """Collective. Its cells are arbitrary until they are loaded."""
+    on_first_rank(grid.comm, partial(_check_memory, grid, dtype))  # it has the largest block
+    life: Life
+    if mode == "mpi":
+        life = PlainMpiLife(grid, dtype, rule)
     else:
-        fill_at_random(grid, life.cells[grid.block], start)
+        life = StreamedLife(grid, dtype, rule, ready=mode == "ready")
+    life.advance(2)  # so that no compilation or first touch is ever timed
     return life
 
 
-def time_generations(comm: ms.Comm, life: Life, generations: int) -> float:
+def time_generations(
+    comm: ms.Comm, life: Life, generations: int, progress: Progress | None = None
+) -> float:
     """Collective. The seconds that the slowest rank took."""
     comm.mpi.Barrier()
     began = time.perf_counter()
-    life.advance(generations)
+    life.advance(generations, progress)
     return float(comm.mpi.allreduce(time.perf_counter() - began, op=max))

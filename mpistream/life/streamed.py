@@ -1,12 +1,15 @@
 """Life on a queue: the whole loop is one replayed graph."""
 
 import mpistream as ms
-from mpistream.life.kernel import Cells, step
+from mpistream.life.game import Progress, stages
+from mpistream.life.kernel import Cells, step_for
+from mpistream.life.rule import Rule
 
 
 class StreamedLife:
-    def __init__(self, grid: ms.Grid, dtype: str, ready: bool) -> None:
-        self._cells = [grid.zeros(dtype), grid.zeros(dtype)]
+    def __init__(self, grid: ms.Grid, dtype: str, rule: Rule, ready: bool) -> None:
+        self._block, self._step = grid.block, step_for(rule)
+        self._cells: list[Cells] = [grid.zeros(dtype), grid.zeros(dtype)]
         self._halos = [grid.halo_init(cells, ready=ready) for cells in self._cells]
         ms.match(*self._halos)
         self.transport = self._halos[0].transport
@@ -16,11 +19,27 @@ class StreamedLife:
             self._enqueue_generation(0)
             self._enqueue_generation(1)
 
-    @property
-    def cells(self) -> Cells:
-        return self._cells[self._generation % 2]  # type: ignore[no-any-return]
+    def load(self, block: Cells) -> None:
+        self._cells[self._generation % 2][self._block] = block
 
-    def advance(self, generations: int) -> None:
+    def read(self) -> Cells:
+        return self._cells[self._generation % 2][self._block]
+
+    def advance(self, generations: int, progress: Progress | None = None) -> None:
+        if progress is None:
+            self._enqueue(generations)
+        else:
+            # The whole run is enqueued first, so the stream never waits for the watcher.
+            milestones = []
+            for stage in stages(generations):
+                self._enqueue(stage)
+                milestones.append((self._queue.enqueue_event(), stage))
+            for event, stage in milestones:
+                event.wait()
+                progress(stage)
+        self._queue.synchronize()
+
+    def _enqueue(self, generations: int) -> None:
         remaining = generations
         if remaining > 0 and self._generation % 2 == 1:
             self._enqueue_generation(1)
@@ -29,9 +48,8 @@ class StreamedLife:
         if remaining % 2 == 1:
             self._enqueue_generation(0)
         self._generation += generations
-        self._queue.synchronize()
 
     def _enqueue_generation(self, parity: int) -> None:
         self._queue.enqueue_start(self._halos[parity])
         self._queue.enqueue_wait()
-        self._queue.enqueue_kernel(step, self._cells[parity], self._cells[1 - parity])
+        self._queue.enqueue_kernel(self._step, self._cells[parity], self._cells[1 - parity])

@@ -24,9 +24,10 @@ def read(path, text, encoding="utf-8"):
     path.write_bytes(text.encode(encoding))
     pattern = read_pattern(path, ROOM)
     cells = np.zeros(pattern.shape, bool)
-    for row, column, length in pattern.runs:
-        assert column + length <= cells.shape[1]
-        cells[row, column : column + length] = True
+    for runs in pattern.runs():
+        for row, start, stop in zip(*runs, strict=True):
+            assert stop <= cells.shape[1]
+            cells[row, start:stop] = True
     return cells
 
 
@@ -60,7 +61,7 @@ def test_any_text_gives_a_pattern_that_fits_or_names_the_line(path, text):
         ("", "no pattern"),
         ("x = 3, y = 3\nb2o$2o", "line 2.*cut short"),
         ("x = three\no!", "line 1.*header"),
-        ("x = 1, y = 1, rule = B36/S23\no!", "B36/S23"),
+        ("x = 1, y = 1, rule = B3/S23/4\no!", "line 1.*B3/S23/4"),
         ("x = 31, y = 2\no!", "2x31"),
         ("31$o!", "32x1"),
         ("#C\n\noz!", "line 3.*'z'"),

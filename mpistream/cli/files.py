@@ -1,0 +1,43 @@
+"""Output files: checked before a run, and replaced only once they are complete."""
+
+import importlib.util
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import mpistream as ms
+
+
+def check_writable(path: Path) -> None:
+    try:
+        if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+            raise ms.UsageError(f"cannot write {path}: it exists, and is not a writable file")
+        tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+    except OSError as error:
+        raise ms.UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def check_drawable(path: Path, module: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise ms.UsageError(f"drawing {path} needs an extra: pip install 'mpistream[plot]'")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    target = Path(os.path.realpath(path))  # so that a link stays a link
+    draft = target.with_name(f".mpistream-{secrets.token_hex(6)}.part")
+    try:
+        try:
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ms.UsageError(f"cannot write {path}: {error.strerror or error}") from None

@@ -1,0 +1,40 @@
+"""What every way of playing offers. Set-up and output see cells only as blocks on the host."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+
+import mpistream as ms
+
+MODES = ("ready", "standard", "mpi")
+DTYPES = ("uint8", "float64")
+DEFAULT_SIZE = (1024, 1024)
+
+Block = np.ndarray[Any, Any]  # a rank's own cells, without ghosts, as zeros and ones
+Progress = Callable[[int], object]  # is told how many more generations have run
+
+
+class Life(Protocol):
+    @property
+    def transport(self) -> str | None: ...
+
+    def load(self, block: Block) -> None:
+        """Replaces all of this rank's cells."""
+
+    def read(self) -> Block:
+        """This rank's cells, valid until the next `advance`."""
+
+    def advance(self, generations: int, progress: Progress | None = None) -> None:
+        """Collective, though the ranks may differ in `progress`. Returns when they have run."""
+
+
+def dead_block(grid: ms.Grid) -> Block:
+    return np.zeros([part.stop - part.start for part in grid.owned], np.uint8)
+
+
+def stages(generations: int, most: int = 500) -> list[int]:
+    """Cuts a run into nearly equal parts, none of them empty."""
+    ends = (generations * part // most for part in range(most + 1))
+    return [stop - start for start, stop in pairwise(ends) if stop > start]

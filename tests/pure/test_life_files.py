@@ -1,0 +1,142 @@
+"""Rules, plaintext patterns, saved games, and files that span many chunks."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+import mpistream as ms
+from mpistream.cli import files
+from mpistream.life import pattern as pattern_files
+from mpistream.life.pattern import read_pattern, write_pattern
+from mpistream.life.rule import CONWAY, parse_rule
+from mpistream.life.runs import CHUNK, paint
+
+GLIDER = [[0, 1, 0], [0, 0, 1], [1, 1, 1]]
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("life") / "pattern"
+
+
+def read(path, text, *options):
+    path.write_text(text)
+    return read_pattern(path, *options)
+
+
+def cells_of(pattern):
+    cells = np.zeros(pattern.shape, np.uint8)
+    for runs in pattern.runs():
+        paint(cells, runs, 0, 0)
+    return cells
+
+
+def save(path, cells, rule=CONWAY, generation=0):
+    with path.open("wb") as file:
+        write_pattern(file, cells, rule, generation)
+
+
+@pytest.mark.parametrize(
+    "text", ["B36/S23", "b63s32", "S23/B36", "23/36", " B36 / S23", "HighLife"]
+)
+def test_spellings_of_a_rule(text):
+    assert str(parse_rule(text)) == "B36/S23"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "!Name: café\r\n!\r\n.O\r\n..O\r\nOOO\r\n\r\n",
+        "\n.*. \n! between\n..*\n***",
+        "#N café\rX=3,Y=3,RULE=23/3\r#C after\rBO$2\rBO$ 1o2O! 7 z",
+        "x = 1, y = 1\nbo$2bo$3o!",
+    ],
+)
+def test_a_glider_as_people_save_it(path, text, encoding):
+    path.write_bytes(text.encode(encoding))
+    pattern = read_pattern(path, (9, 8))
+    assert (cells_of(pattern).tolist(), pattern.corner, pattern.rule) == (GLIDER, (3, 2), CONWAY)
+
+
+def test_a_blank_line_is_a_dead_row(path):
+    assert cells_of(read(path, "O\n\n.O\n")).tolist() == [[1, 0], [0, 0], [0, 1]]
+
+
+def test_a_file_from_golly_keeps_its_place_only_on_its_own_torus(path):
+    text = "#CXRLE Pos=-10,2 Gen=7\nx = 3, y = 3, rule = B36/S23:T21,10\nbo$2bo$3o!"
+    own, other = read(path, text), read(path, text, (9, 9), CONWAY)
+    assert (own.torus, own.corner, str(own.rule), own.generation) == (
+        (10, 21),
+        (7, 0),
+        "B36/S23",
+        7,
+    )
+    assert (other.torus, other.corner, other.rule) == ((9, 9), (3, 3), CONWAY)
+
+
+@given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=120)), st.integers(0, 10**20))
+def test_a_saved_game_is_read_back(path, cells, generation):
+    save(path, cells, parse_rule("B2/S"), generation)
+    pattern = read_pattern(path)
+    assert (pattern.torus, pattern.corner, pattern.generation) == (cells.shape, (0, 0), generation)
+    assert str(pattern.rule) == "B2/S"
+    assert np.array_equal(cells_of(pattern), cells)
+    assert max(map(len, path.read_text().splitlines())) <= 70
+
+
+def test_files_of_many_chunks(path):
+    cells = np.random.default_rng(0).random((1100, 1000)) < 0.5
+    cells[200:800] = False
+    save(path, cells)
+    assert np.array_equal(cells_of(read_pattern(path)), cells)
+    lines = path.read_text().splitlines()
+    with pytest.raises(ms.UsageError, match=f"line {len(lines)}: unexpected"):
+        read(path, "\n".join([*lines[:-1], "?!"]))
+    rows = ("".join(row) for row in np.where(cells, "O", "."))
+    assert np.array_equal(cells_of(read(path, "\n".join(rows), cells.shape)), cells)
+
+
+def test_a_count_may_straddle_chunks(path):
+    text = "x = 0, y = 0\n" + " " * (2 * CHUNK - 1) + "12o!"
+    assert read(path, text).shape == (1, 12)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("!\n.O\n.Q\n", "line 3.*'Q'"),
+        ("!\n" + "O" * 31, "line 2.*1x31"),
+        ("!Rule: B9/S\nO", "line 1.*B9/S"),
+        ("x = 1, y = 1, rule = B3/S23:K9*,9\no!", "line 1.*plain torus"),
+        ("x = 1, y = 1\n\n999999999999o!", "line 3.*1x999999999999"),
+        ("x = 1, y = 1\n0o!", "line 2.*is 0"),
+        ("#CXRLE Gen=-1\no!", "line 1.*generation"),
+        ("#C\n#C mpistream life, format 2\no!", "line 2.*newer"),
+        ("#Life 1.06\n0 0", "line 1.*save it as RLE"),
+    ],
+)
+def test_a_bad_file_is_explained(path, text, problem):
+    with pytest.raises(ms.UsageError, match=problem):
+        read(path, text, (30, 30))
+
+
+def test_a_file_beyond_the_limit_is_not_read(path, monkeypatch):
+    monkeypatch.setattr(pattern_files, "LARGEST_FILE", 1)
+    with pytest.raises(ms.UsageError, match="limit"):
+        read(path, "o!")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    def run_out_of_space():
+        with files.replacing(path) as file:
+            file.write(b"new")
+            raise OSError(28, "No space left")
+
+    path = tmp_path / "game.rle"
+    path.write_text("old")
+    with pytest.raises(ms.UsageError, match="No space left"):
+        run_out_of_space()
+    assert {file: file.read_text() for file in tmp_path.iterdir()} == {path: "old"}

@@ -114,7 +114,7 @@ class Grid:
     def halo_reduce_init(self, *fields: Any, op: Op = "sum", corners: bool = True) -> Request:
         """The reverse: combines ghost cells into their owners with "sum", "min" or "max"."""
 
-        def schedule(traffic: halo.Traffic[list[Box]]) -> Schedule:
+        def schedule(traffic: halo.Traffic[halo.Boxes]) -> Schedule:
             if op not in ("sum", "min", "max"):
                 raise UsageError(f'op must be "sum", "min" or "max", not {op!r}')
             return halo.scatter(traffic, self.comm.rank, len(fields), op)
@@ -157,7 +157,7 @@ class Grid:
         fields: Sequence[Any],
         corners: bool,
         options: str,
-        schedule: Callable[[halo.Traffic[list[Box]]], Schedule],
+        schedule: Callable[[halo.Traffic[halo.Boxes]], Schedule],
     ) -> Request:
         def plan() -> Plan:
             if not fields:

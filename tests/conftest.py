@@ -2,7 +2,7 @@ import os
 
 import pytest
 from harness import cxi_model
-from harness.configurations import CONFIGURATIONS
+from harness.configurations import CONFIGURATIONS, REAL_GPU
 from harness.dispatcher import Dispatcher
 from harness.placement import MARKS, placements
 from harness.pool import ADDRESS_VARIABLE
@@ -17,6 +17,12 @@ def pytest_configure(config):
         config.pluginmanager.register(Worker(address))
     else:
         config.pluginmanager.register(Dispatcher())
+
+
+def pytest_ignore_collect(collection_path):
+    """These have no use for a real GPU, and need what its machine may lack."""
+    names = ("test_life[._]*", "gpu/test_machines.py")
+    return True if REAL_GPU and any(map(collection_path.match, names)) else None
 
 
 def pytest_generate_tests(metafunc):

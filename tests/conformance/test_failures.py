@@ -57,7 +57,7 @@ def test_a_stuck_wait_fails_the_queue_and_its_requests(ctx, monkeypatch, stuck):
         with pytest.raises(ms.Timeout, match=f"rank {ctx.right}, tag 17") as caught:
             queue.synchronize()
         assert "MPISTREAM_TIMEOUT" in str(caught.value)
-        assert ctx.read(later) == 0
+        assert ctx.read(later) == 0 or not ctx.can_skip_kernels
         with pytest.raises(ms.UsageError, match="only be freed"):
             queue.enqueue_kernel(ctx.kernels.fill, later, 1)
         with pytest.raises(ms.UsageError, match="only be freed"):
@@ -109,7 +109,8 @@ def test_abort_releases_a_stuck_stream_and_skips_the_rest(ctx, is_recorded):
     if is_recorded:
         with queue.record() as graph:
             start_and_wait(queue, receive)
-        queue.enqueue_graph(graph, times=10**12)
+        # On a GPU, each replay takes room in the backlog.
+        queue.enqueue_graph(graph, times=10**12 if queue.stream is None else 100)
     else:
         start_and_wait(queue, receive)
     queue.enqueue_kernel(ctx.kernels.fill, later, 1)
@@ -120,7 +121,7 @@ def test_abort_releases_a_stuck_stream_and_skips_the_rest(ctx, is_recorded):
         with pytest.raises(ms.UsageError, match="aborted"):
             call()
     queue.free()
-    assert ctx.read(later) == 0
+    assert ctx.read(later) == 0 or not ctx.can_skip_kernels
     ctx.assert_usable()
 
 

@@ -6,6 +6,7 @@ import pytest
 import mpistream as ms
 
 pytestmark = pytest.mark.ranks(1)
+host_only = pytest.mark.only(stream="host")  # a GPU refuses a graph inside a graph
 
 
 def counting_graph(ctx, counter):
@@ -47,6 +48,7 @@ def test_replays_pair_with_plain_starts(ctx):
     assert (ctx.read(outgoing) == 1000 * ((ctx.rank - 25) % ctx.size) + 25).all()
 
 
+@host_only
 def test_nested_graphs_multiply_and_keep_the_inner_one_alive(ctx):
     counter = ctx.array([0])
     graph = counting_graph(ctx, counter)
@@ -61,6 +63,7 @@ def test_nested_graphs_multiply_and_keep_the_inner_one_alive(ctx):
     assert ctx.read(counter) == 30
 
 
+@host_only
 def test_a_graph_with_no_work_takes_no_time(ctx):
     with ctx.queue.record() as empty:
         pass
@@ -72,10 +75,11 @@ def test_a_graph_with_no_work_takes_no_time(ctx):
 
 
 def test_a_graph_keeps_its_requests_and_buffers(ctx):
-    incoming = ctx.array([0])
+    outgoing, incoming = ctx.array([5]), ctx.array([0])
     with ctx.queue.record() as graph:
-        ctx.queue.enqueue_start(*ctx.matched_ring(ctx.array([5]), incoming))
+        ctx.queue.enqueue_start(*ctx.matched_ring(outgoing, incoming))
         ctx.queue.enqueue_wait()
+    del outgoing
     ctx.queue.enqueue_kernel(ctx.kernels.sleep, 0.02)
     ctx.queue.enqueue_graph(graph, times=3)
     del graph

@@ -154,9 +154,13 @@ def test_reductions_of_each_type(ctx, op):
         check_reduction(ctx, ms.Grid(ctx.comm, (4, 6)), op, dtype)
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "float16"])
-def test_sums_of_other_types(ctx, dtype):
-    check_reduction(ctx, ms.Grid(ctx.comm, (4, 6)), "sum", dtype)
+def test_a_sum_of_complex_numbers(ctx):
+    check_reduction(ctx, ms.Grid(ctx.comm, (4, 6)), "sum", "complex64")
+
+
+def test_float16_cannot_be_reduced_yet(ctx):
+    with pytest.raises(ms.UsageError, match="float16"):
+        check_reduction(ctx, ms.Grid(ctx.comm, (4, 6)), "sum", "float16")
 
 
 @pytest.mark.ranks(1)

@@ -18,7 +18,7 @@ each_memory = pytest.mark.parametrize("memory", ["ordinary", "comm"])
 
 def pending_exchange(ctx, incoming):
     """Work that is enqueued and has yet to run, with the only references to its objects."""
-    comm, queue = ms.Comm(ctx.mpi), ms.Queue()
+    comm, queue = ms.Comm(ctx.mpi), ms.Queue(ctx.new_stream())
     send = comm.send_init(ctx.array(np.full(incoming.shape, ctx.rank + 1)), ctx.right)
     receive = comm.recv_init(incoming, ctx.left)
     ms.match(send, receive)
@@ -28,7 +28,6 @@ def pending_exchange(ctx, incoming):
     return {"comm": comm, "queue": queue, "send": send, "receive": receive}, queue.enqueue_event()
 
 
-@host_only
 @pytest.mark.parametrize("how", ["free", "drop"])
 def test_enqueued_work_survives_its_objects_going_in_any_order(ctx, how):
     for order in itertools.permutations(["comm", "queue", "send", "receive"]):
@@ -39,7 +38,7 @@ def test_enqueued_work_survives_its_objects_going_in_any_order(ctx, how):
                 objects[name].free()
             del objects[name]
         done.wait()
-        assert (incoming == ctx.left + 1).all(), order
+        assert (ctx.read(incoming) == ctx.left + 1).all(), order
 
 
 @host_only

@@ -88,10 +88,7 @@ def test_a_ping_pong_of_ready_sends(ctx, memory, length):
     assert (ctx.read(incoming) == 400 - ctx.rank).all()
 
 
-@each_memory
-@pytest.mark.parametrize("absent", [0, 1])
-@pytest.mark.parametrize("has_wait", [True, False], ids=["wait", "no-wait"])
-def test_started_work_finishes_while_the_caller_blocks_in_mpi(ctx, memory, absent, has_wait):
+def finish_while_one_caller_blocks_in_mpi(ctx, memory, absent, has_wait):
     buffer = ctx.array(np.full(LARGE, 5 - ctx.rank), memory)
     request = ctx.matched_one_way(buffer)
     if ctx.rank == absent:
@@ -105,6 +102,19 @@ def test_started_work_finishes_while_the_caller_blocks_in_mpi(ctx, memory, absen
     ctx.queue.enqueue_wait()
     ctx.queue.synchronize()
     assert (ctx.read(buffer) == 5).all()
+
+
+@each_memory
+@pytest.mark.parametrize("absent", [0, 1])
+def test_awaited_work_finishes_while_the_caller_blocks_in_mpi(ctx, memory, absent):
+    finish_while_one_caller_blocks_in_mpi(ctx, memory, absent, has_wait=True)
+
+
+@each_memory
+@pytest.mark.only(stream="host")
+@pytest.mark.parametrize("absent", [0, 1])
+def test_started_work_finishes_while_the_caller_blocks_in_mpi(ctx, memory, absent):
+    finish_while_one_caller_blocks_in_mpi(ctx, memory, absent, has_wait=False)
 
 
 @pytest.mark.only(stream="host")

@@ -9,7 +9,6 @@ from mpi4py import MPI
 
 import mpistream as ms
 
-BACKLOG = 65_536
 pytestmark = pytest.mark.ranks(1)
 host_only = pytest.mark.only(stream="host")
 
@@ -101,6 +100,7 @@ def test_a_long_kernel_does_not_stop_another_queue(ctx, hold):
     assert not busy.enqueue_event().test()
 
 
+@host_only  # GPU queues may be serialised, each rank's in another order
 @pytest.mark.ranks(2)
 def test_threads_each_match_and_drive_a_queue(ctx):
     def drive(tag):
@@ -119,7 +119,7 @@ def test_threads_each_match_and_drive_a_queue(ctx):
 def flood(ctx, queue):
     nothing = ctx.comm.send_init(ctx.array([0]), MPI.PROC_NULL)
     ms.match(nothing)
-    for _ in range(BACKLOG):
+    for _ in range(ctx.backlog):
         queue.enqueue_start(nothing)
         queue.enqueue_wait(nothing)
 
@@ -151,7 +151,7 @@ def test_more_steps_than_the_backlog_holds_wait_for_a_late_peer(ctx):
     buffer = ctx.array([5 - ctx.rank])
     request = ctx.matched_one_way(buffer)
     ctx.queue.enqueue_kernel(ctx.kernels.sleep, 0.1 * ctx.rank)
-    for _ in range(BACKLOG // 2 + 1000):
+    for _ in range(ctx.backlog // 2 + 1000):
         ctx.queue.enqueue_start(request)
         ctx.queue.enqueue_wait(request)
     ctx.queue.synchronize()

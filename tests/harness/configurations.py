@@ -1,9 +1,14 @@
 """What the conformance suite runs over."""
 
+import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from harness import cxi_model
+from harness import cxi_model, gpu_double
+from harness.launch import TESTS
+
+# "cuda" or "hip". .ci/test-gpu sets it, and the only rows are then those of the machine's GPU.
+REAL_GPU = os.environ.get("MPISTREAM_TEST_GPU")
 
 
 def _everything(module, ranks):
@@ -16,6 +21,23 @@ def _what_mpi_affects(module, ranks):
 
 def _what_spans_two_nodes(module, ranks):
     return ranks > 2
+
+
+def _what_has_a_peer(module, ranks):
+    return ranks > 1
+
+
+def _what_a_vendor_affects(module, ranks):
+    return ranks <= 2 and module not in ("test_matching", "test_misuse", "test_grid")
+
+
+def _what_shares_one_gpu(module, ranks):
+    """Ranks take turns on it, so each message costs a time slice."""
+    return ranks <= 2 or (ranks == 3 and module in ("test_halos", "test_mesh"))
+
+
+def _what_a_pair_sends(module, ranks):
+    return ranks == 2 and module != "test_matching"
 
 
 @dataclass(frozen=True)
@@ -33,11 +55,24 @@ class Configuration:
 PROXY = {"MPISTREAM_TRANSPORT": "proxy"}
 SOCKETS = {"MPISTREAM_TRANSPORT": "ofi", "MPISTREAM_PROVIDER": "sockets"}
 CXI = cxi_model.ENVIRONMENT | {"MPISTREAM_RANKS_PER_NODE": "1"}  # "auto" must find it
+_PAIRS = {"MPISTREAM_RANKS_PER_NODE": "2"}
 
 
 def _mixed(name, mpi, transport, environment):
-    environment = environment | {"MPISTREAM_RANKS_PER_NODE": "2"}
+    environment = environment | _PAIRS
     return Configuration(name, mpi, transport, environment, takes=_what_spans_two_nodes)
+
+
+def _on_double(vendor, label, transport, environment, takes=_everything, **settings):
+    environment = environment | gpu_double.environment(vendor, **settings)
+    return Configuration(f"{vendor}-{label}", "mpich", transport, environment, vendor, takes=takes)
+
+
+def _on_real_gpu(transport, environment, takes, ranks):
+    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    environment = environment | {"MPISTREAM_TEST_GPU": REAL_GPU, "PYTHONPATH": path}
+    name = f"real-{transport}"
+    return Configuration(name, "mpich", transport, environment, REAL_GPU, ranks, takes)
 
 
 CONFIGURATIONS = [
@@ -50,7 +85,33 @@ CONFIGURATIONS = [
     _mixed("mpich-mixed-proxy", "mpich", "proxy", {}),  # "auto", with no Slingshot to find
     _mixed("mpich-mixed-sockets", "mpich", "ofi", SOCKETS),
     _mixed("openmpi-mixed-cxi", "openmpi", "ofi", CXI),
+    _on_double("cuda", "shm", "shm", {}, HARDWARE_QUEUES=1),
+    _on_double("cuda", "proxy", "proxy", PROXY, _what_has_a_peer),
+    _on_double("cuda", "sockets", "ofi", SOCKETS, _what_has_a_peer),
+    _on_double("cuda", "cxi", "ofi", CXI, _what_has_a_peer),
+    _on_double("hip", "shm", "shm", {}, _what_a_vendor_affects),
+    _on_double("hip", "mixed-cxi", "ofi", CXI | _PAIRS, _what_spans_two_nodes),
 ]
+
+
+def _for_gpu_cases(row):
+    return replace(row, name=f"gpu-{row.name}", ranks=2, takes=_everything, folder="gpu")
+
+
+def double_row(vendor, label, environment=None, **settings):
+    """A row for cases of tests/gpu that need the double. A real GPU's run gets none."""
+    row = _on_double(vendor, label, "shm", environment or {}, **settings)
+    return [] if REAL_GPU else [_for_gpu_cases(row)]
+
+
+DOUBLES = double_row("cuda", "shm") + double_row("hip", "shm")
+GPUS = DOUBLES
+if REAL_GPU:
+    CONFIGURATIONS = [
+        _on_real_gpu("shm", {}, _what_shares_one_gpu, ranks=3),
+        _on_real_gpu("proxy", PROXY, _what_a_pair_sends, ranks=2),
+    ]
+    GPUS = [_for_gpu_cases(CONFIGURATIONS[0])]
 
 # The model is there, but ctx.comm uses shm. So each case can open the NIC with its own settings.
 IDLE_NIC = Configuration("mpich-nic", "mpich", "shm", cxi_model.ENVIRONMENT, folder="network")

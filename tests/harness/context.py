@@ -10,6 +10,8 @@ from harness import host_kernels
 
 class Context:
     kernels = host_kernels
+    backlog = 65_536
+    can_skip_kernels = True  # after a failure; a GPU's have been launched by then
 
     def __init__(self, configuration, mpi):
         self._configuration = configuration
@@ -19,8 +21,11 @@ class Context:
         self.comm = ms.Comm(mpi)
         self.queue = self.new_queue()
 
+    def new_stream(self):
+        return None
+
     def new_queue(self):
-        self._queues.append(ms.Queue())
+        self._queues.append(ms.Queue(self.new_stream()))
         return self._queues[-1]
 
     def array(self, values, memory="ordinary"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.placement import placement_of
+from harness.placement import has_no_row, placement_of
 from harness.pool import Pool, RankFailure
 
 
@@ -16,6 +16,8 @@ class Dispatcher:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
+        # pytest would turn a case that has no row into a skipped one.
+        items[:] = [item for item in items if not has_no_row(item)]
         items.sort(key=_pool_name)
 
     @pytest.hookimpl(tryfirst=True)

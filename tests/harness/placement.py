@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from harness.configurations import Configuration
+from harness.configurations import REAL_GPU, Configuration
 
 MARKS = [
     "ranks(*counts): the rank counts to run a conformance case on; 2 by default",
@@ -34,6 +34,11 @@ def placements(case, configurations):
         for count in counts
         if count <= row.ranks and row.takes(case.path.stem, count)
     ]
+
+
+def has_no_row(item):
+    """Only a real GPU's run leaves cases out. Anywhere else, such a case fails."""
+    return REAL_GPU and not isinstance(placement_of(item), Placement | None)
 
 
 def placement_of(item):

@@ -6,10 +6,11 @@ import tempfile
 import time
 from multiprocessing.connection import Connection, wait
 
-from harness import cxi_model
+from harness import cxi_model, gpu_double
 from harness.launch import TESTS, Job
 
 ADDRESS_VARIABLE = "MPISTREAM_TEST_POOL"
+STREAM_VARIABLE = "MPISTREAM_TEST_STREAM"
 
 CASE_SECONDS = 40
 _LAUNCH_SECONDS = 120
@@ -28,6 +29,8 @@ class Pool:
         self._ranks = {}
         if cxi_model.ENVIRONMENT.items() <= configuration.environment.items():
             cxi_model.build()
+        if gpu_double.is_in(configuration.environment):
+            gpu_double.build()
         with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
             listener.bind(f"{folder}/pool")
             listener.listen()
@@ -46,6 +49,7 @@ class Pool:
                 ranks=configuration.ranks,
                 environment={
                     ADDRESS_VARIABLE: listener.getsockname(),
+                    STREAM_VARIABLE: configuration.stream,
                     "MPISTREAM_TIMEOUT": str(_STUCK_SECONDS),
                     "PYTHONFAULTHANDLER": "1",
                     **configuration.environment,

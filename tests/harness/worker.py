@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import os
 import sys
 from multiprocessing.connection import Client
 
@@ -10,7 +11,7 @@ from mpi4py import MPI
 
 import mpistream as ms
 from harness.context import Context
-from harness.pool import CASE_SECONDS
+from harness.pool import CASE_SECONDS, STREAM_VARIABLE
 
 
 class Worker:
@@ -22,11 +23,17 @@ class Worker:
             for count in range(1, world.size + 1)
         }
         self._address = address
+        self._context_type = Context
+        if os.environ[STREAM_VARIABLE] != "host":
+            from harness import gpu_context  # only these rows have a CuPy
+
+            gpu_context.prepare()
+            self._context_type = gpu_context.GpuContext
 
     @pytest.fixture
     def ctx(self, request):
         configuration, ranks = request.param
-        context = Context(configuration, self._first_ranks[ranks])
+        context = self._context_type(configuration, self._first_ranks[ranks])
         yield context
         context.close()
 

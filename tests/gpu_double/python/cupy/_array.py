@@ -170,7 +170,8 @@ class ndarray:
     def get(self, stream=None, order="C", out=None, blocking=True):
         with self.device, stream or cuda.get_current_stream() as stream:
             source = self if self.flags.c_contiguous else self.copy()
-            result = np.empty(self.shape, self.dtype)
+            is_in_place = out is not None and out.flags.c_contiguous
+            result = out if is_in_place else np.empty(self.shape, self.dtype)
             _driver.call(
                 "cuMemcpyDtoHAsync_v2", result.ctypes.data, source.data.ptr, self.nbytes, stream.ptr
             )
@@ -178,7 +179,8 @@ class ndarray:
                 stream.synchronize()
         if out is None:
             return np.asarray(result, order=order)
-        out[...] = result
+        if not is_in_place:
+            out[...] = result
         return out
 
     def set(self, arr, stream=None):

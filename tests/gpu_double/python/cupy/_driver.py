@@ -10,6 +10,7 @@ from pathlib import Path
 
 NOT_READY = 600
 _LAUNCH_FAILED = 719
+_CAPTURE_ERRORS = range(900, 909)
 _HIP_NAMES = {
     "cuCtxSynchronize": "hipDeviceSynchronize",
     "cuDeviceGetCount": "hipGetDeviceCount",
@@ -43,7 +44,8 @@ is_hip = hasattr(library, "hipInit")
 
 class CUDARuntimeError(RuntimeError):
     def __init__(self, status):
-        super().__init__(f"driver error {status}")
+        about = ", which is about stream capture" if status in _CAPTURE_ERRORS else ""
+        super().__init__(f"driver error {status}{about}")  # as CuPy's text would say
         self.status = status
 
 

@@ -13,4 +13,5 @@ from cupy.cuda.memory import (
     set_allocator,
     using_allocator,
 )
+from cupy.cuda.pinned_memory import alloc_pinned_memory
 from cupy.cuda.stream import Event, ExternalStream, Graph, Stream, get_current_stream

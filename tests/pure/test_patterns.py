@@ -6,26 +6,31 @@ from collections import defaultdict, deque
 
 import numpy as np
 from harness import references
+from harness.meshes import random_partition
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mpistream.patterns import halo
 from mpistream.patterns.decomposition import Axis, Decomposition, choose_dims
-from mpistream.patterns.schedule import Copy, Mode, Recv, Reduce, Send
+from mpistream.patterns.schedule import Copy, Mode, Recv, Reduce, Rows, Send
 
 OPS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 axis = st.builds(Axis, st.integers(1, 6), st.integers(1, 3), st.integers(0, 3), st.booleans())
 axes = st.lists(axis, min_size=1, max_size=3).map(tuple)
 
 
+def key(region):
+    return region.box.indices if isinstance(region.box, Rows) else region.box
+
+
 def interpret(schedules, fields):
     buffers = [
-        [*own, *(np.zeros_like(own[model.buffer][model.box]) for model in schedule.scratch)]
+        [*own, *(np.zeros_like(own[model.buffer][key(model)]) for model in schedule.scratch)]
         for schedule, own in zip(schedules, fields, strict=True)
     ]
 
     def view(rank, region):
-        return buffers[rank][region.buffer][region.box]
+        return buffers[rank][region.buffer][key(region)]
 
     for rounds in zip(*(schedule.rounds for schedule in schedules), strict=True):
         steps = [(rank, step) for rank, own in enumerate(rounds) for step in own]
@@ -40,17 +45,16 @@ def interpret(schedules, fields):
                 mode, data = wires[step.peer, rank, step.tag].popleft()
                 assert mode == step.mode
                 assert mode != Mode.ALTERNATING or (rank, step.peer, step.tag) in wires
-                for target in (view(rank, region) for region in step.regions):
-                    target[...], data = (
-                        data[: target.size].reshape(target.shape),
-                        data[target.size :],
-                    )
+                for region in step.regions:
+                    old = view(rank, region)
+                    buffers[rank][region.buffer][key(region)] = data[: old.size].reshape(old.shape)
+                    data = data[old.size :]
                 assert data.size == 0
             elif isinstance(step, Copy):
-                view(rank, step.target)[...] = view(rank, step.source)
+                buffers[rank][step.target.buffer][key(step.target)] = view(rank, step.source)
             elif isinstance(step, Reduce):
-                target = view(rank, step.target)
-                OPS[step.op](target, view(rank, step.source), out=target)
+                target = buffers[rank][step.target.buffer]
+                OPS[step.op].at(target, key(step.target), view(rank, step.source))
         assert not any(wires.values()), "a send has no receive"
 
 
@@ -89,6 +93,19 @@ def test_scatter_is_the_adjoint(axes, corners, op):
     for pair, own, block in zip(fields, owned, local, strict=True):
         for field, whole in zip(pair, expected, strict=True):
             assert np.array_equal(field[block], whole[own])
+
+
+@given(st.integers(1, 6), st.integers(0, 999), st.booleans(), st.sampled_from([None, *OPS]))
+def test_a_meshs_schedules_equal_the_serial_answer(ranks, seed, ready, op):
+    mesh, random = random_partition(ranks, seed), np.random.default_rng(seed)
+    schedules = []
+    for rank, lists in enumerate(zip(mesh.ghosts, mesh.shared, strict=True)):
+        own = halo.Traffic(*({r: [Rows(np.array(i))] for r, i in by.items()} for by in lists))
+        schedules.append(halo.scatter(own, rank, 1, op) if op else halo.gather(own, rank, 1, ready))
+    arrays = [random.integers(-999, 999, (length, 2)) for length in mesh.lengths]
+    expected = mesh.reduced(arrays, op) if op else mesh.filled(arrays)
+    interpret(schedules, [[array] for array in arrays])
+    assert all(map(np.array_equal, arrays, expected))
 
 
 @given(

@@ -1,7 +1,8 @@
 # Every target sets up what it needs, inside this folder. Only a missing compiler or header is
 # installed on the system, with apt-get.
 
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python3 || echo python3)
+PYTHON := $(PYTHON)
 
 # One wheel serves two environments. The second adds Open MPI, and borrows all else from the first.
 MPICH := $(CURDIR)/.venv
@@ -13,11 +14,12 @@ export PATH := $(MPICH)/bin:$(PATH)
 export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 
-NATIVE := $(shell find native bindings -name '*.[ch]' -o -name '*.[ch]pp')
+NATIVE := $(shell find native bindings -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu*')
+TEST_NATIVE := $(shell find tests -name '*.[ch]' -o -name '*.[ch]pp')
 SOURCES := $(NATIVE) $(shell find mpistream bindings -name '*.py' -o -name '*.pyi') \
 	$(wildcard meson.build meson.options */meson.build) pyproject.toml
 
-.PHONY: install demo test lint format bench clean
+.PHONY: install demo test test-gpu lint format bench clean
 
 install: build/installed
 
@@ -29,21 +31,26 @@ test: lint $(OPENMPI)/ready $(MPICH)/has-test
 	PYTHON=$(PYTHON) .ci/system-packages test
 	pytest $(PYTEST_ARGS)
 
+test-gpu:
+	PYTHON=$(PYTHON) .ci/test-gpu
+
 lint: install $(MPICH)/has-lint
 	ruff check
 	ruff format --check
 	mypy
-	clang-format --dry-run --Werror $(NATIVE) $(shell find tests -name '*.[ch]' -o -name '*.[ch]pp')
-	printf '%s\n' $(filter %.c %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 4 clang-tidy --quiet -p build/wheel
+	@clang-format --dry-run --Werror $(NATIVE) $(TEST_NATIVE)
+	@printf '%s\n' $(filter %.c %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 4 clang-tidy --quiet -p build/wheel
 
 format: $(MPICH)/has-lint
 	ruff format
 	ruff check --fix
-	clang-format -i $(NATIVE) $(shell find tests -name '*.[ch]' -o -name '*.[ch]pp')
+	@clang-format -i $(NATIVE) $(TEST_NATIVE)
 
+# MPI is at its fastest without thread support, and shared memory needs none.
 bench: $(OPENMPI)/ready
-	for env in $(MPICH) $(OPENMPI); do for name in pingpong calls life; do \
-		$$env/bin/mpiexec -n 2 $$env/bin/mpistream bench $$name || exit; echo; done; done
+	for env in $(MPICH) $(OPENMPI); do for name in pingpong calls life halo; do \
+		MPI4PY_RC_THREAD_LEVEL=single $$env/bin/mpiexec -n 2 $$env/bin/mpistream bench $$name \
+		|| exit; echo; done; done
 
 clean:
 	rm -rf build dist $(MPICH) $(OPENMPI)

@@ -26,7 +26,7 @@ class Place(NamedTuple):
         return "the host" if self == HOST else f"GPU {self.device}"
 
 
-HOST = Place()
+HOST: Place = Place()
 
 
 def count(vendor: int) -> int:

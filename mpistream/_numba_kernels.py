@@ -10,11 +10,13 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
 from mpistream._core import address_of, ffi
+
+types: Any = numba.types  # whose stubs lack the names that extensions need
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _POINTER = cgutils.voidptr_t

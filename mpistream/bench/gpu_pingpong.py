@@ -70,7 +70,9 @@ def _open_nccl(comm: ms.Comm) -> Any:
     return nccl.NcclCommunicator(2, comm.mpi.bcast(nccl.get_unique_id()), comm.rank)
 
 
-def _nccl(group: Any, comm: ms.Comm, stream: Any, outgoing: Any, incoming: Any, _: ExitStack) -> Run:
+def _nccl(
+    group: Any, comm: ms.Comm, stream: Any, outgoing: Any, incoming: Any, _: ExitStack
+) -> Run:
     rest = outgoing.size, cupy.cuda.nccl.NCCL_UINT8, 1 - comm.rank, stream.ptr
 
     def receive() -> None:
@@ -104,7 +106,11 @@ def measure(
             for name, build in builders.items():
                 outgoing, incoming = cupy.zeros(size, np.uint8), cupy.zeros(size, np.uint8)
                 cupy.copyto(outgoing, incoming)  # loads its kernel, before any wait
-                contenders[name] = outgoing, incoming, build(comm, stream, outgoing, incoming, stack)
+                contenders[name] = (
+                    outgoing,
+                    incoming,
+                    build(comm, stream, outgoing, incoming, stack),
+                )
             runs = {name: run for name, (_, _, run) in contenders.items()}
             timings = interleave(comm.mpi, runs, rounds, seconds)
             for name, contender in contenders.items():

@@ -1,7 +1,7 @@
 """Ping-pong between two ranks. Each copies what it received into its send buffer."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -46,20 +46,26 @@ def _c_buffers(rank: int, outgoing: Bytes, incoming: Bytes) -> Any:
     )
 
 
-def _streamed(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
+def replayed(
+    comm: ms.Comm,
+    queue: ms.Queue,
+    echo: Callable[[Any, Any], object],
+    outgoing: Any,
+    incoming: Any,
+    stack: ExitStack,
+) -> Run:
     """The same order of calls as the C loop over MPI."""
     send = stack.enter_context(comm.send_init(outgoing, 1 - comm.rank))
     recv = stack.enter_context(comm.recv_init(incoming, 1 - comm.rank))
     ms.match(send, recv)
-    queue = stack.enter_context(ms.Queue())
     with queue.record() as ping:
         queue.enqueue_start(recv, send)
         queue.enqueue_wait(send, recv)
-        queue.enqueue_kernel(_echo, outgoing, incoming)
+        queue.enqueue_kernel(echo, outgoing, incoming)
     with queue.record() as first:
         queue.enqueue_start(recv)
         queue.enqueue_wait(recv)
-        queue.enqueue_kernel(_echo, outgoing, incoming)
+        queue.enqueue_kernel(echo, outgoing, incoming)
 
     def run(trips: int) -> None:
         if comm.rank == 0:
@@ -72,6 +78,10 @@ def _streamed(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack)
         queue.synchronize()
 
     return run
+
+
+def _streamed(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
+    return replayed(comm, stack.enter_context(ms.Queue()), _echo, outgoing, incoming, stack)
 
 
 def _mpi_from_c(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:

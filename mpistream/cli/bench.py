@@ -8,7 +8,8 @@ from typing import Any
 
 import mpistream as ms
 from mpistream.cli import parsing, scaling
-from mpistream.life.game import DTYPES
+from mpistream.life.game import DEVICES, DTYPES
+from mpistream.life.gpu_support import mpi_knows_gpus, open_gpu
 
 Rows = Iterator[dict[str, float]]
 Measure = Callable[[ms.Comm, argparse.Namespace], Rows]
@@ -20,6 +21,11 @@ One-way time of a ping-pong between two ranks, replayed from a graph.
   direct  mpistream, comm.zeros buffers    mpi_c   persistent MPI, called from C
   numpy   mpistream, ordinary arrays       mpi4py  persistent MPI, called from Python
   limit   a bare copy and a flag, on one node"""
+
+_GPU_PINGPONG = """\
+One-way time of a ping-pong between two GPUs.
+  mpistream  replayed from a graph    nccl  send and receive in the stream, where it can run
+  mpi4py     synchronize the stream, then persistent MPI, which {}"""
 
 _CALLS = """\
 Two ranks swap 8 bytes, with two starts and two waits from Python and no graph.
@@ -37,6 +43,10 @@ Time of a periodic 3-D halo exchange with corners, of three float64 fields.
 
 
 def _pingpong(comm: ms.Comm, options: argparse.Namespace) -> Rows:
+    if options.device != "host":
+        from mpistream.bench import gpu_pingpong
+
+        return gpu_pingpong.measure(comm, options.sizes, options.rounds, _SAMPLE_SECONDS)
     from mpistream.bench import pingpong
 
     return pingpong.measure(comm, options.sizes, options.rounds, _SAMPLE_SECONDS)
@@ -77,10 +87,12 @@ def add_parser(commands: Any) -> None:
             "--rounds", type=parsing.positive, default=15, help="samples of each (%(default)s)"
         )
         one.add_argument("--json", action="store_true", help="print one JSON object")
-        one.set_defaults(run=partial(_run, name, text, measure, ranks))
+        one.set_defaults(run=partial(_run, name, text, measure, ranks), device="host")
         return one
 
-    add("pingpong", "latency and bandwidth", _PINGPONG, _pingpong, ranks=2).add_argument(
+    pingpong = add("pingpong", "latency and bandwidth", _PINGPONG, _pingpong, ranks=2)
+    pingpong.add_argument("--device", choices=DEVICES, default="host", help="of the buffers")
+    pingpong.add_argument(
         "--sizes",
         type=parsing.sizes,
         default="8,128,1K,16K,128K,512K,16M",
@@ -122,7 +134,12 @@ def _run(
             f"this benchmark needs {ranks} ranks, not {world.size}: "
             f"run `mpiexec -n {ranks} mpistream bench {name}`"
         )
-    is_pinned = pin_to_core(world)
+    if options.device == "host":
+        is_pinned = pin_to_core(world)
+    else:  # not pinned, as the driver and the proxy have threads of their own
+        open_gpu(options.device)
+        is_pinned = False
+        text = _GPU_PINGPONG.format("is GPU-aware" if mpi_knows_gpus() else "needs host staging")
     rows = measure(ms.Comm(), options)
     if options.json:
         result = {
@@ -130,6 +147,7 @@ def _run(
             "benchmark": name,
             "mpi": _mpi.library_name(),
             "ranks": world.size,
+            "device": options.device,
             "pinned": is_pinned,
             "rows": list(rows),
         }
@@ -138,6 +156,7 @@ def _run(
         return
     if world.rank == 0:
         placement = "a core each" if is_pinned else "SHARING CORES, so the times mean little"
+        placement = placement if options.device == "host" else f"on {options.device}"
         print(f"{text}\n{_mpi.library_name()}, {world.size} ranks, {placement}.", end=" ")
         print(f"Medians of {options.rounds} interleaved rounds; a ratio below 1 is faster.\n")
     _print_table(rows, world.rank == 0)

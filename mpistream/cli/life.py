@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mpistream.cli import parsing
-from mpistream.life.game import DTYPES, MODES
+from mpistream.life.game import DEVICES, DTYPES, MODES
 from mpistream.life.rule import Rule, parse_rule
 
 _MOST_FRAMES = 1000
@@ -39,6 +39,7 @@ def add_parser(commands: Any) -> None:
     add("--seed", type=int, default=0, help="of the random start, without a pattern (%(default)s)")
     add("--rule", type=_rule, help="a life-like rule such as B36/S23 (the file's, or B3/S23)")
     add("--dtype", choices=DTYPES, default="uint8", help="of a cell (%(default)s)")
+    add("--device", choices=DEVICES, default="host", help="where the cells live (%(default)s)")
     add(
         "--comm",
         choices=MODES,

@@ -17,6 +17,7 @@ from mpistream.cli import files
 from mpistream.life import picture
 from mpistream.life.census import random_block, take_census
 from mpistream.life.game import DEFAULT_SIZE, Block, Life, Progress, stages
+from mpistream.life.gpu_support import open_gpu
 from mpistream.life.pattern import Pattern, read_pattern, write_pattern
 from mpistream.life.rule import CONWAY, Rule
 from mpistream.life.run import new_game, on_first_rank, pattern_block, time_generations
@@ -93,11 +94,13 @@ def _summary(result: dict[str, Any]) -> str:
 
 
 def play(options: argparse.Namespace, began: float) -> None:
+    if options.device != "host":
+        open_gpu(options.device)
     comm = ms.Comm()
     pattern = on_first_rank(comm, lambda: _check_files(options))
     grid = ms.Grid(comm, pattern.torus if pattern else options.size or DEFAULT_SIZE)
     rule = pattern.rule if pattern else options.rule or CONWAY
-    life = new_game(grid, options.comm, options.dtype, rule)
+    life = new_game(grid, options.comm, options.dtype, rule, options.device)
     life.load(pattern_block(grid, pattern) if pattern else random_block(grid, options.seed))
     setup_seconds = time.perf_counter() - began
 
@@ -111,6 +114,7 @@ def play(options: argparse.Namespace, began: float) -> None:
         "steps": options.steps,
         "generation": generation,
         "dtype": options.dtype,
+        "device": options.device,
         "comm": options.comm,
         "transport": life.transport,
         "ranks": comm.size,

@@ -10,6 +10,7 @@ import mpistream as ms
 
 MODES = ("ready", "standard", "mpi")
 DTYPES = ("uint8", "float64")
+DEVICES = ("host", "cuda", "hip")
 DEFAULT_SIZE = (1024, 1024)
 
 Block = np.ndarray[Any, Any]  # a rank's own cells, without ghosts, as zeros and ones

@@ -147,7 +147,9 @@ class PlainMpiGpuLife:
 
     def _move(self, target: Any, to: Any, source: Any, at: Any) -> None:
         if to.size:
-            self._mover((_blocks(to.size),), (_THREADS,), (target, to, source, at, np.int64(to.size)))
+            self._mover(
+                (_blocks(to.size),), (_THREADS,), (target, to, source, at, np.int64(to.size))
+            )
 
     def _generation(self, cells: Any, following: Any) -> None:
         ghosts, edges, stream = self._ghosts, self._edges, self._gpu.stream

@@ -1,4 +1,4 @@
-"""What the tools need in order to run on a GPU: CuPy, and a way for plain MPI to reach its arrays."""
+"""What the tools need on a GPU: CuPy, and a way for plain MPI to reach its arrays."""
 
 import ctypes
 import os

@@ -52,8 +52,7 @@ step = _sweep(_conway)
 def step_for(rule: Rule) -> Step:
     if rule == CONWAY:
         return step
-    births, survivals = (sum(1 << count for count in counts) for counts in rule)
-    table = np.uint32(births | survivals << 9)
+    table = np.uint32(rule.table)
 
     def lives(cell: Any, neighbours: Any, narrow: Any) -> Any:
         return np.uint32(table >> np.uint32(narrow(neighbours + narrow(9) * cell))) & np.uint32(1)

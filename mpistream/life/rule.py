@@ -27,6 +27,12 @@ class Rule(NamedTuple):
         births, survivals = ("".join(map(str, sorted(counts))) for counts in self)
         return f"B{births}/S{survivals}"
 
+    @property
+    def table(self) -> int:
+        """Bit (neighbours + 9 * cell) says whether the cell lives."""
+        births, survivals = (sum(1 << count for count in counts) for counts in self)
+        return births | survivals << 9
+
     def background(self, generation: int) -> bool:
         """Whether empty space is alive, as under B0. Golly's files list the cells that differ."""
         return 0 in self.births and (8 in self.survivals or generation % 2 == 1)

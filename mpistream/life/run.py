@@ -56,14 +56,26 @@ def _check_memory(grid: ms.Grid, dtype: str) -> None:
         )
 
 
-def new_game(grid: ms.Grid, mode: str, dtype: str, rule: Rule = CONWAY) -> Life:
-    """Collective. Its cells are arbitrary until they are loaded."""
-    on_first_rank(grid.comm, partial(_check_memory, grid, dtype))  # it has the largest block
-    life: Life
+def _new_gpu_game(grid: ms.Grid, mode: str, dtype: str, rule: Rule) -> Life:
+    from mpistream.life import gpu
+
     if mode == "mpi":
-        life = PlainMpiLife(grid, dtype, rule)
-    else:
-        life = StreamedLife(grid, dtype, rule, ready=mode == "ready")
+        return gpu.PlainMpiGpuLife(grid, dtype, rule)
+    return gpu.StreamedGpuLife(grid, dtype, rule, ready=mode == "ready")
+
+
+def _new_host_game(grid: ms.Grid, mode: str, dtype: str, rule: Rule) -> Life:
+    on_first_rank(grid.comm, partial(_check_memory, grid, dtype))  # it has the largest block
+    if mode == "mpi":
+        return PlainMpiLife(grid, dtype, rule)
+    return StreamedLife(grid, dtype, rule, ready=mode == "ready")
+
+
+def new_game(
+    grid: ms.Grid, mode: str, dtype: str, rule: Rule = CONWAY, device: str = "host"
+) -> Life:
+    """Collective. Its cells are arbitrary until they are loaded."""
+    life = (_new_host_game if device == "host" else _new_gpu_game)(grid, mode, dtype, rule)
     life.advance(2)  # so that no compilation or first touch is ever timed
     return life
 

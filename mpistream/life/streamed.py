@@ -1,19 +1,25 @@
 """Life on a queue: the whole loop is one replayed graph."""
 
+from collections import deque
+
 import mpistream as ms
 from mpistream.life.game import Progress, stages
-from mpistream.life.kernel import Cells, step_for
+from mpistream.life.kernel import Cells, Step, step_for
 from mpistream.life.rule import Rule
 
 
 class StreamedLife:
     def __init__(self, grid: ms.Grid, dtype: str, rule: Rule, ready: bool) -> None:
-        self._block, self._step = grid.block, step_for(rule)
-        self._cells: list[Cells] = [grid.zeros(dtype), grid.zeros(dtype)]
-        self._halos = [grid.halo_init(cells, ready=ready) for cells in self._cells]
+        pair = [grid.zeros(dtype), grid.zeros(dtype)]
+        self._record(grid, pair, step_for(rule), ms.Queue(), ready)
+
+    def _record(
+        self, grid: ms.Grid, pair: list[Cells], step: Step, queue: ms.Queue, ready: bool
+    ) -> None:
+        self._block, self._cells, self._step, self._queue = grid.block, pair, step, queue
+        self._halos = [grid.halo_init(cells, ready=ready) for cells in pair]
         ms.match(*self._halos)
         self.transport = self._halos[0].transport
-        self._queue = ms.Queue()
         self._generation = 0
         with self._queue.record() as self._two_generations:
             self._enqueue_generation(0)
@@ -29,11 +35,13 @@ class StreamedLife:
         if progress is None:
             self._enqueue(generations)
         else:
-            # The whole run is enqueued first, so the stream never waits for the watcher.
-            milestones = []
+            # Nothing is awaited until all is enqueued, so the stream never waits for the watcher.
+            milestones: deque[tuple[ms.Event, int]] = deque()
             for stage in stages(generations):
                 self._enqueue(stage)
                 milestones.append((self._queue.enqueue_event(), stage))
+                while milestones and milestones[0][0].test():  # a GPU's backlog is short
+                    progress(milestones.popleft()[1])
             for event, stage in milestones:
                 event.wait()
                 progress(stage)

@@ -1,0 +1,137 @@
+"""Stream objects, the streams that arrays name, launchers and events."""
+
+import ctypes
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from harness.configurations import GPUS
+
+import mpistream as ms
+
+pytestmark = [pytest.mark.rows(*GPUS), pytest.mark.ranks(1)]
+
+SHAPES = {
+    "cupy": lambda stream: stream,
+    "protocol": lambda stream: SimpleNamespace(__cuda_stream__=lambda: (0, stream.ptr)),
+    "protocol-attribute": lambda stream: SimpleNamespace(__cuda_stream__=(0, stream.ptr)),
+    "older-cupy": lambda stream: SimpleNamespace(ptr=stream.ptr),
+    "torch": lambda stream: SimpleNamespace(cuda_stream=stream.ptr),
+    "numba": lambda stream: SimpleNamespace(handle=ctypes.c_void_p(stream.ptr)),
+    "handle": lambda stream: stream.ptr,
+}
+
+
+class InterfaceOnly:
+    def __init__(self, array):
+        self._array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
+
+
+class DlpackOnly:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_any_librarys_stream_will_do(ctx, shape):
+    stream, outgoing, incoming = ctx.new_stream(), ctx.array([0]), ctx.array([0])
+    requests, given, seen = ctx.matched_ring(outgoing, incoming), SHAPES[shape](stream), []
+    with ms.Queue(given) as queue:
+        assert queue.stream is given
+        with stream:
+            ctx.kernels.sleep(0.02)
+            ctx.kernels.fill(outgoing, 5)
+        queue.enqueue_start(*requests)
+        queue.enqueue_wait()
+        queue.enqueue_kernel(lambda: seen.append(ctx.cupy.cuda.get_current_stream().ptr))
+        stream.synchronize()
+        assert ctx.read(incoming) == 5
+    assert seen == [stream.ptr]
+    assert ctx.cupy.cuda.get_current_stream().ptr == 0
+
+
+def test_default_streams_and_unknown_protocols_are_refused(ctx):
+    streams = ctx.cupy.cuda.Stream
+    for stream in (streams.null, streams.ptds, 0, 1, SimpleNamespace(handle=ctypes.c_void_p())):
+        with pytest.raises(ms.UsageError, match="default stream"):
+            ms.Queue(stream)
+    with pytest.raises(ms.UsageError, match="version 1"):
+        ms.Queue(SimpleNamespace(__cuda_stream__=lambda: (1, ctx.queue.stream.ptr)))
+
+
+def send_what_another_stream_is_still_writing(ctx, wrap, producer):
+    outgoing, incoming = ctx.array([0]), ctx.array([0])
+    ctx.assert_usable()  # so that no first use waits for the GPU by chance
+    receive = ctx.comm.recv_init(incoming, 0)
+    with producer:
+        ctx.kernels.sleep(0.2)
+        ctx.kernels.fill(outgoing, 5)
+        send = ctx.comm.send_init(wrap(outgoing), 0)
+    ms.match(send, receive)
+    ctx.run(send, receive)
+    assert ctx.read(incoming) == 5
+
+
+each_producer = pytest.mark.parametrize("is_default", [False, True], ids=["own", "default"])
+
+
+@each_producer
+@pytest.mark.only(stream="cuda")
+def test_the_interfaces_stream_is_followed(ctx, is_default):
+    producer = ctx.cupy.cuda.Stream.null if is_default else ctx.new_stream()
+    send_what_another_stream_is_still_writing(ctx, InterfaceOnly, producer)
+
+
+@each_producer
+def test_dlpacks_stream_is_followed(ctx, is_default):
+    producer = ctx.cupy.cuda.Stream.null if is_default else ctx.new_stream()
+    send_what_another_stream_is_still_writing(ctx, DlpackOnly, producer)
+
+
+@pytest.mark.only(stream="cuda")
+def test_a_bad_interface_is_refused(ctx):
+    array = ctx.array([0])
+    for change, words in [
+        ({"stream": 0}, "stream 0"),
+        ({"mask": array}, "mask"),
+        ({"data": (array.data.ptr, True)}, "read-only"),
+        ({"data": (np.zeros(1).ctypes.data, False)}, "address"),
+    ]:
+        wrapped = InterfaceOnly(array)
+        wrapped.__cuda_array_interface__ |= change
+        with pytest.raises(ms.UsageError, match=words):
+            ctx.comm.recv_init(wrapped, 0)
+
+
+def test_a_launcher_runs_at_once_and_raises_at_the_call(ctx, block):
+    release, calls = block(ctx.queue), []
+    ctx.queue.enqueue_kernel(calls.append, 1)
+    assert calls == [1]
+    with pytest.raises(ZeroDivisionError):
+        ctx.queue.enqueue_kernel(divmod, 1, 0)
+    release()
+    ctx.assert_usable()
+
+
+def test_a_gpu_queue_follows_a_host_queue(ctx, block):
+    value = ctx.array([0])
+    release = block(ctx.queue)
+    ctx.queue.enqueue_kernel(ctx.kernels.fill, value, 5)
+    done = ctx.queue.enqueue_event()
+    with pytest.raises(ms.Timeout):
+        done.wait(0.05)
+    release()
+    done.wait()
+    assert ctx.read(value) == 5
+
+
+def test_events_pass_back_and_forth_between_gpu_and_host(ctx, host_queue):
+    value, seen = ctx.array([0]), []
+    for _ in range(10):
+        ctx.queue.enqueue_kernel(ctx.kernels.sleep, 0.002)
+        ctx.queue.enqueue_kernel(ctx.kernels.add, value, 1)
+        host_queue.enqueue_wait(ctx.queue.enqueue_event())
+        host_queue.enqueue_kernel(lambda: seen.append(ctx.read(value)[0]))
+        ctx.queue.enqueue_wait(host_queue.enqueue_event())
+    ctx.queue.synchronize()
+    assert seen == list(range(1, 11))

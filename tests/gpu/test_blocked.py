@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
-from harness.configurations import GPUS
+from harness.configurations import DOUBLES, GPUS
 from harness.exchange import wait_until
 
 import mpistream as ms
@@ -66,6 +66,7 @@ def test_a_launchers_arguments_are_kept_until_its_work_has_run(ctx, block):
     assert is_alive() is None
 
 
+@pytest.mark.rows(*DOUBLES)  # a real driver is free to wait as it allocates
 @pytest.mark.ranks(2)
 def test_a_match_behind_a_blocked_stream_does_not_wait_for_it(ctx, block):
     outgoing, incoming = ctx.array([5]), ctx.array([0])
@@ -92,13 +93,19 @@ def test_giving_up_releases_the_stream_for_other_work(ctx, monkeypatch, how):
         queue.synchronize()
 
 
+@pytest.mark.rows(*DOUBLES)  # a real driver need not wait as it loads
+@pytest.mark.ranks(2)
 def test_a_cold_kernel_behind_a_wait_times_out_and_suggests_a_warm_up(ctx, monkeypatch):
     cold = ctx.cupy.RawKernel('extern "C" __global__ void cold() {}', "cold")
-    queue = impatient_queue(ctx, monkeypatch)
-    _send = get_stuck(ctx, queue)
-    queue.enqueue_kernel(cold, (1,), (1,), ())
-    with pytest.raises(ms.Timeout, match="warm up"):
-        queue.synchronize()
+    request = ctx.matched_one_way(ctx.array([0]))
+    if ctx.rank == 1:
+        queue = impatient_queue(ctx, monkeypatch)
+        queue.enqueue_start(request)
+        queue.enqueue_wait(request)
+        queue.enqueue_kernel(cold, (1,), (1,), ())
+        with pytest.raises(ms.Timeout, match="warm up"):
+            queue.synchronize()
+    ctx.barrier()  # rank 0 would send now, but the launch has kept rank 1 from coming here
 
 
 def test_a_full_backlog_blocks_without_the_gil_until_there_is_room(ctx, block):

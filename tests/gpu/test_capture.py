@@ -33,6 +33,18 @@ def test_plain_cupy_lines_are_replayed_and_keep_their_temporaries(ctx):
     assert all((ctx.read(array) == 7).all() for array in bystanders)
 
 
+def test_a_request_may_be_made_while_recording(ctx):
+    """The arrays then name a stream that is being captured. On HIP, they do so through DLPack."""
+    outgoing, incoming = ctx.array([5]), ctx.array([0])
+    with ctx.queue.record() as graph:
+        ctx.queue.enqueue_start(*ctx.matched_ring(outgoing, incoming))
+        ctx.queue.enqueue_wait()
+    ctx.queue.enqueue_graph(graph)
+    ctx.queue.synchronize()
+    assert ctx.read(incoming) == 5
+    ctx.assert_usable()
+
+
 def test_somebody_elses_capture_is_refused_and_left_intact(ctx):
     queue, counter = ctx.queue, ctx.array([0])
     requests = ctx.matched_ring(ctx.array([1]), ctx.array([0]))

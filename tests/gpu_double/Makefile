@@ -14,6 +14,7 @@ all: $(OUT)/cuda/libcuda.so.1 $(OUT)/cuda/libnvrtc.so.13 $(OUT)/hip/libamdhip64.
 $(OUT)/cuda/libcuda.so.1: $(ENGINE) $(call objects,cuda)
 $(OUT)/cuda/libnvrtc.so.13: $(call objects,support compiler nvrtc)
 $(OUT)/hip/libamdhip64.so: $(ENGINE) $(call objects,compiler hip)
+$(call objects,blocks): CXXFLAGS += -O2
 $(call objects,compiler): src/shim.hpp src/kernel_abi.hpp
 
 # Never unloaded, because the threads and the signal handler outlive a dlclose.

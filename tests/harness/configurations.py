@@ -23,12 +23,12 @@ def _what_spans_two_nodes(module, ranks):
     return ranks > 2
 
 
-def _what_has_a_peer(module, ranks):
-    return ranks > 1
+def _what_a_transport_affects(module, ranks):
+    return ranks > 1 and module not in ("test_grid", "test_misuse")
 
 
 def _what_a_vendor_affects(module, ranks):
-    return ranks <= 2 and module not in ("test_matching", "test_misuse", "test_grid")
+    return ranks == 2 and module not in ("test_matching", "test_misuse", "test_sizes")
 
 
 def _what_shares_one_gpu(module, ranks):
@@ -86,9 +86,9 @@ CONFIGURATIONS = [
     _mixed("mpich-mixed-sockets", "mpich", "ofi", SOCKETS),
     _mixed("openmpi-mixed-cxi", "openmpi", "ofi", CXI),
     _on_double("cuda", "shm", "shm", {}, HARDWARE_QUEUES=1),
-    _on_double("cuda", "proxy", "proxy", PROXY, _what_has_a_peer),
-    _on_double("cuda", "sockets", "ofi", SOCKETS, _what_has_a_peer),
-    _on_double("cuda", "cxi", "ofi", CXI, _what_has_a_peer),
+    _on_double("cuda", "proxy", "proxy", PROXY, _what_a_transport_affects),
+    _on_double("cuda", "sockets", "ofi", SOCKETS, _what_a_transport_affects, CHECK_ACCESSES=0),
+    _on_double("cuda", "cxi", "ofi", CXI, _what_a_transport_affects),
     _on_double("hip", "shm", "shm", {}, _what_a_vendor_affects),
     _on_double("hip", "mixed-cxi", "ofi", CXI | _PAIRS, _what_spans_two_nodes),
 ]

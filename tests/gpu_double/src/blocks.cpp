@@ -53,7 +53,8 @@ struct Run {
   void** fiber = nullptr;
   int site = 0;  // the barrier at which the last fiber stopped
 };
-thread_local Run* running;
+// Every checked load and store reads it, and the default model makes that a call.
+[[gnu::tls_model("initial-exec")]] thread_local Run* running;
 
 Range range_of(const void* first, size_t bytes) {
   auto begin = reinterpret_cast<uintptr_t>(first);
@@ -67,10 +68,8 @@ Triple coordinates(uint64_t index, Triple size) {
           unsigned(index / size.x / size.y)};
 }
 
-void check_access(unsigned long address, unsigned long bytes) {
+[[gnu::noinline]] void learn_range(Range& known, unsigned long address, unsigned long bytes) {
   Run& run = *running;
-  Range& known = run.known[(address >> 12) % kKnownRanges];
-  if (known.holds(address, bytes)) return;
   for (Range own : run.own) {
     if (own.holds(address, bytes)) return void(known = own);
   }
@@ -79,6 +78,11 @@ void check_access(unsigned long address, unsigned long bytes) {
     violation("a kernel touched %#lx, which is neither its device's memory nor registered",
               address);
   }
+}
+
+void check_access(unsigned long address, unsigned long bytes) {
+  Range& known = running->known[(address >> 12) % kKnownRanges];
+  if (!known.holds(address, bytes)) learn_range(known, address, bytes);
 }
 
 void stop_at(int site) {

@@ -13,6 +13,7 @@ _GPU_DEVICES = {2: lib.MS_CUDA, 13: lib.MS_CUDA, 10: lib.MS_HIP}  # 13 is manage
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _BOOL = 6
 _READ_ONLY = 1
+_UNORDERED = -1  # inside record(), ordering would pull our stream into the capture
 
 
 class _Tensor(ctypes.Structure):
@@ -76,7 +77,7 @@ def describe(array: Any, name: str) -> dict[str, Any]:
     # No queue is known yet, so the library orders its work before a stream that we then follow.
     stream = None if place == _gpu.HOST else _gpu.intake_stream(place)
     try:
-        capsule = _export(array, stream)
+        capsule = _export(array, _UNORDERED if stream and _gpu.thread.captures else stream)
     except (BufferError, RuntimeError) as cause:
         raise UsageError(f"{name} cannot be shared through DLPack: {cause}") from cause
     kind = _capsule_name(capsule)

@@ -1,6 +1,9 @@
 """Finds the GPU's driver, and chooses a rank's GPU."""
 
+import ctypes
 import sys
+import threading
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -29,6 +32,13 @@ class Place(NamedTuple):
 HOST: Place = Place()
 
 
+class _ThreadState(threading.local):
+    captures = 0  # record() blocks on a GPU that the thread is inside
+
+
+thread = _ThreadState()
+
+
 def count(vendor: int) -> int:
     """Raises TransportError, with the remedy, if there is no such driver or no GPU."""
     devices = ffi.new("int*")
@@ -42,6 +52,9 @@ def _offer_packaged_compilers() -> None:
     """pip puts NVRTC where the loader does not look."""
     for folder in sys.path:
         for path in sorted(Path(folder, "nvidia").glob("*/lib/libnvrtc.so.*"), reverse=True):
+            for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
+                with suppress(OSError):
+                    ctypes.CDLL(str(builtins))  # NVRTC asks for it by name alone
             check(lib.ms_gpu_add_compiler(bytes(path)))
 
 

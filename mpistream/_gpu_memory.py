@@ -53,6 +53,8 @@ def torch_zeros(torch: Any, shape: tuple[int, ...], dtype: Any, like: Any) -> An
 
 
 def _numba_zeros(cuda: Any, shape: tuple[int, ...], dtype: np.dtype[Any], like: Any) -> Any:
+    if dtype.names:
+        raise UsageError(f"an array like Numba's cannot have the structured dtype {dtype}")
     interface = like.__cuda_array_interface__
     stream = interface.get("stream")
     memory = Allocation(_gpu.locate(interface["data"][0]), shape, dtype.itemsize, stream or 0)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from mpistream import _gpu, _lifetime
+from mpistream._core import lib
 from mpistream._errors import Error, UsageError
 
 
@@ -41,6 +43,17 @@ class _Foreign:
         return 0, self._handle
 
 
+class _Pools:
+    """Dropping a pool frees its memory, which must wait until no queue can be blocked."""
+
+    def __init__(self) -> None:
+        self.all: list[Any] = []
+
+    @_lifetime.finalizer
+    def __del__(self) -> None:
+        lib.ms_gpu_end_lease_when_quiet(_lifetime.lease(self.all))
+
+
 class UserStream:
     """A queue's stream, as each library that has a current stream needs to see it."""
 
@@ -66,14 +79,19 @@ class UserStream:
     @contextmanager
     def capturing(self, held: list[object]) -> Iterator[None]:
         """Temporaries get pools of their own, as every replay will write their memory again."""
+        held.append(pools := _Pools())
         with self.current(), ExitStack() as stack:
             if cupy := sys.modules.get("cupy"):
-                held.append(pool := cupy.cuda.MemoryPool())
+                pools.all.append(pool := cupy.cuda.MemoryPool())
                 stack.enter_context(cupy.cuda.using_allocator(pool.malloc))
             if (torch := _torch_on_gpu()) and hasattr(torch.cuda, "use_mem_pool"):
-                held.append(pool := torch.cuda.MemPool())
+                pools.all.append(pool := torch.cuda.MemPool())
                 stack.enter_context(torch.cuda.use_mem_pool(pool))
-            yield
+            _gpu.thread.captures += 1
+            try:
+                yield
+            finally:
+                _gpu.thread.captures -= 1
 
     def _as_cupy(self, cupy: Any) -> Any:
         if isinstance(self.stream, cupy.cuda.Stream):

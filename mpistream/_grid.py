@@ -67,7 +67,7 @@ class Grid:
         if axes == 0:
             raise UsageError("shape must have at least one axis")
         self.ghost = _per_axis("ghost", integers("ghost", ghost, 0), ghost, axes)
-        flags = np.atleast_1d(periodic).tolist()
+        flags = np.atleast_1d(np.array(periodic, object)).tolist()
         if any(flag not in (True, False) for flag in flags):
             raise UsageError(f"periodic must be true or false, not {periodic!r}")
         self.periodic = _per_axis("periodic", tuple(map(bool, flags)), periodic, axes)
@@ -113,13 +113,13 @@ class Grid:
 
     def halo_reduce_init(self, *fields: Any, op: Op = "sum", corners: bool = True) -> Request:
         """The reverse: combines ghost cells into their owners with "sum", "min" or "max"."""
-
-        def schedule(traffic: halo.Traffic[halo.Boxes]) -> Schedule:
-            if op not in ("sum", "min", "max"):
-                raise UsageError(f'op must be "sum", "min" or "max", not {op!r}')
-            return halo.scatter(traffic, self.comm.rank, len(fields), op)
-
-        return self._init("halo reduction", fields, corners, f"op={op!r}", schedule)
+        return self._init(
+            "halo reduction",
+            fields,
+            corners,
+            f"op={op!r}",
+            lambda traffic: halo.scatter(traffic, self.comm.rank, len(fields), op),
+        )
 
     def distribute(self, array: Any, u: Any, root: int = 0) -> None:
         """Copy the root's global `array` into every rank's block of `u`. Collective; blocks."""

@@ -16,6 +16,13 @@ def _is_from(library: str, kind: str, array: Any) -> bool:
     return module is not None and isinstance(array, getattr(module, kind))
 
 
+def _after_stream(array: Any, result: Any) -> Any:
+    """Numba copies in an array's own stream, and does not wait for it."""
+    if array.stream:
+        array.stream.synchronize()
+    return result
+
+
 def read(array: Any, box: Box = ()) -> Array:
     """A NumPy view or copy. A GPU's array is read in its library's current stream."""
     try:
@@ -24,7 +31,7 @@ def read(array: Any, box: Box = ()) -> Array:
         if _is_from("torch", "Tensor", array):
             return np.asarray(array[box].detach().cpu())
         if hasattr(array, "copy_to_host"):  # Numba's
-            array = array.copy_to_host()
+            array = _after_stream(array, array.copy_to_host())
         elif hasattr(array, "__dlpack__") and not hasattr(array, "__array__"):
             array = np.from_dlpack(array)
         return np.asarray(array)[box]
@@ -42,8 +49,8 @@ def write(array: Any, box: Box, values: Array) -> None:
     elif _is_from("torch", "Tensor", array):
         array[box] = sys.modules["torch"].tensor(values)
     elif hasattr(array, "copy_to_device"):
-        whole = array.copy_to_host()
+        whole = read(array)
         whole[box] = values
-        array.copy_to_device(whole)
+        _after_stream(array, array.copy_to_device(whole))
     else:
         read(array, box)[...] = values

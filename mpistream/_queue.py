@@ -181,7 +181,7 @@ class Queue(QueueBase):
     def _launch(
         self, stream: _gpu_streams.UserStream, fn: Callable[..., object], args: tuple[Any, ...]
     ) -> None:
-        refuse_in_kernel()
+        self._stream.enqueue(lib.ms_queue_check_room)  # a refused call must launch nothing
         if lib.ms_queue_has_failed(self._stream.handle):
             return
         try:

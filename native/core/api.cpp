@@ -170,6 +170,10 @@ ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t* times, do
   });
 }
 
+ms_status ms_queue_check_room(ms_queue* queue) {
+  return outside_kernels([&] { return queue->has_room_for_one(); });
+}
+
 void ms_queue_await_room(ms_queue* queue, double seconds) {
   guard([&] { queue->stream().await_room(ms::from_seconds(seconds)); });
 }

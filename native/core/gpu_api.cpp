@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "core/guard.hpp"
+#include "core/lease.hpp"
 #include "gpu/compiler.hpp"
 #include "gpu/graveyard.hpp"
 #include "gpu/memory.hpp"
@@ -57,15 +58,24 @@ ms_status ms_gpu_intake_stream(ms_place place, void** stream) {
 ms_status ms_gpu_allocate(ms_place place, size_t bytes, void* stream, ms_gpu_memory** owner,
                           void** address) {
   return guard([&] {
-    auto memory = ms::gpu::allocate(ms::to_place(place), bytes);
     const ms::gpu::On api(ms::to_place(place));
-    api->require(api->fill(memory.get(), 0, bytes, stream), "zeroing GPU memory");
+    if (api->is_captured(stream)) {
+      throw ms::Error(
+          MS_ERR_USAGE,
+          "make the array before the stream is captured, or every replay would zero it");
+    }
+    auto memory = ms::gpu::allocate(ms::to_place(place), bytes);
+    api->require(api->fill(memory.get(), 0, bytes, api->native(stream)), "zeroing GPU memory");
     *address = memory.get();
     *owner = new ms_gpu_memory{std::move(memory)};
   });
 }
 
 void ms_gpu_free(ms_gpu_memory* owner) { delete owner; }
+
+void ms_gpu_end_lease_when_quiet(uint64_t lease) {
+  ms::gpu::defer([held = ms::lease::begin(lease)] {});
+}
 
 void ms_gpu_sweep(void) { ms::gpu::sweep(); }
 

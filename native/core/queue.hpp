@@ -32,6 +32,7 @@ class Queue {
   bool follow(const Queue& other, Ticket ticket);
   bool call(ms_kernel kernel, void* context);
   bool mark_event();
+  bool has_room_for_one() { return recording_ || stream_->has_room(1); }
 
   void begin_graph();
   std::unique_ptr<Graph> end_graph();

@@ -48,6 +48,8 @@ Request::Request(Comm& comm, const ms_schedule& schedule)
       has_steps_(schedule.step_count > 0),
       lease_(lease::begin(schedule.lease)) {
   for (void* stream : std::span(schedule.producers, schedule.producer_count)) {
+    // In a record() block: that stream's earlier work comes before its replays anyway.
+    if (gpu::On(place_)->is_captured(stream)) continue;
     producers_.push_back(std::make_shared<gpu::Event>(place_, stream));
   }
   const std::span steps(schedule.steps, schedule.step_count);

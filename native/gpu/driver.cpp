@@ -108,6 +108,11 @@ void Api::select(int device) const {
           "selecting the GPU");
 }
 
+bool Api::is_captured(Handle stream) const {
+  int status = kNotCapturing;
+  return tolerate(is_capturing(native(stream), &status)) && status != kNotCapturing;
+}
+
 int Api::device_of_stream(Handle stream) const {
   // 0 and 1 name the legacy default stream, and 2 whichever is the calling thread's default.
   if (reinterpret_cast<std::uintptr_t>(stream) <= 2) {
@@ -165,7 +170,7 @@ Event::Event(Place place, Handle stream) : place_(place) {
     }
   }
   if (event_ == nullptr) api->require(api->event_create(&event_, kNoTiming), "making an event");
-  api->require(api->event_record(event_, stream), "recording an event");
+  api->require(api->event_record(event_, api->native(stream)), "recording an event");
 }
 
 Event::~Event() {

@@ -1,6 +1,7 @@
 // A vendor's driver, opened at run time, behind one table of calls.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,6 +34,12 @@ class Api {
 
   // Makes the device current on this thread, for good.
   void select(int device) const;
+
+  // The array interface calls the legacy default stream 1, which HIP knows only as null.
+  [[nodiscard]] Handle native(Handle stream) const {
+    return !is_cuda() && reinterpret_cast<std::uintptr_t>(stream) == 1 ? nullptr : stream;
+  }
+  [[nodiscard]] bool is_captured(Handle stream) const;
 
   // Throws for a stream that a queue cannot use.
   [[nodiscard]] int device_of_stream(Handle stream) const;

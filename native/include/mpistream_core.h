@@ -67,6 +67,9 @@ ms_status ms_gpu_allocate(ms_place place, size_t bytes, void* stream, ms_gpu_mem
                           void** address);
 void ms_gpu_free(ms_gpu_memory* owner);
 
+/* For a binding's own objects that free GPU memory when they are dropped. */
+void ms_gpu_end_lease_when_quiet(uint64_t lease);
+
 /* Does the frees that were put off because they could have blocked, if they cannot now. */
 void ms_gpu_sweep(void);
 
@@ -243,6 +246,8 @@ ms_status ms_enqueue_kernel(ms_queue* queue, ms_kernel kernel, void* context);
 /* Counts `times` down, waiting up to `seconds` for room. */
 ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t* times, double seconds);
 
+/* What enqueueing one operation would return. */
+ms_status ms_queue_check_room(ms_queue* queue);
 void ms_queue_await_room(ms_queue* queue, double seconds);
 int ms_queue_has_failed(const ms_queue* queue);
 

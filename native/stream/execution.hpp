@@ -12,7 +12,7 @@
 namespace ms {
 
 inline void raise_flag(const Signal& signal, std::uint64_t slot, std::uint64_t count) {
-  std::uint64_t* flag = signal.flag + slot * signal.slot_stride / sizeof(std::uint64_t);
+  std::uint64_t* flag = signal.flag + slot * signal.slot_stride;
   if (signal.is_doorbell) [[unlikely]] {
     // Orders the stream's stores to memory before the store that lets the device read them.
     std::atomic_thread_fence(std::memory_order_seq_cst);
@@ -25,7 +25,7 @@ inline void raise_flag(const Signal& signal, std::uint64_t slot, std::uint64_t c
 
 inline bool is_open(const Gate& gate, std::uint64_t slot, std::uint64_t count) {
   if (gate.flag == nullptr) return true;
-  const std::uint64_t* flag = gate.flag + slot * gate.slot_stride / sizeof(std::uint64_t);
+  const std::uint64_t* flag = gate.flag + slot * gate.slot_stride;
   // Acquire: orders the flag before our use of the buffer that it hands over.
   const std::uint64_t value = __atomic_load_n(flag, __ATOMIC_ACQUIRE);
   return static_cast<std::int64_t>(value - count) >= -gate.lag;  // safe across a wrap

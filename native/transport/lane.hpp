@@ -18,7 +18,7 @@ inline constexpr std::size_t kCacheLine = 64;
 
 struct Signal {
   std::uint64_t* flag = nullptr;
-  std::size_t slot_stride = 0;  // in bytes, where every slot has its own flag
+  std::size_t slot_stride = 0;  // in words, where every slot has its own flag
   bool is_doorbell = false;     // a device register that adds what is stored: store 1
 };
 

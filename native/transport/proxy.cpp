@@ -153,7 +153,7 @@ class ProxyChannel final : public Channel,
     } catch (const Error& error) {
       error_ = error;
       // MPI may still have other parts in hand, so their memory must never be freed.
-      if (requests_.size() > 1) new std::shared_ptr(shared_from_this());
+      if (requests_.size() > 1) kept_for_mpi_ = shared_from_this();
       requests_.clear();
     }
   }
@@ -200,6 +200,7 @@ class ProxyChannel final : public Channel,
   std::vector<Mpi::Handle> requests_;
   bool has_hung_up_ = false;
   std::optional<Error> error_;
+  std::shared_ptr<ProxyChannel> kept_for_mpi_;
 };
 
 std::shared_ptr<Channel> ProxyTransport::open(const Message& message) {

@@ -29,7 +29,8 @@ std::optional<std::uint64_t> reach_of(const Region& region) {
 
 bool has_long_rows(const Region& region) {
   std::int64_t run = region.itemsize;
-  for (std::size_t axis = region.shape.size(); axis-- > 0 && region.strides[axis] == run;) {
+  for (std::size_t axis = region.shape.size(); axis-- > 0;) {
+    if (region.strides[axis] != run) break;
     run *= region.shape[axis];
   }
   return run >= kLongRow;

@@ -175,7 +175,7 @@ class ShmChannel final : public Channel {
     std::byte* slots = block_.data() + sizeof(Flags);
     std::uint64_t* filled = &flags().filled;
     if (staging.is_inline) filled = reinterpret_cast<std::uint64_t*>(slots + kInlineBytes);
-    const std::size_t filled_stride = staging.is_inline ? staging.slots.stride : 0;
+    const std::size_t filled_stride = staging.is_inline ? staging.slots.stride / sizeof *filled : 0;
 
     Lane lane;
     lane.bytes = terms.bytes;

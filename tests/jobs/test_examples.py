@@ -1,6 +1,9 @@
 """Each example checks its own result."""
 
+import re
+
 import pytest
+from harness import gpu_double
 from harness.launch import ROOT, run
 
 SCRIPTS = sorted(path for path in ROOT.glob("examples/*.py") if not path.name.startswith("gpu_"))
@@ -9,3 +12,18 @@ SCRIPTS = sorted(path for path in ROOT.glob("examples/*.py") if not path.name.st
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
 def test_an_example_runs(script):
     assert run("python", script, ranks=3).output()
+
+
+def first_code_block(page):
+    return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_readmes_loop_runs():
+    source = first_code_block("README.md") + "assert halo.transport == 'shm'"
+    run("python", "-c", source, ranks=2).output()
+
+
+def test_the_gpu_pages_loop_runs_on_the_double():
+    gpu_double.build()
+    source = first_code_block("docs/gpu.md").replace("4096", "16") + "assert not u.get().any()"
+    run("python", "-c", source, ranks=2, environment=gpu_double.environment("cuda")).output()

@@ -26,7 +26,7 @@ __device__ void store(T& word, T value) {
 }
 
 __device__ inline u64& word_of(const Flag& flag, u64 slot) {
-  return flag.word[slot * flag.slot_stride / sizeof(u64)];
+  return flag.word[slot * flag.slot_stride];
 }
 
 __device__ inline void raise_flag(const Flag& flag, u64 slot, u64 count) {

@@ -122,11 +122,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
             [](StreamState* state) { defer([state] { delete state; }); }};
   }
 
-  [[nodiscard]] bool is_captured() const {
-    const On api(place());
-    int status = kNotCapturing;
-    return api->tolerate(api->is_capturing(stream_, &status)) && status != kNotCapturing;
-  }
+  [[nodiscard]] bool is_captured() const { return On(place())->is_captured(stream_); }
 
   void refuse_foreign_capture() const {
     if (!is_captured()) return;

@@ -10,7 +10,7 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 constexpr u32 kMostAxes = 8;
-constexpr u32 kMostRequests = 32;  // in one launch
+constexpr u32 kMostRequests = 64;  // in one launch
 constexpr u32 kMostRings = 4;
 constexpr u32 kMostReported = 4;
 constexpr u32 kMostThreads = 256;

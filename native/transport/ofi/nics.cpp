@@ -40,7 +40,7 @@ Owned<fi_info> list_nics(const Provider& provider) {
   }
   const char* filter = std::getenv("FI_PROVIDER");
   const bool is_filtered =
-      filter != nullptr && std::strstr(filter, provider.name.data()) == nullptr;
+      filter != nullptr && std::string_view(filter).find(provider.name) == std::string_view::npos;
   throw Error(MS_ERR_TRANSPORT, "libfabric ", libfabric_version(), " offers no ", provider.name,
               " provider: ",
               is_filtered ? text("FI_PROVIDER=", filter, " leaves it out, so add it there")

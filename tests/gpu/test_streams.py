@@ -1,6 +1,8 @@
 """Stream objects, the streams that arrays name, launchers and events."""
 
 import ctypes
+import threading
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -126,12 +128,20 @@ def test_a_gpu_queue_follows_a_host_queue(ctx, block):
 
 
 def test_events_pass_back_and_forth_between_gpu_and_host(ctx, host_queue):
-    value, seen = ctx.array([0]), []
+    """The host looks only at CuPy's events, as a copy could queue behind the blocked stream."""
+    marks, seen, is_enqueued = [], [], threading.Event()
+
+    def look():
+        time.sleep(0.02)  # time for a GPU that does not wait to run ahead
+        seen.append(sum(mark.done for mark in marks))
+
+    host_queue.enqueue_kernel(is_enqueued.wait, 30)
     for _ in range(10):
-        ctx.queue.enqueue_kernel(ctx.kernels.sleep, 0.002)
-        ctx.queue.enqueue_kernel(ctx.kernels.add, value, 1)
+        ctx.queue.enqueue_kernel(ctx.kernels.sleep, 0.01)
+        marks.append(ctx.queue.stream.record())
         host_queue.enqueue_wait(ctx.queue.enqueue_event())
-        host_queue.enqueue_kernel(lambda: seen.append(ctx.read(value)[0]))
+        host_queue.enqueue_kernel(look)
         ctx.queue.enqueue_wait(host_queue.enqueue_event())
+    is_enqueued.set()
     ctx.queue.synchronize()
     assert seen == list(range(1, 11))

@@ -14,6 +14,9 @@ export PATH := $(MPICH)/bin:$(PATH)
 export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 
+# A new compiler's new warning should fail the checks, but not somebody's first run.
+WERROR := $(if $(filter test lint,$(MAKECMDGOALS)),true,false)
+
 NATIVE := $(shell find native bindings -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu*')
 TEST_NATIVE := $(shell find tests -name '*.[ch]' -o -name '*.[ch]pp')
 SOURCES := $(NATIVE) $(shell find mpistream bindings -name '*.py' -o -name '*.pyi') \
@@ -68,7 +71,7 @@ $(MPICH)/has-%: $(MPICH)/created pyproject.toml
 build/installed: $(MPICH)/has-build $(SOURCES)
 	rm -f dist/*.whl
 	$(PIP) wheel . --no-deps --no-build-isolation --wheel-dir dist \
-		--config-settings build-dir=build/wheel --config-settings setup-args=-Dwerror=true
+		--config-settings build-dir=build/wheel --config-settings setup-args=-Dwerror=$(WERROR)
 	$(PIP) install --force-reinstall --no-deps dist/*.whl
 	$(PIP) install "$$(ls dist/*.whl)[mpich]"
 	touch $@

@@ -33,7 +33,10 @@ class Buffer:
 
 
 def _element_name(dtype: np.dtype[Any]) -> str:
-    name = str(dtype.descr if dtype.names else dtype)  # the same, however a struct was declared
+    try:
+        name = str(dtype.descr if dtype.names else dtype)  # the same, however it was declared
+    except ValueError:  # fields that are out of order
+        name = str(dtype)
     if len(name) <= _LONGEST_ELEMENT_NAME:
         return name
     return f"{name[:_LONGEST_ELEMENT_NAME]}... #{hashlib.sha256(name.encode()).hexdigest()[:16]}"
@@ -108,12 +111,24 @@ def _may_overlap(buffer: Buffer) -> bool:
     return False
 
 
+def _hidden_fields(array: Any) -> list[str]:
+    """A view of some fields of a struct still spans the others."""
+    if not isinstance(array, np.ndarray) or not isinstance(array.base, np.ndarray):
+        return []
+    shown, whole = array.dtype.names or (), array.base.dtype.names or ()
+    return [field for field in whole if field not in shown] if shown and {*shown} < {*whole} else []
+
+
 def as_buffer(array: Any, name: str, *, writable: bool) -> Buffer:
     buffer = _describe(array, name)
     if not writable:
         return buffer
     if not buffer.is_writable or isinstance(array, np.generic):
         raise UsageError(f"{name} is read-only, but would be written")
+    if hidden := _hidden_fields(array):
+        raise UsageError(
+            f"{name} would be written whole, with the fields that it leaves out: {hidden}"
+        )
     if _may_overlap(buffer):
         raise UsageError(
             f"{name} would be written, but its elements overlap: "

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
+from mpistream import _settings
 from mpistream._core import ffi, lib
 from mpistream._waiting import poll_until
 
@@ -146,7 +147,15 @@ def _wind_up() -> bool:
     for context in list(_contexts):
         context.free_requests()
         retire_context(context)
-    poll_until(close_contexts, math.inf)  # as MPI_Finalize waits for the slowest rank
+
+    def is_over() -> bool:
+        collect()  # an aborted kernel may only now have let go of its requests
+        return close_contexts()
+
+    if not poll_until(lambda: is_over() or not streams, _settings.timeout_or_default()):
+        print("mpistream: an aborted queue's kernel is still running at exit", file=sys.stderr)
+        return False
+    poll_until(is_over, math.inf)  # as MPI_Finalize waits for the slowest rank
     collect()
     return True
 

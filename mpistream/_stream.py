@@ -150,7 +150,9 @@ class Stream:
         if self.refusal is not None:
             return
         if self._expired_at is not None and lib.ms_queue_retired(self.handle) < self._expired_at:
+            message = f"aborting queued work that a wait gave up on: {self.describe()}"
             self.abort()
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
         else:
             self.wait(None, math.inf, "free")
 

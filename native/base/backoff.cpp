@@ -8,15 +8,25 @@ namespace {
 constexpr Duration kSpin = 100us;
 constexpr Duration kLongestSleep = 1ms;
 
-// Set while yielding hands the core to threads that soon hand it back. They are most likely the
-// ranks that we wait for, so spinning would only delay them. A thread that keeps the core for a
-// whole time slice is not waiting for us, and against it spinning is the better bet.
-thread_local bool core_is_shared = false;
+// How long this thread spins is learnt from how long its yields keep it away.
+thread_local Duration spin = kSpin;
+thread_local int quick_yields = 0;
 
 void yield_and_learn(Time before) {
+  // The scheduler often returns at once even on a crowded core, so one quick yield says little.
+  constexpr int kQuickYieldsOfAFreeCore = 64;
   std::this_thread::yield();
   const Duration away = Clock::now() - before;
-  core_is_shared = away > 4us && away < 700us;
+  if (away < 4us) {
+    quick_yields = std::min(quick_yields + 1, kQuickYieldsOfAFreeCore);
+    if (quick_yields == kQuickYieldsOfAFreeCore) spin = kSpin;
+    return;
+  }
+  // Threads that soon hand the core back are most likely the ranks that we wait for, and spinning
+  // only delays them. One that keeps it for a time slice makes yielding dear, and a short spin
+  // pays.
+  quick_yields = 0;
+  spin = away < 700us ? Duration::zero() : kSpin / 10;
 }
 
 }  // namespace
@@ -25,7 +35,7 @@ void Backoff::rest() {
   now_ = Clock::now();
   if (since_ == Time{}) since_ = now_;
   const Duration waited = now_ - since_;
-  if (waited < kSpin && !core_is_shared) return;
+  if (waited < spin) return;
 
   resting_ = true;
   if (waited < (polls_ == Polls::kWatch ? 10ms : 100ms)) {

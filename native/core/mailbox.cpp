@@ -43,13 +43,24 @@ std::optional<Bytes> Mailbox::receive(int tag) {
 // A goodbye is synchronous and messages do not overtake, so once ours have left, all that we ever
 // sent has been received. The barrier says that this holds for every rank.
 bool Mailbox::close() {
+  // Until every rank is closing, discarding a message would tell its sender that it had arrived.
+  if (!all_are_closing_) {
+    while (receive()) {
+    }
+    if (!flush() || !pass_barrier()) return false;
+    all_are_closing_ = true;
+    barrier_.reset();
+  }
   for (const int peer : correspondents_) outgoing_.push_back({peer, {}, true, {}});
   correspondents_.clear();
   while (receive(mpi_.any_tag())) {
   }
-  if (!flush()) return false;
+  return flush() && pass_barrier() && !incoming_;
+}
+
+bool Mailbox::pass_barrier() {
   if (!barrier_) barrier_ = mpi_.barrier();
-  return mpi_.test(*barrier_) && !incoming_;
+  return mpi_.test(*barrier_);
 }
 
 }  // namespace ms

@@ -36,11 +36,13 @@ class Mailbox {
   };
 
   std::optional<Bytes> receive(int tag);
+  bool pass_barrier();
 
   const Mpi& mpi_;
   std::list<Letter> outgoing_;
   std::optional<Letter> incoming_;
   std::set<int> correspondents_;
+  bool all_are_closing_ = false;
   std::optional<Mpi::Handle> barrier_;
 };
 

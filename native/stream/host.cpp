@@ -283,7 +283,8 @@ class HostStream final : public Stream {
         is_busy = true;
       }
       if (is_busy) last_busy = Clock::now();
-      if (!stopped_) rest(Clock::now() - last_busy < kSleepAfter ? doze : kForever, seen);
+      if (!stopped_)
+        rest(is_busy || Clock::now() - last_busy < kSleepAfter ? doze : kForever, seen);
     }
   }
 

@@ -137,6 +137,10 @@ class ShmChannel final : public Channel {
   }
 
   bool hang_up() noexcept override {
+    // Takes back the clear-to-send, or a late sender would write a buffer that is the user's again.
+    if (is_direct_ && !message_.is_send() && block_.data() != nullptr) {
+      __atomic_store_n(&flags().started, 0, __ATOMIC_RELAXED);
+    }
     if (!hung_up_.exchange(true)) SharedFile::own()->release(own_.presence);
     return true;
   }

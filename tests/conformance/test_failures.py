@@ -199,3 +199,49 @@ def test_collect_does_not_hang_on_a_rank_that_has_given_up(ctx, monkeypatch):
         monkeypatch.setenv("MPISTREAM_TIMEOUT", "0.2")
         with pytest.raises(ms.Error):
             grid.collect(field, root=1)
+
+
+def test_a_send_to_a_rank_that_has_freed_its_comm_does_not_succeed(ctx):
+    comm, buffer = ms.Comm(ctx.mpi), ctx.array([1])
+    request = comm.send_init(buffer, 1) if ctx.rank == 0 else comm.recv_init(buffer, 0)
+    ms.match(request)
+    if ctx.rank == 0:
+        start_and_wait(ctx.queue, request)
+    ctx.barrier()
+    if ctx.rank == 1:
+        comm.free()
+    else:
+        with pytest.raises((ms.PeerError, ms.TransportError), match="send to rank 1"):
+            ctx.queue.synchronize()
+        comm.free()
+
+
+@pytest.mark.only(transport="shm")
+def test_a_late_sender_does_not_write_a_receive_that_was_given_up(ctx):
+    buffer = ctx.array(np.full(10_000, 5 - ctx.rank), "comm")
+    request = ctx.matched_one_way(buffer)
+    if ctx.rank == 1:
+        start_and_wait(ctx.queue, request)
+        with pytest.raises(ms.Timeout):
+            ctx.queue.synchronize(0.1)
+        ctx.queue.abort()
+        request.free()
+    ctx.barrier()
+    if ctx.rank == 0:
+        start_and_wait(ctx.queue, request)
+        with pytest.raises(ms.PeerError):
+            ctx.queue.synchronize()
+    ctx.barrier()
+    assert (ctx.read(buffer) == 5 - ctx.rank).all()
+
+
+@host_only
+def test_free_warns_of_work_that_it_gives_up(ctx):
+    request = ctx.matched_one_way(ctx.array([1]))
+    if ctx.rank == 1:
+        start_and_wait(ctx.queue, request)
+        with pytest.raises(ms.Timeout):
+            ctx.queue.synchronize(0.05)
+        with pytest.warns(RuntimeWarning, match="aborting queued work"):
+            ctx.queue.free()
+    ctx.barrier()

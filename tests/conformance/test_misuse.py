@@ -70,6 +70,13 @@ def test_a_receive_buffer_whose_elements_overlap(ctx, strides):
         ctx.comm.recv_init(np.lib.stride_tricks.as_strided(np.zeros(9), (3, 3), strides), 0)
 
 
+def test_a_receive_into_some_fields_of_a_struct(ctx):
+    particles = np.zeros(4, [("x", float), ("y", float), ("z", float)])
+    for fields in (["x", "z"], ["z", "x"]):
+        with pytest.raises(ms.UsageError, match=r"leaves out: \['y'\]"):
+            ctx.comm.recv_init(particles[fields], 0)
+
+
 def test_bad_arguments_to_zeros(ctx):
     for arguments in [(-1,), (2.5,), (3, object), (3, "nonsense"), (3, float, [0])]:
         with pytest.raises(ms.UsageError):

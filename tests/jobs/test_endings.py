@@ -172,3 +172,15 @@ def test_ctrl_c_interrupts_each_blocking_call_and_ends_the_job(mpi):
     outcome = run_function(interrupt_each_blocking_call, mpi=mpi, ranks=2, timeout=30)
     assert "all interrupted" in outcome.stdout, outcome.stderr
     assert outcome.status != 0
+
+
+def abort_a_long_kernel_and_leave():
+    comm, queue, entered = ms.Comm(), ms.Queue(), threading.Event()
+    queue.enqueue_kernel(lambda: (entered.set(), time.sleep(2)))
+    queue.enqueue_start(matched_one_way(comm, np.zeros(1)))
+    entered.wait()
+    queue.abort()
+
+
+def test_a_job_ends_once_an_aborted_kernel_has():
+    assert run_function(abort_a_long_kernel_and_leave, ranks=2, timeout=30).status == 0

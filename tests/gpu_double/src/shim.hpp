@@ -62,14 +62,15 @@ struct Signature<Kernel> {
 #define GPU_DOUBLE_CHECK(kind, bytes)                                     \
   static void kind##bytes(size_t) asm("__asan_" #kind #bytes "_noabort"); \
   GPU_DOUBLE_UNCHECKED void kind##bytes(size_t address) { gpu_double_hooks.access(address, bytes); }
-#define GPU_DOUBLE_CHECKS(kind)                                                                    \
-  GPU_DOUBLE_CHECK(kind, 1)                                                                        \
-  GPU_DOUBLE_CHECK(kind, 2)                                                                        \
-  GPU_DOUBLE_CHECK(kind, 4) GPU_DOUBLE_CHECK(kind, 8) GPU_DOUBLE_CHECK(kind, 16) static void kind( \
-      size_t, size_t) asm("__asan_" #kind "N_noabort");                                            \
-  GPU_DOUBLE_UNCHECKED void kind(size_t address, size_t bytes) {                                   \
-    gpu_double_hooks.access(address, bytes);                                                       \
+// clang-format off
+#define GPU_DOUBLE_CHECKS(kind)                                                    \
+  GPU_DOUBLE_CHECK(kind, 1) GPU_DOUBLE_CHECK(kind, 2) GPU_DOUBLE_CHECK(kind, 4)    \
+  GPU_DOUBLE_CHECK(kind, 8) GPU_DOUBLE_CHECK(kind, 16)                             \
+  static void kind(size_t, size_t) asm("__asan_" #kind "N_noabort");               \
+  GPU_DOUBLE_UNCHECKED void kind(size_t address, size_t bytes) {                   \
+    gpu_double_hooks.access(address, bytes);                                       \
   }
+// clang-format on
 GPU_DOUBLE_CHECKS(load)
 GPU_DOUBLE_CHECKS(store)
 

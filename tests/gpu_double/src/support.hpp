@@ -41,11 +41,11 @@ enum Status : int {
 
 const char* describe(int status);
 
+// clang-format off
 #define GPU_DOUBLE_STATISTICS(X)                                                              \
-  X(operations)                                                                               \
-  X(kernel_launches)                                                                          \
-  X(graph_launches) X(event_records) X(host_synchronizations) X(allocations) X(registrations) \
-      X(ipc_mappings) X(module_loads) X(is_memory_protected)
+  X(operations) X(kernel_launches) X(graph_launches) X(event_records) X(host_synchronizations) \
+  X(allocations) X(registrations) X(ipc_mappings) X(module_loads) X(is_memory_protected)
+// clang-format on
 
 struct Statistics {
 #define GPU_DOUBLE_FIELD(name) std::atomic<int64_t> name;

@@ -27,6 +27,7 @@ _for_ever: list[object] = []
 
 streams: set["Stream"] = set()  # until they are closed
 orphans: set["Stream"] = set()  # those whose Queue has gone
+unseen_failures: list[str] = []  # of those, which no call was left to raise
 
 _contexts: list["Context"] = []
 _closing: set["Context"] = set()
@@ -117,7 +118,9 @@ def _drain_streams() -> bool:
             print("mpistream: work that was still queued at exit failed:", file=sys.stderr)
             traceback.print_exc()
             succeeded = False
-    return succeeded
+    for failure in unseen_failures:
+        print(f"mpistream: {failure}", file=sys.stderr)
+    return succeeded and not unseen_failures
 
 
 def _abort_job() -> None:

@@ -176,6 +176,7 @@ class Stream:
                 self.reach(None, 0.0)
         except Exception as error:
             message = f"a queue failed, and was dropped without synchronize: {error!r}"
+            _lifetime.unseen_failures.append(message)
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         finally:
             self.close()

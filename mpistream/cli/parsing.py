@@ -1,13 +1,16 @@
 """The argument parser, and the types of its values."""
 
 import argparse
+import os
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from mpistream.cli.reporting import is_first_rank
 
+_RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
@@ -19,6 +22,12 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,  # or a new flag could break a script
             **options,
         )
+
+    def _print_message(self, message: str, file: Any = None) -> None:
+        """Help and the version, once. They should not have to start MPI to learn the rank."""
+        rank = next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0")
+        if rank == "0" or file is sys.stderr:
+            super()._print_message(message, file)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message}\n" if is_first_rank() else None)

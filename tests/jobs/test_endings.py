@@ -70,6 +70,8 @@ def one_rank_fails(how, others):
         if how == "raise":
             raise ZeroDivisionError
         queue.enqueue_kernel(divmod, 1, 0)
+        if how == "dropped":
+            time.sleep(0.2)  # so that the queue has failed by the time that it is collected
     elif others == "synchronize":
         queue.enqueue_start(request)
         queue.enqueue_wait()
@@ -80,7 +82,8 @@ def one_rank_fails(how, others):
 
 @each_mpi
 @pytest.mark.parametrize(
-    ("how", "others"), [("raise", "synchronize"), ("raise", "barrier"), ("kernel", "barrier")]
+    ("how", "others"),
+    [("raise", "synchronize"), ("raise", "barrier"), ("kernel", "barrier"), ("dropped", "barrier")],
 )
 def test_an_uncaught_exception_on_one_rank_ends_the_job(mpi, how, others):
     outcome = run_function(one_rank_fails, how, others, mpi=mpi, ranks=2, timeout=20)

@@ -52,7 +52,8 @@ class Nic(cxi_model.Controls):
 
         wait_until(is_closed)
         assert {name: self[name] for name in LEVELS} == dict.fromkeys(LEVELS, 0)
-        self._ctx.barrier()
+        all_have_closed = self._ctx.mpi.Ibarrier()  # a rank with no NIC must still do its part
+        wait_until(lambda: is_closed() and all_have_closed.Test())
 
 
 @pytest.fixture

@@ -14,7 +14,15 @@ from cupy._driver import call, create, is_hip, library, status_of
 
 SOURCE = """
 using u64 = unsigned long long;
-extern "C" __global__ void spin(volatile u64* flag) { while (*flag == 0) __syncthreads(); }
+extern "C" __global__ void spin(volatile u64* flag) {
+  __shared__ u64 seen;  // one thread reads, or the flag could change between two and part them
+  for (bool is_over = false; !is_over;) {
+    if (threadIdx.x == 0) seen = *flag;
+    __syncthreads();
+    is_over = seen != 0;
+    __syncthreads();
+  }
+}
 extern "C" __global__ void poke(u64* word, u64 value) { *word = value; }
 extern "C" __global__ void diverge() { if (threadIdx.x == 0) __syncthreads(); }
 extern "C" __global__ void __launch_bounds__(4) mirror(int* out) {

@@ -70,7 +70,7 @@ class Context:
         self._core_comm = self.mpi.Dup()
         node = _nodes.survey(self.mpi)
         self.is_one_host = len(node.ranks) == self.mpi.size and node.obstacle is None
-        self.node_size = self.ranks_per_node or _nodes.common_size(self.mpi, node)
+        self.topology = _nodes.topology(self.mpi, node, self.ranks_per_node)
         routing = _routing.plan(self.mpi, node, self.transport, self.ranks_per_node)
         chooses_network = self.transport == "auto" and len(routing.shm_peers) < self.mpi.size
         fabric = None

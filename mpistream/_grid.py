@@ -73,7 +73,7 @@ class Grid:
         self.periodic = _per_axis("periodic", tuple(map(bool, flags)), periodic, axes)
         wishes = (0,) * axes if dims is None else integers("dims", dims, 0)
         wishes = _per_axis("dims", wishes, wishes, axes)
-        node_size = comm._open_context().node_size
+        node_size = comm._open_context().topology.run_length
         chosen = choose_dims(self.shape, self.ghost, comm.size, wishes, node_size, self.periodic)
         if chosen is None:
             raise UsageError(f"dims {wishes} cannot multiply to the {comm.size} ranks of the Comm")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from mpistream._core import ffi, last_error, lib
 from mpistream._mpi import MPI
+from mpistream.patterns.topology import Topology
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,8 @@ def survey(parent: MPI.Intracomm) -> Node:
     return Node(comm, [rank for rank, _ in members], next(obstacles, None))
 
 
-def common_size(parent: MPI.Intracomm, node: Node) -> int:
-    """Collective. It is k if each run of k ranks is a node, the last perhaps short; otherwise 1."""
-    size: int = parent.allreduce(len(node.ranks), op=MPI.MAX)
-    first = parent.rank - parent.rank % size
-    is_run = node.ranks == list(range(first, min(first + size, parent.size)))
-    return size if parent.allreduce(is_run, op=MPI.LAND) else 1
+def topology(parent: MPI.Intracomm, node: Node, ranks_per_node: int | None) -> Topology:
+    """Collective."""
+    if ranks_per_node is not None:
+        return Topology.in_runs(parent.size, ranks_per_node)
+    return Topology(parent.allgather(parent.rank if node.obstacle else node.ranks[0]))

@@ -82,6 +82,8 @@ core_library = static_library(
 )
 core = declare_dependency(link_with: core_library, include_directories: core_includes)
 
+subdir('patterns')
+
 baselines_header = files('bench/baselines.h')
 baselines = declare_dependency(
   sources: files('bench/baselines.c'),

@@ -107,6 +107,10 @@ ms_status ms_request_test_match(ms_request* request) {
   return outside_kernels([&] { return request->request->test_match(last_text); });
 }
 
+ms_status ms_request_replan(ms_request*, const ms_flat*) {
+  return guard([] { throw ms::Error(MS_ERR_USAGE, "this request cannot be replanned"); });
+}
+
 const char* ms_request_routes(const ms_request* request) {
   return keep(request->request->routes());
 }

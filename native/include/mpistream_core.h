@@ -188,14 +188,69 @@ typedef struct {
   ms_op op;
 } ms_step;
 
+/* A collective has thousands of steps on one-dimensional buffers, so its schedule is a flat table.
+ * mpistream/patterns/flat.py gives the rules. */
+typedef enum { MS_NO_BUFFER, MS_INPUT, MS_OUTPUT, MS_SCRATCH, MS_WIDE } ms_buffer;
+typedef enum { MS_FLAT_SEND, MS_FLAT_RECV, MS_FLAT_COPY, MS_FLAT_LIBRARY } ms_flat_kind;
+typedef enum {
+  MS_JOINS = 1,     /* continues the message of the row before it */
+  MS_PIPED = 2,     /* shares one channel with the other piped messages of its peer and tag */
+  MS_STRIPED = 4,   /* of a pipe: two channels, so that one copies while the other transfers */
+  MS_WIDE_WIRE = 8, /* of a receive: the peer sends from MS_WIDE */
+  MS_FINAL = 16     /* the result has every contribution, and an average is divided here */
+} ms_flat_flag;
+
+typedef struct {
+  int64_t count;                /* all in elements */
+  int64_t target, source, with; /* where each begins in its buffer */
+  uint32_t round;
+  int32_t peer;
+  uint16_t tag;
+  uint8_t kind, flags;
+  uint8_t target_buffer, source_buffer, with_buffer, unused;
+} ms_flat_step;
+
+typedef enum {
+  MS_LIBRARY_BARRIER,
+  MS_LIBRARY_BCAST,
+  MS_LIBRARY_ALLGATHER,
+  MS_LIBRARY_REDUCE_SCATTER,
+  MS_LIBRARY_ALLREDUCE
+} ms_library_kind;
+
+/* The MPI library's own collective, for a MS_FLAT_LIBRARY step. */
+typedef struct {
+  ms_library_kind kind;
+  void* function; /* MPI_Ibarrier, _Ibcast, _Iallgatherv, _Ireduce_scatter, _Iallreduce */
+  const ms_mpi_handle* comm; /* this request's alone; read at each start */
+  ms_mpi_handle datatype, op;
+  const int* counts; /* of each rank's block, then their displacements; kept by the lease */
+  int root;
+} ms_library_call;
+
+typedef struct {
+  const ms_flat_step* steps; /* in order of round */
+  size_t step_count;
+  void* buffers[5];   /* by ms_buffer; contiguous */
+  int64_t lengths[5]; /* in elements */
+  int64_t itemsize;
+  const char* element;
+  ms_op op;
+  int divisor;          /* at MS_FINAL steps; 0 for none */
+  int is_synchronizing; /* no rank can finish a start before every rank has begun it */
+  int is_replannable;   /* the steps only declare pipes; ms_request_replan says what to run */
+  const ms_library_call* library;
+} ms_flat;
+
 typedef struct {
   const ms_step* steps; /* in order of round */
   size_t step_count;
-  const char* name;  /* for messages about a collective, such as "halo exchange" */
-  uint64_t sequence; /* 0 for point-to-point; collectives count from 1 on their communicator */
-  uint64_t lease;    /* comes back from ms_collect_leases once the buffers are no longer used */
-  ms_place place;    /* of all the regions */
-  int is_read_only;  /* some may be on pages that cannot be written, nor pinned for a NIC */
+  const ms_flat* flat; /* null, or more rounds, which run after the steps' round 0 */
+  const char* name;    /* for messages about a collective, such as "halo exchange" */
+  uint64_t sequence;   /* 0 for point-to-point; collectives count from 1 on their communicator */
+  uint64_t lease;      /* comes back from ms_collect_leases once the buffers are no longer used */
+  ms_place place;      /* of all the regions */
+  int is_read_only;    /* some may be on pages that cannot be written, nor pinned for a NIC */
   void* const* producers; /* GPU streams whose pending work the first start must follow */
   size_t producer_count;
 } ms_schedule;
@@ -207,6 +262,9 @@ ms_status ms_request_offer(ms_request* request);
 
 /* MS_OK once it can be started. While pending, ms_last_error() says what is missing. */
 ms_status ms_request_test_match(ms_request* request);
+
+/* New steps over a matched request's pipes, for the starts that are enqueued from now on. */
+ms_status ms_request_replan(ms_request* request, const ms_flat* flat);
 
 /* A line for each channel: transport, a tab, its description, a tab, why it was chosen. */
 const char* ms_request_routes(const ms_request* request);

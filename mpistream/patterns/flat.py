@@ -1,0 +1,83 @@
+"""The schedule of a collective: a table with a row for each step, over one-dimensional buffers.
+
+The executor, the verifier and the cost model all read it, and it is the core's `ms_flat_step`.
+
+    SEND     source -> peer
+    RECV     target = what peer sent, or op(with, what peer sent)
+    COPY     target = source, or op(with, source)
+    LIBRARY  the MPI library's own collective, from all of source to all of target
+
+A round begins when the one before it has ended, and a send may have to wait until its receive's
+round has begun. The steps of a round run in any order, so none may write what another reads or
+writes. A step's target may be exactly its own `with` or source, and otherwise overlaps neither.
+Every op is commutative to the bit.
+
+The n-th message to a peer with some tag pairs with that peer's n-th from this rank with that tag.
+The two have the same total count, and agree on PIPED and STRIPED.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum, IntFlag
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+
+class Kind(IntEnum):
+    SEND = 0
+    RECV = 1
+    COPY = 2
+    LIBRARY = 3
+
+
+class Buffer(IntEnum):
+    NONE = 0
+    INPUT = 1  # never written
+    OUTPUT = 2
+    SCRATCH = 3
+    WIDE = 4  # scratch for partial results: float32 if the elements are 16-bit floats
+
+
+class Flag(IntFlag):
+    # Continues the message of the row before it, whose round, kind, peer and tag it shares. Its
+    # other flags but FINAL are that row's too. Either all of a message's rows have a `with` or none.
+    JOINS = 1
+    # The piped messages of one peer, tag and direction share a channel with a fixed buffer, which
+    # they pass through in pieces, at most one message in a round. Any other message has a channel
+    # of its own, which is written directly but uses up some of the NIC's counters.
+    PIPED = 2
+    # Of every message of a pipe or none: it is two channels, so a long message keeps the link busy.
+    STRIPED = 4
+    # Of a receive: the peer sends from WIDE.
+    WIDE_WIRE = 8
+    # The result of this step has every rank's contribution, so an average is divided here.
+    FINAL = 16
+
+
+STEP = np.dtype(
+    [
+        ("count", np.int64),  # all in elements
+        ("target", np.int64),
+        ("source", np.int64),
+        ("with", np.int64),
+        ("round", np.uint32),
+        ("peer", np.int32),
+        ("tag", np.uint16),
+        ("kind", np.uint8),
+        ("flags", np.uint8),
+        ("target_buffer", np.uint8),
+        ("source_buffer", np.uint8),
+        ("with_buffer", np.uint8),
+        ("unused", np.uint8),
+    ]
+)
+
+Steps = npt.NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class FlatSchedule:
+    steps: Steps  # in order of round; a round's number need only grow
+    scratch: int = 0  # elements
+    wide: int = 0

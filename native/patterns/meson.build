@@ -1,0 +1,1 @@
+# The patterns that are too slow for the interpreter.

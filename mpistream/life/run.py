@@ -46,7 +46,7 @@ def pattern_block(grid: ms.Grid, pattern: Pattern) -> Block:
 
 def _check_memory(grid: ms.Grid, dtype: str) -> None:
     """Shared memory is granted lazily, so an absurd size would otherwise end in the OOM killer."""
-    ranks = min(grid.comm.size, grid.comm._open_context().node_size)
+    ranks = min(grid.comm.size, grid.comm._open_context().topology.run_length)
     needed = ranks * math.prod(grid.local_shape) * (2 * np.dtype(dtype).itemsize + 1)
     present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > present:

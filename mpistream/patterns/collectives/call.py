@@ -1,0 +1,31 @@
+"""What a collective is asked to do."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Call:
+    """Every field but `in_place` must be the same on all ranks."""
+
+    collective: Literal["barrier", "bcast", "allgather", "reduce_scatter", "allreduce"]
+    length: int = 0  # of the whole vector, in elements
+    itemsize: int = 1
+    root: int = 0
+    is_wide: bool = False  # 16-bit floats, whose partial results are float32
+    in_place: bool = False
+
+    small_bytes: int = 4 << 10  # up to here a vector travels whole, since only latency counts
+    chunk_bytes: int = 512 << 10  # a pipeline cuts no message to less than this
+    stripe_bytes: int = 1 << 20  # from here a message that a network would stage is striped
+
+    @property
+    def nbytes(self) -> int:
+        return self.length * self.itemsize
+
+
+def block(length: int, size: int, rank: int) -> slice:
+    """A rank's part of a vector. The first blocks take the remainder, as in np.array_split."""
+    each, remainder = divmod(length, size)
+    start = rank * each + min(rank, remainder)
+    return slice(start, start + each + (rank < remainder))

@@ -1,0 +1,107 @@
+"""The ranks that take part in a phase, and the part of the vector that belongs to each."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from mpistream.patterns.collectives.table import PIPED, STRIPED, Ints, Route, Table
+from mpistream.patterns.topology import Indices, Topology
+
+FEW = 4  # more messages than this to one peer share a pipe
+
+
+class Shares(NamedTuple):
+    """A row for each member of a group, and a column for each segment that it owns."""
+
+    starts: Indices
+    counts: Indices
+
+    @classmethod
+    def cut(cls, start: int, length: int, members: int) -> "Shares":
+        each, remainder = divmod(length, members)
+        k = np.arange(members)[:, None]
+        return cls(start + k * each + np.minimum(k, remainder), each + (k < remainder))
+
+    def chunk(self, index: int, chunks: int) -> "Shares":
+        """The same part of every segment."""
+        if chunks == 1:
+            return self
+        begin, end = self.counts * index // chunks, self.counts * (index + 1) // chunks
+        return Shares(self.starts + begin, end - begin)
+
+    def dealt(self, members: int) -> "Shares":
+        """The rows dealt out like cards, to fewer members."""
+        if members == len(self.starts):
+            return self
+        padding = np.zeros((-len(self.starts) % members, self.starts.shape[1]), np.int64)
+        hands = (np.vstack((a, padding)).reshape(-1, members, a.shape[1]) for a in self)
+        return Shares(*(a.swapaxes(0, 1).reshape(members, -1) for a in hands))
+
+
+def packed(counts: Indices) -> Indices:
+    """The offsets of segments that lie end to end."""
+    ends: Indices = counts.cumsum().reshape(counts.shape)
+    return ends - counts
+
+
+class Group(NamedTuple):
+    ranks: Indices
+    me: int  # this rank's index among them
+    lane: int = 0  # keeps apart the tags of groups that share ranks
+    is_reused: bool = False  # by chunk after chunk, across the network
+
+    def route(
+        self, table: Table, member: Ints, elements: Ints, *, is_staged: bool, is_many: bool = False
+    ) -> Route:
+        """Chooses a channel. Both ends must give the same arguments, so `elements` is nominal.
+
+        A network stages the whole of a message that is folded or has several rows, unless piped.
+        """
+        peer = self.ranks[member]
+        is_piped = is_many or self.is_reused
+        if not (is_piped or is_staged):
+            return Route(peer, 3 * self.lane)
+        node_of, call = table.topology.node_of, table.call
+        is_striped = elements * call.itemsize >= call.stripe_bytes
+        if is_striped is not False:  # the usual answer, which saves work on arrays
+            is_striped = is_striped & (node_of[peer] != node_of[table.rank])
+        pipes = is_striped * 1 + (is_striped | is_piped)  # each sort of channel has its own tag
+        return Route(peer, 3 * self.lane + pipes, (pipes > 0) * PIPED | is_striped * STRIPED)
+
+
+class Lanes:
+    """A lane is a group with one rank from every node. There are as many as the largest node has
+    ranks, so that every NIC works; the ranks of a smaller node drive several lanes each."""
+
+    def __init__(self, topology: Topology, root: int) -> None:
+        # The root's node comes first, and the root first on it.
+        node = (topology.node_of - topology.node_of[root]) % topology.nodes
+        self.ranks: Indices = np.lexsort((np.arange(topology.size) != root, node))
+        self.position: Indices = self.ranks.argsort()
+        self.node_sizes: Indices = np.bincount(node)
+        self.count = int(self.node_sizes.max())
+        self.node_of, self._firsts = node, packed(self.node_sizes)
+
+    def everybody(self, rank: int) -> Group:
+        """Node by node, so that a ring or a chain enters each node once."""
+        return Group(self.ranks, int(self.position[rank]))
+
+    def node(self, rank: int) -> Group:
+        first, size = self._firsts[self.node_of[rank]], self.node_sizes[self.node_of[rank]]
+        return Group(self.ranks[first : first + size], int(self.position[rank] - first))
+
+    def drivers(self, lane: Ints) -> Indices:
+        return self.ranks[self._firsts + lane % self.node_sizes]
+
+    def driven_by(self, rank: int, is_reused: bool = False) -> list[Group]:
+        node = self.node(rank)
+        return [
+            Group(self.drivers(lane), int(self.node_of[rank]), lane, is_reused)
+            for lane in range(node.me, self.count, len(node.ranks))
+        ]
+
+
+@lru_cache(maxsize=8)
+def lanes_of(topology: Topology, root: int = 0) -> Lanes:
+    return Lanes(topology, root)

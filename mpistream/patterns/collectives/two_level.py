@@ -1,0 +1,99 @@
+"""PCCL's two-level collectives: reduce within the node, cross the network in lanes, gather within.
+
+PCCL transposes the vector between the levels. Here a message lists its segments, so they land
+where they belong. A large vector goes in chunks, each a slot of rounds behind the last:
+
+    reduce in the node   0 1 2 3
+    cross the network      0 1 2 3
+    gather in the node       0 1 2 3
+"""
+
+import numpy as np
+
+from mpistream.patterns.collectives import moves, phases
+from mpistream.patterns.collectives.call import Call, block
+from mpistream.patterns.collectives.groups import Group, Lanes, Shares, lanes_of, packed
+from mpistream.patterns.collectives.table import OUTPUT, Place, Table
+
+_MOST_CHUNKS = 4  # each has channels of its own within the node
+
+
+def chunks_for(call: Call, messages: int) -> int:
+    """How many chunks, if the vector crosses the network in so many messages."""
+    return max(1, min(call.nbytes // messages // call.chunk_bytes, _MOST_CHUNKS))
+
+
+def build(table: Table, is_ring: bool) -> None:
+    call, nodes, lanes = table.call, table.topology.nodes, lanes_of(table.topology)
+    reduces, gathers = call.collective != "allgather", call.collective != "reduce_scatter"
+    chunks = chunks_for(call, lanes.count * (nodes if is_ring else 2))
+    node, my_lanes = lanes.node(table.rank), lanes.driven_by(table.rank, is_reused=chunks > 1)
+    within = moves.direct(len(node.ranks), node.me)
+    across = moves.between(nodes, my_lanes[0].me, is_ring)
+    slot = max(lanes.count - 1, across.stages * (reduces + gathers))
+    whole = _lane_shares(table, lanes)
+    if not reduces:
+        phases.copy_own_block(table)
+
+    for chunk in range(chunks):
+        by_lane = whole.chunk(chunk, chunks)
+        by_rank, start = by_lane.dealt(len(node.ranks)), chunk * slot
+        if reduces:
+            sums = _reduce_in_node(table, start, node, within, by_rank)
+            start += slot
+        for nth, lane in enumerate(my_lanes):
+            starts, counts = by_lane.starts[lane.lane], by_lane.counts[lane.lane]
+            if call.collective == "allreduce":
+                shares = Shares.cut(int(starts[0]), int(counts[0]), nodes)
+            else:
+                shares = Shares(starts[:, None], counts[:, None])
+            if reduces:
+                _reduce_in_lane(
+                    table, start, lane, across, shares, phases.at(sums, nth * len(starts))
+                )
+            if gathers:
+                phases.gather(table, start + reduces * across.stages, lane, across, shares)
+        if gathers:
+            # Spread over the end of the slot, where the next chunk's longest messages cross.
+            start += 2 * slot - max(within.stages, 1)
+            phases.gather(table, start, node, within, by_rank, at_once=chunk == chunks - 1)
+
+
+def _lane_shares(table: Table, lanes: Lanes) -> Shares:
+    """A lane carries its drivers' own blocks. In an all-reduce any part will do, so one run."""
+    if table.call.collective == "allreduce":
+        return Shares.cut(0, table.call.length, lanes.count)
+    starts, counts = Shares.cut(0, table.call.length, table.topology.size)
+    lane = np.arange(lanes.count)[:, None]
+    drivers = lanes.drivers(lane)
+    return Shares(starts[drivers, 0], counts[drivers, 0] * (lane < lanes.node_sizes))
+
+
+def _reduce_in_node(
+    table: Table, start: int, node: Group, way: moves.Moves, shares: Shares
+) -> Place:
+    """Returns where the node's sums for my lanes are. Each lane's lie end to end."""
+    operand, counts = Place(table.input, shares.starts), shares.counts[node.me]
+    if table.call.collective == "allreduce" and not table.call.is_wide:
+        sums = Place(OUTPUT, shares.starts[node.me])
+    else:
+        space = table.reserve(int(counts.sum()))
+        sums = Place(space.buffer, space.offset + packed(counts))
+    if way.stages:
+        phases.reduce(
+            table, start, node, way, shares, operand=operand, partial=None, result=sums, flags=0
+        )
+    elif sums.buffer != operand.buffer:
+        table.copy(start, counts, sums, phases.at(operand, 0))
+    return sums
+
+
+def _reduce_in_lane(
+    table: Table, start: int, lane: Group, way: moves.Moves, shares: Shares, first: Place
+) -> None:
+    sums = Place(first.buffer, first.offset + packed(shares.counts))
+    result = Place(OUTPUT, shares.starts[lane.me])
+    if table.call.collective == "reduce_scatter":
+        own = block(table.call.length, table.topology.size, table.rank)
+        result = Place(OUTPUT, result.offset - own.start)
+    phases.reduce(table, start, lane, way, shares, operand=sums, partial=sums, result=result)

@@ -3,6 +3,7 @@
 MPISTREAM_TRANSPORT       Comm's default transport: auto, shm, ofi or proxy.
 MPISTREAM_RANKS_PER_NODE  Comm's default ranks_per_node.
 MPISTREAM_TIMEOUT         Seconds before a stuck match or wait fails; 600, or "inf" for never.
+MPISTREAM_TUNING          A model from `mpistream tune`, which chooses collectives' algorithms.
 MPISTREAM_GPU_IPC         0 stages messages between a node's GPUs through host memory.
 MPISTREAM_PROVIDER        The libfabric provider of transport="ofi": cxi, or sockets for tests.
 MPISTREAM_NIC             The NIC, in place of the nearest. Of a list, local rank i takes the i-th.
@@ -10,6 +11,7 @@ MPISTREAM_TRAFFIC_CLASS   On Slingshot: best_effort, low_latency, dedicated_acce
 """
 
 import os
+from pathlib import Path
 
 from mpistream._arguments import integer
 from mpistream._errors import UsageError
@@ -59,6 +61,11 @@ def ranks_per_node(argument: object) -> int | None:
     if text is None:
         return None
     return integer("MPISTREAM_RANKS_PER_NODE", int(text) if text.isdecimal() else text, 1)
+
+
+def tuning() -> Path | None:
+    text = _read("TUNING")
+    return None if text is None else Path(os.path.expanduser(text))
 
 
 def provider() -> str:

@@ -1,6 +1,24 @@
-"""A latency-bandwidth model of a machine."""
+"""A latency-bandwidth model of a machine, and the time that it gives a collective's schedules.
 
-from dataclasses import dataclass
+A collective takes as long as its slowest rank, and a few fixed ranks stand for all. Each operation
+here rounds the same way on every CPU, so ranks that choose by these times choose alike.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from mpistream.patterns.collectives import ALGORITHMS, Call, schedule
+from mpistream.patterns.flat import Buffer, Flag, Kind, Steps
+from mpistream.patterns.topology import Indices, Topology
+
+Floats = npt.NDArray[np.float64]
+
+_TRACED_HOPS = 20  # more than the depth of a tree
 
 
 @dataclass(frozen=True)
@@ -38,3 +56,147 @@ GPU = Machine(
     copy_rate=700e9,
     reduce_rate=450e9,
 )
+
+
+class Load(NamedTuple):
+    """What one rank does, with an entry for each round in which it does anything."""
+
+    rounds: npt.NDArray[np.uint32]
+    intra_messages: Floats  # each of these four is the greater of what leaves and what arrives
+    intra_bytes: Floats
+    inter_messages: Floats
+    inter_bytes: Floats
+    copied_bytes: Floats
+    reduced_bytes: Floats
+
+    @classmethod
+    def of(
+        cls, steps: Steps, topology: Topology, rank: int, itemsize: float, wide: float
+    ) -> "Load":
+        """`itemsize` and `wide` are the bytes of an element, and of a partial result."""
+        rounds, kind, flags = (steps[field].copy() for field in ("round", "kind", "flags"))
+        is_first = np.diff(rounds, prepend=-1) != 0
+        index, count = is_first.cumsum() - 1, int(is_first.sum())
+        is_wide = (steps["source_buffer"] == Buffer.WIDE.value) | (
+            flags & Flag.WIDE_WIRE.value != 0
+        )
+        sizes = steps["count"] * np.where(is_wide, float(wide), float(itemsize))
+
+        is_local, is_recv = kind == Kind.COPY.value, kind == Kind.RECV.value
+        is_remote = topology.node_of.take(steps["peer"], mode="clip") != topology.node_of[rank]
+        link = (4 * index + 2 * is_remote + is_recv) * ~is_local
+
+        def busier_direction(amounts: Floats) -> Floats:
+            both = _sums(link, amounts * ~is_local, 4 * count).reshape(count, 2, 2)
+            return np.maximum(both[:, :, 0], both[:, :, 1]).T
+
+        messages = busier_direction((flags & Flag.JOINS.value == 0) * 1.0)
+        carried = busier_direction(sizes)
+        is_folded = steps["with_buffer"] != Buffer.NONE.value
+        is_copied = ~is_folded & (is_local | (is_recv & (flags & Flag.PIPED.value != 0)))
+        copied, reduced = (_sums(index, sizes * x, count) for x in (is_copied, is_folded))
+        return cls(
+            rounds[is_first], messages[0], carried[0], messages[1], carried[1], copied, reduced
+        )
+
+    def seconds(self, machine: Machine, nic_sharers: float = 1.0) -> Floats:
+        """Of each round. Its two kinds of link work at once, and then the data is combined."""
+
+        def link(messages: Floats, sizes: Floats, latency: float, bandwidth: float) -> Floats:
+            seconds = latency + (messages - 1) * machine.message_gap + sizes / bandwidth
+            return seconds * (messages > 0)
+
+        share = machine.inter_bandwidth / nic_sharers
+        intra = link(*self[1:3], machine.intra_latency, machine.intra_bandwidth)
+        inter = link(*self[3:5], machine.inter_latency, share)
+        local = self.copied_bytes / machine.copy_rate + self.reduced_bytes / machine.reduce_rate
+        return np.maximum(intra, inter) + local
+
+
+class _Estimate:
+    """Of one algorithm. It builds only the schedules that it is asked about."""
+
+    def __init__(self, call: Call, algorithm: str, topology: Topology, machine: Machine) -> None:
+        # Ranks may differ in in_place, and any root costs about the same.
+        self._call = replace(call, in_place=False, root=0)
+        self._itemsize = float(call.itemsize)
+        if call.collective != "bcast" and 0 < call.length < topology.size:
+            # Most ranks would own nothing, and a sample of them would miss the rounds that the
+            # others wait through. So every rank gets a fraction of an element.
+            self._itemsize *= call.length / topology.size
+            small_bytes = call.small_bytes * topology.size // call.length
+            self._call = replace(self._call, length=topology.size, small_bytes=small_bytes)
+        self._algorithm, self._topology, self._machine = algorithm, topology, machine
+        self._ranks: dict[int, tuple[Steps, Load]] = {}
+
+    def at_least(self) -> float:
+        return _total(self._rank(0)[1].seconds(self._machine))
+
+    def seconds(self) -> float:
+        members = self._topology.members
+        largest, smallest = max(members, key=len), min(members, key=len)
+        sample = [int(largest[index]) for index in (0, len(largest) // 2, -1)]
+        sharers = self._nic_sharers(sample, len(largest))
+        return max(
+            self._idle_seconds(rank, sharers)
+            + _total(self._rank(rank)[1].seconds(self._machine, sharers))
+            for rank in {0, *sample, int(smallest[0]), int(members[-1][-1])}
+        )
+
+    def _rank(self, rank: int) -> tuple[Steps, Load]:
+        if rank not in self._ranks:
+            steps = schedule(self._call, self._algorithm, self._topology, rank).steps
+            wide = self._itemsize * (2 if self._call.is_wide else 1)
+            self._ranks[rank] = steps, Load.of(steps, self._topology, rank, self._itemsize, wide)
+        return self._ranks[rank]
+
+    def _nic_sharers(self, sample: list[int], node_size: int) -> float:
+        """How many ranks as busy as the busiest share a NIC, from a node's ends and middle."""
+        first, middle, last = (_total(self._rank(rank)[1].inter_bytes) for rank in sample)
+        node, busiest = first + (node_size - 2) * middle + last, max(first, middle, last)
+        if self._rank(sample[1])[1].inter_bytes.any():
+            return max(1.0, node / busiest / self._machine.nics_per_node)
+        return 1.0  # a flat ring, which enters at one end of the node and leaves at the other
+
+    def _idle_seconds(self, rank: int, sharers: float) -> float:
+        """Until the first message leaves for a rank that begins by receiving, as in a broadcast."""
+        hops: list[float] = []
+        crossings: list[bool] = []
+        while len(hops) < _TRACED_HOPS:
+            steps = self._rank(rank)[0]
+            if not len(steps) or steps[0]["round"] == 0 or steps[0]["kind"] != Kind.RECV:
+                return math.fsum(hops)
+            sender = int(steps[0]["peer"])
+            load = self._rank(sender)[1]
+            hops.append(
+                _total(load.seconds(self._machine, sharers)[load.rounds < steps[0]["round"]])
+            )
+            crossings.append(self._topology.node_of[sender] != self._topology.node_of[rank])
+            rank = sender
+        # It is a chain, either of all the ranks or of one from each node.
+        length = self._topology.nodes if all(crossings[1:]) else self._topology.size
+        return math.fsum(hops) / len(hops) * (length - 1)
+
+
+def _sums(bins: Indices, values: Floats, count: int) -> Floats:
+    return np.asarray(np.bincount(bins, values, count), np.float64)
+
+
+def _total(values: Floats) -> float:
+    return float(values.cumsum()[-1]) if len(values) else 0.0  # unlike sum, in a fixed order
+
+
+def predict(call: Call, algorithm: str, topology: Topology, machine: Machine) -> float:
+    """The modelled seconds."""
+    return _Estimate(call, algorithm, topology, machine).seconds()
+
+
+@lru_cache(maxsize=256)
+def cheapest(call: Call, topology: Topology, machine: Machine) -> str:
+    """The algorithm with the least modelled time, and of equal ones the first."""
+    estimates = [_Estimate(call, algorithm, topology, machine) for algorithm in ALGORITHMS]
+    best = math.inf, 0
+    for bound, index in sorted((one.at_least(), index) for index, one in enumerate(estimates)):
+        if (bound, index) < best:
+            best = min(best, (estimates[index].seconds(), index))
+    return ALGORITHMS[best[1]]

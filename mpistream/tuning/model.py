@@ -1,0 +1,104 @@
+"""Predicts the fastest algorithm, from a support vector machine for each pair of algorithms.
+
+Every rank must reach the same answer, whatever its CPU. So there is no exp, log or BLAS here, only
+operations that IEEE 754 rounds in one way, and sums that are exact.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+Floats = npt.NDArray[np.float64]
+
+DEVICES = ("host", "gpu")
+
+
+class Subject(NamedTuple):
+    device: str
+    collective: str
+
+
+class Point(NamedTuple):
+    ranks: int
+    nodes: int
+    bytes: int  # of the whole vector
+
+    @property
+    def coordinates(self) -> tuple[int, ...]:
+        """With the ranks on a node, since 64 nodes of 8 say little about 64 nodes of 1."""
+        return (*self, -(-self.ranks // self.nodes))
+
+
+class Range(NamedTuple):
+    least: Sequence[int]
+    most: Sequence[int]
+
+    @classmethod
+    def around(cls, points: Collection[Point]) -> "Range":
+        axes = list(zip(*(point.coordinates for point in points), strict=True))
+        return cls([min(axis) for axis in axes], [max(axis) for axis in axes])
+
+    def holds(self, point: Point) -> bool:
+        return all(a <= x <= b for a, x, b in zip(self.least, point.coordinates, self.most))  # noqa: B905
+
+
+class Contest(NamedTuple):
+    """`first` beats `second` where the bias and the weighted kernels add up to zero or more."""
+
+    first: str
+    second: str
+    bias: float
+    weights: Sequence[float]  # one for each of the classifier's points
+
+
+def features(points: Sequence[Point]) -> Floats:
+    """Ranks, nodes and bytes in octaves, and whether recursive halving has ranks left over."""
+    whole = np.array(points, np.int64).reshape(-1, 3)
+    fractions, exponents = np.frexp(np.maximum(whole, 1).astype(np.float64))
+    octaves = exponents + 2 * fractions - 2  # log2, with straight lines between the powers of two
+    return np.column_stack([octaves, whole[:, 0] & (whole[:, 0] - 1) != 0])
+
+
+def kernel(left: Floats, right: Floats, scales: Sequence[float]) -> Floats:
+    """1 / (1 + distance squared), which is positive definite, like the Gaussian."""
+    denominator = np.ones((len(left), len(right)))
+    for axis, scale in enumerate(scales):
+        distance = (left[:, axis, None] - right[:, axis]) * scale
+        denominator += distance * distance
+    return 1 / denominator
+
+
+@dataclass(frozen=True)
+class Classifier:
+    ranges: Mapping[str, Range]  # where each algorithm was timed
+    scales: Sequence[float]  # of the features
+    points: Sequence[Point]  # the support vectors
+    contests: Sequence[Contest]
+
+    def choose(self, point: Point, allowed: Collection[str]) -> str | None:
+        """None unless at least two of the allowed algorithms were timed around the point."""
+        timed = [name for name in allowed if name in self.ranges and self.ranges[name].holds(point)]
+        return self.best(point, timed) if len(timed) > 1 else None
+
+    def best(self, point: Point, candidates: Collection[str]) -> str:
+        """The candidate whose worst contest goes best."""
+        likeness = kernel(features([point]), self._features, self.scales)[0]
+        margins: dict[str, list[float]] = {name: [] for name in candidates}
+        for first, second, bias, weights in self.contests:
+            if first in margins and second in margins:
+                margin = math.fsum([bias, *(likeness * weights).tolist()])
+                margins[first].append(margin)
+                margins[second].append(-margin)
+        return max(sorted(margins), key=lambda name: min(margins[name], default=-math.inf))
+
+    @cached_property
+    def _features(self) -> Floats:
+        return features(self.points)
+
+
+Model = Mapping[Subject, Classifier]

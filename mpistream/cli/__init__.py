@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import mpistream as ms
-from mpistream.cli import bench, info, life, selftest
+from mpistream.cli import bench, info, life, selftest, tune
 from mpistream.cli.parsing import Parser
 from mpistream.cli.reporting import report_failure
 
@@ -16,7 +16,7 @@ def _parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"mpistream {ms.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (life, bench, info, selftest):
+    for module in (life, bench, tune, info, selftest):
         module.add_parser(commands)
     return parser
 

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,9 @@ import mpistream as ms
 from mpistream.cli import parsing, scaling
 from mpistream.life.game import DEVICES, DTYPES
 from mpistream.life.gpu_support import mpi_knows_gpus, open_gpu
+from mpistream.tuning.model_file import CANDIDATES
 
-Rows = Iterator[dict[str, float]]
+Rows = Iterator[Mapping[str, float | str]]
 Measure = Callable[[ms.Comm, argparse.Namespace], Rows]
 
 _SAMPLE_SECONDS = 0.01
@@ -41,6 +42,12 @@ Time of a periodic 3-D halo exchange with corners, of three float64 fields.
   subarray   persistent mpi4py with subarray datatypes, an axis at a time
   packed     the same with NumPy packing; `better` is the faster of these two"""
 
+_COLLECTIVES = """\
+Time of a collective of float32, replayed from a graph. `bytes` is the whole vector.
+  zeros  mpistream, comm.zeros buffers    mpi   the faster of mpi4py's blocking and persistent calls
+  numpy  mpistream, ordinary arrays       gloo  torch.distributed, if installed, on one host
+The algorithm and bus bandwidths are those of `zeros`, as nccl-tests defines them."""
+
 
 def _pingpong(comm: ms.Comm, options: argparse.Namespace) -> Rows:
     if options.device != "host":
@@ -68,6 +75,36 @@ def _halo(comm: ms.Comm, options: argparse.Namespace) -> Rows:
     from mpistream.bench import halo
 
     return halo.measure(comm, options.sizes, options.rounds, 2 * _SAMPLE_SECONDS)
+
+
+def _collectives(comm: ms.Comm, options: argparse.Namespace) -> Rows:
+    from mpistream.bench import collectives
+
+    what = options.collectives, options.sizes, options.algorithm, options.gloo
+    return collectives.measure(comm, *what, options.rounds, _SAMPLE_SECONDS)
+
+
+def _add_collectives_flags(add: Callable[..., object]) -> None:
+    add(
+        "--collectives",
+        type=parsing.collectives,
+        default="allreduce,reduce_scatter,allgather",
+        help="of these, bcast and barrier (%(default)s)",
+    )
+    add(
+        "--sizes",
+        type=parsing.sizes,
+        default="8,1K,16K,128K,1M,8M,32M",
+        help="bytes of the whole vector (%(default)s)",
+    )
+    add(
+        "--algorithm",
+        choices=("auto", *CANDIDATES),
+        default="auto",
+        metavar="NAME",
+        help="%(choices)s (%(default)s)",
+    )
+    add("--no-gloo", dest="gloo", action="store_false", help="leave Gloo out")
 
 
 def add_parser(commands: Any) -> None:
@@ -107,19 +144,28 @@ def add_parser(commands: Any) -> None:
     add("halo", "a 3-D halo exchange", _HALO, _halo, ranks=None).add_argument(
         "--sizes", type=parsing.sizes, default="32,128", help="a rank's cells a side (%(default)s)"
     )
+    collectives = add("collectives", "all-reduce and the rest", _COLLECTIVES, _collectives, None)
+    _add_collectives_flags(collectives.add_argument)
     scaling.add_parser(benchmarks)
+
+
+def _cell(value: float | str) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.2g}" if 0 < value < 0.01 else f"{value:.2f}"
 
 
 def _print_table(rows: Rows, is_printer: bool) -> None:
     for index, row in enumerate(rows):
         if not is_printer:
             continue
-        widths = [max(len(name), 8) + 2 for name in row]
-        cells = [
-            f"{value:.2f}" if isinstance(value, float) else str(value) for value in row.values()
+        layouts = [
+            "<14" if isinstance(value, str) else f">{max(len(name), 8)}"
+            for name, value in row.items()
         ]
+        cells = [_cell(value) for value in row.values()]
         for line in [list(row), cells] if index == 0 else [cells]:
-            print("".join(map(str.rjust, line, widths)), flush=True)
+            print("  " + "  ".join(map(format, line, layouts)).rstrip(), flush=True)
 
 
 def _run(

@@ -9,9 +9,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from mpistream.cli.reporting import is_first_rank
+from mpistream.tuning.model_file import COLLECTIVES
+from mpistream.tuning.timings import one_of
 
 _RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+
+
+def is_launched_first() -> bool:
+    """Whether this is rank 0, or alone, for what should not have to start MPI to learn it."""
+    return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0") == "0"
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,9 +31,8 @@ class Parser(argparse.ArgumentParser):
         )
 
     def _print_message(self, message: str, file: Any = None) -> None:
-        """Help and the version, once. They should not have to start MPI to learn the rank."""
-        rank = next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0")
-        if rank == "0" or file is sys.stderr:
+        """Help and the version, once."""
+        if is_launched_first() or file is sys.stderr:
             super()._print_message(message, file)
 
     def error(self, message: str) -> NoReturn:
@@ -43,6 +49,17 @@ def positive(text: str) -> int:
     if count(text) == 0:
         raise argparse.ArgumentTypeError("it must be at least 1")
     return int(text)
+
+
+def rank_counts(text: str) -> list[int]:
+    return sorted({positive(item) for item in text.split(",")})
+
+
+def collectives(text: str) -> list[str]:
+    try:
+        return [one_of(COLLECTIVES, item) for item in text.split(",")]
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def grid_size(text: str) -> tuple[int, int]:

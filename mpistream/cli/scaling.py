@@ -17,10 +17,6 @@ Run it alone: it launches a job for each point, and compares their checksums."""
 _ROW = "{:>7}{:>7}{:>10}{:>16}{:>14}  {}"
 
 
-def _rank_counts(text: str) -> list[int]:
-    return sorted({parsing.positive(item) for item in text.split(",")})
-
-
 def _command(text: str) -> list[str]:
     try:
         return shlex.split(text)
@@ -39,7 +35,7 @@ def add_parser(benchmarks: Any) -> None:
     def add(flag: str, kind: Any, default: object, text: str) -> None:
         parser.add_argument(flag, type=kind, default=default, help=f"{text} (%(default)s)")
 
-    add("--ranks", _rank_counts, "1,2,4", "rank counts")
+    add("--ranks", parsing.rank_counts, "1,2,4", "rank counts")
     parser.add_argument("--sweep", choices=scaling.SWEEPS, help="only this one (both)")
     add("--size", parsing.grid_size, "2048x2048", "the torus of the strong sweep")
     add("--block", parsing.grid_size, "1024x1024", "a rank's cells in the weak sweep")

@@ -1,0 +1,63 @@
+"""torch.distributed's Gloo, over the loopback interface of one host."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import numpy as np
+from mpi4py import MPI
+
+from mpistream.bench.collectives_case import Case, Contender
+
+
+def can_run(comm: MPI.Comm) -> bool:
+    """Collective."""
+    node = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    is_one_host = node.size == comm.size
+    node.Free()
+    return bool(comm.allreduce(is_one_host and _is_installed(), op=MPI.LAND))
+
+
+def _is_installed() -> bool:
+    try:
+        import torch.distributed as dist
+    except ImportError:
+        return False
+    return bool(dist.is_available() and dist.is_gloo_available())
+
+
+@contextmanager
+def contender(comm: MPI.Comm, case: Case) -> Iterator[Contender]:
+    """Collective."""
+    import torch
+    import torch.distributed as dist
+
+    torch.set_num_threads(1)  # a rank has one core
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    send, recv = case.buffers(np.zeros)
+    if case.collective == "allreduce":
+        recv = send  # it has only the in-place form
+    source, target = torch.from_numpy(send), torch.from_numpy(recv)
+    calls: dict[str, Callable[[], object]] = {
+        "allreduce": partial(dist.all_reduce, target),
+        "reduce_scatter": partial(dist.reduce_scatter_tensor, target, source),
+        "allgather": partial(dist.all_gather_into_tensor, target, source),
+        "bcast": partial(dist.broadcast, target, 0),
+        "barrier": dist.barrier,
+    }
+    call = calls[case.collective]
+
+    def run(times: int) -> None:
+        for _ in range(times):
+            call()
+
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory()) if comm.rank == 0 else None
+        store = dist.FileStore(f"{comm.bcast(folder)}/store", comm.size)
+        dist.init_process_group("gloo", store=store, rank=comm.rank, world_size=comm.size)
+        yield Contender(send, recv, run)
+        dist.destroy_process_group()
+        del store
+        comm.Barrier()  # before the folder goes

@@ -1,0 +1,132 @@
+"""All-to-all schedules, in bytes. They change on every step, so the planner is native."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from mpistream._core import check, ffi, lib
+from mpistream.patterns.cost import Machine
+from mpistream.patterns.flat import STEP, Flag, Kind, Steps
+from mpistream.patterns.topology import Indices, Topology
+
+ALGORITHMS = ("auto", "direct", "spread", "fast")  # as ms_alltoall_algorithm numbers them
+MOST_BYTES = (1 << 62) - 1  # of all ranks together
+
+_KIB, _MIB = 1 << 10, 1 << 20
+_STEP_SHARE, _STEP_LIMITS = 32, (256 * _KIB, 32 * _MIB)
+_SLOTS = 4
+_UNCUT = MOST_BYTES // _SLOTS
+_RAIL_SHARE, _RAIL_LIMITS = 8, (128 * _KIB, 2 * _MIB)
+_PIPE_SHARE, _PIPE_LIMITS = 20, (64 * _KIB, 2 * _MIB)
+_GRAIN = 4 * _KIB
+
+
+class Costs(NamedTuple):
+    """An ms_alltoall_costs: nanoseconds, and bytes a microsecond."""
+
+    round_ns: int
+    message_ns: int
+    lone_rate: int
+    shared_rate: int
+    local_rate: int
+
+    @classmethod
+    def of(cls, machine: Machine, topology: Topology) -> "Costs":
+        sharers = max(1, max(map(len, topology.members)) / machine.nics_per_node)
+        return cls(
+            round(2e9 * machine.inter_latency),  # a clear-to-send, and then the data
+            round(1e9 * machine.message_gap),
+            round(machine.inter_bandwidth / 1e6),
+            round(machine.inter_bandwidth / sharers / 1e6),
+            round(machine.intra_bandwidth / 1e6),
+        )
+
+
+class Stages(NamedTuple):
+    bytes: Indices
+    peers: npt.NDArray[np.int32]
+
+
+def _bounded(size: int, limits: tuple[int, int]) -> int:
+    return min(max(size - size % _GRAIN, limits[0]), limits[1])
+
+
+def _copy(pointer: Any, count: int, dtype: Any) -> npt.NDArray[Any]:
+    size = count * np.dtype(dtype).itemsize
+    return np.frombuffer(bytearray(ffi.buffer(pointer, size)) if size else b"", dtype)
+
+
+@dataclass(frozen=True)
+class Planner:
+    """One rank's. `capacity` is always the bytes of a rank's two buffers together."""
+
+    topology: Topology
+    rank: int
+
+    @cached_property
+    def _placement(self) -> tuple[Any, int]:
+        return ffi.from_buffer("int64_t[]", self.topology.node_of), self.topology.size
+
+    @property
+    def may_stage(self) -> bool:
+        return 1 < self.topology.nodes < self.topology.size
+
+    def step_bytes(self, capacity: int) -> int:
+        """The most that this rank lets FAST give a NIC in one round."""
+        return _bounded(capacity // _STEP_SHARE, _STEP_LIMITS) if self.may_stage else _UNCUT
+
+    def scratch_bytes(self, algorithm: str, capacity: int) -> int:
+        is_needed = self.may_stage and algorithm in ("auto", "fast")
+        return _SLOTS * self.step_bytes(capacity) if is_needed else 0
+
+    def rails(self) -> npt.NDArray[np.bool_]:
+        """For each rank, whether FAST pairs it with this one across the network."""
+        is_rail = np.zeros(self.topology.size, bool)
+        placement = ffi.new("ms_placement*", self._placement)
+        check(lib.ms_fast_rails(placement, self.rank, ffi.from_buffer("uint8_t[]", is_rail)))
+        return is_rail
+
+    def pipes(self, algorithm: str, capacity: int) -> Steps:
+        """Declares every pipe that any traffic could need. Rails come first, for NIC counters."""
+        is_rail = self.rails() & (algorithm in ("auto", "fast"))
+        is_other = ~is_rail
+        if algorithm == "fast":
+            is_other &= self.topology.node_of == self.topology.node_of[self.rank]
+        is_other[self.rank] = False
+        rails, others = np.flatnonzero(is_rail), np.flatnonzero(is_other)
+
+        rows = np.zeros((len(rails) + len(others), 2), STEP)
+        rows["kind"] = Kind.RECV, Kind.SEND
+        rows["peer"] = np.concatenate([rails, others])[:, None]
+        for part, share, limits, stripes in (
+            (rows[: len(rails)], _RAIL_SHARE, _RAIL_LIMITS, 2),
+            (rows[len(rails) :], _PIPE_SHARE, _PIPE_LIMITS, 1),
+        ):
+            part["count"] = _bounded(capacity // share // max(1, part.size * stripes), limits)
+            part["flags"] = Flag.PIPED | (Flag.STRIPED if stripes > 1 else 0)
+        return rows.reshape(-1)
+
+    def traffic(self, counts: Indices, stride: int, unit: int) -> Any:
+        """An ms_traffic, which is valid while `counts` and this planner are."""
+        first = ffi.cast("int64_t*", counts.ctypes.data)
+        return ffi.new("ms_traffic*", (self._placement, first, stride, unit))
+
+    def plan(self, traffic: Any, algorithm: str, step_bytes: int, costs: Costs | None) -> Any:
+        """An ms_alltoall_plan, which lasts until this thread's next."""
+        options = ALGORITHMS.index(algorithm), self.rank, step_bytes, costs or ()
+        plan = ffi.new("ms_alltoall_plan*")
+        check(lib.ms_alltoall_make_plan(traffic, ffi.new("ms_alltoall_options*", options), plan))
+        return plan
+
+    def stages(self, traffic: Any, decompose: Any = lib.ms_fast_decompose) -> Stages:
+        stages, nodes = ffi.new("ms_fast_stages*"), self.topology.nodes
+        check(decompose(traffic, stages))
+        peers = _copy(stages.peers, stages.count * nodes, np.int32)
+        return Stages(_copy(stages.bytes, stages.count, np.int64), peers.reshape(-1, nodes))
+
+
+def steps_of(plan: Any) -> Steps:
+    return _copy(plan.steps, plan.step_count, STEP)

@@ -1,0 +1,61 @@
+#include "choice.hpp"
+#include "core/guard.hpp"
+
+using namespace ms::alltoall;
+
+namespace {
+
+ms_status describe_stages(Stages (*method)(Matrix), const ms_traffic& traffic, Stages& kept,
+                          ms_fast_stages& stages) {
+  return ms::guard([&] {
+    kept = method(Traffic(traffic).rail_loads());
+    stages = {kept.bytes.data(), kept.peers.data(), kept.bytes.size()};
+  });
+}
+
+}  // namespace
+
+ms_status ms_alltoall_make_plan(const ms_traffic* matrix, const ms_alltoall_options* options,
+                                ms_alltoall_plan* plan) {
+  thread_local Steps steps;
+  return ms::guard([&] {
+    const Traffic traffic(*matrix);
+    std::optional<FastOutline> outline;
+    ms_alltoall_algorithm algorithm = options->algorithm;
+    if (algorithm == MS_ALLTOALL_AUTO) algorithm = cheapest(traffic, *options, outline);
+
+    StepWriter writer(steps);
+    if (algorithm == MS_ALLTOALL_DIRECT) {
+      write_direct(traffic, options->rank, writer);
+    } else if (algorithm == MS_ALLTOALL_SPREAD) {
+      write_spread(traffic, options->rank, writer);
+    } else {
+      if (!outline) outline.emplace(traffic, options->step_bytes);
+      write_fast(traffic, *outline, options->rank, writer);
+    }
+    *plan = {algorithm, steps.data(), steps.size()};
+  });
+}
+
+ms_status ms_fast_rails(const ms_placement* placement, int rank, uint8_t* is_rail) {
+  return ms::guard([&] {
+    const Nodes nodes(*placement);
+    const int node = nodes.of(rank);
+    for (int other = 0; other < nodes.count(); ++other) {
+      for (int rail = 0; other != node && rail < nodes.rails(node, other); ++rail) {
+        if (nodes.members(node)[nodes.rail_end(node, other, rail)] != rank) continue;
+        is_rail[nodes.members(other)[nodes.rail_end(other, node, rail)]] = 1;
+      }
+    }
+  });
+}
+
+ms_status ms_fast_decompose(const ms_traffic* traffic, ms_fast_stages* stages) {
+  thread_local Stages kept;
+  return describe_stages(decompose, *traffic, kept, *stages);
+}
+
+ms_status ms_fast_decompose_by_textbook(const ms_traffic* traffic, ms_fast_stages* stages) {
+  thread_local Stages kept;
+  return describe_stages(decompose_by_textbook, *traffic, kept, *stages);
+}

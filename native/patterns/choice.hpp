@@ -1,0 +1,14 @@
+// The cost model behind algorithm="auto".
+#pragma once
+
+#include <optional>
+
+#include "algorithms.hpp"
+
+namespace ms::alltoall {
+
+// If it is FAST, `outline` has been made.
+ms_alltoall_algorithm cheapest(const Traffic& traffic, const ms_alltoall_options& options,
+                               std::optional<FastOutline>& outline);
+
+}  // namespace ms::alltoall

@@ -1,0 +1,65 @@
+// Writes the rows of a flat schedule.
+#pragma once
+
+#include "traffic.hpp"
+
+namespace ms::alltoall {
+
+using Steps = std::vector<ms_flat_step>;
+
+struct Span {
+  ms_buffer buffer;
+  Bytes offset, bytes;
+};
+
+class StepWriter {
+ public:
+  explicit StepWriter(Steps& steps) : steps_(steps) { steps_.clear(); }
+
+  void next_round() { ++round_; }
+
+  // Neighbouring calls for one peer make one message.
+  void send(int peer, const Span& span) { add(MS_FLAT_SEND, peer, {}, span); }
+  void receive(int peer, const Span& span) { add(MS_FLAT_RECV, peer, span, {}); }
+  void copy(Bytes output, Bytes input, Bytes bytes) {
+    add(MS_FLAT_COPY, 0, {MS_OUTPUT, output, bytes}, {MS_INPUT, input, bytes});
+  }
+
+ private:
+  void add(ms_flat_kind kind, int peer, const Span& target, const Span& source) {
+    const Bytes bytes = std::max(target.bytes, source.bytes);
+    if (bytes == 0) return;
+    std::uint8_t flags = 0;
+    if (kind != MS_FLAT_COPY) {
+      flags = MS_PIPED;
+      ms_flat_step* last = steps_.empty() ? nullptr : &steps_.back();
+      if (last != nullptr && last->round == round_ && last->kind == kind && last->peer == peer) {
+        if (kind == MS_FLAT_SEND
+                ? continues(last->source_buffer, last->source + last->count, source)
+                : continues(last->target_buffer, last->target + last->count, target)) {
+          last->count += bytes;
+          return;
+        }
+        flags |= MS_JOINS;
+      }
+    }
+    steps_.push_back({.count = bytes,
+                      .target = target.offset,
+                      .source = source.offset,
+                      .round = round_,
+                      .peer = peer,
+                      .kind = static_cast<std::uint8_t>(kind),
+                      .flags = flags,
+                      .target_buffer = static_cast<std::uint8_t>(target.buffer),
+                      .source_buffer = static_cast<std::uint8_t>(source.buffer)});
+  }
+
+  static bool continues(std::uint8_t buffer, Bytes end, const Span& span) {
+    return span.buffer == buffer && span.offset == end;
+  }
+
+  Steps& steps_;
+  std::uint32_t round_ = 0;
+};
+
+}  // namespace ms::alltoall

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import math
 import os
 import shlex
 import signal
@@ -153,8 +154,10 @@ def _train(timings: Sequence[Timing], output: Path) -> str:
     model = {subject: training.fit(table) for subject, table in tables.items()}
     _write(output, model_file.encode(model))
     lines = _slowdowns(tables)
+    if blank := sum(math.isnan(timing.seconds) for timing in timings):
+        lines.append(f"Rows left out, as they have no time: {blank}.")
     if alone := len({timing[:2] for timing in timings}) - sum(map(len, tables.values())):
-        lines.append(f"Points left out, as only one algorithm was timed there: {alone}.")
+        lines.append(f"Points left out, as fewer than two algorithms were timed there: {alone}.")
     lines.append(f"Wrote the model {model_file.digest(model)}. To use it:")
     lines.append(f"  export MPISTREAM_TUNING={shlex.quote(str(output.absolute()))}")
     return "\n".join(lines)

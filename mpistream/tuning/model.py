@@ -44,7 +44,8 @@ class Range(NamedTuple):
         return cls([min(axis) for axis in axes], [max(axis) for axis in axes])
 
     def holds(self, point: Point) -> bool:
-        return all(a <= x <= b for a, x, b in zip(self.least, point.coordinates, self.most))  # noqa: B905
+        axes = zip(self.least, point.coordinates, self.most, strict=True)
+        return all(least <= value <= most for least, value, most in axes)
 
 
 class Contest(NamedTuple):
@@ -81,12 +82,13 @@ class Classifier:
     contests: Sequence[Contest]
 
     def choose(self, point: Point, allowed: Collection[str]) -> str | None:
-        """None unless at least two of the allowed algorithms were timed around the point."""
+        """None unless two of the allowed algorithms were compared, and timed around the point."""
         timed = [name for name in allowed if name in self.ranges and self.ranges[name].holds(point)]
-        return self.best(point, timed) if len(timed) > 1 else None
+        is_contested = any(one.first in timed and one.second in timed for one in self.contests)
+        return self.best(point, timed) if is_contested else None
 
     def best(self, point: Point, candidates: Collection[str]) -> str:
-        """The candidate whose worst contest goes best."""
+        """The candidate whose worst contest goes best, and of equal ones the first."""
         likeness = kernel(features([point]), self._features, self.scales)[0]
         margins: dict[str, list[float]] = {name: [] for name in candidates}
         for first, second, bias, weights in self.contests:
@@ -94,7 +96,7 @@ class Classifier:
                 margin = math.fsum([bias, *(likeness * weights).tolist()])
                 margins[first].append(margin)
                 margins[second].append(-margin)
-        return max(sorted(margins), key=lambda name: min(margins[name], default=-math.inf))
+        return max(margins, key=lambda name: min(margins[name], default=-math.inf))
 
     @cached_property
     def _features(self) -> Floats:

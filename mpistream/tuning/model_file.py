@@ -19,7 +19,12 @@ _KIND = "mpistream tuning"
 
 
 def encode(model: Model) -> bytes:
-    classifiers = [
+    header = {"kind": _KIND, "format": FORMAT, "digest": digest(model)}
+    return json.dumps(header | {"classifiers": _entries(model)}, allow_nan=False).encode() + b"\n"
+
+
+def _entries(model: Model) -> list[dict[str, Any]]:
+    return [
         subject._asdict()
         | {
             "ranges": {name: extent._asdict() for name, extent in classifier.ranges.items()},
@@ -29,13 +34,13 @@ def encode(model: Model) -> bytes:
         }
         for subject, classifier in sorted(model.items())
     ]
-    content = {"kind": _KIND, "format": FORMAT, "classifiers": classifiers}
-    return json.dumps(content, allow_nan=False).encode() + b"\n"
 
 
 def digest(model: Model) -> str:
     """Of the content, so that a copy with other spacing is the same model."""
-    return hashlib.blake2b(encode(model), digest_size=6).hexdigest()
+    return hashlib.blake2b(
+        json.dumps(_entries(model), sort_keys=True).encode(), digest_size=6
+    ).hexdigest()
 
 
 def read_model(path: Path) -> Model:
@@ -54,11 +59,14 @@ def read_model(path: Path) -> Model:
         )
     try:
         _one_of(version, (FORMAT,))
-        return dict(_classifier(entry) for entry in _list(content["classifiers"]))
+        model = dict(_classifier(entry) for entry in _list(content["classifiers"]))
+        if content["digest"] != digest(model):
+            raise ValueError("its content has changed since `mpistream tune` wrote it")
     except KeyError as error:
         raise UsageError(f"{path} is damaged: {error} is missing") from None
     except (ValueError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} is damaged: {error}") from None
+    return model
 
 
 def _classifier(entry: Any) -> tuple[Subject, Classifier]:

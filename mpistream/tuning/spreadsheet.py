@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
 from itertools import islice
@@ -77,6 +78,7 @@ def _decode(path: Path) -> str:
         text = data.decode(encoding)
     except UnicodeDecodeError:
         text = data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
+    text = unicodedata.normalize("NFKC", text)  # full-width digits, and no-break spaces
     return text.replace("\ufeff", "").rstrip("\x1a\0")  # joined files have a mark each
 
 

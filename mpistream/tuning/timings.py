@@ -24,7 +24,7 @@ class Timing(NamedTuple):
     subject: Subject
     point: Point
     algorithm: str
-    seconds: float
+    seconds: float  # NaN for a row that has no time
 
 
 Table = Mapping[Point, Mapping[str, float]]  # the seconds of each algorithm that was timed
@@ -33,7 +33,7 @@ Table = Mapping[Point, Mapping[str, float]]  # the seconds of each algorithm tha
 def tabulate(timings: Iterable[Timing]) -> dict[Subject, Table]:
     """Takes the median of repeats, and keeps the points that have algorithms to compare."""
     repeats: dict[tuple[Subject, Point], dict[str, list[float]]] = defaultdict(dict)
-    for subject, point, algorithm, seconds in sorted(timings):
+    for subject, point, algorithm, seconds in sorted(t for t in timings if t.seconds > 0):
         repeats[subject, point].setdefault(algorithm, []).append(seconds)
     tables: dict[Subject, dict[Point, dict[str, float]]] = defaultdict(dict)
     for (subject, point), times in repeats.items():
@@ -74,10 +74,9 @@ def read_timings(path: Path, device: str) -> list[Timing]:
                     raise ValueError(f"{values['ranks']} ranks cannot fill {values['nodes']} nodes")
             except ValueError as error:
                 raise UsageError(f"{path}, line {line}, column {column}: {error}") from None
-        if values["seconds"] is not None:
-            subject = Subject(values["device"], values["collective"])
-            point = Point(values["ranks"], values["nodes"], values["bytes"])
-            timings.append(Timing(subject, point, values["algorithm"], values["seconds"]))
+        subject = Subject(values["device"], values["collective"])
+        point = Point(values["ranks"], values["nodes"], values["bytes"])
+        timings.append(Timing(subject, point, values["algorithm"], values["seconds"]))
     return timings
 
 
@@ -101,9 +100,9 @@ def _count(mark: str | None, least: int, cell: str) -> int:
     return int(value)
 
 
-def _seconds(mark: str | None, cell: str) -> float | None:
+def _seconds(mark: str | None, cell: str) -> float:
     if cell.casefold() in _NOT_TIMED:
-        return None
+        return math.nan
     value = float(number(cell, mark, is_whole=False))
     if not 1e-15 < value < 1e15:
         hint = "; if it was rounded, show more decimals before saving" if value == 0 else ""

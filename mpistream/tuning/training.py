@@ -13,14 +13,14 @@ from mpistream.tuning.timings import Table
 
 _FOLDS = 10
 _PENALTY = 30.0
-_REACH = (3.0, 3.0, 4.0, 1.0)  # how far along each feature the kernel falls to a half
+_REACH = (6.0, 6.0, 8.0, 1.0)  # how far along each feature the kernel falls to a half
 
 
 def fit(table: Table) -> Classifier:
     points = sorted(table)
     names = [name for name in CANDIDATES if any(name in times for times in table.values())]
     located = features(points)
-    scales = [1 / reach if np.ptp(axis) else 0.0 for reach, axis in zip(_REACH, located.T)]  # noqa: B905
+    scales = ((np.ptp(located, axis=0) > 0) / _REACH).tolist()  # a constant feature says nothing
     likeness = kernel(located, located, scales)
     logs = {
         name: np.array([math.log(table[point].get(name, math.nan)) for point in points])
@@ -74,9 +74,13 @@ def held_out_slowdowns(table: Table) -> list[float]:
 
 def best_single(table: Table) -> tuple[str, float] | None:
     """The best algorithm to use everywhere, and its mean slowdown: what a model has to beat."""
-    everywhere = set.intersection(*(set(times) for times in table.values()))
+    slowdowns: dict[str, list[float]] = {name: [] for name in CANDIDATES}
+    for times in table.values():
+        for name, seconds in times.items():
+            slowdowns[name].append(seconds / min(times.values()))
     means = {
-        name: statistics.fmean(times[name] / min(times.values()) for times in table.values())
-        for name in sorted(everywhere)
+        name: statistics.fmean(values)
+        for name, values in slowdowns.items()
+        if len(values) >= 0.9 * len(table)  # a few missing timings do not disqualify it
     }
     return min(means.items(), key=lambda item: item[1], default=None)

@@ -1,54 +1,178 @@
-"""Our collectives: their results on real numbers, and what they cost."""
+"""Our collectives: their proofs, their results on real numbers, and what they cost."""
+
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
-from harness.interpreter import buffers_of, interpret
+import pytest
+from harness.flat_cases import COLLECTIVES, cases, gives_numpys_results
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from mpistream.patterns.collectives import ALGORITHMS, Call, block, schedule
+from mpistream.patterns.flat import Buffer, Flag, Kind
 from mpistream.patterns.topology import Topology
+from mpistream.patterns.verifier import verify
 
-COLLECTIVES = ("barrier", "bcast", "allgather", "reduce_scatter", "allreduce")
-
-
-@st.composite
-def cases(draw):
-    size = draw(st.integers(1, 13))
-    labels = draw(st.lists(st.integers(0, draw(st.integers(0, 7))), min_size=size, max_size=size))
-    fields = {
-        "collective": draw(st.sampled_from(COLLECTIVES)),
-        "length": draw(st.integers(0, 70)),
-        "itemsize": 2,
-        "root": draw(st.integers(0, size - 1)),
-        "is_wide": draw(st.booleans()),
-        "small_bytes": draw(st.sampled_from([0, 4096])),
-        "chunk_bytes": draw(st.sampled_from([2, 8, 4096])),
-        "stripe_bytes": draw(st.sampled_from([8, 4096])),
-    }
-    calls = [Call(**fields, in_place=draw(st.booleans())) for _ in range(size)]
-    return calls, draw(st.sampled_from(ALGORITHMS)), Topology(labels)
+HIERARCHICAL = ALGORITHMS[2:]
+GIB = Call("allreduce", 1 << 28, 4)
 
 
-@settings(max_examples=200)
+def placed(size, random):
+    """In runs with a short last node, round-robin, or anyhow."""
+    ranks, k = np.arange(size), int(random.integers(2, 9))
+    return Topology([ranks // k, ranks % k, random.integers(k, size=size)][random.integers(3)])
+
+
+def everybodys(call, algorithm, topology):
+    return [schedule(call, algorithm, topology, rank) for rank in range(topology.size)]
+
+
+def within_scratch_limit(call, plan):
+    reserved = plan.scratch * call.itemsize + plan.wide * 4
+    return reserved <= max(2 * call.nbytes, 4096) and (call.is_wide or plan.wide == 0)
+
+
+@pytest.mark.parametrize(("collective", "algorithm"), list(product(COLLECTIVES, ALGORITHMS)))
+def test_every_rank_count_up_to_64_is_proved(collective, algorithm):
+    for size in range(1, 65):
+        random = np.random.default_rng([size, *(collective + algorithm).encode()])
+        call = Call(
+            collective,
+            length=int(random.integers(size if size % 5 else 0, 6 * size)),
+            itemsize=2,
+            root=int(random.integers(size)),
+            is_wide=bool(random.integers(2)),
+            small_bytes=int(random.choice([0, 0, 4096])),
+            chunk_bytes=int(random.choice([size // 2 + 1, 4096, 4096])),
+            stripe_bytes=int(random.choice([8, 4096])),
+        )
+        either, topology = (call, replace(call, in_place=True)), placed(size, random)
+        calls = [either[flip] for flip in random.integers(2, size=size)]
+        verify(calls, (schedule(calls[rank], algorithm, topology, rank) for rank in range(size)))
+
+
+@pytest.mark.parametrize(("collective", "algorithm"), list(product(COLLECTIVES, ALGORITHMS)))
+def test_2048_ranks_are_proved(collective, algorithm):
+    topology = Topology.in_runs(2048, 8 if algorithm.endswith("recursive") else 12)
+    is_wide = algorithm.endswith("recursive")
+    call = Call(collective, 2051, 2, root=1000, is_wide=is_wide, in_place=not is_wide)
+    verify(call, (schedule(call, algorithm, topology, rank) for rank in range(2048)))
+
+
+@pytest.mark.parametrize(("collective", "algorithm"), list(product(COLLECTIVES[1:], ALGORITHMS)))
+def test_a_long_vector_is_proved_with_the_real_thresholds(collective, algorithm):
+    call = Call(collective, 50_000_017, 2, root=3, is_wide=True)
+    verify(call, everybodys(call, algorithm, Topology([0, 1, 2, 0, 3, 1, 0, 4, 2, 0, 1])))
+
+
+@settings(max_examples=150)
 @given(cases())
 def test_results_equal_numpys(case):
-    calls, algorithm, topology = case
-    call, size = calls[0], topology.size
-    dtype = np.float16 if call.is_wide else np.float64
-    # These sums are exact in float32 and not in float16, so a second rounding would show.
-    vectors = np.random.default_rng(0).integers(2048, size=(size, call.length)).astype(dtype)
-    buffers = [buffers_of(calls[rank], size, rank, vectors[rank]) for rank in range(size)]
-    schedules = [schedule(calls[rank], algorithm, topology, rank) for rank in range(size)]
-    interpret(schedules, buffers, finish=lambda sums: sums / 4)
+    assert gives_numpys_results(*case)
+    verify(*case)
 
-    blocks = [block(call.length, size, rank) for rank in range(size)]
-    mean = (vectors.sum(axis=0, dtype=np.float64) / 4).astype(dtype)
-    for (_, output), own in zip(buffers, blocks, strict=True):
-        expected = {
-            "barrier": output,
-            "bcast": vectors[call.root],
-            "allgather": np.concatenate([vectors[rank, blocks[rank]] for rank in range(size)]),
-            "reduce_scatter": mean[own],
-            "allreduce": mean,
-        }
-        np.testing.assert_array_equal(output, expected[call.collective])
+
+def test_blocks_are_those_of_array_split():
+    for length, size in product(range(12), range(1, 6)):
+        parts = [list(range(length))[block(length, size, rank)] for rank in range(size)]
+        assert parts == [part.tolist() for part in np.array_split(np.arange(length), size)]
+
+
+def test_an_unknown_algorithm_is_refused():
+    with pytest.raises(ValueError, match="not 'tree'"):
+        schedule(GIB, "tree", Topology([0, 0]), 0)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("collective", "length", "rounds", "copies"),
+    [
+        ("reduce_scatter", 1 << 22, 1, 0),
+        ("allreduce", 1 << 22, 2, 0),
+        ("allreduce", 1024, 1, 0),
+        ("allgather", 1 << 22, 1, 1),
+        ("bcast", 1 << 22, 1, 0),
+        ("barrier", 0, 1, 0),
+    ],
+)
+def test_two_ranks_do_the_least_work(algorithm, collective, length, rounds, copies):
+    for plan in everybodys(Call(collective, length, 4), algorithm, Topology([0, 0])):
+        assert len(set(plan.steps["round"])) == rounds
+        assert (plan.steps["kind"] == Kind.COPY).sum() == copies
+        assert plan.scratch == plan.wide == 0
+        assert not (plan.steps["flags"] & (Flag.PIPED | Flag.JOINS)).any()
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_scratch_is_at_most_twice_the_vector(algorithm):
+    topologies = [[0] * 3, [0] * 7, range(5), [0, 0, 0, 1], [0, 1, 2, 3, 4, 5, 5]]
+    kinds = product(COLLECTIVES[3:], (1, 512, 513, 2048, 10**7 + 1), (False, True))
+    for labels, (collective, length, is_wide) in product(topologies, kinds):
+        call = Call(collective, length, 2, is_wide=is_wide, in_place=True)
+        plans = everybodys(call, algorithm, Topology(labels))
+        assert all(within_scratch_limit(call, plan) for plan in plans)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_large_allreduce_needs_no_scratch_and_no_shuffle(algorithm):
+    for plan in everybodys(GIB, algorithm, Topology(np.arange(16) % 4)):
+        assert plan.scratch == 0
+        assert Kind.COPY not in plan.steps["kind"]
+        sent = plan.steps["count"][plan.steps["kind"] == Kind.SEND].sum()
+        assert sent == 2 * GIB.length * 15 // 16
+
+
+@pytest.mark.parametrize(("collective", "algorithm"), list(product(COLLECTIVES, ALGORITHMS)))
+def test_one_of_8192_ranks_needs_few_channels(collective, algorithm):
+    call = replace(GIB, collective=collective, length=1 << 33)
+    plan = schedule(call, algorithm, Topology.in_runs(8192, 8), 4104)
+    steps = plan.steps
+    messages = steps[(steps["kind"] != Kind.COPY) & (steps["flags"] & Flag.JOINS == 0)]
+    is_piped = messages["flags"] & Flag.PIPED != 0
+    pipes = set(messages[is_piped][["kind", "peer", "tag"]].tolist())
+    assert len(pipes) + (~is_piped).sum() <= 4 * 13 + 16 * 7
+    assert within_scratch_limit(call, plan)
+
+
+@pytest.mark.parametrize(("collective", "algorithm"), list(product(COLLECTIVES[1:], HIERARCHICAL)))
+def test_a_short_node_leaves_no_nic_idle(collective, algorithm):
+    topology = Topology([0, 1, 2] * 3 + [0, 1] * 5)
+    crossing = np.zeros(topology.size)
+    for rank, plan in enumerate(
+        everybodys(replace(GIB, collective=collective), algorithm, topology)
+    ):
+        messages = plan.steps[plan.steps["kind"] != Kind.COPY]
+        is_remote = topology.node_of[messages["peer"]] != topology.node_of[rank]
+        crossing[rank] = messages["count"][is_remote].sum()
+        assert (messages["flags"][~is_remote] & Flag.PIPED == 0).all()
+    for members in topology.members:
+        assert crossing[members].min() > 0.49 * crossing[members].max()
+
+
+@pytest.mark.parametrize(("collective", "algorithm"), list(product(COLLECTIVES[1:], HIERARCHICAL)))
+def test_chunks_keep_the_node_and_the_network_busy_at_once(collective, algorithm):
+    steps = schedule(
+        replace(GIB, collective=collective), algorithm, Topology.in_runs(16, 4), 5
+    ).steps
+    messages = steps[steps["kind"] != Kind.COPY]
+    is_local = messages["peer"] // 4 == 1
+    assert len(set(messages["round"][is_local]) & set(messages["round"][~is_local])) >= 2
+    remote = messages[~is_local]
+    assert (remote["flags"] & Flag.PIPED).all()
+    assert (remote["flags"][remote["count"] >= 1 << 18] & Flag.STRIPED).all()
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_broadcast_never_writes_to_its_root(algorithm):
+    call = replace(GIB, collective="bcast", root=5)
+    steps = schedule(call, algorithm, Topology.in_runs(23, 3), 5).steps
+    assert set(steps["kind"]) == {Kind.SEND}
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_raw_inputs_and_results_travel_narrow(algorithm):
+    call = replace(GIB, itemsize=2, is_wide=True)
+    steps = schedule(call, algorithm, Topology.in_runs(16, 4), 5).steps
+    sources = steps["source_buffer"][steps["kind"] == Kind.SEND]
+    assert (sources[0], sources[-1]) == (Buffer.INPUT, Buffer.OUTPUT)
+    assert set(sources) == {Buffer.INPUT, Buffer.WIDE, Buffer.OUTPUT}

@@ -22,8 +22,8 @@ _FREE_SCRATCH = 4096  # bytes that any collective may reserve, however short its
 
 
 def suits(call: Call, size: int) -> bool:
-    # Past four ranks there are two partial results, and wide ones take four times the vector.
-    fits = not call.is_wide or size <= 4 or 4 * call.nbytes <= _FREE_SCRATCH
+    # Past three ranks there may be two partial results, and wide ones take four times the vector.
+    fits = not call.is_wide or size <= 3 or 4 * call.nbytes <= _FREE_SCRATCH
     return call.collective == "allreduce" and call.nbytes <= call.small_bytes and fits
 
 

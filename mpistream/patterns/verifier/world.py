@@ -1,0 +1,142 @@
+"""All ranks' steps in one table, and all their buffers in one address space."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import numpy.typing as npt
+
+from mpistream._errors import Error, UsageError
+from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind, Steps
+from mpistream.patterns.topology import Indices
+
+# Plain integers, for the compiled loops.
+SEND, RECV, COPY, LIBRARY = map(int, Kind)
+NONE, INPUT, OUTPUT, SCRATCH, WIDE = map(int, Buffer)
+JOINS, PIPED, STRIPED, WIDE_WIRE, FINAL = map(int, Flag)
+
+MOST_RANKS, MOST_STEPS = 4096, 20_000_000
+Numbers = npt.NDArray[np.int32]
+Fault = tuple[int, int, int]  # what a loop found (0 for nothing), in which row, and a detail
+
+
+class ScheduleError(Error):
+    """The schedules are wrong. The message says where and how."""
+
+    __module__ = "mpistream.schedules"
+
+
+@dataclass(frozen=True)
+class Goal:
+    collective: str | None  # one of Call's, or "alltoall", or None to prove only that they run
+    length: int = 0
+    root: int = 0
+    in_place: bool | Sequence[bool] = False
+    is_wide: bool = False
+    has_finals: bool = False
+    lengths: Sequence[tuple[int, int]] = ()  # with no collective, each rank's INPUT and OUTPUT
+
+    @property
+    def reduces(self) -> bool:
+        return self.collective in ("reduce_scatter", "allreduce")
+
+
+@dataclass(frozen=True)
+class World:
+    goal: Goal
+    steps: Steps
+    firsts: Indices  # [rank]: its first row; one more closes the last rank's
+    bases: Indices  # [rank, buffer]: its address. In place, INPUT and OUTPUT overlap
+    sizes: Indices  # [rank, buffer]
+    edges: Indices  # [rank]: where its block of the vector begins; one more closes the last
+    # Once shrunk to cells: the address, and the index in the vector, at which each one begins.
+    addresses: Indices | None = None
+    indices: Indices | None = None
+
+    @classmethod
+    def of(cls, goal: Goal, schedules: Iterable[FlatSchedule]) -> "World":
+        table, firsts, reserved = bytearray(), [0], []  # a bytearray grows without a second copy
+        for schedule in schedules:
+            firsts.append(firsts[-1] + len(schedule.steps))
+            reserved.append((schedule.scratch, schedule.wide))
+            if len(reserved) > MOST_RANKS or firsts[-1] > MOST_STEPS:
+                raise too_large(f"more than {MOST_RANKS:,} ranks or {MOST_STEPS:,} steps in all")
+            table += np.ascontiguousarray(schedule.steps, STEP).view(np.uint8).data
+        size = len(reserved)
+        if not 0 <= goal.root < size:
+            raise UsageError(f"there are schedules for {size} ranks, so no rank {goal.root}")
+        rank = np.arange(size + 1)
+        edges = rank * (goal.length // size) + np.minimum(rank, goal.length % size)
+        sizes = np.zeros((size, len(Buffer)), np.int64)
+        sizes[:, SCRATCH:] = reserved
+        sizes[:, INPUT], sizes[:, OUTPUT] = lengths_for(goal, np.diff(edges))
+        if sizes.min() < 0 or sizes.sum(dtype=float) > 2**60:
+            raise ScheduleError("a buffer's length is negative, or more than any memory holds")
+        steps = np.frombuffer(table, STEP)
+        return cls(goal, steps, np.array(firsts), _bases(goal, sizes, edges), sizes, edges)
+
+    @property
+    def size(self) -> int:
+        return len(self.bases)
+
+    @property
+    def extent(self) -> int:
+        return int(self.bases[-1, WIDE] + self.sizes[-1, WIDE])
+
+    @cached_property
+    def moved(self) -> int:
+        return int(self.steps["count"].sum(dtype=float))  # a float cannot wrap round
+
+    @property
+    def effort(self) -> int:
+        """Elements moved, and what the rows cost beside them."""
+        return 20 * len(self.steps) + self.moved
+
+    def rank_of(self, row: int) -> int:
+        return int(self.firsts.searchsorted(row, side="right")) - 1
+
+    def index(self, cell: int) -> int:
+        return int(cell if self.indices is None else self.indices[cell])
+
+    def element(self, rank: int, buffer: int, offset: int) -> str:
+        if self.addresses is not None:
+            base = self.bases[rank, buffer]
+            offset = self.addresses[base + offset] - self.addresses[base]
+        return f"{Buffer(buffer).name.lower()}[{offset}]"
+
+    def operand(self, row: int, role: str, nth: int) -> str:
+        step = self.steps[row]
+        return self.element(self.rank_of(row), step[role + "_buffer"], step[role] + nth)
+
+    def action(self, row: int) -> str:
+        step = self.steps[row]
+        names = {SEND: "send to rank {}", RECV: "receive from rank {}", COPY: "copy"}
+        return names.get(int(step["kind"]), "step").format(step["peer"])
+
+    def where(self, row: int) -> str:
+        round_ = self.steps[row]["round"]
+        return f"rank {self.rank_of(row)}'s {self.action(row)} in round {round_}"
+
+
+def lengths_for(goal: Goal, blocks: Indices) -> tuple[Indices | int, Indices | int]:
+    """Of INPUT and OUTPUT, on every rank."""
+    if goal.collective is None:
+        given, wanted = np.array(goal.lengths).T
+        return given, wanted
+    if goal.collective in ("bcast", "allgather"):
+        return 0 if goal.collective == "bcast" else blocks, goal.length
+    return goal.length, blocks if goal.collective == "reduce_scatter" else goal.length
+
+
+def too_large(why: str) -> UsageError:
+    return UsageError(f"these schedules are too large to verify: they have {why}")
+
+
+def _bases(goal: Goal, sizes: Indices, edges: Indices) -> Indices:
+    bases: Indices = sizes.cumsum().reshape(sizes.shape) - sizes
+    if goal.collective in ("allgather", "reduce_scatter", "allreduce"):
+        part, whole = (OUTPUT, INPUT) if goal.collective == "reduce_scatter" else (INPUT, OUTPUT)
+        within = bases[:, whole] + (0 if goal.collective == "allreduce" else edges[:-1])
+        bases[:, part] = np.where(goal.in_place, within, bases[:, part])
+    return bases

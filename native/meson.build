@@ -23,7 +23,13 @@ endif
 
 # The device kernel travels as source, and is compiled for the GPU that it finds.
 device_sources = custom_target(
-  input: files('stream/gpu/advance.cu', 'stream/gpu/copy.cuh', 'stream/gpu/tables.hpp'),
+  input: files(
+    'stream/gpu/advance.cu',
+    'base/halves.hpp',
+    'stream/gpu/arithmetic.cuh',
+    'stream/gpu/copy.cuh',
+    'stream/gpu/tables.hpp',
+  ),
   output: 'device_sources.inc',
   command: [python, files('stream/gpu/embed.py'), '@OUTPUT@', '@INPUT@'],
 )
@@ -34,6 +40,9 @@ core_library = static_library(
     'base/backoff.cpp',
     'base/bulk_copier.cpp',
     'base/copy.cpp',
+    'base/element.cpp',
+    'base/fold.cpp',
+    'base/payload.cpp',
     'base/progress_thread.cpp',
     'base/region.cpp',
     'base/rows.cpp',
@@ -47,6 +56,7 @@ core_library = static_library(
     'core/link.cpp',
     'core/mailbox.cpp',
     'core/matcher.cpp',
+    'core/outline.cpp',
     'core/queue.cpp',
     'core/record.cpp',
     'core/request.cpp',
@@ -62,10 +72,12 @@ core_library = static_library(
     'stream/gpu/launcher.cpp',
     'stream/gpu/monitor.cpp',
     'stream/gpu/stream.cpp',
+    'stream/gpu/table_writer.cpp',
     'stream/host.cpp',
     'stream/program.cpp',
     'stream/stall.cpp',
     'transport/ipc.cpp',
+    'transport/library.cpp',
     'transport/proxy.cpp',
     'transport/shared_layout.cpp',
     'transport/shm.cpp',
@@ -75,7 +87,8 @@ core_library = static_library(
   device_sources,
   include_directories: core_includes,
   # Designated initialisers leave the other members at their defaults, on purpose.
-  cpp_args: ['-Wno-missing-field-initializers'],
+  # A fused multiply-add would make a reduction's bits depend on the processor.
+  cpp_args: ['-Wno-missing-field-initializers', '-ffp-contract=off'],
   dependencies: [dependency('threads'), dependency('dl'), libfabric],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,

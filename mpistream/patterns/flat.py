@@ -41,7 +41,7 @@ class Buffer(IntEnum):
 
 class Flag(IntFlag):
     # Continues the message of the row before it, whose round, kind, peer and tag it shares. Its
-    # other flags but FINAL are that row's too. Either all of a message's rows have a `with` or none.
+    # other flags but FINAL are that row's too. All of a message's rows have a `with`, or none.
     JOINS = 1
     # The piped messages of one peer, tag and direction share a channel with a fixed buffer, which
     # they pass through in pieces, at most one message in a round. Any other message has a channel

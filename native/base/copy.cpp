@@ -102,6 +102,12 @@ void walk_part_of_rows(const Move& move, const std::vector<Row>& rows, std::byte
   }
 }
 
+void fold_part(const Move& move, const Fold& fold, Shift shift, std::size_t begin,
+               std::size_t end) {
+  const std::size_t size = fold.size(fold.is_source_wide);
+  fold.run(move.to + shift.to, move.with, move.from + shift.from, begin / size, end / size);
+}
+
 std::shared_ptr<const std::vector<Row>> list_rows(const Region& to, const Region& from) {
   if (to.rows.empty() && from.rows.empty()) return nullptr;
   const auto offset = [](const Region& region, std::int64_t index) {
@@ -136,18 +142,6 @@ void merge_axes(Move& move, const Region& to, const Region& from) {
 
 }  // namespace
 
-Copy Copy::pack(std::byte* packed, std::span<const Region> from) {
-  Copy copy;
-  for (const Region& region : from) copy.append(region.packed_at(packed + copy.bytes_), region);
-  return copy;
-}
-
-Copy Copy::unpack(std::span<const Region> to, std::byte* packed) {
-  Copy copy;
-  for (const Region& region : to) copy.append(region, region.packed_at(packed + copy.bytes_));
-  return copy;
-}
-
 void Copy::append(const Region& to, const Region& from, std::optional<Reduction> reduction) {
   if (to.shape != from.shape || to.itemsize != from.itemsize) {
     throw Error(MS_ERR_USAGE, "the two sides of a copy differ in shape or element size");
@@ -164,11 +158,29 @@ void Copy::append(const Region& to, const Region& from, std::optional<Reduction>
   move.is_one_memcpy = !reduction && !move.rows && move.axes.empty();
   reduces_ |= reduction.has_value();
   if (!reduces_) find_twin(moves_, move);
+  add(std::move(move));
+}
+
+void Copy::append(std::byte* to, const std::byte* from, std::size_t bytes, std::optional<Fold> fold,
+                  const std::byte* with) {
+  if (bytes == 0) return;
+  add({.to = to,
+       .from = from,
+       .bytes = bytes,
+       .run = bytes,
+       .fold = fold,
+       .with = with,
+       .is_one_memcpy = !fold});
+}
+
+void Copy::add(Move move) {
+  move.offset = bytes_;
   bytes_ += move.bytes;
   moves_.push_back(std::move(move));
 }
 
 void Copy::run_strided(const Move& move, Shift shift) {
+  if (move.fold) return fold_part(move, *move.fold, shift, 0, move.bytes);
   if (move.rows) return walk_rows(move, *move.rows, move.to + shift.to, move.from + shift.from);
   const auto walk = move.twin_kernel != nullptr ? walk_twins : walk_all;
   walk(move, move.axes, move.to + shift.to, move.from + shift.from);
@@ -184,14 +196,15 @@ bool Copy::is_bulk() const {
 }
 
 void Copy::run_part(std::size_t begin, std::size_t end, Shift shift, BulkCopy bulk) const {
-  std::size_t offset = 0;
-  for (const Move& move : moves_) {
-    if (offset >= end) return;
-    const std::size_t first = begin - std::min(begin, offset);
-    const std::size_t last = std::min(end - offset, move.bytes);
-    offset += move.bytes;
-    if (first >= last) continue;
-    if (bulk != nullptr && move.is_one_memcpy) {
+  const auto is_before = [begin](const Move& move) { return move.offset + move.bytes <= begin; };
+  for (const Move& move :
+       std::span(std::partition_point(moves_.begin(), moves_.end(), is_before), moves_.end())) {
+    if (move.offset >= end) return;
+    const std::size_t first = begin - std::min(begin, move.offset);
+    const std::size_t last = std::min(end - move.offset, move.bytes);
+    if (move.fold) {
+      fold_part(move, *move.fold, shift, first, last);
+    } else if (bulk != nullptr && move.is_one_memcpy) {
       bulk(move.to + shift.to + first, move.from + shift.from + first, last - first);
     } else if (move.rows) {
       walk_part_of_rows(move, *move.rows, move.to + shift.to, move.from + shift.from, first, last);

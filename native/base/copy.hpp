@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/bulk_copier.hpp"
+#include "base/fold.hpp"
 #include "base/region.hpp"
 #include "base/rows.hpp"
 
@@ -25,11 +26,14 @@ class Copy {
   struct Move {
     std::byte* to = nullptr;
     const std::byte* from = nullptr;
-    std::size_t bytes = 0;
+    std::size_t offset = 0;                        // in the whole copy
+    std::size_t bytes = 0;                         // of the source
     std::size_t run = 0;                           // bytes that are contiguous on both sides
     std::vector<Axis> axes;                        // outermost first
     std::shared_ptr<const std::vector<Row>> rows;  // if so, the run and axes are of one row
     std::optional<Reduction> reduction;
+    std::optional<Fold> fold;  // then it has no axes
+    const std::byte* with = nullptr;
     RowKernel kernel = nullptr;
     bool is_one_memcpy = false;
 
@@ -40,10 +44,9 @@ class Copy {
     bool follows_twin = false;
   };
 
-  static Copy pack(std::byte* packed, std::span<const Region> from);
-  static Copy unpack(std::span<const Region> to, std::byte* packed);
-
   void append(const Region& to, const Region& from, std::optional<Reduction> reduction = {});
+  void append(std::byte* to, const std::byte* from, std::size_t bytes,
+              std::optional<Fold> fold = {}, const std::byte* with = nullptr);
 
   [[nodiscard]] const std::vector<Move>& moves() const { return moves_; }
   [[nodiscard]] bool reduces() const { return reduces_; }
@@ -68,6 +71,7 @@ class Copy {
 
  private:
   static void run_strided(const Move& move, Shift shift);
+  void add(Move move);
 
   std::vector<Move> moves_;
   std::size_t bytes_ = 0;

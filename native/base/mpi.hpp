@@ -72,6 +72,14 @@ class Mpi {
   }
   void cancel(Handle& request) const { check("MPI_Cancel", table_.cancel(&request)); }
 
+  void check(std::string_view call, int code) const {
+    if (code == 0) return;
+    std::string reason(4096, '\0');  // above any library's MPI_MAX_ERROR_STRING
+    int length = 0;
+    table_.error_string(code, reason.data(), &length);
+    throw Error(MS_ERR_TRANSPORT, call, " failed: ", reason.c_str());
+  }
+
  private:
   using Status = std::array<std::uint64_t, 8>;  // larger than any library's MPI_Status
 
@@ -81,14 +89,6 @@ class Mpi {
     check(name, call(data.data(), static_cast<int>(data.size()), table_.byte, peer, tag,
                      table_.comm, &request));
     return request;
-  }
-
-  void check(std::string_view call, int code) const {
-    if (code == 0) return;
-    std::string reason(4096, '\0');  // above any library's MPI_MAX_ERROR_STRING
-    int length = 0;
-    table_.error_string(code, reason.data(), &length);
-    throw Error(MS_ERR_TRANSPORT, call, " failed: ", reason.c_str());
   }
 
   ms_mpi table_;

@@ -27,21 +27,4 @@ Region Region::packed_at(std::byte* address) const {
   return packed;
 }
 
-std::size_t total_bytes(std::span<const Region> regions) {
-  std::size_t bytes = 0;
-  for (const Region& region : regions) bytes += region.bytes();
-  return bytes;
-}
-
-std::optional<std::span<std::byte>> as_one_run(std::span<const Region> regions) {
-  std::span<std::byte> run;
-  for (const Region& region : regions) {
-    if (region.bytes() == 0) continue;
-    if (run.empty()) run = {region.base, std::size_t{0}};
-    if (!region.is_contiguous() || region.base != run.data() + run.size()) return std::nullopt;
-    run = {run.data(), run.size() + region.bytes()};
-  }
-  return run;
-}
-
 }  // namespace ms

@@ -2,8 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
-#include <span>
 #include <vector>
 
 namespace ms {
@@ -21,10 +19,5 @@ struct Region {
   // The same elements, laid out in C order at `address`.
   [[nodiscard]] Region packed_at(std::byte* address) const;
 };
-
-std::size_t total_bytes(std::span<const Region> regions);
-
-// The memory of `regions`, if they form one gapless run in order.
-std::optional<std::span<std::byte>> as_one_run(std::span<const Region> regions);
 
 }  // namespace ms

@@ -1,10 +1,8 @@
 #include "base/rows.hpp"
 
-#include <array>
-#include <complex>
 #include <cstdlib>
-#include <type_traits>
 
+#include "base/arithmetic.hpp"
 #include "base/error.hpp"
 
 namespace ms {
@@ -40,75 +38,18 @@ void copy_twin_rows(std::byte* to, const std::byte* from, const Axis& rows, Shif
 }
 
 template <ms_op Op, class T>
-T combine(T mine, T theirs) {
-  if constexpr (Op == MS_OP_MIN) {
-    return mine < theirs || mine != mine ? mine : theirs;  // a NaN on either side wins
-  } else if constexpr (Op == MS_OP_MAX) {
-    return mine > theirs || mine != mine ? mine : theirs;
-  } else if constexpr (std::is_integral_v<T>) {
-    // Unsigned arithmetic wraps, as NumPy's does.
-    using Wide = std::common_type_t<std::make_unsigned_t<T>, unsigned>;
-    const auto left = static_cast<Wide>(static_cast<std::make_unsigned_t<T>>(mine));
-    const auto right = static_cast<Wide>(static_cast<std::make_unsigned_t<T>>(theirs));
-    return static_cast<T>(Op == MS_OP_SUM ? left + right : left * right);
-  } else {
-    return Op == MS_OP_SUM ? mine + theirs : mine * theirs;
-  }
-}
-
-template <ms_op Op, class T>
-void reduce_rows(std::byte* to, const std::byte* from, std::size_t run, const Axis& rows) {
-  const auto [count, to_stride, from_stride] = rows;
-  for (std::int64_t row = 0; row < count; ++row) {
-    std::byte* target = to + row * to_stride;
-    const std::byte* source = from + row * from_stride;
-    for (std::size_t at = 0; at < run; at += sizeof(T)) {
-      T mine;  // through memcpy, since a user's array need not be aligned
-      T theirs;
-      std::memcpy(&mine, target + at, sizeof(T));
-      std::memcpy(&theirs, source + at, sizeof(T));
-      mine = combine<Op>(mine, theirs);
-      std::memcpy(target + at, &mine, sizeof(T));
+struct ReduceRows {
+  static void run(std::byte* to, const std::byte* from, std::size_t run, const Axis& rows) {
+    constexpr std::size_t kVector = 16;
+    const auto [count, to_stride, from_stride] = rows;
+    for (std::int64_t row = 0; row < count; ++row, to += to_stride, from += from_stride) {
+      std::size_t at = 0;
+      for (; at + kVector <= run; at += kVector) {
+        arithmetic::combine<Op, T, kVector>(to + at, to + at, from + at);
+      }
+      for (; at < run; at += sizeof(T)) arithmetic::combine<Op, T>(to + at, to + at, from + at);
     }
   }
-}
-
-template <class T>
-RowKernel reduce_kernel_for(ms_op op) {
-  if (op == MS_OP_SUM) return reduce_rows<MS_OP_SUM, T>;
-  if (op == MS_OP_PROD) return reduce_rows<MS_OP_PROD, T>;
-  if constexpr (std::is_arithmetic_v<T>) {
-    return op == MS_OP_MIN ? reduce_rows<MS_OP_MIN, T> : reduce_rows<MS_OP_MAX, T>;
-  } else {
-    throw Error(MS_ERR_USAGE, "complex numbers have no minimum or maximum");
-  }
-}
-
-struct ElementType {
-  std::string_view name;
-  std::size_t alignment;
-  RowKernel (*kernel_for)(ms_op);
-};
-
-template <class T>
-constexpr ElementType type(std::string_view name) {
-  return {name, alignof(T), reduce_kernel_for<T>};
-}
-
-// In the order of Element.
-constexpr std::array kElementTypes{
-    type<std::int8_t>("int8"),
-    type<std::int16_t>("int16"),
-    type<std::int32_t>("int32"),
-    type<std::int64_t>("int64"),
-    type<std::uint8_t>("uint8"),
-    type<std::uint16_t>("uint16"),
-    type<std::uint32_t>("uint32"),
-    type<std::uint64_t>("uint64"),
-    type<float>("float32"),
-    type<double>("float64"),
-    type<std::complex<float>>("complex64"),
-    type<std::complex<double>>("complex128"),
 };
 
 }  // namespace
@@ -147,17 +88,15 @@ TwinKernel twin_kernel(std::size_t run) {
   }
 }
 
-std::size_t alignment_of(Element element) {
-  return kElementTypes.at(static_cast<std::size_t>(element)).alignment;
-}
-
-Reduction Reduction::of(ms_op op, std::string_view element) {
-  for (std::size_t index = 0; index < kElementTypes.size(); ++index) {
-    const ElementType& known = kElementTypes.at(index);
-    if (known.name == element) return {op, static_cast<Element>(index), known.kernel_for(op)};
+Reduction Reduction::of(ms_op op, std::string_view name) {
+  const Element element = reducible(name, op);
+  if (is_half(element)) {
+    throw Error(MS_ERR_USAGE, "cannot reduce ", name,
+                " in a halo, which would round at every neighbour: use float32");
   }
-  throw Error(MS_ERR_USAGE, "cannot reduce ", element,
-              ": use an integer type, float32, float64, complex64 or complex128");
+  return {op, element, with_type_of(element, [op]<class T>(T) -> RowKernel {
+            return arithmetic::instance_for<ReduceRows, T>(op);
+          })};
 }
 
 }  // namespace ms

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "mpistream_core.h"
+#include "base/element.hpp"
 
 namespace ms {
 
@@ -34,26 +34,9 @@ struct Shift {
 using TwinKernel = void (*)(std::byte* to, const std::byte* from, const Axis& rows, Shift twin);
 TwinKernel twin_kernel(std::size_t run);
 
-enum class Element : std::uint8_t {
-  kInt8,
-  kInt16,
-  kInt32,
-  kInt64,
-  kUint8,
-  kUint16,
-  kUint32,
-  kUint64,
-  kFloat32,
-  kFloat64,
-  kComplex64,
-  kComplex128
-};
-
-std::size_t alignment_of(Element element);
-
 struct Reduction {
   // Throws if the operation is not defined on the element type, which is named as NumPy does.
-  static Reduction of(ms_op op, std::string_view element);
+  static Reduction of(ms_op op, std::string_view name);
 
   ms_op op;
   Element element;

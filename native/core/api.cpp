@@ -107,12 +107,16 @@ ms_status ms_request_test_match(ms_request* request) {
   return outside_kernels([&] { return request->request->test_match(last_text); });
 }
 
-ms_status ms_request_replan(ms_request*, const ms_flat*) {
-  return guard([] { throw ms::Error(MS_ERR_USAGE, "this request cannot be replanned"); });
+ms_status ms_request_replan(ms_request* request, const ms_flat* flat) {
+  return outside_kernels([&] { ms::Queue::replan(*request->request, *flat); });
 }
 
 const char* ms_request_routes(const ms_request* request) {
   return keep(request->request->routes());
+}
+
+uint64_t ms_request_message_bytes(const ms_request* request) {
+  return request->request->message_bytes();
 }
 
 void ms_request_free(ms_request* request) {

@@ -14,6 +14,7 @@ class Comm {
   explicit Comm(const ms_comm_config& config);
 
   [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] const Mpi& mpi() const { return mpi_; }
   [[nodiscard]] Matcher& matcher() { return matcher_; }
   [[nodiscard]] Routing route(int peer) const;
 

@@ -27,14 +27,14 @@ void Graph::add(std::span<const Command> commands, Forecast&& forecast) {
 }
 
 void Graph::note_start(Request& request) {
-  requests_.insert(request.shared_from_this());
+  ++starts_[request.shared_from_this()];
   started_.push_back(&request);
 }
 
 void Graph::note_wait(const Request& request) { std::erase(started_, &request); }
 
-void Graph::note_replay(const Graph& inner) {
-  requests_.insert(inner.requests_.begin(), inner.requests_.end());
+void Graph::note_replay(const Graph& inner, std::uint64_t times) {
+  for (const auto& [request, starts] : inner.starts_) starts_[request] += times * starts;
 }
 
 }  // namespace ms

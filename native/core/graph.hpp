@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <span>
-#include <unordered_set>
+#include <unordered_map>
 #include <vector>
 
 #include "core/request.hpp"
@@ -19,7 +19,8 @@ class Graph {
 
   [[nodiscard]] std::uint64_t queue_number() const { return queue_number_; }
   [[nodiscard]] Recording& recording() const { return *recording_; }
-  [[nodiscard]] const std::unordered_set<RequestPtr>& requests() const { return requests_; }
+  // How often one replay starts each request.
+  [[nodiscard]] const auto& starts() const { return starts_; }
 
   [[nodiscard]] bool is_started(const Request& request) const;
   [[nodiscard]] const std::vector<Request*>& started() const { return started_; }
@@ -30,13 +31,13 @@ class Graph {
   void add(std::span<const Command> commands, Forecast&& forecast);
   void note_start(Request& request);
   void note_wait(const Request& request);
-  void note_replay(const Graph& inner);
+  void note_replay(const Graph& inner, std::uint64_t times);
 
  private:
   std::uint64_t queue_number_;
   std::unique_ptr<Recording> recording_;
   std::map<Armourer*, std::shared_ptr<Leg::Legs>> legs_;
-  std::unordered_set<RequestPtr> requests_;
+  std::unordered_map<RequestPtr, std::uint64_t> starts_;
   std::vector<Request*> started_;
 };
 

@@ -2,8 +2,14 @@
 
 #include <algorithm>
 
+#include "base/pages.hpp"
+
 namespace ms {
 namespace {
+
+// Long enough that a piece's latency is small beside its time on the fastest links.
+constexpr std::size_t kLargestPiece = std::size_t{2} << 20;
+constexpr std::size_t kPieceUnit = 2 * kCacheLine;
 
 std::string describe(std::string_view kind, int rank, const Offer& offer) {
   return text("the ", kind, " on rank ", rank, " (", offer.count, " x ", offer.element, ", ",
@@ -17,11 +23,29 @@ void append_clause(std::string& clauses, std::string_view clause) {
 
 }  // namespace
 
+void Link::add_to_pipe(const Payload& payload, bool is_fixed) {
+  constexpr std::uint64_t kPrime = 0x100000001B3;
+  message_.bytes =
+      std::clamp<std::size_t>(round_up(payload.bytes(), kPieceUnit), message_.bytes, kLargestPiece);
+  if (!is_fixed) return;
+  offer_.count += payload.count();
+  offer_.digest = (offer_.digest ^ payload.bytes()) * kPrime;
+}
+
+Lane Link::lane_for(const Payload& payload) const {
+  Lane lane = lane_;
+  lane.is_piped = true;
+  lane.copy = is_send() ? payload.pack(lane.first_slot) : payload.unpack(lane.first_slot);
+  lane.bytes = payload.bytes();
+  lane.pieces = (lane.bytes + lane.piece_bytes - 1) / lane.piece_bytes;
+  return lane;
+}
+
 const Offer& Link::open(const Routing& routing) {
   offer_.mode = message_.mode;
   offer_.bytes = message_.bytes;
   offer_.element = element_;
-  for (const Region& region : message_.regions) offer_.count += region.bytes() / region.itemsize;
+  offer_.count += message_.payload.count();
   reason_ = routing.reason;
   offer_.refusals = routing.transports.empty() ? routing.reason : routing.refusal;
   for (Transport* transport : routing.transports) {
@@ -44,7 +68,13 @@ void Link::check_agreement(int rank, const Offer& theirs) const {
     return Error(MS_ERR_MATCH, what_, ": ", describe("send", is_send() ? rank : key_.peer, send),
                  how, describe("receive", is_send() ? key_.peer : rank, receive));
   };
-  if (send.element != receive.element) throw disagree(" differs in dtype from ");
+  const bool is_typed = send.element != "byte" && receive.element != "byte";
+  if (is_typed && send.element != receive.element) throw disagree(" differs in dtype from ");
+  if (message_.is_pipe) {
+    if (theirs.bytes == 0 || theirs.bytes % kPieceUnit != 0) throw Reader::damaged();
+    if (send.digest != receive.digest) throw disagree(" differs in its messages' sizes from ");
+    return;
+  }
   if (send.bytes > receive.bytes) throw disagree(" is larger than ");
   if (key_.sequence != 0 && send.bytes != receive.bytes) throw disagree(" is smaller than ");
   if ((send.mode == MS_MODE_ALTERNATING) != (receive.mode == MS_MODE_ALTERNATING)) {
@@ -76,16 +106,19 @@ bool Link::connect(int rank, const Offer& theirs) {
                                     [&](const auto& one) { return one.transport == transport; });
     if (route == theirs.routes.end()) continue;
     const Offer& send = is_send() ? offer_ : theirs;
+    const std::size_t bytes = message_.is_pipe ? std::min(offer_.bytes, theirs.bytes) : send.bytes;
     try {
-      lane_ = candidates_[index]->connect({send.bytes, send.mode}, route->address);
+      lane_ = candidates_[index]->connect({bytes, send.mode, message_.is_pipe}, route->address);
     } catch (const Error& error) {
       fail(Error(error.status(), what_, ": ", error.what()));
       return false;
     }
     channel_ = candidates_[index];
     candidates_.clear();
+    message_bytes_ = bytes;
     if (!refused.empty()) append_clause(reason_, refused);
-    route_ = text(transport, '\t', what_, ", ", send.bytes, " bytes ", channel_->method(), '\t',
+    route_ = text(transport, '\t', what_, ", ", message_.is_pipe ? "a pipe with pieces of " : "",
+                  message_.is_pipe ? lane_.piece_bytes : bytes, " bytes ", channel_->method(), '\t',
                   reason_);
     state_ = State::kConnected;
     return true;

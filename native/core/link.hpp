@@ -19,7 +19,8 @@ struct Routing {
   std::string refusal;  // why a better one is missing
 };
 
-// One message of a request, from its offer to its connected channel. The matcher's lock guards it.
+// One message or one pipe of a request, from its offer to its connected channel. The matcher's lock
+// guards it.
 class Link {
  public:
   enum class State : std::uint8_t { kNew, kOffered, kConnected, kFailed, kClosed };
@@ -31,6 +32,9 @@ class Link {
         element_(std::move(element)),
         what_(std::move(what)) {}
 
+  // Before a pipe is opened: it is going to carry this, in every start or only perhaps.
+  void add_to_pipe(const Payload& payload, bool is_fixed);
+
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] const Key& key() const { return key_; }
   [[nodiscard]] const std::string& what() const { return what_; }
@@ -38,9 +42,12 @@ class Link {
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
 
   // These are fixed once it is connected.
-  [[nodiscard]] const Lane& lane() const { return lane_; }
+  [[nodiscard]] Lane& lane() { return lane_; }
+  // Of a pipe: the lane that takes one message through it.
+  [[nodiscard]] Lane lane_for(const Payload& payload) const;
   [[nodiscard]] const std::shared_ptr<Channel>& channel() const { return channel_; }
   [[nodiscard]] const std::string& route() const { return route_; }
+  [[nodiscard]] std::uint64_t message_bytes() const { return message_bytes_; }
 
   // Opens a channel on every transport that will have it.
   const Offer& open(const Routing& routing);
@@ -76,6 +83,7 @@ class Link {
   std::shared_ptr<Channel> channel_;
   Lane lane_;
   std::string route_;
+  std::uint64_t message_bytes_ = 0;
 };
 
 }  // namespace ms

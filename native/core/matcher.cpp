@@ -108,10 +108,11 @@ void Matcher::on_notice(const Record& record) {
 
 std::string Matcher::near_misses(const Key& key) const {
   std::vector<std::string> misses;
-  for (auto other = unexpected_.lower_bound({key.peer, 0, 0, Direction::kSend});
+  for (auto other = unexpected_.lower_bound({key.peer});
        other != unexpected_.end() && other->first.peer == key.peer && misses.size() < kMostNamed;
        ++other) {
     std::string miss = describe_partner(other->first);
+    if (other->first.space != key.space) miss += " on another communicator";
     if (misses.empty() || misses.back() != miss) misses.push_back(std::move(miss));
   }
   for (const Key& other : lately_withdrawn_) {

@@ -1,6 +1,7 @@
 #include "core/queue.hpp"
 
 #include <mutex>
+#include <utility>
 
 namespace ms {
 namespace {
@@ -32,9 +33,11 @@ void Queue::check_usable(Request& request, std::uint64_t call) const {
   if (booking.is_freed) refuse(request, "the request has been freed");
   if (request.executable() == nullptr)
     refuse(request, "the request is not matched; call match first");
+  if (request.has_no_place()) request.settle_on(stream_->place());
   if (!request.suits(stream_->place())) {
-    refuse(request, text("its buffers are on ", request.place().name(), ", but the queue runs on ",
-                         stream_->place().name()));
+    refuse(request,
+           text(request.has_no_place() ? "it has run on " : "its buffers are on ",
+                request.place().name(), ", but the queue runs on ", stream_->place().name()));
   }
   if (booking.is_broken && booking.queue != this) {
     refuse(request, "the request was on a queue that failed, and can only be freed");
@@ -47,6 +50,9 @@ void Queue::check_startable(Request& request, std::uint64_t call) const {
   check_usable(request, call);
   if (is_started(request))
     refuse(request, "the request is already started; enqueue its wait first");
+  if (request.booking.lacks_plan && !recording_) {
+    refuse(request, "the request has no counts; call set_counts first");
+  }
   const Queue* other = request.booking.queue;
   if (recording_ || other == nullptr || other == this) return;
   if (other->stream_->completed() < request.booking.last_use ||
@@ -83,6 +89,7 @@ void Queue::book(Request& request) {
 void Queue::unbook(Request& request) {
   if (request.booking.is_started()) unstart(request);
   if (const Executable* executable = request.executable()) stream_->release(*executable);
+  recycle_revisions(request, stream_->submitted());
   request.booking.queue = nullptr;
   booked_.erase(request.shared_from_this());
 }
@@ -95,26 +102,57 @@ void Queue::unstart(Request& request) {
   request.booking.started_index = Request::Booking::kNotStarted;
 }
 
+void Queue::replan(Request& request, const ms_flat& flat) {
+  Rounds rounds = request.lower(flat);
+  const std::scoped_lock lock(enqueue_mutex);
+  Request::Booking& booking = request.booking;
+  if (booking.queue != nullptr) recycle_revisions(request, booking.queue->retired());
+  Revision* unused = std::exchange(booking.revision, request.revise(std::move(rounds)));
+  if (unused != nullptr) request.executable()->recycle(unused);
+  booking.lacks_plan = false;
+}
+
+void Queue::install_revision(Request& request) {
+  Revision* revision = std::exchange(request.booking.revision, nullptr);
+  book(request);
+  const Command command = Command::install(request.executable(), revision);
+  stream_->submit({&command, 1});
+  request.booking.installed.emplace_back(stream_->submitted(), revision);
+}
+
+void Queue::recycle_revisions(Request& request, Ticket retired) {
+  auto& installed = request.booking.installed;
+  for (; !installed.empty() && installed.front().first <= retired; installed.pop_front()) {
+    request.executable()->recycle(installed.front().second);
+  }
+}
+
 bool Queue::start(Requests requests) {
   {
     const std::scoped_lock lock(enqueue_mutex);
     const std::uint64_t call = ++last_call;
     batch_.clear();
     bool needs_arming = false;
+    std::size_t revised = 0;
     for (Request* request : requests) {
       check_startable(*request, call);
       batch_.push_back(Command::start(request->executable()));
       needs_arming |= !request->armings().empty();
+      revised += request->booking.revision != nullptr && !recording_ ? 1 : 0;
     }
     Forecast forecast;
     if (needs_arming) triggers_.plan(stream_->place(), requests, batch_, forecast);
-    if (!has_room()) return false;
+    if (!has_room(revised)) return false;
+    for (Request* request : revised > 0 ? requests : Requests()) {
+      if (request->booking.revision != nullptr) install_revision(*request);
+    }
     for (Request* request : requests) {
       if (recording_) {
         recording_->note_start(*request);
         continue;
       }
       book(*request);
+      ++request->booking.starts;
       request->booking.started_index = started_.size();
       started_.push_back(request);
     }
@@ -170,16 +208,26 @@ bool Queue::replay(const Graph& graph, std::uint64_t& times) {
       throw Error(MS_ERR_USAGE, "a graph can be replayed only on the queue that recorded it");
     }
     const std::uint64_t call = ++last_call;
-    for (const RequestPtr& request : graph.requests()) check_startable(*request, call);
+    std::size_t revised = 0;
+    for (const auto& [request, starts] : graph.starts()) {
+      check_startable(*request, call);
+      revised += request->booking.revision != nullptr ? 1 : 0;
+    }
     const bool takes_all = recording_ || stream_->failure() != nullptr;
     const std::uint64_t taken = takes_all ? times : std::min(times, stream_->most_replays());
     batch_.assign(1, Command::replay(&graph.recording(), taken));
-    if (!has_room()) return false;
+    if (!has_room(revised)) return false;
     if (!recording_) {
-      for (const RequestPtr& request : graph.requests()) book(*request);
+      for (const auto& [request, starts] : graph.starts()) {
+        if (request->booking.revision != nullptr) install_revision(*request);
+      }
+      for (const auto& [request, starts] : graph.starts()) {
+        book(*request);
+        request->booking.starts += taken * starts;
+      }
     }
     submit(graph.forecast(taken));
-    if (recording_) recording_->note_replay(graph);
+    if (recording_) recording_->note_replay(graph, taken);
     times -= taken;
   } while (times > 0);
   return true;

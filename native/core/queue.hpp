@@ -49,6 +49,9 @@ class Queue {
   // Lets go of its requests, unless the stream is still running.
   bool close();
 
+  // For the starts and replays that are enqueued from now on.
+  static void replan(Request& request, const ms_flat& flat);
+
   // Closes the request, as soon as its queue has finished with it.
   static void free(Request& request);
 
@@ -57,7 +60,11 @@ class Queue {
   void check_startable(Request& request, std::uint64_t call) const;
   [[nodiscard]] bool is_started(const Request& request) const;
   bool wait_locked(Requests requests);
-  bool has_room() { return recording_ || stream_->has_room(batch_.size()); }
+  bool has_room(std::size_t more = 0) {
+    return recording_ || stream_->has_room(batch_.size() + more);
+  }
+  void install_revision(Request& request);
+  static void recycle_revisions(Request& request, Ticket retired);
   bool submit_one(const Command& command);
   bool conclude(bool is_reached, const Error* failure);
   void submit(Forecast&& forecast = {});

@@ -7,6 +7,7 @@ enum class Kind : std::uint8_t { kOffer, kNotice };
 
 void put_offer(Writer& out, const Offer& offer) {
   out.put(offer.letters_seen).put_enum(offer.mode).put(offer.bytes).put(offer.count);
+  out.put(offer.digest);
   out.put_text(offer.element).put_text(offer.refusals);
   out.put(static_cast<std::uint8_t>(offer.routes.size()));
   for (const Offer::Route& route : offer.routes) {
@@ -20,6 +21,7 @@ Offer get_offer(Reader& in) {
   offer.mode = in.get_enum(MS_MODE_ALTERNATING);
   offer.bytes = in.get<std::uint64_t>();
   offer.count = in.get<std::uint64_t>();
+  offer.digest = in.get<std::uint64_t>();
   offer.element = in.get_text();
   offer.refusals = in.get_text();
   offer.routes.resize(in.get<std::uint8_t>());
@@ -35,7 +37,8 @@ Offer get_offer(Reader& in) {
 Bytes encode(const Record& record) {
   Writer out;
   const Key& key = record.key;
-  out.put(key.peer).put(key.sequence).put(key.tag).put_enum(key.direction).put(record.id);
+  out.put(key.peer).put(key.sequence).put(key.tag).put_enum(key.direction);
+  out.put(key.space).put(record.id);
   if (const auto* offer = std::get_if<Offer>(&record.body)) {
     put_offer(out.put_enum(Kind::kOffer), *offer);
   } else {
@@ -52,6 +55,7 @@ Record decode(std::string_view bytes) {
   record.key.sequence = in.get<std::uint64_t>();
   record.key.tag = in.get<int>();
   record.key.direction = in.get_enum(Direction::kReceive);
+  record.key.space = in.get<std::uint64_t>();
   record.id = in.get<std::uint64_t>();
   if (in.get_enum(Kind::kNotice) == Kind::kOffer) {
     record.body = get_offer(in);

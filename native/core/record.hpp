@@ -18,6 +18,7 @@ struct Key {
   std::uint64_t sequence = 0;  // 0 for point-to-point
   int tag = 0;
   Direction direction = Direction::kSend;
+  std::uint64_t space = 0;
 
   auto operator<=>(const Key&) const = default;
 };
@@ -33,6 +34,7 @@ struct Offer {
   ms_mode mode = MS_MODE_STANDARD;
   std::uint64_t bytes = 0;
   std::uint64_t count = 0;
+  std::uint64_t digest = 0;  // of the sizes of a pipe's messages, if they are fixed
   std::string element;
   std::vector<Route> routes;  // best first
   std::string refusals;       // why the transports that are missing from them are

@@ -1,13 +1,17 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
 #include "core/comm.hpp"
+#include "core/outline.hpp"
 #include "stream/stream.hpp"
+#include "transport/library.hpp"
 
 namespace ms {
 
@@ -24,6 +28,10 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
     Ticket last_use = 0;
     std::size_t started_index = kNotStarted;
     std::uint64_t call = 0;  // the last enqueue call that named it
+    std::uint64_t starts = 0;
+    Revision* revision = nullptr;                        // to be installed before the next start
+    std::deque<std::pair<Ticket, Revision*>> installed;  // each is in use until its ticket
+    bool lacks_plan = false;
     bool is_freed = false;
     bool is_broken = false;
 
@@ -38,6 +46,9 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
   [[nodiscard]] const std::string& name() const { return name_; }
   // Whether a stream there can run it.
   [[nodiscard]] bool suits(Place place) const { return place == place_ || !has_steps_; }
+  // One with no memory, such as a barrier, takes the place of its first queue.
+  void settle_on(Place place);
+  [[nodiscard]] bool has_no_place() const { return has_no_place_; }
   [[nodiscard]] Place place() const { return place_; }
   [[nodiscard]] bool sends() const { return sends_; }
 
@@ -48,7 +59,12 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
   // Null until it is matched.
   [[nodiscard]] Executable* executable() const { return matched_.load(std::memory_order_acquire); }
   [[nodiscard]] std::string routes() const;
+  [[nodiscard]] std::uint64_t message_bytes() const;
   [[nodiscard]] const std::vector<Arming>& armings() const { return armings_; }
+
+  // Over the pipes that it has matched, for the starts after those that it has had.
+  [[nodiscard]] Rounds lower(const ms_flat& flat);
+  Revision* revise(Rounds rounds);
 
   [[nodiscard]] bool needs_verifying() const { return needs_verifying_; }
   // Throws if a start that has finished did not deliver.
@@ -62,33 +78,36 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
   Booking booking;
 
  private:
-  // The steps of a round, in the order that serves the peers soonest.
-  struct Round {
-    std::vector<Link*> sends;
-    Copy local;
-    std::vector<Link*> receives;
-  };
+  void add_link(Transfer& transfer, const ms_schedule& schedule, bool is_in_first_round);
+  void add_library(Outline::Library& library);
+  [[nodiscard]] Message message_with(Direction direction, Payload payload) const;
+  void load();
+  Rounds lower(Outline outline);
+  void announce_pieces(const Rounds& rounds);
 
-  void add_step(const ms_step& step, const ms_schedule& schedule);
-  Program lower();
-
-  [[nodiscard]] std::string describe(std::size_t lane, std::uint64_t step) const override;
-  std::optional<Error> diagnose(std::size_t lane, std::uint64_t step) override;
+  [[nodiscard]] std::string describe(std::uint32_t channel, std::uint64_t step) const override;
+  std::optional<Error> diagnose(std::uint32_t channel, std::uint64_t step) override;
 
   Comm* comm_;
   std::string name_;
   Place place_;
-  bool has_steps_;
+  Key family_;
+  bool has_no_place_ = false;
+  bool has_steps_ = false;
   bool sends_ = false;
   std::vector<std::shared_ptr<gpu::Event>> producers_;
   std::shared_ptr<void> lease_;
-  std::vector<std::unique_ptr<Link>> links_;
-  std::vector<Round> rounds_;
+  std::optional<std::size_t> capacity_;       // of one that is replanned
+  Outline outline_;                           // until it is matched
+  std::vector<std::unique_ptr<Link>> links_;  // by channel
+  std::map<Key, Link*> pipes_;
+  std::shared_ptr<LibraryCall> library_;
 
   std::mutex match_mutex_;
   bool is_offered_ = false;
   std::optional<Error> load_error_;
-  std::vector<Link*> link_of_lane_;
+  std::vector<Lane> library_lanes_;
+  std::optional<std::pair<Program, Rounds>> unplaced_;
   std::vector<Arming> armings_;
   bool needs_verifying_ = false;
   std::unique_ptr<Executable> executable_;

@@ -15,7 +15,10 @@ void Triggers::plan(Place place, std::span<Request* const> requests, Sequence& c
   for (auto& [armourer, leg] : legs) {
     if (!bells_.contains(armourer)) {
       auto trigger = armourer->new_trigger();
-      auto ring = load(Program{{trigger->doorbell()}, {1}, place});
+      Program program{place};
+      Lane doorbell = trigger->doorbell();
+      program.enlist(doorbell);
+      auto ring = load(std::move(program), {{std::move(doorbell)}, {1}});
       bells_[armourer] = {std::move(trigger), std::move(ring)};
     }
     if (leg.rings) commands.push_back(Command::ring(bells_[armourer].ring.get()));

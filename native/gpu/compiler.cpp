@@ -29,13 +29,14 @@ std::vector<std::string> candidates(ms_vendor vendor) {
   return names;
 }
 
+// A fused multiply-add would make a complex product depend on the order of its operands.
 std::vector<std::string> options(const Api& api, int device) {
-  if (!api.is_cuda()) return {"-std=c++17", "-O3"};  // it compiles for the current GPU
+  if (!api.is_cuda()) return {"-std=c++17", "-O3", "-ffp-contract=off"};  // for the current GPU
   int major = 0;
   int minor = 0;
   api.require(api.cuDeviceGetAttribute(&major, kComputeMajor, device), "asking the GPU's model");
   api.require(api.cuDeviceGetAttribute(&minor, kComputeMinor, device), "asking the GPU's model");
-  return {"--std=c++17", text("--gpu-architecture=sm_", major, minor)};
+  return {"--std=c++17", "--fmad=false", text("--gpu-architecture=sm_", major, minor)};
 }
 
 std::string compile(const Compiler& compiler, std::span<const Source> sources,

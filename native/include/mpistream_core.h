@@ -182,7 +182,7 @@ typedef struct {
   /* The parts of a message; or the target, then the source, of a copy or a reduction. */
   const ms_region* regions;
   size_t region_count;
-  const char* element; /* the element type's name, as NumPy spells it */
+  const char* element; /* the element type's name, as NumPy spells it; "byte" pairs with any */
   int peer, tag;
   ms_mode mode;
   ms_op op;
@@ -218,14 +218,16 @@ typedef enum {
   MS_LIBRARY_ALLREDUCE
 } ms_library_kind;
 
-/* The MPI library's own collective, for a MS_FLAT_LIBRARY step. */
+/* The MPI library's own collective, for the one MS_FLAT_LIBRARY step of a schedule. */
 typedef struct {
   ms_library_kind kind;
-  void* function; /* MPI_Ibarrier, _Ibcast, _Iallgatherv, _Ireduce_scatter, _Iallreduce */
-  const ms_mpi_handle* comm; /* this request's alone; read at each start */
+  void* function;            /* its nonblocking form; with `counts`, the one for unequal blocks */
+  const ms_mpi_handle* comm; /* this request's alone; it and `counts` are kept by the lease */
   ms_mpi_handle datatype, op;
-  const int* counts; /* of each rank's block, then their displacements; kept by the lease */
-  int root;
+  void* in_place;    /* MPI_IN_PLACE, which is passed if the source lies in the target */
+  const int* counts; /* null, or each rank's block and then each one's displacement */
+  int count, root;
+  int64_t source_length, target_length; /* in elements */
 } ms_library_call;
 
 typedef struct {
@@ -248,8 +250,9 @@ typedef struct {
   const ms_flat* flat; /* null, or more rounds, which run after the steps' round 0 */
   const char* name;    /* for messages about a collective, such as "halo exchange" */
   uint64_t sequence;   /* 0 for point-to-point; collectives count from 1 on their communicator */
+  uint64_t space;      /* requests pair only within one, so communicators can share an ms_comm */
   uint64_t lease;      /* comes back from ms_collect_leases once the buffers are no longer used */
-  ms_place place;      /* of all the regions */
+  ms_place place;      /* of all the regions; an empty flat schedule goes to its first queue's */
   int is_read_only;    /* some may be on pages that cannot be written, nor pinned for a NIC */
   void* const* producers; /* GPU streams whose pending work the first start must follow */
   size_t producer_count;
@@ -268,6 +271,9 @@ ms_status ms_request_replan(ms_request* request, const ms_flat* flat);
 
 /* A line for each channel: transport, a tab, its description, a tab, why it was chosen. */
 const char* ms_request_routes(const ms_request* request);
+
+/* What a matched request sends and receives at each start. */
+uint64_t ms_request_message_bytes(const ms_request* request);
 
 /* Work that is already enqueued still runs. */
 void ms_request_free(ms_request* request);

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <list>
 #include <optional>
 #include <vector>
 
@@ -33,10 +34,15 @@ inline bool is_open(const Gate& gate, std::uint64_t slot, std::uint64_t count) {
 
 class Execution final : public Executable {
  public:
-  explicit Execution(Program program);
+  Execution(Program program, Rounds rounds);
 
-  [[nodiscard]] std::size_t bytes() const { return bytes_; }
-  [[nodiscard]] bool has_driver() const { return has_driver_; }
+  Revision* revise(Rounds rounds) override;
+  void recycle(Revision* spent) override;
+  // The revision is left with the old rounds, so nothing is freed here.
+  void install(Revision& revision) { std::swap(course_, static_cast<Spare&>(revision).course); }
+
+  [[nodiscard]] std::size_t bytes() const { return course_.bytes; }
+  [[nodiscard]] bool has_driver() const { return !program().drivers.empty(); }
 
   [[nodiscard]] bool is_done() const { return unfinished_ == 0; }
   [[nodiscard]] std::uint64_t finishes() const override {
@@ -77,19 +83,37 @@ class Execution final : public Executable {
     std::optional<BulkCopier> copier;
   };
 
+  struct Course {
+    explicit Course(Rounds rounds);
+
+    Rounds rounds;
+    std::vector<Cursor> cursors;
+    std::size_t bytes = 0;
+  };
+
+  struct Spare final : Revision {
+    explicit Spare(Rounds rounds) : course(std::move(rounds)) {}
+    Course course;
+  };
+
   void begin_round(std::size_t round) {
-    if (round == program().round_ends.size()) {
+    if (round == course_.rounds.ends.size()) {
       finishes_.store(starts_, std::memory_order_relaxed);
       return;
     }
     round_ = round;
-    first_ = round == 0 ? cursors_.data() : last_;
-    last_ = cursors_.data() + program().round_ends[round];
+    first_ = round == 0 ? course_.cursors.data() : last_;
+    last_ = course_.cursors.data() + course_.rounds.ends[round];
     unfinished_ = last_ - first_;
     for (Cursor* cursor = first_; cursor != last_; ++cursor) {
       cursor->piece = 0;
       cursor->is_done = false;
-      if (cursor->lane->open.flag != nullptr) raise_flag(cursor->lane->open, 0, starts_);
+      const Lane& lane = *cursor->lane;
+      if (lane.is_piped) {
+        take_turn_on_pipe(lane, *cursor);
+      } else if (lane.open.flag != nullptr) {
+        raise_flag(lane.open, 0, starts_);
+      }
     }
   }
 
@@ -105,13 +129,17 @@ class Execution final : public Executable {
         copy_piece(lane, cursor);
       }
       ++cursor.count;
-      if (lane.signal.flag != nullptr) raise_flag(lane.signal, cursor.slot, cursor.count);
       ++cursor.piece;
+      if (lane.is_piped) {
+        signal_on_pipe(lane, cursor);
+      } else if (lane.signal.flag != nullptr) {
+        raise_flag(lane.signal, cursor.slot, cursor.count);
+      }
       cursor.slot = cursor.slot + 1 == lane.slots.count ? 0 : cursor.slot + 1;
       moved = true;
     }
     if (lane.driver != nullptr && lane.gate.flag == nullptr) lane.driver->drive();
-    if (!is_open(lane.close, 0, starts_)) return moved;
+    if (!is_open(lane.close, 0, lane.is_piped ? cursor.count : starts_)) return moved;
     cursor.is_done = true;
     --unfinished_;
     return true;
@@ -125,16 +153,18 @@ class Execution final : public Executable {
   }
 
   static void copy_piece(const Lane& lane, Cursor& cursor);
+  void take_turn_on_pipe(const Lane& lane, Cursor& cursor);
+  static void signal_on_pipe(const Lane& lane, const Cursor& cursor);
 
-  std::vector<Cursor> cursors_;
+  Course course_;
   Cursor* first_ = nullptr;
   Cursor* last_ = nullptr;
   std::size_t round_ = 0;
   std::ptrdiff_t unfinished_ = 0;
   std::uint64_t starts_ = 0;
   std::atomic<std::uint64_t> finishes_{0};
-  std::size_t bytes_ = 0;
-  bool has_driver_ = false;
+  std::vector<std::uint64_t> pieces_by_channel_;  // of pipes
+  std::list<Spare> spares_;                       // not the stream's
 };
 
 }  // namespace ms

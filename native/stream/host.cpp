@@ -76,7 +76,8 @@ class HostStream final : public Stream {
   void submit(std::span<const Command> commands) override {
     if (commands.empty() || commands.front().op == Op::kEvent) return;  // every ticket is one
     Ticket tail = submitted_.load(std::memory_order_relaxed);
-    const bool was_empty = tail == completed();
+    const bool was_empty = tail == completed() || holds_only_installs_;
+    holds_only_installs_ = was_empty && commands.front().op == Op::kInstall;
     if (failure() == nullptr) {
       for (const Command& command : commands) ring_[tail++ % kBacklog] = command;
     } else {
@@ -169,6 +170,9 @@ class HostStream final : public Stream {
       case Op::kRing:
         execution_of(command).start();
         if (!execution_of(command).is_done()) in_flight_.add(&execution_of(command));
+        return true;
+      case Op::kInstall:
+        execution_of(command).install(*command.revision);
         return true;
       case Op::kWait:
         return execution_of(command).is_done() || wait(execution_of(command), patience, deadline);
@@ -323,6 +327,7 @@ class HostStream final : public Stream {
   const std::unique_ptr<Command[]> ring_ = std::make_unique_for_overwrite<Command[]>(kBacklog);
   alignas(kCacheLine) std::atomic<Ticket> submitted_{0};
   std::atomic<bool> is_worth_nudging_{false};
+  bool holds_only_installs_ = false;
   alignas(kCacheLine) std::atomic<Ticket> completed_{0};
   std::atomic<bool> is_driven_{false};
 

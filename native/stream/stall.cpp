@@ -11,19 +11,19 @@ constexpr Duration kConfirmAfter = 50ms;
 
 std::string describe(const Stuck& stuck) {
   constexpr std::size_t kMostNamed = 4;
-  const std::size_t named = std::min(stuck.lanes.size(), kMostNamed);
+  const std::size_t named = std::min(stuck.channels.size(), kMostNamed);
   std::string description;
   for (std::size_t index = 0; index < named; ++index) {
     if (index > 0) description += "; ";
-    description += stuck.witness->describe(stuck.lanes[index], stuck.step);
+    description += stuck.witness->describe(stuck.channels[index], stuck.step);
   }
   if (stuck.count > named) description += text("; and ", stuck.count - named, " more");
   return description;
 }
 
 std::optional<Error> diagnose(const Stuck& stuck) {
-  for (const std::size_t lane : stuck.lanes) {
-    if (auto error = stuck.witness->diagnose(lane, stuck.step)) return error;
+  for (const std::uint32_t channel : stuck.channels) {
+    if (auto error = stuck.witness->diagnose(channel, stuck.step)) return error;
   }
   return std::nullopt;
 }

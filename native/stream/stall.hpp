@@ -14,7 +14,7 @@ namespace ms {
 struct Stuck {
   Program::Witness* witness = nullptr;
   std::uint64_t step = 0;
-  std::vector<std::size_t> lanes;
+  std::vector<std::uint32_t> channels;
   std::size_t count = 0;  // which may be more than are listed
 };
 

@@ -24,11 +24,23 @@ class Stream;
 using Ticket = std::uint64_t;
 
 struct Command {
-  enum class Op : std::uint8_t { kStart, kRing, kWait, kKernel, kReplay, kFollow, kEvent };
+  enum class Op : std::uint8_t {
+    kStart,
+    kRing,
+    kInstall,
+    kWait,
+    kKernel,
+    kReplay,
+    kFollow,
+    kEvent
+  };
 
   static Command start(Executable* executable) { return {Op::kStart, {executable}, {}}; }
   // Raises a lone signal, once the starts before it in its batch have done all that they can.
   static Command ring(Executable* executable) { return {Op::kRing, {executable}, {}}; }
+  static Command install(Executable* executable, Revision* revision) {
+    return {Op::kInstall, {executable}, {.revision = revision}};
+  }
   static Command wait(Executable* executable) { return {Op::kWait, {executable}, {}}; }
   // On a GPU, the user launches kernels, and this only counts one.
   static Command call(ms_kernel kernel, void* context) {
@@ -54,6 +66,7 @@ struct Command {
     void* context;
     std::uint64_t times;
     Ticket ticket;
+    Revision* revision;
   };
 };
 
@@ -89,7 +102,7 @@ class Stream {
   virtual bool has_room(std::size_t commands) = 0;
   // How many replays one command may ask for, when there is room.
   [[nodiscard]] virtual std::uint64_t most_replays() const = 0;
-  // A batch is starts and then rings, or waits, or one command of another kind.
+  // A batch is starts and then rings, or waits, or installs, or one command of another kind.
   virtual void submit(std::span<const Command> commands) = 0;
   // A hint that the submitter holds no lock, and can spare the time to run a few starts.
   virtual void nudge() {}

@@ -96,7 +96,9 @@ Lane IpcEnd::connect(const Terms& terms, std::string_view peer_address,
     }
     destination = mapped_.get() + memory.offset;
   }
-  lane.copy = Copy::pack(destination, message_.regions);
+  lane.first_slot = destination;
+  lane.piece_bytes = terms.bytes;
+  lane.copy = message_.payload.pack(destination);
   return lane;
 }
 

@@ -5,6 +5,9 @@
 //
 // Flags only ever grow. `open` and `close` count starts, `gate` and `signal` count pieces, both
 // from 1 and across starts. A lane is plain data, so any stream can run any transport's lanes.
+//
+// A pipe is a channel that many lanes take turns on. There all four flags count the pipe's pieces,
+// and `open` is raised before each.
 #pragma once
 
 #include <cstddef>
@@ -52,6 +55,10 @@ struct HostMemory {
 
 struct Lane {
   enum class Staging : std::uint8_t { kNone, kTarget, kSource };
+  static constexpr std::uint32_t kLocal = -1;
+
+  std::uint32_t channel = kLocal;  // its number in the request
+  bool is_piped = false;
 
   Signal open;
   Gate gate;
@@ -65,6 +72,9 @@ struct Lane {
   Staging staging = Staging::kNone;  // which side of `copy` moves from slot to slot
   Slots slots;
   bool is_read_by_peer = false;  // the copy's target is read next on another core
+
+  std::byte* first_slot = nullptr;  // of a pipe, whose own lane has no copy yet
+  std::uint64_t* length = nullptr;  // gets each piece's bytes, before its signal
 
   std::vector<HostMemory> host_memory;
   Driver* driver = nullptr;

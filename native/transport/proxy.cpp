@@ -1,6 +1,9 @@
 // The stream raises a flag for each start, software turns that into an MPI call, and raises
 // another flag when MPI has finished. That software is the standby thread, unless a host stream is
 // waiting for the channel and drives it itself.
+//
+// MPI may send a piece of a pipe eagerly, into a link that the receiver is using for another. So
+// each waits for an empty message from the receiver: clear to send.
 #include "transport/proxy.hpp"
 
 #include <algorithm>
@@ -19,6 +22,7 @@ constexpr std::size_t kLargestPart = std::size_t{1} << 30;  // MPI 3 counts in i
 
 struct Flags {
   alignas(kCacheLine) std::uint64_t started;
+  std::uint64_t length;  // of a pipe's piece
   alignas(kCacheLine) std::uint64_t finished;
 };
 
@@ -59,21 +63,23 @@ class ProxyChannel final : public Channel,
       : transport_(transport),
         mpi_(mpi),
         message_(message),
-        tag_(message.is_send() ? 0 : transport.take_tag()) {}
+        tag_(message.is_send() && !message.is_pipe ? 0 : transport.take_tag()) {}
 
   ~ProxyChannel() override {
-    if (!message_.is_send()) transport_.return_tag(tag_);
+    if (tag_ != 0) transport_.return_tag(tag_);
   }
 
   [[nodiscard]] Bytes address() const override { return Writer().put(tag_).take(); }
 
   Lane connect(const Terms& terms, std::string_view peer_address) override {
     terms_ = terms;
-    if (message_.is_send()) tag_ = Reader(peer_address).get<int>();
-    if (tag_ <= Mpi::kMatchTag || tag_ > mpi_.tag_limit()) throw Reader::damaged();
+    if (message_.is_send() || message_.is_pipe) {
+      peer_tag_ = Reader(peer_address).get<int>();
+      if (peer_tag_ <= Mpi::kMatchTag || peer_tag_ > mpi_.tag_limit()) throw Reader::damaged();
+    }
     const WireBuffer& buffer = buffer_.emplace(message_, false);  // the MPI need not know GPUs
     memory_ = buffer.memory();
-    requests_.reserve(terms.bytes / kLargestPart + 1);
+    requests_.reserve(terms.bytes / kLargestPart + 2);
 
     Lane lane = buffer.lane(message_, terms);
     lane.driver = this;
@@ -81,6 +87,10 @@ class ProxyChannel final : public Channel,
     if (message_.is_send()) {
       lane.signal.flag = &flags_->started;
       lane.close.flag = &flags_->finished;
+      if (message_.is_pipe) {
+        lane.gate = {.flag = &flags_->finished, .lag = 1};
+        lane.length = &flags_->length;
+      }
     } else {
       lane.open.flag = &flags_->started;
       lane.gate.flag = &flags_->finished;
@@ -108,8 +118,8 @@ class ProxyChannel final : public Channel,
       if (std::exchange(has_hung_up_, true)) return false;
       // A send cannot be cancelled. Its peer discards it when the communicator closes.
       guarded([&] {
-        for (Mpi::Handle& request : requests_) {
-          if (!message_.is_send()) mpi_.cancel(request);
+        for (Pending& pending : requests_) {
+          if (pending.is_receive) mpi_.cancel(pending.request);
         }
         reap();
       });
@@ -136,6 +146,11 @@ class ProxyChannel final : public Channel,
   }
 
  private:
+  struct Pending {
+    Mpi::Handle request;
+    bool is_receive;
+  };
+
   // A message that needs no handshake may be sent before its receive starts, and must then finish.
   [[nodiscard]] bool is_always_posted() const {
     return !message_.is_send() && terms_.mode != MS_MODE_STANDARD;
@@ -160,6 +175,7 @@ class ProxyChannel final : public Channel,
 
   void post() {
     ++posted_;
+    if (message_.is_pipe) return post_piece();
     const std::size_t offset =
         message_.is_send() ? 0 : WireBuffer::offset_at_receiver(terms_, posted_);
     std::size_t done = 0;
@@ -167,19 +183,34 @@ class ProxyChannel final : public Channel,
       const auto part = memory_.subspan(offset + done, std::min(terms_.bytes - done, kLargestPart));
       done += part.size();
       if (!message_.is_send()) {
-        requests_.push_back(mpi_.receive(part, message_.peer, tag_));
+        receive(part);
       } else if (terms_.mode == MS_MODE_STANDARD) {
         // Synchronous, as on every transport, so a sender cannot pile messages up at its peer.
-        requests_.push_back(mpi_.send_synchronous(part, message_.peer, tag_));
+        requests_.push_back({mpi_.send_synchronous(part, message_.peer, peer_tag_), false});
       } else {
-        requests_.push_back(mpi_.send(part, message_.peer, tag_));
+        send(part);
       }
     } while (done < terms_.bytes);
   }
 
+  void post_piece() {
+    awaits_clearance_ = message_.is_send();
+    receive(memory_.first(awaits_clearance_ ? 0 : terms_.bytes));
+    if (!awaits_clearance_) send({});
+  }
+
+  void send(std::span<const std::byte> part) {
+    requests_.push_back({mpi_.send(part, message_.peer, peer_tag_), false});
+  }
+
+  void receive(std::span<std::byte> part) {
+    requests_.push_back({mpi_.receive(part, message_.peer, tag_), true});
+  }
+
   void reap() {
-    while (!requests_.empty() && mpi_.test(requests_.back())) requests_.pop_back();
+    while (!requests_.empty() && mpi_.test(requests_.back().request)) requests_.pop_back();
     if (!requests_.empty() || has_hung_up_) return;
+    if (std::exchange(awaits_clearance_, false)) return send(memory_.first(flags_->length));
     // Release: orders MPI's use of the buffer before the stream's.
     __atomic_store_n(&flags_->finished, posted_, __ATOMIC_RELEASE);
   }
@@ -187,7 +218,8 @@ class ProxyChannel final : public Channel,
   ProxyTransport& transport_;
   const Mpi& mpi_;
   Message message_;
-  int tag_;  // the receiver's choice, and this channel's alone
+  int tag_;  // on which this end receives, if it does; this channel's alone
+  int peer_tag_ = 0;
   Terms terms_;
   std::optional<WireBuffer> buffer_;
   std::span<std::byte> memory_;
@@ -197,7 +229,8 @@ class ProxyChannel final : public Channel,
 
   std::mutex mutex_;
   std::uint64_t posted_ = 0;
-  std::vector<Mpi::Handle> requests_;
+  std::vector<Pending> requests_;
+  bool awaits_clearance_ = false;
   bool has_hung_up_ = false;
   std::optional<Error> error_;
   std::shared_ptr<ProxyChannel> kept_for_mpi_;

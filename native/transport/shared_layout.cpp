@@ -42,7 +42,7 @@ Bytes describe(const Message& message) {
   if (message.bytes < kSmallest) return {};
   Writer out;
   std::size_t in_long_rows = 0;
-  for (const Region& region : message.regions) {
+  for (const Region& region : message.payload.regions()) {
     if (region.bytes() == 0) continue;
     const auto array = shared_heap::allocation_of(region.base);
     if (!array || !region.rows.empty() || !reach_of(region)) return {};
@@ -58,7 +58,7 @@ Copy write_into(std::string_view description, const SharedFile& peer, const Mess
   Reader in(description);
   std::map<std::pair<std::uint64_t, std::uint64_t>, std::byte*> arrays;
   Copy copy;
-  for (const Region& source : message.regions) {
+  for (const Region& source : message.payload.regions()) {
     if (source.bytes() == 0) continue;
     const auto extent = in.get<Extent>();
     const auto offset = in.get<std::uint64_t>();

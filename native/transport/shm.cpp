@@ -37,12 +37,12 @@ struct Staging {
     const std::size_t piece = std::clamp<std::size_t>(terms.bytes, 1, share);
     slots.stride = (piece + kApart - 1) / kApart * kApart;
     pieces = std::max<std::uint64_t>(1, (terms.bytes + slots.stride - 1) / slots.stride);
-    is_inline = terms.bytes <= kInlineBytes;
+    is_inline = terms.bytes <= kInlineBytes && !terms.is_pipe;
 
     // A ready send may finish before its receive starts, so its slots hold a whole message. Any
     // other is at most one message ahead, and a long standard one follows the receiver round a
     // ring.
-    is_ring = terms.mode == MS_MODE_STANDARD && 2 * pieces > kRingSlots;
+    is_ring = terms.is_pipe || (terms.mode == MS_MODE_STANDARD && 2 * pieces > kRingSlots);
     slots.count = is_ring ? kRingSlots : (terms.mode == MS_MODE_READY ? pieces : 2 * pieces);
   }
 
@@ -59,7 +59,8 @@ struct Staging {
 struct Address {
   ms_memory_name file;
   Extent presence;  // marked for as long as this end is open
-  Extent memory;    // a sender's block; a receiver's buffer, if it can be written directly
+  Extent block;     // a sender's
+  Extent buffer;    // if the peer may write it, or read it, in place
   std::uint64_t is_on_gpu;
 };
 
@@ -70,11 +71,15 @@ class ShmChannel final : public Channel {
     SharedFile& file = *SharedFile::own();
     own_.file = file.name();
     if (message.is_send()) {
-      own_.memory = file.reserve(Staging({message.bytes, message.mode}).block_bytes());
-    } else if (message.mode == MS_MODE_ALTERNATING) {
-      layout_ = shared_layout::describe(message);  // a halo's two ends have the same shapes
-    } else if (const auto run = as_one_run(message.regions)) {
-      own_.memory = shared_heap::locate(*run).value_or(Extent{});
+      const Staging staging({message.bytes, message.mode, message.is_pipe});
+      own_.block = file.reserve(staging.block_bytes());
+    }
+    if (message.mode == MS_MODE_ALTERNATING) {
+      // A halo's two ends have the same shapes.
+      if (!message.is_send()) layout_ = shared_layout::describe(message);
+    } else if (const auto run = message.payload.as_one_run();
+               run && (!message.is_send() || message.may_be_pulled)) {
+      own_.buffer = shared_heap::locate(*run).value_or(Extent{});
     }
     own_.is_on_gpu = message.place.is_gpu() ? 1 : 0;
     own_.presence = file.reserve(1);
@@ -86,9 +91,9 @@ class ShmChannel final : public Channel {
     hang_up();
     if (peer_file_ && peer_file_->is_marked(peer_.presence)) return;
     if (message_.is_send()) {
-      SharedFile::own()->release(own_.memory);
+      SharedFile::own()->release(own_.block);
     } else if (peer_file_) {
-      peer_file_->release(peer_.memory);
+      peer_file_->release(peer_.block);
     }
   }
 
@@ -104,21 +109,31 @@ class ShmChannel final : public Channel {
     peer_file_ = SharedFile::open(peer_.file);
     if (ipc_ && !ipc_->can_reach(peer_ipc)) ipc_.reset();
     const Staging staging(terms);
-    const Extent buffer = (message_.is_send() ? peer_ : own_).memory;
+    const Address& sender = message_.is_send() ? own_ : peer_;
+    const Address& receiver = message_.is_send() ? peer_ : own_;
     if (involves_gpu()) layout_.clear();
-    const bool fits_buffer = buffer.bytes >= terms.bytes && !staging.is_inline && !involves_gpu();
-    is_direct_ = ipc_ || fits_buffer || !layout_.empty();
+    const auto is_in_reach = [&](const Address& end) {
+      return end.buffer.bytes >= terms.bytes && !staging.is_inline && !involves_gpu();
+    };
+    if (ipc_ || is_in_reach(receiver) || !layout_.empty()) {
+      path_ = Path::kWritten;
+    } else if (is_in_reach(sender)) {
+      path_ = Path::kPulled;
+    }
 
-    Extent block = (message_.is_send() ? own_ : peer_).memory;
+    Extent block = sender.block;
     if (block.bytes < staging.block_bytes()) throw Reader::damaged();
-    block.bytes = is_direct_ ? sizeof(Flags) : staging.block_bytes();
+    block.bytes = path_ == Path::kStaged ? staging.block_bytes() : sizeof(Flags);
     const SharedFile& home = message_.is_send() ? *SharedFile::own() : *peer_file_;
     home.commit(block);
     block_ = home.map(block);
 
-    Lane lane = is_direct_ ? direct_lane(terms, peer_ipc) : staged_lane(terms, staging);
+    if (path_ == Path::kPulled) return pulled_lane(terms);
+    const bool is_staged = path_ == Path::kStaged;
+    Lane lane = is_staged ? staged_lane(terms, staging) : direct_lane(terms, peer_ipc);
     lane.host_memory.push_back({block_.pages()});
     lane.is_read_by_peer = message_.is_send();
+    if (terms.is_pipe && is_staged) return lane;  // its ring is all the flow control that it needs
     // Written in place, a halo has no second buffer to alternate with.
     if (terms.mode == MS_MODE_STANDARD || !layout_.empty()) add_handshake(lane);
     return lane;
@@ -126,7 +141,8 @@ class ShmChannel final : public Channel {
 
   [[nodiscard]] std::string method() const override {
     if (ipc_) return ipc_->method();
-    if (is_direct_) return "written directly";
+    if (path_ == Path::kWritten) return "written directly";
+    if (path_ == Path::kPulled) return "read directly";
     return involves_gpu() ? "staged through host memory" : "staged";
   }
 
@@ -137,15 +153,25 @@ class ShmChannel final : public Channel {
   }
 
   bool hang_up() noexcept override {
-    // Takes back the clear-to-send, or a late sender would write a buffer that is the user's again.
-    if (is_direct_ && !message_.is_send() && block_.data() != nullptr) {
-      __atomic_store_n(&flags().started, 0, __ATOMIC_RELAXED);
-    }
+    if (block_.data() != nullptr) withdraw_buffer();
     if (!hung_up_.exchange(true)) SharedFile::own()->release(own_.presence);
     return true;
   }
 
  private:
+  enum class Path : std::uint8_t { kStaged, kWritten, kPulled };
+
+  // The buffer is about to be the user's again, so a late peer must not write it or trust it.
+  void withdraw_buffer() const {
+    if (path_ == Path::kWritten && !message_.is_send()) {
+      __atomic_store_n(&flags().started, 0, __ATOMIC_RELAXED);
+    } else if (path_ == Path::kPulled && message_.is_send()) {
+      const std::uint64_t read = __atomic_load_n(&flags().drained, __ATOMIC_RELAXED);
+      // Orders the flag before the user's next writes to the buffer.
+      __atomic_store_n(&flags().filled, read, __ATOMIC_SEQ_CST);
+    }
+  }
+
   [[nodiscard]] Flags& flags() const { return *reinterpret_cast<Flags*>(block_.data()); }
 
   [[nodiscard]] bool involves_gpu() const { return own_.is_on_gpu != 0 || peer_.is_on_gpu != 0; }
@@ -154,14 +180,16 @@ class ShmChannel final : public Channel {
     Lane lane;
     if (message_.is_send() && !peer_file_->is_marked(peer_.presence)) {
       lane.gate.flag = &flags().started;  // its buffer may be gone; a start will stall and say so
+      lane.first_slot = block_.data();    // so a pipe's is never touched
+      lane.piece_bytes = terms.bytes;
       return lane;
     }
     if (ipc_) {
       lane = ipc_->connect(terms, peer_ipc, peer_file_);
     } else if (message_.is_send()) {
       if (layout_.empty()) {
-        targets_.push_back(peer_file_->map({peer_.memory.offset, terms.bytes}));
-        lane.copy = Copy::pack(targets_.back().data(), message_.regions);
+        targets_.push_back(peer_file_->map({peer_.buffer.offset, terms.bytes}));
+        lane.copy = message_.payload.pack(targets_.back().data());
       } else {
         lane.copy = shared_layout::write_into(layout_, *peer_file_, message_, targets_);
       }
@@ -172,6 +200,23 @@ class ShmChannel final : public Channel {
     } else {
       lane.gate.flag = &flags().filled;
     }
+    return lane;
+  }
+
+  Lane pulled_lane(const Terms& terms) {
+    Lane lane;
+    if (message_.is_send()) {
+      lane.signal.flag = &flags().filled;
+      lane.close.flag = &flags().drained;
+      return lane;
+    }
+    // It looks again after reading, in case the sender has withdrawn its buffer meanwhile.
+    lane.gate.flag = lane.close.flag = &flags().filled;
+    lane.signal.flag = &flags().drained;
+    if (!peer_file_->is_marked(peer_.presence)) return lane;  // a start will stall and say so
+    targets_.push_back(peer_file_->map({peer_.buffer.offset, terms.bytes}));
+    lane.copy = message_.payload.unpack(targets_.back().data());
+    lane.bytes = terms.bytes;
     return lane;
   }
 
@@ -186,14 +231,15 @@ class ShmChannel final : public Channel {
     lane.pieces = staging.pieces;
     lane.piece_bytes = staging.slots.stride;
     lane.slots = staging.slots;
+    lane.first_slot = slots;
     if (message_.is_send()) {
       if (staging.is_ring) lane.gate = {.flag = &flags().drained, .lag = kRingSlots};
-      lane.copy = Copy::pack(slots, message_.regions);
+      lane.copy = message_.payload.pack(slots);
       lane.staging = Lane::Staging::kTarget;
       lane.signal = {filled, filled_stride};
     } else {
       lane.gate = {filled, filled_stride};
-      lane.copy = Copy::unpack(message_.regions, slots);
+      lane.copy = message_.payload.unpack(slots);
       lane.staging = Lane::Staging::kSource;
       if (staging.is_ring) lane.signal.flag = &flags().drained;
     }
@@ -206,7 +252,7 @@ class ShmChannel final : public Channel {
     if (!message_.is_send()) {
       lane.open.flag = &flags().started;
     } else {
-      (is_direct_ ? lane.gate : lane.close).flag = &flags().started;
+      (path_ == Path::kWritten ? lane.gate : lane.close).flag = &flags().started;
     }
   }
 
@@ -218,7 +264,7 @@ class ShmChannel final : public Channel {
   Bytes layout_;  // the receiver's
   std::vector<Mapping> targets_;
   std::optional<IpcEnd> ipc_;
-  bool is_direct_ = false;
+  Path path_ = Path::kStaged;
   std::atomic<bool> hung_up_{false};
 };
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/payload.hpp"
 #include "base/place.hpp"
-#include "base/region.hpp"
 #include "base/wire.hpp"
 #include "transport/arming.hpp"
 #include "transport/lane.hpp"
@@ -25,18 +25,21 @@ struct Message {
   ms_mode mode = MS_MODE_STANDARD;  // a receive learns of a ready send only from the Terms
   bool is_in_first_round = true;
   bool is_read_only = false;
+  bool may_be_pulled = false;  // the receiver may read the sender's buffer in place
+  bool is_pipe = false;        // then it has no payload, and `bytes` is the most in a piece
   Place place;
-  std::vector<Region> regions;
+  Payload payload;
   std::size_t bytes = 0;
-  std::shared_ptr<void> lease;  // the regions stay valid for as long as somebody holds this
+  std::shared_ptr<void> lease;  // the payload stays valid for as long as somebody holds this
 
   [[nodiscard]] bool is_send() const { return direction == Direction::kSend; }
 };
 
-// What the two sides have settled on: the sender's size and mode.
+// What the two sides have settled on: the sender's size and mode, or a pipe's smaller piece.
 struct Terms {
   std::size_t bytes = 0;
   ms_mode mode = MS_MODE_STANDARD;
+  bool is_pipe = false;
 };
 
 // One end of a matched message. Matching takes a single exchange, so an end is opened knowing
@@ -60,6 +63,9 @@ class Channel {
   virtual void check() = 0;
 
   [[nodiscard]] virtual Arming arming() const { return {}; }
+
+  // For a pipe that needs arming: the lengths of the pieces of each start after the first `starts`.
+  virtual void expect_pieces(std::uint64_t /*starts*/, std::vector<std::uint32_t> /*lengths*/) {}
 
   // Where a lane can finish although its transfer failed: called before the host is told that work
   // has finished, and throws if that is so.

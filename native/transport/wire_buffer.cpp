@@ -9,8 +9,9 @@ WireBuffer::WireBuffer(const Message& message, bool is_pinned)
   if (message.bytes == 0) return;
   const std::size_t slots =
       message.is_send() ? 1 : slots_at_receiver({message.bytes, message.mode}).count;
-  const auto run = as_one_run(message.regions);
-  if (run && slots == 1 && !leaves_gpu_ && !(is_pinned && message.is_read_only) &&
+  const auto run = message.payload.as_one_run();
+  if (run && !message.is_pipe && slots == 1 && !leaves_gpu_ &&
+      !(is_pinned && message.is_read_only) &&
       (!place_.is_gpu() || gpu::export_memory(place_, run->data()))) {
     memory_ = *run;
     return;
@@ -37,10 +38,13 @@ Lane WireBuffer::lane(const Message& message, const Terms& terms) const {
   if (!is_staged_) return lane;
   lane.bytes = terms.bytes;
   if (!place_.is_gpu()) lane.host_memory.push_back({host_staging_.span()});
+  lane.first_slot = memory_.data();
+  lane.piece_bytes = terms.bytes;
   if (message.is_send()) {
-    lane.copy = Copy::pack(memory_.data(), message.regions);
+    lane.copy = message.payload.pack(memory_.data());
+    lane.staging = Lane::Staging::kTarget;
   } else {
-    lane.copy = Copy::unpack(message.regions, memory_.data());
+    lane.copy = message.payload.unpack(memory_.data());
     lane.staging = Lane::Staging::kSource;
     lane.slots = slots_at_receiver(terms);
   }

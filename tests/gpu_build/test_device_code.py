@@ -12,7 +12,7 @@ import pytest
 HERE = Path(__file__).parent
 NATIVE = HERE.parents[1] / "native"
 KERNEL = NATIVE / "stream" / "gpu" / "advance.cu"
-HEADERS = ("copy.cuh", "tables.hpp")
+HEADERS = (*KERNEL.parent.glob("*.cuh"), KERNEL.with_name("tables.hpp"), NATIVE / "base/halves.hpp")
 
 
 def in_toolkit(*patterns):
@@ -35,7 +35,7 @@ def run(*command, **settings):
 @pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
 def test_nvcc(chip, tmp_path):
     options = ("-std=c++17", f"-arch={chip}", "-cubin", "-Werror=all-warnings")
-    run(in_toolkit("bin/nvcc"), *options, KERNEL, "-o", tmp_path / "code")
+    run(in_toolkit("bin/nvcc"), *options, f"-I{NATIVE}/base", KERNEL, "-o", tmp_path / "code")
     assert b"ms_advance" in (tmp_path / "code").read_bytes()
 
 
@@ -49,7 +49,7 @@ def test_hipcc(tmp_path):
         "-Werror",
         "-Wno-unused-command-line-argument",
     )
-    run("hipcc", *options, KERNEL, "-o", tmp_path / "code", HIP_PLATFORM="amd")
+    run("hipcc", *options, f"-I{NATIVE}/base", KERNEL, "-o", tmp_path / "code", HIP_PLATFORM="amd")
     assert b"ms_advance" in (tmp_path / "code").read_bytes()
 
 
@@ -69,8 +69,9 @@ def compile_at_run_time(library, prefix, product, *options):
         call(f"Get{what}", program, buffer := ctypes.create_string_buffer(size.value + 1))
         return buffer.raw
 
-    headers = texts(*(KERNEL.with_name(name).read_text() for name in HEADERS))
-    sources = (KERNEL.read_bytes(), b"advance.cu", len(HEADERS), headers, texts(*HEADERS))
+    headers = texts(*(path.read_text() for path in HEADERS))
+    names = texts(*(path.name for path in HEADERS))
+    sources = (KERNEL.read_bytes(), b"advance.cu", len(HEADERS), headers, names)
     assert call("CreateProgram", ctypes.byref(program), *sources) == 0
     status = call("CompileProgram", program, len(options), texts(*options))
     assert status == 0, fetch("ProgramLog").decode()

@@ -49,11 +49,20 @@ __device__ inline u32 round_begin(const Request& request, u64 round) {
 __device__ inline void open_round(Request& request, u64 round, u64 start) {
   bool is_fenced = false;
   for (u32 index = round_begin(request, round); index < request.round_ends[round]; ++index) {
-    const Flag& flag = request.lanes[index].open;
+    Lane& lane = request.lanes[index];
+    u64 count = start;
+    if (lane.is_piped) {
+      u64& pieces = request.pieces_by_channel[lane.channel];
+      const u64 before = load(pieces);
+      store(pieces, before + lane.pieces);
+      store(lane.pipe_shift, before - (start - 1) * lane.pieces);
+      count = before + 1;
+    }
+    const Flag& flag = lane.open;
     if (flag.word == nullptr) continue;
     if (!is_fenced) __threadfence_system();  // orders earlier reads of the buffers before the flags
     is_fenced = true;
-    store(*flag.word, flag.is_doorbell ? u64{1} : start);
+    store(*flag.word, flag.is_doorbell ? u64{1} : count);
   }
   __threadfence();  // orders the last round's results before this one's lanes are seen to be open
   store(request.rounds_opened, (start - 1) * request.round_count + round + 1);
@@ -65,7 +74,7 @@ __device__ inline void finish_lane(Request& request, u64 round, u64 start) {
   __threadfence();
   if (finished != (start - 1) * request.lane_count + request.round_ends[round]) return;
   if (round + 1 < request.round_count) return open_round(request, round + 1, start);
-  store(*request.host_finishes, start);
+  store(*request.host_finishes, load(request.step));
   store(request.finishes, start);
 }
 
@@ -74,7 +83,13 @@ __device__ inline void finish_chunk(Lane& lane, u64 chunk) {
   __threadfence_system();  // orders this block's copy before the count that another may act on
   if ((atomicAdd(&lane.chunks_copied, u64{1}) + 1) % lane.chunks != 0) return;
   const u64 count = chunk / lane.chunks;
-  raise_flag(lane.signal, count % lane.slots, count + 1);
+  const u64 piece = count % lane.pieces;
+  const u64 shown = as_flags_count(lane, count);
+  if (lane.length != nullptr) {
+    store(*lane.length, lesser(lane.piece_bytes, lane.bytes - piece * lane.piece_bytes));
+  }
+  raise_flag(lane.signal, shown % lane.slots, shown + 1);
+  if (lane.is_piped && piece + 1 < lane.pieces) raise_flag(lane.open, 0, shown + 2);
   __threadfence_system();  // orders this piece's flag before the next piece's, which would hide it
   store(lane.pieces_done, count + 1);
 }
@@ -94,7 +109,8 @@ __device__ inline void inspect(Request& request, u32 index, u64 round, u64 start
   if (lane.is_ordered) __threadfence();  // orders the last piece's results before this one's reads
   if (count < start * lane.pieces) {
     const u64 limit = (count + 1) * lane.chunks;
-    if (load(lane.chunks_claimed) >= limit || !is_open(lane.gate, count % lane.slots, count + 1)) {
+    const u64 shown = as_flags_count(lane, count);
+    if (load(lane.chunks_claimed) >= limit || !is_open(lane.gate, shown % lane.slots, shown + 1)) {
       return;
     }
     if (lane.bytes > 0) {
@@ -112,7 +128,8 @@ __device__ inline void inspect(Request& request, u32 index, u64 round, u64 start
     found.has_moved = true;
     if (count + 1 < start * lane.pieces) return;
   }
-  if (!is_open(lane.close, 0, start)) return;
+  if (!is_open(lane.close, 0, lane.is_piped ? as_flags_count(lane, start * lane.pieces) : start))
+    return;
   if (atomicCAS(&lane.finishes, start - 1, start) != start - 1) return;
   finish_lane(request, round, start);
   found.has_moved = true;
@@ -161,12 +178,12 @@ __device__ inline void report(const Launch& launch, Request& request, u64 number
   u64 count = 0;
   for (u32 index = round_begin(request, round); index < request.round_ends[round]; ++index) {
     if (load(request.lanes[index].finishes) >= start) continue;
-    if (count < kMostReported) store(status.lanes[count], u64{index});
+    if (count < kMostReported) store(status.channels[count], u64{request.lanes[index].channel});
     ++count;
   }
   store(status.lane_count, count);
   store(status.request, &request);
-  store(status.step, start);
+  store(status.step, load(request.step));
   store(status.progress, load(launch.queue->progress));
   __threadfence_system();  // orders the report before its number
   store(status.report, number);
@@ -180,6 +197,7 @@ __device__ inline void arrive(const Launch& launch) {
     for (u32 index = 0; index < launch.request_count; ++index) {
       Request& request = *launch.requests[index];
       store(request.starts, request.starts + 1);
+      store(request.step, request.step + 1);
       open_round(request, 0, request.starts);
       store(request.next_in_flight, queue.in_flight);
       store(queue.in_flight, &request);

@@ -2,47 +2,13 @@
 #ifndef MS_STREAM_GPU_COPY_CUH
 #define MS_STREAM_GPU_COPY_CUH
 
-#include "tables.hpp"
+#include "arithmetic.cuh"
 
 namespace ms_device {
 
 struct alignas(16) Wide {
   u64 low, high;
 };
-
-template <class T>
-struct Complex {
-  T real, imaginary;
-};
-
-// Integers wrap, as NumPy's do, which only unsigned arithmetic promises.
-template <class T>
-struct Arithmetic {
-  using Type = u64;
-};
-template <>
-struct Arithmetic<float> {
-  using Type = float;
-};
-template <>
-struct Arithmetic<double> {
-  using Type = double;
-};
-
-template <class T>
-__device__ T combine(Op op, T mine, T theirs) {
-  using Number = typename Arithmetic<T>::Type;
-  if (op == kSum) return static_cast<T>(static_cast<Number>(mine) + static_cast<Number>(theirs));
-  if (op == kProd) return static_cast<T>(static_cast<Number>(mine) * static_cast<Number>(theirs));
-  if (mine != mine) return mine;  // a NaN on either side wins
-  return (op == kMin ? mine < theirs : mine > theirs) ? mine : theirs;
-}
-
-template <class T>
-__device__ Complex<T> combine(Op op, Complex<T> a, Complex<T> b) {
-  if (op == kSum) return {a.real + b.real, a.imaginary + b.imaginary};
-  return {a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real};
-}
 
 // Bytes [begin, end) of a move, in C index order.
 struct Part {
@@ -116,36 +82,85 @@ __device__ inline void copy_part(const Part& part) {
   }
 }
 
+template <class T>
+__device__ void fold(const Part& part) {
+  constexpr u32 kAtOnce = 4;  // loads in flight, before the first store
+  const Move& move = *part.move;
+  const char* with = move.with;
+  const Op op = move.op;
+  const Element element = move.element;
+  const u32 target_size = move.target_size, with_size = move.with_size;
+  const u32 source_size = move.source_size, divisor = move.divisor;
+  const u64 end = part.end / source_size;
+  for (u64 first = part.begin / source_size + threadIdx.x; first < end;
+       first += kAtOnce * blockDim.x) {
+    T values[kAtOnce]{};
+    T others[kAtOnce]{};
+    for (u32 i = 0; i < kAtOnce; ++i) {
+      const u64 index = first + i * blockDim.x;
+      if (index < end) read(values[i], part.from, index, source_size, element);
+      if (index < end && with != nullptr) read(others[i], with, index, with_size, element);
+    }
+    for (u32 i = 0; i < kAtOnce; ++i) {
+      const u64 index = first + i * blockDim.x;
+      if (with != nullptr) values[i] = combine(op, others[i], values[i]);
+      if (divisor != 0) values[i] = divide(values[i], static_cast<int>(divisor));
+      if (index < end) write(values[i], part.to, index, target_size, element);
+    }
+  }
+}
+
+template <class T>
+__device__ void reduce(const Part& part) {
+  part.move->is_fold ? fold<T>(part) : sweep<T, true>(part);
+}
+
 __device__ inline void reduce_part(const Part& part) {
   switch (part.move->element) {
     case kI8:
-      return sweep<signed char, true>(part);
+      return reduce<signed char>(part);
     case kI16:
-      return sweep<short, true>(part);
+      return reduce<short>(part);
     case kI32:
-      return sweep<int, true>(part);
+      return reduce<int>(part);
     case kI64:
-      return sweep<i64, true>(part);
+      return reduce<i64>(part);
     case kU8:
-      return sweep<unsigned char, true>(part);
+      return reduce<unsigned char>(part);
     case kU16:
-      return sweep<unsigned short, true>(part);
+      return reduce<unsigned short>(part);
     case kU32:
-      return sweep<u32, true>(part);
+      return reduce<u32>(part);
     case kU64:
-      return sweep<u64, true>(part);
+      return reduce<u64>(part);
+    case kF16:
+    case kB16:
     case kF32:
-      return sweep<float, true>(part);
+      return reduce<float>(part);
     case kF64:
-      return sweep<double, true>(part);
+      return reduce<double>(part);
     case kC64:
-      return sweep<Complex<float>, true>(part);
+      return reduce<Complex<float>>(part);
     case kC128:
-      return sweep<Complex<double>, true>(part);
+      return reduce<Complex<double>>(part);
   }
 }
 
 __device__ inline u64 lesser(u64 a, u64 b) { return a < b ? a : b; }
+
+// A lane's count of pieces, as its flags and slots have it.
+__device__ inline u64 as_flags_count(const Lane& lane, u64 count) {
+  return lane.is_piped ? count + *static_cast<const volatile u64*>(&lane.pipe_shift) : count;
+}
+
+__device__ inline u32 first_move_to_reach(const Lane& lane, u64 offset) {
+  u32 low = 0;
+  for (u32 high = lane.move_count; high - low > 1;) {
+    const u32 middle = (low + high) / 2;
+    (lane.moves[middle].offset <= offset ? low : high) = middle;
+  }
+  return low;
+}
 
 // `chunk` counts across pieces and starts.
 __device__ inline void run_chunk(const Lane& lane, u64 chunk) {
@@ -156,9 +171,10 @@ __device__ inline void run_chunk(const Lane& lane, u64 chunk) {
       piece_begin + (lane.is_ordered ? lane.moves[piece].bytes : lane.piece_bytes);
   const u64 begin = piece_begin + chunk % lane.chunks * lane.chunk_bytes;
   const u64 end = lesser(lesser(begin + lane.chunk_bytes, piece_end), lane.bytes);
-  const auto to_slot = static_cast<i64>(count % lane.slots * lane.slot_stride - piece_begin);
+  const auto to_slot =
+      static_cast<i64>(as_flags_count(lane, count) % lane.slots * lane.slot_stride - piece_begin);
 
-  for (u32 number = 0; number < lane.move_count; ++number) {
+  for (u32 number = first_move_to_reach(lane, begin); number < lane.move_count; ++number) {
     const Move& move = lane.moves[number];
     if (move.offset >= end) break;
     if (move.offset + move.bytes <= begin) continue;

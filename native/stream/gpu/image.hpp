@@ -4,8 +4,7 @@
 #include <memory>
 
 #include "base/pages.hpp"
-#include "gpu/memory.hpp"
-#include "stream/gpu/tables.hpp"
+#include "stream/gpu/table_writer.hpp"
 #include "stream/stream.hpp"
 
 namespace ms::gpu {
@@ -14,7 +13,12 @@ namespace ms::gpu {
 // match; it then travels to the device in the stream that first starts it.
 class Image final : public Executable {
  public:
-  explicit Image(Program program);
+  Image(Program program, const Rounds& rounds);
+
+  // Allocates only for tables that are larger, or more at once, than any before.
+  Revision* revise(Rounds rounds) override;
+  void recycle(Revision* spent) override;
+  void install(const Revision& revision, Handle stream);
 
   [[nodiscard]] std::uint64_t finishes() const override;
 
@@ -28,18 +32,28 @@ class Image final : public Executable {
   void upload(Handle stream);
 
  private:
-  template <class T>
-  T* append(const std::vector<T>& items);
-  [[nodiscard]] std::ptrdiff_t shift_of(const void* address) const;
-  [[nodiscard]] ms_device::Flag flag(const std::uint64_t* word, std::size_t slot_stride) const;
-  ms_device::Move lower(const Copy::Move& move, const Lane& lane, std::uint64_t offset);
-  ms_device::Lane lower(const Lane& lane);
+  // A Course, and then its tables, on their way to the device.
+  struct Parcel final : Revision {
+    // Pinned, or the upload would wait for the stream.
+    Parcel(Place place, std::size_t bytes) : pages(bytes), pin(place, pages.span(), false) {}
 
-  Pages tables_;
-  std::size_t used_ = 0;
+    Pages pages;
+    Pin pin;
+    std::size_t bytes = 0;
+    std::byte* destination = nullptr;
+    bool is_taken = false;
+  };
+
+  Parcel& take_parcel(std::size_t bytes);
+  std::byte* room_for(std::size_t bytes);
+
+  Parcel first_;  // the Request, its pipes' counts and its tables
   std::shared_ptr<std::byte> device_;
   FlagPage<ms_device::u64> finishes_;
-  std::list<Pin> pins_;  // after the pages, so that they go first
+  Pins pins_;  // after the pages, so that they go first
+  std::list<Parcel> parcels_;
+  std::vector<std::shared_ptr<std::byte>> rooms_;  // for revisions' tables; the last is in use
+  std::size_t room_bytes_ = 0;
   std::uint64_t blocks_ = 0;
   bool is_uploaded_ = false;
 };

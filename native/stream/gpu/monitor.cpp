@@ -25,17 +25,15 @@ Monitor::~Monitor() { ProgressThread::standby().remove(this); }
 void Monitor::adopt(const Image& image) {
   const std::scoped_lock lock(mutex_);
   if (!images_.emplace(image.on_device(), &image).second) return;
-  for (const Lane& lane : image.program().lanes) {
-    if (lane.driver != nullptr) ++drivers_[lane.driver];
-  }
+  for (Driver* driver : image.program().drivers) ++drivers_[driver];
   has_drivers_ = !drivers_.empty();
 }
 
 void Monitor::release(const Image& image) {
   const std::scoped_lock lock(mutex_);
   if (images_.erase(image.on_device()) == 0) return;
-  for (const Lane& lane : image.program().lanes) {
-    if (lane.driver != nullptr && --drivers_[lane.driver] == 0) drivers_.erase(lane.driver);
+  for (Driver* driver : image.program().drivers) {
+    if (--drivers_[driver] == 0) drivers_.erase(driver);
   }
   has_drivers_ = !drivers_.empty();
 }
@@ -91,8 +89,7 @@ void Monitor::review(Time now) {
     Stuck stuck{program.witness, read(status_.step), {}, read(status_.lane_count)};
     for (std::size_t index = 0;
          index < std::min<std::size_t>(stuck.count, ms_device::kMostReported); ++index) {
-      const auto lane = read(status_.lanes[index]);
-      if (lane < program.lanes.size()) stuck.lanes.push_back(lane);
+      stuck.channels.push_back(static_cast<std::uint32_t>(read(status_.channels[index])));
     }
     return stuck;
   };

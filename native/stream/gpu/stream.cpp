@@ -148,6 +148,12 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
         }
         launches = launcher_.start(commands);
         break;
+      case Op::kInstall:
+        for (const Command& command : commands) {
+          prepare(*image_of(command));
+          image_of(command)->install(*command.revision, stream_);
+        }
+        return 2 * commands.size();
       case Op::kWait:
         launches = launcher_.wait(commands);
         break;

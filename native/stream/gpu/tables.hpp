@@ -16,7 +16,22 @@ constexpr u32 kMostReported = 4;
 constexpr u32 kMostThreads = 256;
 
 enum Op : u32 { kCopy, kSum, kProd, kMin, kMax };
-enum Element : u32 { kI8, kI16, kI32, kI64, kU8, kU16, kU32, kU64, kF32, kF64, kC64, kC128 };
+enum Element : u32 {
+  kI8,
+  kI16,
+  kI32,
+  kI64,
+  kU8,
+  kU16,
+  kU32,
+  kU64,
+  kF32,
+  kF64,
+  kC64,
+  kC128,
+  kF16,
+  kB16
+};
 
 struct Axis {
   u64 count;
@@ -37,6 +52,12 @@ struct Move {
   u32 axis_count;
   Op op;
   Element element;
+
+  // base/fold.hpp. Otherwise an op combines the source into the target.
+  u32 is_fold, divisor;
+  u32 target_size, with_size, source_size;
+  const char* with;
+
   Axis axes[kMostAxes];  // innermost first
   const Row* rows;       // if not null, one more axis, whose places are listed
 };
@@ -58,20 +79,30 @@ struct Lane {
   u64 chunks, chunk_bytes;  // in a piece
   u64 slots, slot_stride;
   u32 stages_target, stages_source;
+  u32 channel, is_piped;
+  u64* length;
+
+  u64 pipe_shift;  // from its own count of pieces to its pipe's
 
   // These only grow, so a graph needs no new arguments to be replayed.
   u64 chunks_claimed, chunks_copied, pieces_done, finishes;
 };
 
-struct Request {
+// What a revision replaces. Its counts then begin again.
+struct Course {
   Lane* lanes;
   const u32* round_ends;
   u32 lane_count, round_count;
-  u64* host_finishes;
 
   u64 starts, finishes;
   u64 rounds_opened;  // across starts
   u64 lanes_finished;
+};
+
+struct Request : Course {
+  u64 step;  // its starts, across revisions
+  u64* host_finishes;
+  u64* pieces_by_channel;  // of pipes
   Request* next_in_flight;
 };
 
@@ -85,7 +116,7 @@ struct Status {
   u64 progress;
   Request* request;
   u64 step;
-  u64 lane_count, lanes[kMostReported];
+  u64 lane_count, channels[kMostReported];
 };
 
 struct Queue {

@@ -96,6 +96,7 @@ End* Engine::open_end(const Message& message) {
     if (tracks_.empty() && !spare_cue_) spare_cue_ = endpoint_.open_counter();
     auto end = std::make_unique<End>(endpoint_, *budget_, message, ++last_number_);
     end->open();
+    if (message.is_pipe) pipes_.push_back(end.get());
     return (ends_[last_number_] = std::move(end)).get();
   };
   thread_.alert();
@@ -110,6 +111,7 @@ End* Engine::open_end(const Message& message) {
 void Engine::retire(End& end) {
   const std::scoped_lock lock(mutex_);
   end.revoke();
+  std::erase(pipes_, &end);
   retired_.push_back(std::move(ends_.extract(end.number()).mapped()));
   bury_retired();
 }
@@ -172,6 +174,7 @@ bool Engine::arm(Track& track) {
 
 bool Engine::work() {
   bool moved = endpoint_.progress();
+  for (End* pipe : pipes_) moved |= pipe->arm_pieces();
   for (Track& track : tracks_) moved |= arm(track);
   return moved;
 }

@@ -69,6 +69,7 @@ class Engine final : public Armourer,
   std::uint64_t last_number_ = 0;
   std::uint64_t drives_ = 0;  // by streams, since the thread's last visit
   std::unordered_map<std::uint64_t, std::unique_ptr<End>> ends_;
+  std::vector<End*> pipes_;  // of those
   std::vector<std::unique_ptr<End>> retired_;
   ProgressThread thread_{"ms-ofi"};
 };

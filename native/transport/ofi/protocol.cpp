@@ -42,7 +42,12 @@ void End::open() {
   // A receive counts as standard until its peer turns out to be ready.
   const bool has_handshake = message_.mode == MS_MODE_STANDARD;
   // The queue rings once, after the batch's first rounds. Later rounds ring for themselves.
-  has_own_doorbell_ = !message_.is_in_first_round || (message_.is_send() && has_handshake);
+  has_own_doorbell_ =
+      !message_.is_in_first_round || message_.is_pipe || (message_.is_send() && has_handshake);
+  if (message_.is_pipe && message_.bytes > endpoint_.largest_write()) {
+    throw Error(MS_ERR_TRANSPORT, "the NIC writes at most ", endpoint_.largest_write(),
+                " bytes at once, which is less than a piece of a pipe");
+  }
 
   if (message_.is_send()) {
     writes_per_start_ = parts(message_.bytes, endpoint_.largest_write());
@@ -85,6 +90,7 @@ Lane End::connect(const Terms& terms, std::string_view peer_address) {
   lane.host_memory.push_back({words_.span()});
   if (message_.is_send()) {
     if (has_own_doorbell_) lane.signal = counter_->doorbell(lane);
+    if (message_.is_pipe) lane.gate = {.flag = &words_->flag, .lag = 1};
     lane.close.flag = &words_->flag;
     return lane;
   }
@@ -119,6 +125,24 @@ std::uint64_t End::repay_finished() {
 
 bool End::arm(const Cue& cue) {
   if (is_revoked_ || receipt_->error) return true;  // the stream will stall, and learn why
+  if (!message_.is_pipe) return arm_transfer(cue, terms_.bytes);
+  const bool is_added = pieces_.add_start();
+  arm_pieces();
+  return is_added;
+}
+
+bool End::arm_pieces() {
+  constexpr std::uint64_t kMostAhead = 16;  // so that an idle pipe does not hoard the spare slots
+  bool moved = false;
+  while (!pieces_.empty() && !is_revoked_ && !receipt_->error && repay_finished() <= kMostAhead &&
+         arm_transfer({}, pieces_.front())) {
+    pieces_.pop();
+    moved = true;
+  }
+  return moved;
+}
+
+bool End::arm_transfer(const Cue& cue, std::size_t bytes) {
   if (unarmed_items_ == 0) {
     const std::uint64_t unfinished = repay_finished();
     if (unfinished > endpoint_.provider().most_starts_ahead) return false;
@@ -130,7 +154,7 @@ bool End::arm(const Cue& cue) {
   }
   try {
     for (; unarmed_items_ > 0; --unarmed_items_) {
-      if (!arm_operation(slots_per_start_ - unarmed_items_, armed_, cue)) return false;
+      if (!arm_operation(slots_per_start_ - unarmed_items_, armed_, cue, bytes)) return false;
     }
   } catch (const Error& error) {
     receipt_->error = error;
@@ -138,7 +162,7 @@ bool End::arm(const Cue& cue) {
   return true;
 }
 
-bool End::arm_operation(std::size_t index, std::uint64_t start, const Cue& cue) {
+bool End::arm_operation(std::size_t index, std::uint64_t start, const Cue& cue, std::size_t bytes) {
   const Remote peer_flag{peer_, peer_keys_.flag, 0};
   const Threshold on_cue{cue.counter.get(), cue.count};
   if (!message_.is_send()) {
@@ -158,7 +182,7 @@ bool End::arm_operation(std::size_t index, std::uint64_t start, const Cue& cue) 
   }
   const std::size_t done = index * endpoint_.largest_write();
   const auto part =
-      buffer_.memory().subspan(done, std::min(terms_.bytes - done, endpoint_.largest_write()));
+      buffer_.memory().subspan(done, std::min(bytes - done, endpoint_.largest_write()));
   const Remote target{peer_, peer_keys_.data, WireBuffer::offset_at_receiver(terms_, start) + done};
   return endpoint_.arm_write(*receipt_, released, part, target, *counter_);
 }

@@ -10,6 +10,8 @@
 // Neither side can release a write alone by running ahead, because each rings for start n + 1
 // only after its flag for start n, which follows that start's write.
 //
+// Each piece of a pipe is such a start. It has its own doorbell, and so may be armed at any time.
+//
 // The engine's lock guards all of this.
 #pragma once
 
@@ -17,6 +19,7 @@
 
 #include "transport/ofi/budget.hpp"
 #include "transport/ofi/endpoint.hpp"
+#include "transport/ofi/pieces.hpp"
 #include "transport/transport.hpp"
 #include "transport/wire_buffer.hpp"
 
@@ -50,6 +53,11 @@ class End {
   // Arms the next start. Returns false if it must be called again, when there is more room.
   bool arm(const Cue& cue);
 
+  // A pipe's arm() only adds to these, and arm_pieces() arms as many as there is room for.
+  [[nodiscard]] Pieces& pieces() { return pieces_; }
+  // Returns whether it armed any.
+  bool arm_pieces();
+
   // Returns how many armed starts have not finished.
   std::uint64_t repay_finished();
 
@@ -79,7 +87,8 @@ class End {
   [[nodiscard]] std::uint64_t finishes() const;
   [[nodiscard]] bool have_all_landed() const;
   void reserve(std::size_t slots);
-  bool arm_operation(std::size_t index, std::uint64_t start, const Cue& cue);
+  bool arm_transfer(const Cue& cue, std::size_t bytes);
+  bool arm_operation(std::size_t index, std::uint64_t start, const Cue& cue, std::size_t bytes);
 
   Endpoint& endpoint_;
   Budget& budget_;
@@ -100,6 +109,7 @@ class End {
   std::uint64_t loans_ = 0;        // starts that are armed on borrowed slots
   std::uint64_t verified_ = 0;
   bool is_revoked_ = false;
+  Pieces pieces_;
 
   FlagPage<Words> words_;
 

@@ -26,6 +26,10 @@ class OfiChannel final : public Channel {
     return {end_->has_work() ? engine_.get() : nullptr, end_->number(), end_->follows_queue()};
   }
 
+  void expect_pieces(std::uint64_t starts, std::vector<std::uint32_t> lengths) override {
+    engine_->locked([&] { end_->pieces().expect(starts, std::move(lengths)); });
+  }
+
   void check() override { engine_->inspect(*end_, false); }
 
   [[nodiscard]] bool needs_verifying() const override { return !engine_->is_software(); }

@@ -1,0 +1,85 @@
+// The reduction operations, on vectors of any width. Each is commutative to the bit, NaNs and
+// signed zeros included, so two ranks that swap their operands get the same result.
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "mpistream_core.h"
+
+namespace ms::arithmetic {
+
+template <class T, std::size_t Bytes>
+struct Vector {
+  using Type [[gnu::vector_size(Bytes)]] = T;
+};
+
+template <class T>
+inline constexpr bool kIsComplex = !std::is_arithmetic_v<T>;
+
+// Vectors go by reference, as passing one by value depends on the instruction set.
+template <class T, class V>
+[[gnu::always_inline]] inline void settle_nan(V& value) {
+  value = value == value ? value : V{} + std::numeric_limits<T>::quiet_NaN();
+}
+
+// The two differ only for a NaN or for zeros, and their union is then a NaN or the lesser zero.
+template <class V>
+[[gnu::always_inline]] inline void take_lesser(V& a, const V& b) {
+  using Bits = decltype(a < b);
+  a = reinterpret_cast<V>(reinterpret_cast<Bits>(a < b ? a : b) |
+                          reinterpret_cast<Bits>(b < a ? b : a));
+}
+
+// `to` = Op(`left`, `right`) over `Bytes` of T, which need not be aligned. `to` may be either.
+template <ms_op Op, class T, std::size_t Bytes = sizeof(T)>
+[[gnu::always_inline]] inline void combine(std::byte* to, const std::byte* left,
+                                           const std::byte* right) {
+  if constexpr (kIsComplex<T> && Op == MS_OP_PROD) {
+    using Real = typename T::value_type;
+    for (std::size_t at = 0; at < Bytes; at += sizeof(T)) {
+      typename Vector<Real, sizeof(T)>::Type a, b;
+      std::memcpy(&a, left + at, sizeof a);
+      std::memcpy(&b, right + at, sizeof b);
+      decltype(a) product{a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]};
+      settle_nan<Real>(product);
+      std::memcpy(to + at, &product, sizeof product);
+    }
+  } else if constexpr (kIsComplex<T>) {
+    combine<Op, typename T::value_type, Bytes>(to, left, right);
+  } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T> && Op <= MS_OP_PROD) {
+    combine<Op, std::make_unsigned_t<T>, Bytes>(to, left, right);  // wraps, as NumPy does
+  } else {
+    typename Vector<T, Bytes>::Type a, b;
+    std::memcpy(&a, left, Bytes);
+    std::memcpy(&b, right, Bytes);
+    if constexpr (Op <= MS_OP_PROD) {
+      a = Op == MS_OP_SUM ? a + b : a * b;
+      if constexpr (std::is_floating_point_v<T>) settle_nan<T>(a);
+    } else if constexpr (std::is_integral_v<T>) {
+      a = Op == MS_OP_MIN ? (a < b ? a : b) : (a > b ? a : b);
+    } else if constexpr (Op == MS_OP_MIN) {
+      take_lesser(a, b);
+    } else {
+      a = -a;
+      take_lesser(a, -b);
+      a = -a;
+    }
+    std::memcpy(to, &a, Bytes);
+  }
+}
+
+// The instance of a kernel template for an operation that is defined on T.
+template <template <ms_op, class> class Kernel, class T>
+auto instance_for(ms_op op) {
+  if constexpr (!kIsComplex<T>) {
+    if (op == MS_OP_MIN) return Kernel<MS_OP_MIN, T>::run;
+    if (op == MS_OP_MAX) return Kernel<MS_OP_MAX, T>::run;
+  }
+  return op == MS_OP_SUM ? Kernel<MS_OP_SUM, T>::run : Kernel<MS_OP_PROD, T>::run;
+}
+
+}  // namespace ms::arithmetic

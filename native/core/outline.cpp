@@ -1,0 +1,152 @@
+#include "core/outline.hpp"
+
+#include <algorithm>
+
+namespace ms {
+namespace {
+
+// Up to here a second copy costs less than a handshake.
+constexpr std::size_t kLargestEager = std::size_t{4} << 10;
+constexpr std::size_t kSmallestStriped = std::size_t{64} << 10;
+
+Region to_region(const ms_region& region) {
+  if (region.itemsize <= 0) throw Error(MS_ERR_USAGE, "an element must have at least one byte");
+  return {static_cast<std::byte*>(region.base),
+          region.itemsize,
+          {region.shape, region.shape + region.ndim},
+          {region.strides, region.strides + region.ndim},
+          {region.rows, region.rows + (region.rows != nullptr ? region.shape[0] : 0)}};
+}
+
+std::size_t element_size(const ms_flat& flat, bool is_wide) {
+  return is_wide && is_half(flat.element) ? sizeof(float) : static_cast<std::size_t>(flat.itemsize);
+}
+
+std::byte* locate(const ms_flat& flat, std::uint8_t buffer, std::int64_t first,
+                  std::int64_t count) {
+  if (buffer == MS_NO_BUFFER || buffer > MS_WIDE || first < 0 || count < 0 ||
+      count > flat.lengths[buffer] - first) {
+    if (count == 0) return nullptr;
+    throw Error(MS_ERR_USAGE, "a step names ", count, " elements from ", first,
+                ", which are not in its buffer");
+  }
+  return static_cast<std::byte*>(flat.buffers[buffer]) +
+         first * element_size(flat, buffer == MS_WIDE);
+}
+
+Payload::Run source_of(const ms_flat& flat, const ms_flat_step& step) {
+  return {locate(flat, step.source_buffer, step.source, step.count),
+          static_cast<std::size_t>(step.count), element_size(flat, step.source_buffer == MS_WIDE)};
+}
+
+Payload::Run target_of(const ms_flat& flat, const ms_flat_step& step, bool is_source_wide) {
+  if (step.target_buffer == MS_INPUT) throw Error(MS_ERR_USAGE, "a step writes the send buffer");
+  Payload::Run run{locate(flat, step.target_buffer, step.target, step.count),
+                   static_cast<std::size_t>(step.count), element_size(flat, is_source_wide)};
+  const bool is_target_wide = step.target_buffer == MS_WIDE;
+  const int divisor = (step.flags & MS_FINAL) != 0 ? flat.divisor : 0;
+  if (step.with_buffer != MS_NO_BUFFER) {
+    run.with = locate(flat, step.with_buffer, step.with, step.count);
+  } else if (divisor == 0 && run.size == element_size(flat, is_target_wide)) {
+    return run;
+  }
+  run.fold = Fold{flat.op,        reducible(flat.element, flat.op),
+                  is_target_wide, step.with_buffer == MS_WIDE,
+                  is_source_wide, divisor};
+  return run;
+}
+
+void add_copy(Copy& local, const ms_flat& flat, const ms_flat_step& step) {
+  const Payload::Run from = source_of(flat, step);
+  const Payload::Run to = target_of(flat, step, step.source_buffer == MS_WIDE);
+  if (to.address == from.address && !to.fold) return;
+  local.append(to.address, from.address, from.count * from.size, to.fold, to.with);
+}
+
+Outline::Library to_library(const ms_flat& flat, ms_flat_step step) {
+  if (flat.library == nullptr) throw Error(MS_ERR_USAGE, "a library step has no call");
+  Outline::Library library{*flat.library, {}, {}};
+  step.count = library.call.source_length;
+  library.source.add(source_of(flat, step));
+  step.count = library.call.target_length;
+  library.target.add(target_of(flat, step, step.target_buffer == MS_WIDE));
+  return library;
+}
+
+}  // namespace
+
+void Outline::add(Transfer transfer) {
+  if (transfer.key.peer < 0 || transfer.key.peer >= ranks_) {
+    throw Error(MS_ERR_USAGE, "rank ", transfer.key.peer, " is not in the communicator");
+  }
+  Round& round = rounds.back();
+  (transfer.key.direction == Direction::kSend ? round.sends : round.receives)
+      .push_back(std::move(transfer));
+}
+
+void Outline::add(std::span<const ms_step> steps) {
+  for (const ms_step& step : steps) {
+    if (&step == steps.data() || step.round != (&step)[-1].round) rounds.emplace_back();
+    const std::span regions(step.regions, step.region_count);
+    if (step.kind == MS_STEP_COPY || step.kind == MS_STEP_REDUCE) {
+      if (regions.size() != 2) throw Error(MS_ERR_USAGE, "a copy needs a target and a source");
+      std::optional<Reduction> reduction;
+      if (step.kind == MS_STEP_REDUCE) reduction = Reduction::of(step.op, step.element);
+      rounds.back().local.append(to_region(regions[0]), to_region(regions[1]), reduction);
+      continue;
+    }
+    const Direction direction = step.kind == MS_STEP_SEND ? Direction::kSend : Direction::kReceive;
+    Transfer transfer{key(step.peer, step.tag, direction), step.mode, step.element, {}};
+    for (const ms_region& region : regions) transfer.payload.add(to_region(region));
+    add(std::move(transfer));
+  }
+}
+
+void Outline::add(const ms_flat& flat, bool only_declares) {
+  const std::span steps(flat.steps, flat.step_count);
+  for (auto step = steps.begin(); step != steps.end();) {
+    if (step == steps.begin() || step->round != step[-1].round) rounds.emplace_back();
+    auto next = step + 1;
+    if (step->kind == MS_FLAT_COPY) {
+      add_copy(rounds.back().local, flat, *step);
+    } else if (step->kind == MS_FLAT_LIBRARY) {
+      rounds.back().library = to_library(flat, *step);
+    } else {
+      next = std::find_if(next, steps.end(), [](auto& row) { return (row.flags & MS_JOINS) == 0; });
+      add(flat, {step, next}, only_declares);
+    }
+    step = next;
+  }
+}
+
+void Outline::add(const ms_flat& flat, std::span<const ms_flat_step> message, bool only_declares) {
+  const ms_flat_step& head = message.front();
+  const bool is_send = head.kind == MS_FLAT_SEND;
+  const Direction direction = is_send ? Direction::kSend : Direction::kReceive;
+  Transfer transfer{key(head.peer, head.tag, direction), MS_MODE_STANDARD, flat.element, {}};
+  for (const ms_flat_step& row : message) {
+    const auto count = static_cast<std::size_t>(row.count);
+    transfer.payload.add(only_declares ? Payload::Run{nullptr, count, element_size(flat, false)}
+                         : is_send     ? source_of(flat, row)
+                                       : target_of(flat, row, (head.flags & MS_WIDE_WIRE) != 0));
+  }
+  const std::size_t bytes = transfer.payload.bytes();
+  if ((head.flags & MS_PIPED) == 0) {
+    // No sender can get two starts ahead, which is all that two private buffers need.
+    if (flat.is_synchronizing != 0 && bytes <= kLargestEager) transfer.mode = MS_MODE_ALTERNATING;
+    return add(std::move(transfer));
+  }
+
+  if (bytes == 0) return;
+  transfer.key.tag = -1 - 2 * head.tag;
+  if ((head.flags & MS_STRIPED) == 0 || (bytes < kSmallestStriped && !only_declares)) {
+    return add(std::move(transfer));
+  }
+  Transfer second = transfer;
+  --second.key.tag;
+  if (!only_declares) std::tie(transfer.payload, second.payload) = transfer.payload.halves();
+  add(std::move(transfer));
+  add(std::move(second));
+}
+
+}  // namespace ms

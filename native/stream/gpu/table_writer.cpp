@@ -1,0 +1,176 @@
+#include "stream/gpu/table_writer.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/pages.hpp"
+
+namespace ms::gpu {
+namespace {
+
+namespace device = ms_device;
+
+constexpr std::uint64_t kWidestUnit = 16;
+// What one block takes at a time: a few loads for each thread, so that small messages spread too.
+constexpr std::uint64_t kUnitsPerChunk = 2048;
+constexpr std::uint64_t kMostChunks = 1024;
+
+static_assert(static_cast<int>(Element::kBfloat16) == device::kB16);
+static_assert(MS_OP_MAX + 1 == device::kMax);
+
+// The widest access that every address, stride and bound of the move is aligned to.
+std::uint32_t unit_of(const device::Move& lowered, const Copy::Move& move, const Lane& lane) {
+  std::uint64_t bits = kWidestUnit | reinterpret_cast<std::uintptr_t>(lowered.to) |
+                       reinterpret_cast<std::uintptr_t>(lowered.from) | move.run;
+  for (const Axis& axis : move.axes) bits |= axis.to_stride | axis.from_stride;
+  if (move.rows) {
+    for (const Row& row : *move.rows) bits |= row.to | row.from;
+  }
+  if (!lane.copy.reduces()) bits |= lowered.offset;
+  if (lane.bytes < lane.copy.bytes()) bits |= lane.bytes;
+  if (lane.slots.count > 1) bits |= lane.slots.stride;
+  return static_cast<std::uint32_t>(bits & -bits);
+}
+
+void check_alignment(std::uint64_t bits, std::size_t alignment) {
+  if (bits % alignment == 0) return;
+  throw Error(MS_ERR_USAGE, "a GPU can reduce only an array whose elements are aligned");
+}
+
+void describe_fold(device::Move& lowered, const Fold& fold, const std::byte* with) {
+  lowered.op = static_cast<device::Op>(fold.op + 1);
+  lowered.element = static_cast<device::Element>(fold.element);
+  lowered.is_fold = 1;
+  lowered.divisor = static_cast<device::u32>(fold.divisor);
+  lowered.target_size = static_cast<device::u32>(fold.size(fold.is_target_wide));
+  lowered.with_size = static_cast<device::u32>(fold.size(fold.is_with_wide));
+  lowered.source_size = static_cast<device::u32>(fold.size(fold.is_source_wide));
+  lowered.with = reinterpret_cast<const char*>(with);
+  check_alignment(lowered.unit | reinterpret_cast<std::uintptr_t>(with),
+                  alignment_of(fold.element));
+}
+
+}  // namespace
+
+std::size_t TableWriter::bytes_for(const Rounds& rounds) {
+  std::size_t bytes = round_up(4 * rounds.ends.size(), 8);
+  for (const Lane& lane : rounds.lanes) {
+    bytes += sizeof(device::Lane);
+    for (const Copy::Move& move : lane.copy.moves()) {
+      bytes += sizeof(device::Move) + (move.rows ? move.rows->size() * sizeof(device::Row) : 0);
+    }
+  }
+  return bytes;
+}
+
+std::uint64_t TableWriter::blocks_for(std::size_t bytes) {
+  return 1 + bytes / (kWidestUnit * kUnitsPerChunk);
+}
+
+template <class T>
+T* TableWriter::append(const std::vector<T>& items) {
+  if (items.empty()) return nullptr;
+  const std::size_t at = used_;
+  std::memcpy(on_host_ + at, items.data(), items.size() * sizeof(T));
+  used_ += round_up(items.size() * sizeof(T), 8);
+  return reinterpret_cast<T*>(on_device_ + at);
+}
+
+device::Course TableWriter::write(const Rounds& rounds) {
+  std::vector<device::Lane> lanes;
+  lanes.reserve(rounds.lanes.size());
+  for (const Lane& lane : rounds.lanes) lanes.push_back(lower(lane));
+
+  device::Course course{};
+  course.lanes = append(lanes);
+  course.lane_count = static_cast<device::u32>(lanes.size());
+  course.round_ends = append(std::vector<device::u32>(rounds.ends.begin(), rounds.ends.end()));
+  course.round_count = static_cast<device::u32>(rounds.ends.size());
+  return course;
+}
+
+// Zero for the device's own memory.
+std::ptrdiff_t TableWriter::shift_of(const void* address) const {
+  const auto after = pins_.upper_bound(static_cast<const std::byte*>(address));
+  return after == pins_.begin() ? 0 : std::prev(after)->second.shift_of(address).value_or(0);
+}
+
+device::Flag TableWriter::flag(const std::uint64_t* word, std::size_t slot_stride) const {
+  auto* host = reinterpret_cast<char*>(const_cast<std::uint64_t*>(word));
+  return {reinterpret_cast<device::u64*>(host + shift_of(word)), slot_stride, 0, 0};
+}
+
+device::Move TableWriter::lower(const Copy::Move& move, const Lane& lane) {
+  if (move.axes.size() > device::kMostAxes) {
+    throw Error(MS_ERR_USAGE, "a GPU buffer may have at most ", device::kMostAxes,
+                " axes that are not contiguous, not ", move.axes.size());
+  }
+  // The first move tells where each side lies: a later one may point beyond a ring of slots.
+  const Copy::Move& first = lane.copy.moves().front();
+  device::Move lowered{};
+  lowered.to = reinterpret_cast<char*>(move.to) + shift_of(first.to);
+  lowered.from = reinterpret_cast<const char*>(move.from) + shift_of(first.from);
+  lowered.offset = move.offset;
+  lowered.bytes = move.bytes;
+  lowered.run = move.run;
+  for (auto axis = move.axes.rbegin(); axis != move.axes.rend(); ++axis) {
+    lowered.axes[lowered.axis_count++] = {static_cast<device::u64>(axis->count), axis->to_stride,
+                                          axis->from_stride};
+  }
+  if (move.rows) {
+    std::vector<device::Row> rows;
+    for (const Row& row : *move.rows) rows.push_back({row.to, row.from});
+    lowered.rows = append(rows);
+  }
+  lowered.unit = unit_of(lowered, move, lane);
+  if (const auto& reduction = move.reduction) {
+    lowered.op = static_cast<device::Op>(reduction->op + 1);
+    lowered.element = static_cast<device::Element>(reduction->element);
+    check_alignment(lowered.unit, alignment_of(reduction->element));
+  }
+  if (move.fold) describe_fold(lowered, *move.fold, move.with);
+  return lowered;
+}
+
+device::Lane TableWriter::lower(const Lane& lane) {
+  device::Lane lowered{};
+  lowered.open = flag(lane.open.flag, 0);
+  lowered.open.is_doorbell = lane.open.is_doorbell ? 1 : 0;
+  lowered.gate = flag(lane.gate.flag, lane.gate.slot_stride);
+  lowered.gate.lag = lane.gate.lag;
+  lowered.signal = flag(lane.signal.flag, lane.signal.slot_stride);
+  lowered.signal.is_doorbell = lane.signal.is_doorbell ? 1 : 0;
+  lowered.close = flag(lane.close.flag, 0);
+  lowered.close.lag = lane.close.lag;
+  lowered.length = flag(lane.length, 0).word;
+  lowered.channel = lane.channel;
+  lowered.is_piped = lane.is_piped ? 1 : 0;
+
+  std::vector<device::Move> moves;
+  std::uint64_t largest = 0;
+  std::uint64_t unit = 1;  // of the largest move
+  for (const Copy::Move& move : lane.copy.moves()) {
+    moves.push_back(lower(move, lane));
+    if (move.bytes > largest) unit = moves.back().unit;
+    largest = std::max<std::uint64_t>(largest, move.bytes);
+  }
+  lowered.moves = append(moves);
+  lowered.move_count = static_cast<device::u32>(moves.size());
+  lowered.is_ordered = lane.copy.reduces() ? 1 : 0;
+  lowered.bytes = lane.bytes;
+  lowered.pieces = lane.copy.reduces() ? moves.size() : lane.pieces;
+  lowered.piece_bytes = lane.pieces > 1 ? lane.piece_bytes : lane.bytes;
+
+  const std::uint64_t piece = lane.copy.reduces() ? largest : lowered.piece_bytes;
+  lowered.chunk_bytes = std::max(unit * kUnitsPerChunk, round_up(piece / kMostChunks, 4096));
+  lowered.chunks =
+      std::max<std::uint64_t>(1, round_up(piece, lowered.chunk_bytes) / lowered.chunk_bytes);
+  lowered.slots = lane.slots.count;
+  lowered.slot_stride = lane.slots.stride;
+  lowered.stages_target = lane.staging == Lane::Staging::kTarget ? 1 : 0;
+  lowered.stages_source = lane.staging == Lane::Staging::kSource ? 1 : 0;
+  if (lane.bytes > 0) blocks_ += lowered.chunks;
+  return lowered;
+}
+
+}  // namespace ms::gpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+
+#include "gpu/memory.hpp"
+#include "stream/gpu/tables.hpp"
+#include "stream/program.hpp"
+
+namespace ms::gpu {
+
+// The host's pages that a program has mapped, by their first address.
+using Pins = std::map<const std::byte*, Pin>;
+
+// Lays rounds out as the kernel's tables, in host memory that will be copied to `on_device`.
+class TableWriter {
+ public:
+  static std::size_t bytes_for(const Rounds& rounds);
+  // How many blocks can be kept busy copying this much.
+  static std::uint64_t blocks_for(std::size_t bytes);
+
+  TableWriter(const Pins& pins, std::byte* on_host, std::byte* on_device)
+      : pins_(pins), on_host_(on_host), on_device_(on_device) {}
+
+  ms_device::Course write(const Rounds& rounds);
+
+  // How many blocks the rounds can keep busy.
+  [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
+
+ private:
+  template <class T>
+  T* append(const std::vector<T>& items);
+  [[nodiscard]] std::ptrdiff_t shift_of(const void* address) const;
+  [[nodiscard]] ms_device::Flag flag(const std::uint64_t* word, std::size_t slot_stride) const;
+  ms_device::Move lower(const Copy::Move& move, const Lane& lane);
+  ms_device::Lane lower(const Lane& lane);
+
+  const Pins& pins_;
+  std::byte* on_host_;
+  std::byte* on_device_;
+  std::size_t used_ = 0;
+  std::uint64_t blocks_ = 0;
+};
+
+}  // namespace ms::gpu

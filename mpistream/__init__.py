@@ -5,6 +5,7 @@ from pkgutil import extend_path
 # In a checkout this folder shadows the installed package, which holds the compiled modules.
 __path__ = extend_path(__path__, __name__)
 
+from mpistream import fast, schedules
 from mpistream._comm import Comm
 from mpistream._errors import Error, MatchError, PeerError, Timeout, TransportError, UsageError
 from mpistream._event import Event
@@ -33,7 +34,9 @@ __all__ = [
     "TransportError",
     "UsageError",
     "__version__",
+    "fast",
     "imatch",
     "match",
+    "schedules",
     "select_gpu",
 ]

@@ -25,6 +25,21 @@ class Buffer:
     place: _gpu.Place = _gpu.HOST
     producer: int | None = None  # a GPU stream that may still have work on it
 
+    @property
+    def length(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        packed = _dlpack.c_strides(self.shape, self.itemsize)
+        axes = zip(self.shape, self.strides, packed, strict=True)
+        return self.length == 0 or all(extent == 1 or a == b for extent, a, b in axes)
+
+    def run(self, part: slice) -> "Buffer":
+        """Of a contiguous one: these elements, counted in C index order."""
+        whole = replace(self, shape=(self.length,), strides=(self.itemsize,))
+        return whole.window((part,))
+
     def window(self, box: tuple[slice, ...]) -> "Buffer":
         """The part selected by slices of the leading axes, with explicit bounds and no steps."""
         offset = sum(part.start * stride for part, stride in zip(box, self.strides, strict=False))
@@ -106,7 +121,7 @@ def _may_overlap(buffer: Buffer) -> bool:
     reach = buffer.itemsize
     for stride, extent in sorted(zip(map(abs, buffer.strides), buffer.shape, strict=True)):
         if extent > 1 and stride < reach:
-            return math.prod(buffer.shape) > 0
+            return buffer.length > 0
         reach += stride * (extent - 1)
     return False
 

@@ -1,24 +1,29 @@
 """Communicators."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from mpistream import _lifetime, _memory
+from mpistream import _collectives, _lifetime, _memory
 from mpistream._arguments import integer
 from mpistream._buffers import Buffer, as_buffer
 from mpistream._core import refuse_in_kernel
 from mpistream._errors import UsageError
+from mpistream._flat import Flat
 from mpistream._request import Request
 from mpistream.patterns.schedule import Mode, Recv, Region, Schedule, Send
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
+    from mpistream import schedules
     from mpistream._context import Context
+
+R = TypeVar("R", bound=Request)
 
 # What a collective's arguments come to: the schedule, its buffers, and a statement of the
 # arguments that every rank must share.
-Plan = tuple[Schedule, Sequence[Buffer], str]
+Plan = tuple[Schedule | Flat, Sequence[Buffer], str]
 
 
 class Comm:
@@ -86,6 +91,47 @@ class Comm:
         buffer = as_buffer(buf, "the receive buffer", writable=True)
         return self._message_init(Recv, buffer, source, tag, Mode.STANDARD)
 
+    def barrier_init(self, algorithm: str = "auto") -> Request:
+        """A request whose wait ends once every rank's stream has reached its start."""
+        return self._collective_init("barrier", partial(_collectives.barrier, self, algorithm))
+
+    def bcast_init(self, buf: Any, root: int = 0, algorithm: str = "auto") -> Request:
+        """Copies the root's `buf` into every other rank's."""
+        return self._collective_init("broadcast", partial(_collectives.bcast, self, buf, root, algorithm))
+
+    def allgather_init(self, send: Any, recv: Any, algorithm: str = "auto") -> Request:
+        """Every rank's `send` goes to its block of every `recv`.
+
+        Blocks are in rank order, and the first take the remainder. In place, `send` is that block,
+        or `recv` itself.
+        """
+        return self._collective_init("all-gather", partial(_collectives.allgather, self, send, recv, algorithm))
+
+    def reduce_scatter_init(
+        self, send: Any, recv: Any, op: str = "sum", algorithm: str = "auto"
+    ) -> Request:
+        """`recv` gets this rank's block of the reduction of every `send`.
+
+        In place, `recv` is that block of `send`, or `send` itself.
+        """
+        return self._collective_init("reduce-scatter", partial(_collectives.reduce_scatter, self, send, recv, op, algorithm))
+
+    def allreduce_init(
+        self, send: Any, recv: Any, op: str = "sum", algorithm: str = "auto"
+    ) -> Request:
+        """`recv` gets the "sum", "prod", "min", "max" or "avg" of every `send`, which it may be.
+
+        `algorithm` is "auto", "ring", "recursive", "hierarchical-ring", "hierarchical-recursive" or
+        "mpi". With any but the last, every rank gets the same bits.
+        """
+        return self._collective_init("all-reduce", partial(_collectives.allreduce, self, send, recv, op, algorithm))
+
+    def schedule_init(
+        self, schedule: "schedules.Schedule", send: Any, recv: Any, op: str = "sum"
+    ) -> Request:
+        """A collective of your own, from this rank's `schedule`. An empty buffer may be None."""
+        return self._collective_init("schedule", partial(_collectives.custom, self, schedule, send, recv, op))
+
     def free(self) -> None:
         """Free it and its requests. It is local, and safe to repeat."""
         refuse_in_kernel()
@@ -140,14 +186,19 @@ class Comm:
         return Request(self, schedule, [buffer], f"{verb} rank {peer}, tag {tag}", sequence=0)
 
     def _collective_init(self, name: str, plan: Callable[[], Plan]) -> Request:
+        return self._collective_init_as(Request, name, plan)
+
+    def _collective_init_as(self, kind: type[R], name: str, plan: Callable[[], Plan]) -> R:
         """A rank whose `plan` raises still takes its turn, so the others fail and do not hang."""
         context = self._open_context()
         context.collectives += 1
         try:
             schedule, buffers, statement = plan()
-            request = Request(self, schedule, buffers, name, sequence=context.collectives)
+            request = kind(self, schedule, buffers, name, sequence=context.collectives)
         except Exception as error:
             context.propose(error)
             raise
         request._agreement = context.propose(statement)
+        if request._library is not None:
+            context.private_comms.claim(request._agreement, request._library)
         return request

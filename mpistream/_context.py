@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 from mpistream import _fabric, _lifetime, _mpi, _nodes, _routing, _settings
 from mpistream._agreement import Agreement
 from mpistream._core import check, ffi, lib
+from mpistream._dispatcher import Dispatcher
 from mpistream._errors import Timeout, TransportError
+from mpistream._library import PrivateComms
 from mpistream._mpi import MPI
 from mpistream._version import __version__
 from mpistream._waiting import poll_until
@@ -58,16 +60,18 @@ class Context:
             _settings.gpu_ipc()
             self.transport = _settings.transport(transport)
             self.ranks_per_node = _settings.ranks_per_node(ranks_per_node)
+            self.dispatcher = Dispatcher.from_settings()
             # The software provider is for tests, and is never chosen for anybody.
             self._provider = _settings.provider() if self.transport == "ofi" else "cxi"
             state(
                 f"mpistream {__version__} with transport={self.transport!r}"
                 + (f" on {self._provider}" if self.transport == "ofi" else "")
-                + f", ranks_per_node={self.ranks_per_node}"
+                + f", ranks_per_node={self.ranks_per_node} and {self.dispatcher.statement}"
             )
 
     def _create_core(self) -> None:
         self._core_comm = self.mpi.Dup()
+        self.private_comms = PrivateComms(self.mpi)
         node = _nodes.survey(self.mpi)
         self.is_one_host = len(node.ranks) == self.mpi.size and node.obstacle is None
         self.topology = _nodes.topology(self.mpi, node, self.ranks_per_node)
@@ -156,6 +160,7 @@ class Context:
     def _free_communicators(self) -> None:
         if self._core_comm is not None:
             self._core_comm.Free()
+            self.private_comms.free()
         self._forget_agreements()
         if self._agreements:
             _lifetime.keep_for_ever(self._agreements)  # a collective cannot be cancelled

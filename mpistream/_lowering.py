@@ -1,16 +1,17 @@
 """Binds a schedule to buffers, and hands it to the core."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mpistream import _dlpack, _gpu, _gpu_memory, _lifetime
+from mpistream import _gpu, _lifetime
 from mpistream._buffers import Buffer
 from mpistream._core import check, ffi, lib
 from mpistream._errors import UsageError
+from mpistream._flat import Flat
+from mpistream._scratch import scratch_like
 from mpistream.patterns.schedule import Copy, Mode, Recv, Reduce, Region, Rows, Schedule, Send, Step
 
 _KINDS = {
@@ -20,17 +21,6 @@ _KINDS = {
     Reduce: lib.MS_STEP_REDUCE,
 }
 _MODES = {mode: getattr(lib, f"MS_MODE_{mode.name}") for mode in Mode}
-
-
-def _scratch_like(model: Buffer) -> Buffer:
-    shape, itemsize = model.shape, model.itemsize
-    model = replace(model, strides=_dlpack.c_strides(shape, itemsize), producer=None)
-    if model.place == _gpu.HOST:
-        memory = np.empty(math.prod(shape) * itemsize, np.uint8)
-        return replace(model, address=memory.ctypes.data, owner=memory)
-    stream = _gpu.intake_stream(model.place)
-    on_gpu = _gpu_memory.Allocation(model.place, shape, itemsize, stream)
-    return replace(model, address=on_gpu.address, owner=on_gpu, producer=stream)
 
 
 def _common_place(buffers: Sequence[Buffer], name: str) -> _gpu.Place:
@@ -44,7 +34,7 @@ def _common_place(buffers: Sequence[Buffer], name: str) -> _gpu.Place:
 class _Lowering:
     def __init__(self, schedule: Schedule, buffers: Sequence[Buffer]) -> None:
         self.buffers = list(buffers)
-        self.buffers += [_scratch_like(self._window(model)) for model in schedule.scratch]
+        self.buffers += [scratch_like(self._window(model)) for model in schedule.scratch]
         self._allocations: list[Any] = []  # cffi frees what only a struct points to
 
     def new(self, kind: str, value: Any) -> Any:
@@ -90,10 +80,13 @@ class _Lowering:
 
 
 def create_request(
-    comm: Any, schedule: Schedule, buffers: Sequence[Buffer], name: str, sequence: int
+    comm: Any, schedule: Schedule | Flat, buffers: Sequence[Buffer], name: str, sequence: int
 ) -> Any:
     """Returns an ms_request, which keeps the buffers alive."""
     place = _common_place(buffers, name)
+    flat = schedule if isinstance(schedule, Flat) else None
+    if isinstance(schedule, Flat):
+        schedule, buffers = schedule.packing()
     lowering = _Lowering(schedule, buffers)
     producers = {buffer.producer for buffer in lowering.buffers} - {None}
     steps = [
@@ -104,13 +97,14 @@ def create_request(
     fields = {
         "steps": lowering.new("ms_step[]", steps),
         "step_count": len(steps),
+        "flat": flat.native if flat else ffi.NULL,
         "name": lowering.new("char[]", name.encode()),
         "sequence": sequence,
         "place": place,
         "is_read_only": not all(buffer.is_writable for buffer in buffers),
         "producers": lowering.new("void*[]", [ffi.cast("void*", one) for one in producers]),
         "producer_count": len(producers),
-        "lease": _lifetime.lease(lowering.buffers),
+        "lease": _lifetime.lease((lowering.buffers, flat)),
     }
     handle = ffi.new("ms_request**")
     check(lib.ms_request_create(comm, ffi.new("ms_schedule*", fields), handle))

@@ -8,6 +8,7 @@ from mpistream._buffers import Buffer
 from mpistream._core import address_of, check, ffi, last_error, lib
 from mpistream._errors import MatchError, UsageError
 from mpistream._fastpath import RequestBase
+from mpistream._flat import Flat
 from mpistream._lowering import create_request
 from mpistream.patterns.schedule import Schedule
 
@@ -23,7 +24,7 @@ class Request(RequestBase):
     """
 
     def __init__(
-        self, comm: "Comm", schedule: Schedule, buffers: Sequence[Buffer], name: str, sequence: int
+        self, comm: "Comm", schedule: Schedule | Flat, buffers: Sequence[Buffer], name: str, sequence: int
     ) -> None:
         context = comm._open_context()
         self._comm = comm  # which must not be collected before its requests
@@ -31,6 +32,8 @@ class Request(RequestBase):
         self._agreement: Agreement | None = None
         self._routes: list[list[str]] | None = None
         self._missing = ""
+        self._algorithm = schedule.algorithm if isinstance(schedule, Flat) else None
+        self._library = schedule.library if isinstance(schedule, Flat) else None
         handle = create_request(context.handle, schedule, buffers, name, sequence)
         self._address = address_of(handle)
         context.requests.add(self)
@@ -45,6 +48,11 @@ class Request(RequestBase):
             return None
         return "+".join(sorted({transport for transport, _, _ in self._routes})) or "none"
 
+    @property
+    def algorithm(self) -> str | None:
+        """The algorithm of a collective that has a choice of them."""
+        return self._algorithm
+
     def explain(self) -> str:
         """A line for each of its messages: the transport, how the bytes travel, and why."""
         if not self._routes:
@@ -53,7 +61,7 @@ class Request(RequestBase):
 
     def free(self) -> None:
         """Give up the request. It is local, safe to repeat, and lets enqueued work finish."""
-        address, self._address = self._address, 0
+        address, self._address, self._library = self._address, 0, None
         if address and not _lifetime.is_forked_child():
             lib.ms_request_free(ffi.cast("ms_request*", address))
             _lifetime.collect()
@@ -90,6 +98,9 @@ class Request(RequestBase):
                 return False
             if objection := self._agreement.objection():
                 raise MatchError(f"{self._name}: {objection}")
+        if self._library and not self._comm._open_context().private_comms.is_granted(self._library):
+            self._missing = f"{self._name}: some rank has not matched it"
+            return False
         if not check(lib.ms_request_test_match(handle)):
             self._missing = last_error()
             return False

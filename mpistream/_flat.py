@@ -1,0 +1,78 @@
+"""Binds a flat schedule to buffers."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mpistream._buffers import Buffer
+from mpistream._core import ffi, lib
+from mpistream._operands import Operands
+from mpistream._scratch import scratch_like
+from mpistream.patterns.flat import FlatSchedule
+from mpistream.patterns.schedule import Copy, Region, Schedule
+
+if TYPE_CHECKING:
+    from mpistream._library import LibraryCall
+
+HALVES = ("float16", "bfloat16")
+
+
+class Flat:
+    """`native` is the core's ms_flat. With `in_bytes`, the schedule counts bytes, not elements."""
+
+    def __init__(
+        self,
+        schedule: FlatSchedule,
+        operands: Operands,
+        *,
+        algorithm: str | None = None,
+        op: str = "sum",
+        divisor: int = 0,
+        in_bytes: bool = False,
+        is_synchronizing: bool = False,
+        is_replannable: bool = False,
+        library: "LibraryCall | None" = None,
+    ) -> None:
+        self.algorithm, self.library, self._operands = algorithm, library, operands
+        model = replace(operands.output, place=operands.place)
+        itemsize = 1 if in_bytes else model.itemsize
+        wide_size = 4 if model.element in HALVES else itemsize
+        self._buffers = [
+            operands.input,
+            operands.output,
+            scratch_like(replace(model, shape=(schedule.scratch,), itemsize=itemsize)),
+            scratch_like(replace(model, shape=(schedule.wide,), itemsize=wide_size)),
+        ]
+        scale = model.itemsize // itemsize
+        lengths = [operands.input.length * scale, operands.output.length * scale]
+        self._steps = ffi.from_buffer("char[]", np.ascontiguousarray(schedule.steps))
+        self._element = ffi.new("char[]", (b"uint8" if in_bytes else model.element.encode()))
+        fields = {
+            "steps": ffi.cast("ms_flat_step*", self._steps),
+            "step_count": len(schedule.steps),
+            "buffers": [ffi.NULL, *(ffi.cast("void*", one.address) for one in self._buffers)],
+            "lengths": [0, *lengths, schedule.scratch, schedule.wide],
+            "itemsize": itemsize,
+            "element": self._element,
+            "op": getattr(lib, f"MS_OP_{op.upper()}"),
+            "divisor": divisor,
+            "is_synchronizing": is_synchronizing,
+            "is_replannable": is_replannable,
+            "library": library.native if library else ffi.NULL,
+        }
+        self.native: Any = ffi.new("ms_flat*", fields)
+
+    def packing(self) -> tuple[Schedule, list[Buffer]]:
+        """The copies before and after it, as two rounds, and every buffer that either uses."""
+        buffers = list(self._buffers)
+
+        def region(buffer: Buffer) -> Region:
+            buffers.append(buffer)
+            return Region(len(buffers) - 1)
+
+        rounds = tuple(
+            tuple(Copy(region(target), region(source)) for target, source in copies)
+            for copies in (self._operands.before, self._operands.after)
+        )
+        return Schedule(rounds), buffers

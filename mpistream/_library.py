@@ -1,0 +1,156 @@
+"""`algorithm="mpi"`: the MPI library's own nonblocking collective, as one step of a schedule."""
+
+import threading
+import weakref
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mpistream import _lifetime, _mpi
+from mpistream._agreement import Agreement
+from mpistream._core import ffi, lib
+from mpistream._mpi import MPI
+from mpistream.patterns.collectives import Call, block
+from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind
+
+_LARGEST_COUNT = 2**31 - 1
+_REDUCTIONS = ("allreduce", "reduce_scatter")
+
+
+def obstacle(call: Call) -> str | None:
+    """Why the library cannot do it."""
+    if MPI.Query_thread() != MPI.THREAD_MULTIPLE:
+        return "it needs MPI_THREAD_MULTIPLE, and MPI was started with less"
+    reduces = call.collective in _REDUCTIONS
+    if call.length * (1 if reduces else call.itemsize) > _LARGEST_COUNT:
+        return f"MPI counts at most {_LARGEST_COUNT} {'elements' if reduces else 'bytes'}"
+    return None
+
+
+def _row(round_number: int, kind: Kind, count: int, target: Buffer, source: Buffer) -> Any:
+    row = np.zeros(1, STEP)
+    row["round"], row["kind"], row["count"] = round_number, kind, count
+    row["target_buffer"], row["source_buffer"] = target, source
+    return row
+
+
+class LibraryCall:
+    """`native` is the core's ms_library_call, which waits for a communicator of its own."""
+
+    def __init__(self, call: Call, element: str, op: str, rank: int, size: int) -> None:
+        own = block(call.length, size, rank)
+        share, reduces = own.stop - own.start, call.collective in _REDUCTIONS
+        is_root = call.root == rank
+        source_length, target_length = {
+            "barrier": (0, 0),
+            "bcast": (call.length, 0) if is_root else (0, call.length),
+            "allgather": (share, call.length),
+            "reduce_scatter": (call.length, share),
+            "allreduce": (call.length, call.length),
+        }[call.collective]
+        self.schedule = self._schedule(call, op, source_length, target_length)
+
+        unit = 1 if reduces else call.itemsize
+        has_blocks = call.collective in ("allgather", "reduce_scatter")
+        name, self._counts = call.collective, ffi.NULL
+        if has_blocks and call.length % size:
+            blocks = [block(call.length, size, other) for other in range(size)]
+            counts = [one.stop - one.start for one in blocks] + [one.start for one in blocks]
+            self._counts = ffi.new("int[]", [unit * count for count in counts])
+            name += "" if reduces else "v"
+        elif call.collective == "reduce_scatter":
+            name += "_block"
+        datatype = MPI.BYTE
+        if reduces:
+            datatype = MPI.Datatype.fromcode(np.dtype("f" if call.is_wide else element).char)
+        self.comm = ffi.new("ms_mpi_handle*")
+        fields = {
+            "kind": getattr(lib, f"MS_LIBRARY_{call.collective.upper()}"),
+            "function": _mpi.function(f"MPI_I{name}"),
+            "comm": self.comm,
+            "datatype": _mpi.word(datatype),
+            "op": _mpi.word(getattr(MPI, "SUM" if op == "avg" else op.upper())),
+            "in_place": ffi.cast("void*", int(MPI.IN_PLACE)),
+            "counts": self._counts,
+            "count": unit * (share if has_blocks else call.length),
+            "root": call.root,
+            "source_length": source_length,
+            "target_length": target_length,
+        }
+        self.native = ffi.new("ms_library_call*", fields)
+
+    @staticmethod
+    def _schedule(call: Call, op: str, inputs: int, outputs: int) -> FlatSchedule:
+        source = Buffer.OUTPUT if call.collective == "bcast" else Buffer.INPUT
+        # MPI has no 16-bit floats, and its reduce-scatter in place puts the result at the start.
+        is_staged = call.is_wide or (call.in_place and call.collective == "reduce_scatter")
+        if not is_staged:
+            rows = [_row(0, Kind.LIBRARY, 0, Buffer.OUTPUT, source)]
+            if op == "avg":
+                rows.append(_row(1, Kind.COPY, outputs, Buffer.OUTPUT, Buffer.OUTPUT))
+        else:
+            rows = [
+                _row(0, Kind.COPY, inputs, Buffer.WIDE, Buffer.INPUT),
+                _row(1, Kind.LIBRARY, 0, Buffer.WIDE, Buffer.WIDE),
+                _row(2, Kind.COPY, outputs, Buffer.OUTPUT, Buffer.WIDE),
+            ]
+        if len(rows) > 1:
+            rows[-1]["flags"] = Flag.FINAL
+        return FlatSchedule(np.concatenate(rows), wide=inputs if is_staged else 0)
+
+
+@dataclass
+class _Claim:
+    agreement: Agreement
+    call: "weakref.ref[LibraryCall]"
+    comm: MPI.Comm = MPI.COMM_NULL
+    duplication: MPI.Request | None = None
+
+
+class PrivateComms:
+    """A communicator for each such request, since ranks may start them in different orders.
+
+    They are duplicated in the order of the requests, and each only once the ranks have agreed on it.
+    """
+
+    def __init__(self, parent: MPI.Comm) -> None:
+        self._parent = parent.Dup()
+        self._lock = threading.Lock()
+        self._waiting: deque[_Claim] = deque()
+        self._granted: list[_Claim] = []
+
+    def claim(self, agreement: Agreement, call: LibraryCall) -> None:
+        with self._lock:
+            self._free_unused()
+            self._waiting.append(_Claim(agreement, weakref.ref(call)))
+
+    def is_granted(self, call: LibraryCall) -> bool:
+        with self._lock:
+            while any(claim.call() is call for claim in self._waiting):
+                if not self._waiting[0].agreement.has_arrived():
+                    return False
+                claim = self._waiting.popleft()
+                if claim.agreement.objection() is None:
+                    claim.comm, claim.duplication = self._parent.Idup()
+                    self._granted.append(claim)
+            claim = next(claim for claim in self._granted if claim.call() is call)
+            if claim.duplication and not claim.duplication.Test():
+                return False
+            call.comm[0] = _mpi.word(claim.comm)
+            return True
+
+    def free(self) -> None:
+        self._free_unused(is_closing=True)
+        if self._granted:
+            _lifetime.keep_for_ever(self)  # a collective cannot be cancelled
+        else:
+            self._parent.Free()
+
+    def _free_unused(self, *, is_closing: bool = False) -> None:
+        for claim in self._granted:
+            is_unused = is_closing or claim.call() is None
+            if is_unused and (not claim.duplication or claim.duplication.Test()):
+                claim.comm.Free()
+        self._granted = [claim for claim in self._granted if claim.comm or claim.duplication]

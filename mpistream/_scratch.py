@@ -1,0 +1,22 @@
+"""Private buffers, beside a user's."""
+
+import math
+from dataclasses import replace
+
+from mpistream import _dlpack, _gpu, _gpu_memory, _memory
+from mpistream._buffers import Buffer
+
+
+def scratch_like(model: Buffer) -> Buffer:
+    """Contiguous, in the model's place, and in memory that peers write and read directly."""
+    shape, itemsize = model.shape, model.itemsize
+    strides = _dlpack.c_strides(shape, itemsize)
+    model = replace(model, strides=strides, is_writable=True, producer=None)
+    if math.prod(shape) == 0:
+        return replace(model, address=0, owner=None)
+    if model.place == _gpu.HOST:
+        memory = _memory.zeros(math.prod(shape) * itemsize, "uint8", None)
+        return replace(model, address=memory.ctypes.data, owner=memory)
+    stream = _gpu.intake_stream(model.place)
+    on_gpu = _gpu_memory.Allocation(model.place, shape, itemsize, stream)
+    return replace(model, address=on_gpu.address, owner=on_gpu, producer=stream)

@@ -97,7 +97,9 @@ class Comm:
 
     def bcast_init(self, buf: Any, root: int = 0, algorithm: str = "auto") -> Request:
         """Copies the root's `buf` into every other rank's."""
-        return self._collective_init("broadcast", partial(_collectives.bcast, self, buf, root, algorithm))
+        return self._collective_init(
+            "broadcast", partial(_collectives.bcast, self, buf, root, algorithm)
+        )
 
     def allgather_init(self, send: Any, recv: Any, algorithm: str = "auto") -> Request:
         """Every rank's `send` goes to its block of every `recv`.
@@ -105,7 +107,9 @@ class Comm:
         Blocks are in rank order, and the first take the remainder. In place, `send` is that block,
         or `recv` itself.
         """
-        return self._collective_init("all-gather", partial(_collectives.allgather, self, send, recv, algorithm))
+        return self._collective_init(
+            "all-gather", partial(_collectives.allgather, self, send, recv, algorithm)
+        )
 
     def reduce_scatter_init(
         self, send: Any, recv: Any, op: str = "sum", algorithm: str = "auto"
@@ -114,7 +118,9 @@ class Comm:
 
         In place, `recv` is that block of `send`, or `send` itself.
         """
-        return self._collective_init("reduce-scatter", partial(_collectives.reduce_scatter, self, send, recv, op, algorithm))
+        return self._collective_init(
+            "reduce-scatter", partial(_collectives.reduce_scatter, self, send, recv, op, algorithm)
+        )
 
     def allreduce_init(
         self, send: Any, recv: Any, op: str = "sum", algorithm: str = "auto"
@@ -124,13 +130,17 @@ class Comm:
         `algorithm` is "auto", "ring", "recursive", "hierarchical-ring", "hierarchical-recursive" or
         "mpi". With any but the last, every rank gets the same bits.
         """
-        return self._collective_init("all-reduce", partial(_collectives.allreduce, self, send, recv, op, algorithm))
+        return self._collective_init(
+            "all-reduce", partial(_collectives.allreduce, self, send, recv, op, algorithm)
+        )
 
     def schedule_init(
         self, schedule: "schedules.Schedule", send: Any, recv: Any, op: str = "sum"
     ) -> Request:
         """A collective of your own, from this rank's `schedule`. An empty buffer may be None."""
-        return self._collective_init("schedule", partial(_collectives.custom, self, schedule, send, recv, op))
+        return self._collective_init(
+            "schedule", partial(_collectives.custom, self, schedule, send, recv, op)
+        )
 
     def free(self) -> None:
         """Free it and its requests. It is local, and safe to repeat."""

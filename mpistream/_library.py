@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ class LibraryCall:
             "reduce_scatter": (call.length, share),
             "allreduce": (call.length, call.length),
         }[call.collective]
-        self.schedule = self._schedule(call, op, source_length, target_length)
+        self.schedule = self._schedule(call, source_length, target_length)
 
         unit = 1 if reduces else call.itemsize
         has_blocks = call.collective in ("allgather", "reduce_scatter")
@@ -72,7 +72,7 @@ class LibraryCall:
             "comm": self.comm,
             "datatype": _mpi.word(datatype),
             "op": _mpi.word(getattr(MPI, "SUM" if op == "avg" else op.upper())),
-            "in_place": ffi.cast("void*", int(MPI.IN_PLACE)),
+            "in_place": ffi.cast("void*", int(MPI.IN_PLACE) if call.is_wide else 0),
             "counts": self._counts,
             "count": unit * (share if has_blocks else call.length),
             "root": call.root,
@@ -82,22 +82,17 @@ class LibraryCall:
         self.native = ffi.new("ms_library_call*", fields)
 
     @staticmethod
-    def _schedule(call: Call, op: str, inputs: int, outputs: int) -> FlatSchedule:
+    def _schedule(call: Call, inputs: int, outputs: int) -> FlatSchedule:
         source = Buffer.OUTPUT if call.collective == "bcast" else Buffer.INPUT
-        # MPI has no 16-bit floats, and its reduce-scatter in place puts the result at the start.
-        is_staged = call.is_wide or (call.in_place and call.collective == "reduce_scatter")
-        if not is_staged:
-            rows = [_row(0, Kind.LIBRARY, 0, Buffer.OUTPUT, source)]
-            if op == "avg":
-                rows.append(_row(1, Kind.COPY, outputs, Buffer.OUTPUT, Buffer.OUTPUT))
-        else:
-            rows = [
-                _row(0, Kind.COPY, inputs, Buffer.WIDE, Buffer.INPUT),
-                _row(1, Kind.LIBRARY, 0, Buffer.WIDE, Buffer.WIDE),
-                _row(2, Kind.COPY, outputs, Buffer.OUTPUT, Buffer.WIDE),
-            ]
-        if len(rows) > 1:
-            rows[-1]["flags"] = Flag.FINAL
+        # MPI has no 16-bit floats. And it wants all ranks in place or none, where ours may differ.
+        is_staged = call.is_wide or call.in_place
+        result = Buffer.WIDE if call.is_wide else Buffer.OUTPUT
+        rows = [
+            _row(0, Kind.COPY, inputs if is_staged else 0, Buffer.WIDE, source),
+            _row(1, Kind.LIBRARY, 0, result, Buffer.WIDE if is_staged else source),
+            _row(2, Kind.COPY, outputs, Buffer.OUTPUT, result),
+        ]
+        rows[-1]["flags"] = Flag.FINAL
         return FlatSchedule(np.concatenate(rows), wide=inputs if is_staged else 0)
 
 
@@ -105,14 +100,14 @@ class LibraryCall:
 class _Claim:
     agreement: Agreement
     call: "weakref.ref[LibraryCall]"
-    comm: MPI.Comm = MPI.COMM_NULL
+    comm: MPI.Comm = field(default_factory=MPI.Comm)
     duplication: MPI.Request | None = None
 
 
 class PrivateComms:
     """A communicator for each such request, since ranks may start them in different orders.
 
-    They are duplicated in the order of the requests, and each only once the ranks have agreed on it.
+    They are duplicated in the order of the requests, each once the ranks have agreed on it.
     """
 
     def __init__(self, parent: MPI.Comm) -> None:

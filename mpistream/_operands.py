@@ -1,4 +1,4 @@
-"""A flat schedule needs contiguous buffers that are apart or exactly in place; users' may be any."""
+"""A flat schedule needs contiguous buffers that are apart or exactly in place; a user's vary."""
 
 from dataclasses import dataclass, field, replace
 

@@ -24,7 +24,12 @@ class Request(RequestBase):
     """
 
     def __init__(
-        self, comm: "Comm", schedule: Schedule | Flat, buffers: Sequence[Buffer], name: str, sequence: int
+        self,
+        comm: "Comm",
+        schedule: Schedule | Flat,
+        buffers: Sequence[Buffer],
+        name: str,
+        sequence: int,
     ) -> None:
         context = comm._open_context()
         self._comm = comm  # which must not be collected before its requests

@@ -224,7 +224,7 @@ typedef struct {
   void* function;            /* its nonblocking form; with `counts`, the one for unequal blocks */
   const ms_mpi_handle* comm; /* this request's alone; it and `counts` are kept by the lease */
   ms_mpi_handle datatype, op;
-  void* in_place;    /* MPI_IN_PLACE, which is passed if the source lies in the target */
+  void* in_place;    /* MPI_IN_PLACE if the target is the start of the source, or else null */
   const int* counts; /* null, or each rank's block and then each one's displacement */
   int count, root;
   int64_t source_length, target_length; /* in elements */

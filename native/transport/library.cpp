@@ -43,10 +43,9 @@ Lane LibraryCall::target_lane() {
 Mpi::Handle LibraryCall::post() const {
   const std::span source = source_buffer_.memory();
   const std::span target = target_buffer_.memory();
-  const bool is_in_place = !source.empty() && source.data() >= target.data() &&
-                           source.data() < target.data() + target.size();
+  const bool is_in_place = call_.in_place != nullptr && !source_buffer_.is_staged();
   void* from = is_in_place ? call_.in_place : source.data();
-  void* to = target.data();
+  void* to = is_in_place ? source.data() : target.data();
   const Mpi::Handle type = call_.datatype;
   switch (call_.kind) {
     case MS_LIBRARY_BARRIER:

@@ -83,7 +83,12 @@ def test_nvrtc():
     path = in_toolkit("lib*/libnvrtc.so.13")
     ctypes.CDLL(next(path.parent.glob("libnvrtc-builtins.so.13*")))  # NVRTC opens it by name.
     compile_at_run_time(
-        ctypes.CDLL(path), "nvrtc", "CUBIN", "--std=c++17", "--gpu-architecture=sm_90"
+        ctypes.CDLL(path),
+        "nvrtc",
+        "CUBIN",
+        "--std=c++17",
+        "--fmad=false",
+        "--gpu-architecture=sm_90",
     )
 
 
@@ -91,7 +96,13 @@ def test_hiprtc():
     name = find_library("hiprtc") or find_library("amdhip64")
     assert name, "no HIP runtime: install libamdhip64-dev"
     compile_at_run_time(
-        ctypes.CDLL(name), "hiprtc", "Code", "-std=c++17", "-O3", "--gpu-architecture=gfx90a"
+        ctypes.CDLL(name),
+        "hiprtc",
+        "Code",
+        "-std=c++17",
+        "-O3",
+        "-ffp-contract=off",
+        "--gpu-architecture=gfx90a",
     )
 
 

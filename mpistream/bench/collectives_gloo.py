@@ -40,10 +40,12 @@ def contender(comm: MPI.Comm, case: Case) -> Iterator[Contender]:
     if case.collective == "allreduce":
         recv = send  # it has only the in-place form
     source, target = torch.from_numpy(send), torch.from_numpy(recv)
+    scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)  # the newer names
+    gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
     calls: dict[str, Callable[[], object]] = {
         "allreduce": partial(dist.all_reduce, target),
-        "reduce_scatter": partial(dist.reduce_scatter_tensor, target, source),
-        "allgather": partial(dist.all_gather_into_tensor, target, source),
+        "reduce_scatter": partial(scatter, target, source),
+        "allgather": partial(gather, target, source),
         "bcast": partial(dist.broadcast, target, 0),
         "barrier": dist.barrier,
     }

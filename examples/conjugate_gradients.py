@@ -1,0 +1,81 @@
+"""Conjugate gradients for Poisson's equation. An iteration, with its halo exchange and its two dot
+products, is one replayed graph.
+
+mpiexec -n 4 python examples/conjugate_gradients.py
+"""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+import mpistream as ms
+
+Array = NDArray[np.float64]
+SHAPE, BATCH, TOLERANCE = (96, 80), 25, 1e-11
+
+
+@numba.njit
+def multiply(p: Array, q: Array, pq: Array) -> None:
+    """q = Ap, and this rank's part of p.q. Only p has ghost cells."""
+    pq[0] = 0
+    for i, j in np.ndindex(q.shape):
+        centre = p[i + 1, j + 1]
+        q[i, j] = 4 * centre - p[i, j + 1] - p[i + 2, j + 1] - p[i + 1, j] - p[i + 1, j + 2]
+        pq[0] += centre * q[i, j]
+
+
+@numba.njit
+def advance(x: Array, r: Array, p: Array, q: Array, pq: Array, rr: Array, old_rr: Array) -> None:
+    step, old_rr[0], rr[0] = rr[0] / pq[0], rr[0], 0
+    for i, j in np.ndindex(x.shape):
+        x[i, j] += step * p[i + 1, j + 1]
+        r[i, j] -= step * q[i, j]
+        rr[0] += r[i, j] ** 2
+
+
+@numba.njit
+def turn(p: Array, r: Array, rr: Array, old_rr: Array) -> None:
+    for i, j in np.ndindex(r.shape):
+        p[i + 1, j + 1] = r[i, j] + rr[0] / old_rr[0] * p[i + 1, j + 1]
+
+
+def solve(comm: ms.Comm, b: Array) -> Array | None:
+    grid = ms.Grid(comm, SHAPE, periodic=False)  # ghost cells beyond the walls stay zero
+    p, r = grid.zeros(), b[grid.owned].copy()
+    p[grid.block] = r
+    x, q = np.zeros_like(r), np.zeros_like(r)
+    pq, rr, old_rr = np.zeros(1), np.array([comm.mpi.allreduce(np.vdot(r, r))]), np.zeros(1)
+    halo = grid.halo_init(p, corners=False)
+    sum_pq, sum_rr = comm.allreduce_init(pq, pq), comm.allreduce_init(rr, rr)
+    ms.match(halo, sum_pq, sum_rr)
+
+    with ms.Queue() as queue:
+        with queue.record() as iteration:
+            queue.enqueue_start(halo)
+            queue.enqueue_wait(halo)
+            queue.enqueue_kernel(multiply, p, q, pq)
+            queue.enqueue_start(sum_pq)
+            queue.enqueue_wait(sum_pq)
+            queue.enqueue_kernel(advance, x, r, p, q, pq, rr, old_rr)
+            queue.enqueue_start(sum_rr)
+            queue.enqueue_wait(sum_rr)
+            queue.enqueue_kernel(turn, p, r, rr, old_rr)
+        while rr[0] > TOLERANCE**2:  # every rank has the same bits, so all stop together
+            queue.enqueue_graph(iteration, times=BATCH)
+            queue.synchronize()
+    p[grid.block] = x
+    return grid.collect(p)
+
+
+def solve_serially(b: Array) -> Array:
+    """Directly, in the eigenvectors of the second difference along each axis."""
+    (s, u), (t, v) = (np.linalg.eigh(2 * np.eye(n) - np.eye(n, k=-1)) for n in SHAPE)
+    return u @ (u.T @ b @ v / np.add.outer(s, t)) @ v.T
+
+
+if __name__ == "__main__":
+    comm = ms.Comm()
+    b = np.random.default_rng(0).random(SHAPE)
+    if (solution := solve(comm, b)) is not None:
+        np.testing.assert_allclose(solution, solve_serially(b), rtol=1e-9)
+        print(f"Conjugate gradients on {comm.size} ranks: equal to the serial solution")

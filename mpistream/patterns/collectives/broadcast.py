@@ -43,7 +43,9 @@ def two_level(table: Table, is_ring: bool) -> None:
             (_chain if is_ring else _tree)(table, start + slot, lane, offset, count)
         start += 2 * slot + (depth if is_ring else 0)  # as the next chunk reaches this node
         at_once = chunk == chunks - 1
-        phases.gather(table, start, node, within, by_rank, at_once=at_once, has_root=depth == 0)
+        phases.gather(
+            table, start, node.retagged(), within, by_rank, at_once=at_once, has_root=depth == 0
+        )
 
 
 def _deal(table: Table, when: int, node: Group, shares: Shares) -> None:

@@ -20,8 +20,9 @@ class Shares(NamedTuple):
     @classmethod
     def cut(cls, start: int, length: int, members: int) -> "Shares":
         each, remainder = divmod(length, members)
-        k = np.arange(members)[:, None]
-        return cls(start + k * each + np.minimum(k, remainder), each + (k < remainder))
+        counts = np.full((members, 1), each)
+        counts[:remainder] += 1
+        return cls(start + packed(counts), counts)
 
     def chunk(self, index: int, chunks: int) -> "Shares":
         """The same part of every segment."""
@@ -50,6 +51,10 @@ class Group(NamedTuple):
     me: int  # this rank's index among them
     lane: int = 0  # keeps apart the tags of groups that share ranks
     is_reused: bool = False  # by chunk after chunk, across the network
+
+    def retagged(self) -> "Group":
+        """For a second phase among the same ranks, whose rounds overlap the first's."""
+        return self._replace(lane=self.lane + 1)
 
     def route(
         self, table: Table, member: Ints, elements: Ints, *, is_staged: bool, is_many: bool = False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpistream.patterns.collectives.call import Call
-from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind
+from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind, Steps
 from mpistream.patterns.topology import Indices, Topology
 
 Ints = int | Indices
@@ -19,8 +19,7 @@ _FIELDS = (
     *("round", "peer", "tag", "flags", "kind", "count"),
     *("target_buffer", "target", "source_buffer", "source", "with_buffer", "with"),
 )
-_ROUND, _PEER, _FLAGS, _KIND, _COUNT = 0, 1, 3, 4, 5
-_BUFFERS, _OFFSETS, _BATCH = slice(6, 12, 2), slice(7, 12, 2), 12
+_BYTES = np.dtype((np.void, STEP.itemsize))  # NumPy concatenates these faster than records
 
 
 class Place(NamedTuple):
@@ -38,13 +37,13 @@ NOWHERE = Place(NONE)
 
 
 class Table:
-    """The rows of one call that share a round and a peer are one message. Empty rows are dropped,
-    except in a barrier, and rows that continue each other in memory are merged."""
+    """Rows that share a round, a kind, a peer and a tag are one message, and are added together.
+    Empty rows are dropped, except in a barrier, and rows that continue each other are merged."""
 
     def __init__(self, call: Call, topology: Topology, rank: int) -> None:
         self.call, self.topology, self.rank = call, topology, rank
         self.input = OUTPUT if call.in_place and call.collective == "allreduce" else INPUT
-        self._batches: list[Indices] = []
+        self._batches: list[Steps] = [np.zeros(0, _BYTES)]
         self._reserved = {SCRATCH: 0, WIDE: 0}
 
     def reserve(self, count: int, *, is_partial: bool = True) -> Place:
@@ -71,35 +70,32 @@ class Table:
         self._add(when, 0, 0, flags, _COPY, count, *target, *source, *NOWHERE)
 
     def _add(self, *values: Ints) -> None:
-        batch = np.zeros((len(_FIELDS) + 1, *np.broadcast(*values[:6]).shape), np.int64)
-        for field, value in enumerate((*values, len(self._batches))):
+        batch = np.zeros(np.broadcast(*values[:6]).shape, STEP)
+        for field, value in zip(_FIELDS, values, strict=True):
             if type(value) is not int or value:
                 batch[field] = value
-        self._batches.append(batch.reshape(len(batch), -1))
+        self._batches.append(batch.ravel().view(_BYTES))
 
     def finish(self) -> FlatSchedule:
-        if not self._batches:
-            return FlatSchedule(np.zeros(0, STEP))
-        rows = np.concatenate(self._batches, axis=1)
-        order = rows[_ROUND].argsort(kind="stable")
-        if self.call.collective != "barrier":
-            order = order[rows[_COUNT][order] > 0]
-        rows = _joined(rows.take(order, axis=1))
-        steps = np.zeros(rows.shape[1], STEP)
-        for field, column in zip(_FIELDS, rows, strict=False):
-            steps[field] = column
-        return FlatSchedule(steps, self._reserved[SCRATCH], self._reserved[WIDE])
+        steps = np.concatenate(self._batches).view(STEP)
+        order = steps["round"].argsort(kind="stable")
+        if self.call.collective != "barrier" and not steps["count"].all():
+            order = order[steps["count"][order] > 0]
+        return FlatSchedule(
+            _joined(steps.take(order)), self._reserved[SCRATCH], self._reserved[WIDE]
+        )
 
 
-def _joined(rows: Indices) -> Indices:
-    row, before = rows[:, 1:], rows[:, :-1]
-    joins = (row[_BATCH] == before[_BATCH]) & (row[_ROUND] == before[_ROUND])
-    joins &= row[_PEER] == before[_PEER]
+def _joined(steps: Steps) -> Steps:
+    row, before = steps[1:], steps[:-1]
+    joins = (row["round"] == before["round"]) & (row["kind"] == before["kind"])
     if not joins.any():
-        return rows
-    row[_FLAGS] |= joins & (row[_KIND] != _COPY)
-    follows = (row[_OFFSETS] - before[_OFFSETS] == before[_COUNT]) | (row[_BUFFERS] == NONE)
-    heads = np.concatenate(([True], ~(joins & follows.all(axis=0)))).nonzero()[0]
-    merged = rows.take(heads, axis=1)
-    merged[_COUNT] = np.add.reduceat(rows[_COUNT], heads)
+        return steps
+    joins &= (row["peer"] == before["peer"]) & (row["tag"] == before["tag"])
+    row["flags"] |= joins & (row["kind"] != _COPY)
+    for role in ("target", "source", "with"):
+        joins &= (row[role] - before[role] == before["count"]) | (row[role + "_buffer"] == NONE)
+    heads = np.concatenate(([True], ~joins)).nonzero()[0]
+    merged = steps.take(heads)
+    merged["count"] = np.add.reduceat(steps["count"], heads)
     return merged

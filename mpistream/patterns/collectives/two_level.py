@@ -56,7 +56,9 @@ def build(table: Table, is_ring: bool) -> None:
         if gathers:
             # Spread over the end of the slot, where the next chunk's longest messages cross.
             start += 2 * slot - max(within.stages, 1)
-            phases.gather(table, start, node, within, by_rank, at_once=chunk == chunks - 1)
+            phases.gather(
+                table, start, node.retagged(), within, by_rank, at_once=chunk == chunks - 1
+            )
 
 
 def _lane_shares(table: Table, lanes: Lanes) -> Shares:

@@ -4,7 +4,7 @@ import numpy as np
 
 from mpistream.patterns.topology import Indices
 from mpistream.patterns.verifier.running import ADDENDS, LEFT, RIGHT, UNWRITTEN, Machine
-from mpistream.patterns.verifier.world import INPUT, OUTPUT, SEND, ScheduleError, World
+from mpistream.patterns.verifier.world import INPUT, OUTPUT, SEND, Numbers, ScheduleError, World
 
 _RANKS_SHOWN = 8
 
@@ -72,16 +72,13 @@ class _Results:
         is_right = (values != UNWRITTEN) & (self._addends(terms) == world.size)
         if world.goal.has_finals:
             is_right &= values & 1 == 1
-        # With as many addends as ranks, all are there once if none is missing.
-        index, leaves = self._leaves(terms, np.flatnonzero(is_right))
-        rank_of = self._rank_of(leaves)
-        is_there = np.zeros((len(terms), world.size), bool)
-        is_there[index, rank_of] = leaves - self.origins[rank_of] == index
-        if not is_there.all():
-            first = int(is_there.all(axis=1).argmin())
-            rank = 0 if is_shared else int(world.edges.searchsorted(first, side="right")) - 1
-            self._explain(rank, first - (0 if is_shared else int(world.edges[rank])), first)
-            raise AssertionError("a wrong sum went unexplained")
+        # With as many addends as there are ranks, each is there once if none is missing.
+        index, users = np.arange(len(terms)), self._users(terms, np.flatnonzero(is_right))
+        for origin in self.origins:
+            is_right &= users[origin : origin + len(terms)] == index
+        for suspect in np.flatnonzero(~is_right).tolist():
+            rank = 0 if is_shared else int(world.edges.searchsorted(suspect, side="right")) - 1
+            self._explain(rank, suspect - (0 if is_shared else int(world.edges[rank])), suspect)
 
     def _explain(self, rank: int, at: int, index: int) -> None:
         """Raises if this element is wrong in itself."""
@@ -107,16 +104,16 @@ class _Results:
     def _addends(self, terms: Indices) -> Indices:
         return np.where(terms < self.extent, 1, self.sums[(terms - self.extent).clip(0), ADDENDS])
 
-    def _leaves(self, terms: Indices, chosen: Indices) -> tuple[Indices, Indices]:
-        """The addresses that the chosen terms add up, each with its term's position."""
-        terms, positions, leaves = terms[chosen], [chosen[:0]], [chosen[:0]]
-        while len(terms):
-            is_leaf = terms < self.extent
-            positions.append(chosen[is_leaf])
-            leaves.append(terms[is_leaf])
-            chosen = chosen[~is_leaf].repeat(2)
-            terms = self.sums[terms[~is_leaf] - self.extent, LEFT : RIGHT + 1].ravel().astype(int)
-        return np.concatenate(positions), np.concatenate(leaves)
+    def _users(self, terms: Indices, chosen: Indices) -> Numbers:
+        """For each address, the position of a chosen term that it is in."""
+        users, level = np.full(self.extent, -1, np.int32), terms[chosen]
+        while len(level):
+            leaves, sums = (level < self.extent).nonzero()[0], (level >= self.extent).nonzero()[0]
+            users[level[leaves]] = chosen[leaves]
+            operands = self.sums.take(level[sums] - self.extent, axis=0)
+            level = np.concatenate((operands[:, LEFT], operands[:, RIGHT]), dtype=np.int64)
+            chosen = np.concatenate([chosen[sums]] * 2)
+        return users
 
     def _times(self, term: int) -> dict[int, int]:
         """Whether each address is in a term once, or at least twice."""

@@ -29,7 +29,7 @@ from mpistream.patterns.verifier.world import (
 )
 
 UNWRITTEN = -1
-LEFT, RIGHT, ADDENDS = range(3)
+LEFT, RIGHT, ADDENDS, _NEXT_USE = range(4)
 _NO_SOURCE, _NO_WITH, _AFTER_FINAL, _ROUNDED_EARLY, _NOT_ROUNDED = range(1, 6)
 _LINKS_SHOWN = 6
 
@@ -51,8 +51,8 @@ class Machine(NamedTuple):
     is_wide: bool
     memory: Numbers
     wire: Numbers
-    sums: Numbers  # [term - len(memory), LEFT or RIGHT or ADDENDS]; the first is unused
-    by_operands: Numbers  # a hash table of rows of `sums`
+    sums: Numbers  # a row for each, at its term less len(memory); the first row is unused
+    uses: Numbers  # [term]: the latest row of `sums` whose right operand it is
     known: npt.NDArray[
         np.uint64
     ]  # for a barrier: bits for the ranks that each knows to have begun,
@@ -84,11 +84,9 @@ def _machine(world: World) -> Machine:
         bits = np.eye(world.size, -(-world.size // 64) * 64, dtype=bool)
         known = np.packbits(bits, axis=1).view(np.uint64)
     folded = int(world.steps["count"].sum(where=world.steps["with_buffer"] != NONE))
-    sums, table = np.zeros((folded + 1, 3), np.int32), np.zeros(2 << folded.bit_length(), np.int32)
+    sums, uses = np.zeros((folded + 1, 4), np.int32), np.zeros(len(memory) + folded + 1, np.int32)
     wire, is_wide = np.empty(world.moved, np.int32), world.goal.is_wide
-    return Machine(
-        world.steps, world.bases, is_wide, memory, wire, sums, table, known, known.copy()
-    )
+    return Machine(world.steps, world.bases, is_wide, memory, wire, sums, uses, known, known.copy())
 
 
 def _run(
@@ -178,20 +176,18 @@ def _move(m: Machine, sender: int, send: int, receiver: int, receive: int) -> Fa
 
 
 def _sum(m: Machine, left: int, right: int) -> int:
-    mask = len(m.by_operands) - 1
-    slot = (left * 2654435761 + right * 2246822519) >> 5 & mask
-    while m.by_operands[slot]:
-        entry = m.by_operands[slot]
-        if m.sums[entry, LEFT] == left and m.sums[entry, RIGHT] == right:
-            return len(m.memory) + int(entry)
-        slot = (slot + 1) & mask
-    m.sums[0, ADDENDS] += 1  # the unused row counts the others
-    entry = m.by_operands[slot] = m.sums[0, ADDENDS]
-    addends = 0
-    for term in (left, right):
-        addends += m.sums[term - len(m.memory), ADDENDS] if term >= len(m.memory) else 1
-    m.sums[entry, LEFT], m.sums[entry, RIGHT] = left, right
-    m.sums[entry, ADDENDS] = min(addends, 1 << 29)
+    """Finds the sum among those with this right operand, or else makes it."""
+    entry = m.uses[right]
+    while entry and m.sums[entry, LEFT] != left:
+        entry = m.sums[entry, _NEXT_USE]
+    if not entry:
+        entry = m.sums[0, ADDENDS] = m.sums[0, ADDENDS] + 1  # the unused row counts the others
+        addends = 0
+        for term in (left, right):
+            addends += m.sums[term - len(m.memory), ADDENDS] if term >= len(m.memory) else 1
+        m.sums[entry, LEFT], m.sums[entry, RIGHT] = left, right
+        m.sums[entry, ADDENDS], m.sums[entry, _NEXT_USE] = min(addends, 1 << 29), m.uses[right]
+        m.uses[right] = entry
     return len(m.memory) + int(entry)
 
 

@@ -56,13 +56,13 @@ class World:
 
     @classmethod
     def of(cls, goal: Goal, schedules: Iterable[FlatSchedule]) -> "World":
-        table, firsts, reserved = bytearray(), [0], []  # a bytearray grows without a second copy
+        steps, firsts, reserved = np.empty(1 << 12, STEP), [0], []
         for schedule in schedules:
             firsts.append(firsts[-1] + len(schedule.steps))
             reserved.append((schedule.scratch, schedule.wide))
             if len(reserved) > MOST_RANKS or firsts[-1] > MOST_STEPS:
                 raise too_large(f"more than {MOST_RANKS:,} ranks or {MOST_STEPS:,} steps in all")
-            table += np.ascontiguousarray(schedule.steps, STEP).view(np.uint8).data
+            steps = _extended(steps, firsts[-2], schedule.steps)
         size = len(reserved)
         if not 0 <= goal.root < size:
             raise UsageError(f"there are schedules for {size} ranks, so no rank {goal.root}")
@@ -73,8 +73,8 @@ class World:
         sizes[:, INPUT], sizes[:, OUTPUT] = lengths_for(goal, np.diff(edges))
         if sizes.min() < 0 or sizes.sum(dtype=float) > 2**60:
             raise ScheduleError("a buffer's length is negative, or more than any memory holds")
-        steps = np.frombuffer(table, STEP)
-        return cls(goal, steps, np.array(firsts), _bases(goal, sizes, edges), sizes, edges)
+        bases = _bases(goal, sizes, edges)
+        return cls(goal, steps[: firsts[-1]], np.array(firsts), bases, sizes, edges)
 
     @property
     def size(self) -> int:
@@ -131,6 +131,16 @@ def lengths_for(goal: Goal, blocks: Indices) -> tuple[Indices | int, Indices | i
 
 def too_large(why: str) -> UsageError:
     return UsageError(f"these schedules are too large to verify: they have {why}")
+
+
+def _extended(table: Steps, used: int, rows: Steps) -> Steps:
+    """The table grows in leaps, since pages cost nothing until they are touched."""
+    end = used + len(rows)
+    if end > len(table):
+        table, old = np.empty(min(max(16 * len(table), end), MOST_STEPS), STEP), table
+        table[:used].view(np.uint8)[:] = old[:used].view(np.uint8)
+    table[used:end].view(np.uint8)[:] = np.ascontiguousarray(rows, STEP).view(np.uint8)
+    return table
 
 
 def _bases(goal: Goal, sizes: Indices, edges: Indices) -> Indices:

@@ -1,5 +1,8 @@
 """Users' schedules: what the builder refuses, and what `verify` says."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from harness.interpreter import interpret
@@ -197,3 +200,38 @@ def test_the_builder_refuses_exactly_the_races(accesses):
         else:
             step(s.output[start : start + count], 0)
             (written if writes else read).update(elements)
+
+
+PAGE = (Path(__file__).parents[2] / "docs/schedules.md").read_text()
+PEERS = ("(rank - held) % size", "(rank + held) % size")
+
+
+def bruck(size, edit=str, n=1000):
+    source = re.search(r"def bruck.*?return s\n", PAGE, re.DOTALL)[0]
+    scope = {}
+    exec(edit(source).replace("ms.schedules.", ""), {"Schedule": Schedule}, scope)
+    return [scope["bruck"](rank, size, n) for rank in range(size)]
+
+
+def test_the_tutorials_allgather_is_right_for_any_rank_count():
+    for size in (*range(1, 18), 100):
+        verify(bruck(size), "allgather")
+    verify(bruck(3, n=0), "allgather")
+    verify(bruck(7, n=10**10), "allgather")
+
+
+@pytest.mark.parametrize(
+    ("size", "edit"),
+    [
+        (5, lambda text: text.replace("        s.next_round()\n", "")),
+        (
+            5,
+            lambda text: PEERS[1].join(part.replace(*PEERS[::-1]) for part in text.split(PEERS[0])),
+        ),
+        (2, lambda text: text.replace("s.recv(", "s.next_round(); s.recv(")),
+    ],
+)
+def test_the_tutorial_quotes_real_errors(size, edit):
+    with pytest.raises(Error) as caught:
+        verify(bruck(size, edit), "allgather")
+    assert f"```text\n{caught.value}\n```" in PAGE

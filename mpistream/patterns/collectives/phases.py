@@ -111,10 +111,9 @@ def _workspace(table: Table, group: Group, moves: Moves, shares: Shares, result:
         offsets[moves.sent[1:]] = moves.stage[:-1] % 2 * slot
         space = table.reserve(min(moves.stages - 1, 2) * slot)
     else:
-        kept = shares.counts.copy()  # all but what leaves straight from the operand
-        kept[
-            moves.received[(moves.stage[:, 0] == moves.stages - 1) | (moves.shape == "direct")]
-        ] = 0
+        leaves_unchanged = (moves.stage[:, 0] == moves.stages - 1) | (moves.shape == "direct")
+        kept = shares.counts.copy()
+        kept[moves.received[leaves_unchanged]] = 0
         offsets, space = packed(kept), table.reserve(int(kept.sum()))
     return Place(space.buffer, space.offset + offsets)
 

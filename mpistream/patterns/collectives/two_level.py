@@ -48,17 +48,15 @@ def build(table: Table, is_ring: bool) -> None:
             else:
                 shares = Shares(starts[:, None], counts[:, None])
             if reduces:
-                _reduce_in_lane(
-                    table, start, lane, across, shares, phases.at(sums, nth * len(starts))
-                )
+                first = phases.at(sums, nth * len(starts))
+                _reduce_in_lane(table, start, lane, across, shares, first)
             if gathers:
                 phases.gather(table, start + reduces * across.stages, lane, across, shares)
         if gathers:
             # Spread over the end of the slot, where the next chunk's longest messages cross.
             start += 2 * slot - max(within.stages, 1)
-            phases.gather(
-                table, start, node.retagged(), within, by_rank, at_once=chunk == chunks - 1
-            )
+            is_last = chunk == chunks - 1
+            phases.gather(table, start, node.retagged(), within, by_rank, at_once=is_last)
 
 
 def _lane_shares(table: Table, lanes: Lanes) -> Shares:

@@ -22,9 +22,7 @@ from mpistream.patterns.verifier.world import (
 )
 
 MOST_ELEMENTS = 100_000_000  # held or moved, without shrinking
-MOST_CUTS = (
-    4_000_000  # copied while shrinking; a pass counts a tenth for each link that it looks at
-)
+_MOST_ROWS, _MOST_CUTS = 1_000_000, 16_000_000  # past either, shrinking gives up
 
 
 def shrink(world: World, partners: Numbers) -> World:
@@ -32,7 +30,7 @@ def shrink(world: World, partners: Numbers) -> World:
     is_long = world.extent > 100 * world.size**2 and elements > 10_000
     if elements <= MOST_ELEMENTS and not is_long:
         return world
-    if len(world.steps) <= MOST_CUTS // 4 and elements < 2**61:
+    if len(world.steps) <= _MOST_ROWS and elements < 2**61:
         addresses = _addresses(world)
         cuts = _cuts(world, _links(world, partners, addresses))
         if cuts is not None:
@@ -81,11 +79,11 @@ def _cuts(world: World, links: Indices) -> Indices | None:
     cuts = fresh = _distinct(
         here, here + length, world.bases.ravel(), ends, world.extent + world.edges
     )
-    budget = MOST_CUTS
+    budget = _MOST_CUTS
     while len(fresh):
         first = fresh.searchsorted(here, side="right")
         inside = fresh.searchsorted(here + length) - first
-        budget -= inside.sum() + (len(here) + len(cuts)) // 10 + 1000
+        budget -= inside.sum() + (len(here) + len(cuts)) // 10 + 4000  # a pass costs time too
         if budget < 0:
             return None
         which = np.repeat(first - (inside.cumsum() - inside), inside) + np.arange(inside.sum())

@@ -25,7 +25,7 @@ _MODES = {mode: getattr(lib, f"MS_MODE_{mode.name}") for mode in Mode}
 
 def _common_place(buffers: Sequence[Buffer], name: str) -> _gpu.Place:
     # An empty array may have no address to tell its GPU by.
-    places = sorted({buffer.place for buffer in buffers if buffer.address} or {buffers[0].place})
+    places = sorted({buffer.place for buffer in buffers if buffer.length} or {buffers[0].place})
     if len(places) > 1:
         raise UsageError(f"{name}: its arrays are on {places[0]} and on {places[1]}; use one place")
     return places[0]
@@ -88,7 +88,7 @@ def create_request(
     if isinstance(schedule, Flat):
         schedule, buffers = schedule.packing()
     lowering = _Lowering(schedule, buffers)
-    producers = {buffer.producer for buffer in lowering.buffers} - {None}
+    producers = {buffer.producer for buffer in lowering.buffers if buffer.length} - {None}
     steps = [
         lowering.step(step, number)
         for number, steps in enumerate(schedule.rounds)

@@ -16,17 +16,6 @@ std::string name_message(const Transfer& transfer, const ms_schedule& schedule) 
               key.tag);
 }
 
-Outline outline_of(const ms_schedule& schedule, int ranks, Key family) {
-  const std::span steps(schedule.steps, schedule.step_count);
-  const auto later =
-      std::find_if(steps.begin(), steps.end(), [](auto& one) { return one.round > 0; });
-  Outline outline(ranks, family);
-  outline.add({steps.begin(), later});
-  if (schedule.flat != nullptr) outline.add(*schedule.flat, schedule.flat->is_replannable != 0);
-  outline.add({later, steps.end()});
-  return outline;
-}
-
 // What a closed request holds for as long as a device may have its memory mapped.
 struct Remains {
   Remains(Comm& comm, std::vector<std::unique_ptr<Link>> links,

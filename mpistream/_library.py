@@ -54,7 +54,8 @@ class LibraryCall:
 
         unit = 1 if reduces else call.itemsize
         has_blocks = call.collective in ("allgather", "reduce_scatter")
-        name, self._counts = call.collective, ffi.NULL
+        name: str = call.collective
+        self._counts = ffi.NULL
         if has_blocks and call.length % size:
             blocks = [block(call.length, size, other) for other in range(size)]
             counts = [one.stop - one.start for one in blocks] + [one.start for one in blocks]

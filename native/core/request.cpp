@@ -42,19 +42,29 @@ Request::Request(Comm& comm, const ms_schedule& schedule)
       place_(to_place(schedule.place)),
       family_{.sequence = schedule.sequence, .space = schedule.space},
       lease_(lease::begin(schedule.lease)),
-      outline_(outline_of(schedule, comm.size(), family_)) {
+      outline_(comm.size(), family_) {
   for (void* stream : std::span(schedule.producers, schedule.producer_count)) {
     // In a record() block: that stream's earlier work comes before its replays anyway.
     if (gpu::On(place_)->is_captured(stream)) continue;
     producers_.push_back(std::make_shared<gpu::Event>(place_, stream));
   }
-  if (const ms_flat* flat = schedule.flat; flat != nullptr && flat->is_replannable != 0) {
-    capacity_ = (flat->lengths[MS_INPUT] + flat->lengths[MS_OUTPUT]) * flat->itemsize;
-    booking.lacks_plan = true;
+  const std::span steps(schedule.steps, schedule.step_count);
+  const auto later =
+      std::ranges::find_if(steps, [](const ms_step& step) { return step.round > 0; });
+  outline_.add({steps.begin(), later});
+  if (const ms_flat* flat = schedule.flat) {
+    if (flat->is_replannable != 0) {
+      capacity_ = (flat->lengths[MS_INPUT] + flat->lengths[MS_OUTPUT]) * flat->itemsize;
+      booking.lacks_plan = true;
+      Outline epilogue(comm.size(), family_);
+      epilogue.add({later, steps.end()});
+      prologue_ = outline_.rounds;
+      epilogue_ = std::move(epilogue.rounds);
+    }
+    outline_.add(*flat, capacity_.has_value());
+    has_no_place_ = std::ranges::count(flat->lengths, 0) == std::ssize(flat->lengths) && !capacity_;
   }
-  has_no_place_ =
-      schedule.flat != nullptr && !capacity_ &&
-      std::ranges::count(schedule.flat->lengths, 0) == std::ssize(schedule.flat->lengths);
+  outline_.add({later, steps.end()});
   has_steps_ = capacity_ || !outline_.rounds.empty();
   for (Outline::Round& round : outline_.rounds) {
     const bool is_first = &round == outline_.rounds.data();
@@ -203,7 +213,9 @@ Rounds Request::lower(const ms_flat& flat) {
     throw Error(MS_ERR_USAGE, name_, ": only a matched request with pipes can be replanned");
   }
   Outline outline(comm_->size(), family_);
+  outline.rounds = prologue_;
   outline.add(flat, false);
+  outline.rounds.insert(outline.rounds.end(), epilogue_.begin(), epilogue_.end());
   return lower(std::move(outline));
 }
 

@@ -100,6 +100,8 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
   std::optional<std::size_t> capacity_;       // of one that is replanned
   Outline outline_;                           // until it is matched
   std::vector<std::unique_ptr<Link>> links_;  // by channel
+  std::vector<Outline::Round> prologue_;      // local work around every plan
+  std::vector<Outline::Round> epilogue_;
   std::map<Key, Link*> pipes_;
   std::shared_ptr<LibraryCall> library_;
 

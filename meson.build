@@ -4,23 +4,40 @@ project(
   version: run_command('cut', '-d"', '-f2', 'mpistream/_version.py', check: true).stdout().strip(),
   license: 'BSD-3-Clause',
   meson_version: '>=1.3',
-  default_options: ['c_std=gnu11', 'cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
-)
-
-python = import('python').find_installation(pure: false)
-
-subdir('native')
-subdir('bindings')
-
-install_subdir(
-  'mpistream',
-  install_dir: python.get_install_dir(),
-  install_tag: 'python-runtime',
-  exclude_directories: [
-    '__pycache__',
-    'bench/__pycache__',
-    'cli/__pycache__',
-    'life/__pycache__',
-    'patterns/__pycache__',
+  default_options: [
+    'c_std=gnu11',
+    'cpp_std=c++20',
+    'buildtype=release',
+    'b_ndebug=if-release',
+    'warning_level=2',
   ],
 )
+
+if get_option('python').allowed()
+  python = import('python').find_installation(pure: false)
+else
+  python = find_program('python3')  # which Meson has, to run the build's own scripts
+endif
+
+subdir('native')
+
+if get_option('capi').disable_auto_if(get_option('python').allowed()).allowed()
+  subdir('bindings/c')
+endif
+
+if get_option('python').allowed()
+  subdir('bindings')
+
+  # Of every package, whether or not it has one yet.
+  caches = []
+  find_packages = run_command('find', 'mpistream', '-name', '__init__.py', '-printf', '%P\n', check: true)
+  foreach package : find_packages.stdout().split()
+    caches += package.replace('__init__.py', '__pycache__')
+  endforeach
+  install_subdir(
+    'mpistream',
+    install_dir: python.get_install_dir(),
+    install_tag: 'python-runtime',
+    exclude_directories: caches,
+  )
+endif

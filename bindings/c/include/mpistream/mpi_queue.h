@@ -86,9 +86,8 @@ int MPIX_Graph_free(MPIX_Graph* graph);
 /* ---- Memory that peers write directly ---- */
 
 /* Any memory can be sent and received; this kind saves a copy. `type` and `stream` are as for
- * MPI_Queue_init. GPU memory is on the current device, and is zeroed in `stream`, or in the default
- * stream if that is null; host memory is zero at once. `baseptr` is a void**, as in MPI_Alloc_mem.
- */
+ * MPI_Queue_init. GPU memory is on the current device. It is zeroed in `stream`, or at once if
+ * that is null, as host memory is. `baseptr` is a void**, as in MPI_Alloc_mem. */
 int MPIX_Alloc_direct(MPI_Aint size, int type, void* stream, void* baseptr);
 
 /* The memory lasts until no matched request uses it. A null pointer is skipped. */

@@ -1,0 +1,189 @@
+// Sees persistent barriers and all-reduces being made, or makes them for an MPI that has none.
+#include "layout.hpp"
+#include "request.hpp"
+#include "schedules.hpp"
+
+namespace ms::c {
+namespace {
+
+struct Reduction {
+  const void* input;
+  void* output;
+  MPI_Count count;
+  MPI_Datatype datatype;
+  MPI_Op op;
+};
+
+std::pair<ms_op, const char*> core_op(MPI_Op op) {
+  if (op == MPI_SUM) return {MS_OP_SUM, "MPI_SUM"};
+  if (op == MPI_PROD) return {MS_OP_PROD, "MPI_PROD"};
+  if (op == MPI_MIN) return {MS_OP_MIN, "MPI_MIN"};
+  if (op == MPI_MAX) return {MS_OP_MAX, "MPI_MAX"};
+  const char* name = "a user's operation";
+#define MS_NAME(other) name = op == (other) ? #other : name
+  MS_NAME(MPI_LAND), MS_NAME(MPI_LOR), MS_NAME(MPI_LXOR), MS_NAME(MPI_MINLOC);
+  MS_NAME(MPI_BAND), MS_NAME(MPI_BOR), MS_NAME(MPI_BXOR), MS_NAME(MPI_MAXLOC);
+  MS_NAME(MPI_REPLACE), MS_NAME(MPI_NO_OP), MS_NAME(MPI_OP_NULL);
+#undef MS_NAME
+  throw Error(MPI_ERR_OP, name, " cannot be matched; use MPI_SUM, MPI_PROD, MPI_MIN or MPI_MAX");
+}
+
+bool is_reducible(const Layout& layout, MPI_Datatype datatype, ms_op op) {
+  if (layout.shape.size() > 1 || datatype == MPI_2INT) return false;
+  if (layout.element.starts_with("complex")) return op == MS_OP_SUM || op == MS_OP_PROD;
+  return layout.element.starts_with("int") || layout.element.starts_with("uint") ||
+         layout.element.starts_with("float");
+}
+
+class Collective final : public Request {
+ public:
+  // A barrier has no reduction. A rank whose arguments are refused, by us or by MPI, still takes
+  // its turn, so that the others fail and do not hang.
+  Collective(MPI_Comm comm, const std::optional<Reduction>& reduction, int mpi_code)
+      : Request(comm), is_barrier_(!reduction) {
+    if constexpr (MPI_VERSION < 4) is_any_ours = is_stand_in = true;
+    if (!context()) return;
+    if (is_intercommunicator(comm)) {
+      refusal_.emplace(MPI_ERR_COMM, "a collective on an intercommunicator cannot be matched");
+      return;
+    }
+    sequence_ = ++context()->collectives;
+    std::string statement = "a barrier";
+    unless_refused([&] {
+      check_mpi(mpi_code);
+      if (reduction) statement = bind(*reduction);
+      plan(comm);
+    });
+    agreement_ =
+        Agreement::propose(comm, refusal_ ? refusal_->what() : statement, refusal_.has_value());
+  }
+
+  [[nodiscard]] std::string name() const override { return is_barrier_ ? "barrier" : "all-reduce"; }
+
+ private:
+  // Returns what the ranks must agree on.
+  std::string bind(const Reduction& reduction) {
+    const auto [op, op_name] = core_op(reduction.op);
+    const Layout layout = Layout::of(reduction.count, reduction.datatype);
+    if (!is_reducible(layout, reduction.datatype, op)) {
+      throw Error(MPI_ERR_TYPE, op_name, " of ", name_of(reduction.datatype),
+                  " cannot be matched; use an integer type, MPI_FLOAT or MPI_DOUBLE");
+    }
+    op_ = op;
+    element_ = layout.element;
+    itemsize_ = layout.itemsize;
+    count_ = reduction.count;
+    output_ = reduction.output;
+    input_ = reduction.input == MPI_IN_PLACE ? output_ : const_cast<void*>(reduction.input);
+    if (count_ > 0) check_buffers();
+    return text("an all-reduce of ", count_, " x ", element_, " with ", op_name);
+  }
+
+  void check_buffers() const {
+    if (input_ == nullptr || output_ == nullptr || output_ == MPI_IN_PLACE) {
+      throw Error(MPI_ERR_BUFFER, "a buffer is null, or recvbuf is MPI_IN_PLACE");
+    }
+    const std::int64_t apart = std::abs(reinterpret_cast<std::intptr_t>(input_) -
+                                        reinterpret_cast<std::intptr_t>(output_));
+    if (apart != 0 && apart < count_ * itemsize_) {
+      throw Error(MPI_ERR_BUFFER, "sendbuf and recvbuf overlap");
+    }
+  }
+
+  void plan(MPI_Comm comm) {
+    int rank = 0;
+    int size = 0;
+    check_mpi(PMPI_Comm_rank(comm, &rank));
+    check_mpi(PMPI_Comm_size(comm, &size));
+    schedule_ = is_barrier_ ? barrier_schedule(rank, size)
+                            : allreduce_schedule(rank, size, count_, itemsize_, input_ == output_);
+    for (ms_flat_step& step : schedule_.steps) step.peer = world_rank(comm, step.peer);
+  }
+
+  [[nodiscard]] ms_request* lower() const override {
+    const ms_place place = place_for({input_, output_}, count_ > 0);
+    std::shared_ptr<Allocation> scratch;
+    void* zeroing = nullptr;
+    if (schedule_.scratch > 0) {
+      if (place.vendor != MS_HOST) check(ms_gpu_intake_stream(place, &zeroing));
+      scratch = std::make_shared<Allocation>(place, schedule_.scratch * itemsize_, zeroing);
+    }
+    ms_flat flat{.steps = schedule_.steps.data(),
+                 .step_count = schedule_.steps.size(),
+                 .itemsize = itemsize_,
+                 .element = element_.c_str(),
+                 .op = op_,
+                 .is_synchronizing = 1};
+    flat.buffers[MS_INPUT] = input_;
+    flat.buffers[MS_OUTPUT] = output_;
+    flat.buffers[MS_SCRATCH] = scratch ? scratch->address : nullptr;
+    flat.lengths[MS_INPUT] = flat.lengths[MS_OUTPUT] = count_;
+    flat.lengths[MS_SCRATCH] = schedule_.scratch;
+    return create({.flat = &flat,
+                   .sequence = sequence_,
+                   .place = place,
+                   .is_read_only = count_ > 0 && is_read_only(input_) ? 1 : 0,
+                   .producers = &zeroing,
+                   .producer_count = zeroing != nullptr ? 1U : 0U},
+                  {allocation_at(input_), allocation_at(output_), scratch});
+  }
+
+  bool is_barrier_;
+  std::uint64_t sequence_ = 0;
+  Schedule schedule_;
+  void* input_ = nullptr;
+  void* output_ = nullptr;
+  std::int64_t count_ = 0;
+  std::int64_t itemsize_ = 1;
+  std::string element_ = "uint8";
+  ms_op op_ = MS_OP_SUM;
+};
+
+int adopt_collective(int code, const MPI_Request* handle, MPI_Comm comm,
+                     const std::optional<Reduction>& reduction) {
+  if (code == MPI_SUCCESS) return adopt<Collective>(code, handle, comm, reduction, code);
+  guard(MPI_COMM_NULL, "making a persistent request", [&] { Collective(comm, reduction, code); });
+  return code;
+}
+
+#if MPI_VERSION < 4
+int make_stand_in(MPI_Comm comm, MPI_Request* request) {
+  return PMPI_Recv_init(nullptr, 0, MPI_BYTE, MPI_PROC_NULL, 0, comm, request);
+}
+#endif
+
+}  // namespace
+}  // namespace ms::c
+
+extern "C" {
+
+int MPI_Barrier_init(MPI_Comm comm, [[maybe_unused]] MPI_Info info, MPI_Request* request) {
+#if MPI_VERSION >= 4
+  const int code = PMPI_Barrier_init(comm, info, request);
+#else
+  const int code = ms::c::make_stand_in(comm, request);
+#endif
+  return ms::c::adopt_collective(code, request, comm, std::nullopt);
+}
+
+int MPI_Allreduce_init(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype,
+                       MPI_Op op, MPI_Comm comm, [[maybe_unused]] MPI_Info info,
+                       MPI_Request* request) {
+#if MPI_VERSION >= 4
+  const int code = PMPI_Allreduce_init(sendbuf, recvbuf, count, datatype, op, comm, info, request);
+#else
+  const int code = ms::c::make_stand_in(comm, request);
+#endif
+  return ms::c::adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
+}
+
+#if MPI_VERSION >= 4
+int MPI_Allreduce_init_c(const void* sendbuf, void* recvbuf, MPI_Count count, MPI_Datatype datatype,
+                         MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request* request) {
+  const int code =
+      PMPI_Allreduce_init_c(sendbuf, recvbuf, count, datatype, op, comm, info, request);
+  return ms::c::adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
+}
+#endif
+
+}  // extern "C"

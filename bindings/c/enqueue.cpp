@@ -1,0 +1,184 @@
+// The calls on queues and graphs.
+#include <algorithm>
+
+#include "queue.hpp"
+#include "request.hpp"
+
+namespace ms::c {
+namespace {
+
+using Graphs = Table<MPIX_Graph, Graph>;
+
+// Handles are numbers that are never used twice, so a stale copy of one is always caught.
+template <class Handle>
+Handle new_handle() {
+  static std::atomic<std::uintptr_t> last{0};
+  return reinterpret_cast<Handle>(++last);
+}
+
+// The body takes the queue, and may name a request that is to blame for its failure.
+template <class Body>
+int on_queue(const char* call, const MPI_Queue* handle, Body body) noexcept {
+  std::shared_ptr<Queue> queue;
+  const Request* culprit = nullptr;
+  try {
+    queue = Queues::get().find(required(handle, "the queue argument"));
+    if (!queue) throw Error(MPI_ERR_ARG, "the queue is MPI_QUEUE_NULL, or has been freed");
+    body(*queue, culprit);
+    return MPI_SUCCESS;
+  } catch (...) {
+    if (culprit != nullptr) return report(culprit->errors_to(), call);
+    return report(queue ? queue->errors_to() : MPI_COMM_WORLD, call);
+  }
+}
+
+// The matched requests of one call. A thread reuses its batch, so that a step allocates nothing.
+struct Batch {
+  static const Batch& of(std::span<const MPI_Request> handles, const Request*& culprit) {
+    thread_local Batch batch;
+    batch.requests.assign(handles.size(), nullptr);
+    batch.matched.clear();
+    Requests::get().visit(handles, [&](std::size_t index, const auto& request) {
+      batch.requests[index] = request.get();
+    });
+    for (std::size_t index = 0; index < handles.size(); ++index) {
+      if (handles[index] == MPI_REQUEST_NULL) continue;
+      if (batch.requests[index] == nullptr) refuse_unknown_request(index);
+      culprit = batch.requests[index];
+      if (batch.matched.emplace_back(culprit->matched()) != nullptr) continue;
+      throw Error(MPI_ERR_REQUEST, culprit->name(),
+                  ": the request is not matched; call MPI_Match first");
+    }
+    return batch;
+  }
+
+  std::vector<Request*> requests;  // null where the handle is
+  std::vector<ms_request*> matched;
+};
+
+int enqueue_starts(const char* call, const MPI_Queue* handle, int count, MPI_Request* requests) {
+  return on_queue(call, handle, [&](Queue& queue, const Request*& culprit) {
+    const Batch& batch = Batch::of(handles(count, requests), culprit);
+    if (batch.matched.empty()) return;
+    queue.start(batch.matched);
+    queue.serve(culprit->context());
+    for (Request* request : batch.requests) {
+      if (request != nullptr) request->queue.store(*handle, std::memory_order_relaxed);
+    }
+  });
+}
+
+int enqueue_waits(const char* call, const MPI_Queue* handle, int count, MPI_Request* requests,
+                  MPI_Status* statuses) {
+  return on_queue(call, handle, [&](Queue& queue, const Request*& culprit) {
+    const Batch& batch = Batch::of(handles(count, requests), culprit);
+    if (!batch.matched.empty()) queue.wait(batch.matched);
+    if (statuses == nullptr) return;
+    for (const Request* request : batch.requests) {
+      *statuses++ = request != nullptr ? request->status() : make_status();
+    }
+  });
+}
+
+void* gpu_stream(void* pointer) {
+  void* stream = required(static_cast<void**>(pointer), "the stream argument");
+  // 0 and 1 name the legacy default stream, and 2 the calling thread's.
+  if (reinterpret_cast<std::uintptr_t>(stream) > 2) return stream;
+  throw Error(MPI_ERR_ARG,
+              "a queue cannot use a default stream, as a wait there would hold up other streams; "
+              "make one with cudaStreamCreateWithFlags or hipStreamCreateWithFlags");
+}
+
+}  // namespace
+}  // namespace ms::c
+
+extern "C" {
+
+int MPI_Queue_init(MPI_Queue* queue, int type, void* stream) {
+  using namespace ms::c;
+  return guard(MPI_COMM_WORLD, __func__, [&] {
+    required(queue, "the queue argument") = MPI_QUEUE_NULL;
+    const ms_vendor vendor = vendor_of(type);
+    auto made = std::make_shared<Queue>(vendor, vendor == MS_HOST ? nullptr : gpu_stream(stream));
+    made->make_newest();
+    *queue = new_handle<MPI_Queue>();
+    Queues::get().put(*queue, std::move(made));
+  });
+}
+
+int MPI_Queue_fence(MPI_Queue* queue) {
+  return ms::c::on_queue(__func__, queue, [](auto& own, auto&) { own.fence(); });
+}
+
+int MPI_Queue_free(MPI_Queue* queue) {
+  using namespace ms::c;
+  return on_queue(__func__, queue, [&](Queue& own, auto&) {
+    if (ms_in_kernel() != 0) throw Error(MPI_ERR_OTHER, "a host function may not call mpistream");
+    Queues::get().take(std::exchange(*queue, MPI_QUEUE_NULL));
+    own.close();
+  });
+}
+
+int MPI_Enqueue_start(MPI_Queue* queue, MPI_Request* request) {
+  return ms::c::enqueue_starts(__func__, queue, 1, request);
+}
+
+int MPI_Enqueue_startall(MPI_Queue* queue, int count, MPI_Request requests[]) {
+  return ms::c::enqueue_starts(__func__, queue, count, requests);
+}
+
+int MPI_Enqueue_wait(MPI_Queue* queue, MPI_Request* request, MPI_Status* status) {
+  if (status == MPI_STATUS_IGNORE) status = nullptr;
+  return ms::c::enqueue_waits(__func__, queue, 1, request, status);
+}
+
+int MPI_Enqueue_waitall(MPI_Queue* queue, int count, MPI_Request requests[], MPI_Status* statuses) {
+  if (statuses == MPI_STATUSES_IGNORE) statuses = nullptr;
+  return ms::c::enqueue_waits(__func__, queue, count, requests, statuses);
+}
+
+int MPIX_Enqueue_wait_started(MPI_Queue* queue) {
+  return ms::c::on_queue(__func__, queue, [](auto& own, auto&) { own.wait_started(); });
+}
+
+int MPIX_Enqueue_host_function(MPI_Queue* queue, MPIX_Host_function* function, void* argument) {
+  return ms::c::on_queue(__func__, queue, [&](auto& own, auto&) {
+    own.call(ms::c::required(function, "the function"), argument);
+  });
+}
+
+int MPIX_Graph_begin(MPI_Queue* queue) {
+  return ms::c::on_queue(__func__, queue, [](auto& own, auto&) { own.begin_graph(); });
+}
+
+int MPIX_Graph_end(MPI_Queue* queue, MPIX_Graph* graph) {
+  using namespace ms::c;
+  return on_queue(__func__, queue, [&](Queue& own, auto&) {
+    required(graph, "the graph argument") = MPIX_GRAPH_NULL;
+    auto recorded = own.end_graph();
+    *graph = new_handle<MPIX_Graph>();
+    Graphs::get().put(*graph, std::move(recorded));
+  });
+}
+
+int MPIX_Enqueue_graph(MPI_Queue* queue, MPIX_Graph graph, MPI_Count times) {
+  using namespace ms::c;
+  return on_queue(__func__, queue, [&](Queue& own, auto&) {
+    const auto recorded = Graphs::get().find(graph);
+    if (!recorded) throw Error(MPI_ERR_ARG, "the graph is MPIX_GRAPH_NULL, or has been freed");
+    if (times < 0) throw Error(MPI_ERR_COUNT, "a graph cannot be replayed ", times, " times");
+    own.replay(recorded, times);
+  });
+}
+
+int MPIX_Graph_free(MPIX_Graph* graph) {
+  using namespace ms::c;
+  return guard(MPI_COMM_WORLD, __func__, [&] {
+    if (!Graphs::get().take(required(graph, "the graph argument"))) {
+      throw Error(MPI_ERR_ARG, "the graph is MPIX_GRAPH_NULL, or has been freed");
+    }
+    *graph = MPIX_GRAPH_NULL;
+  });
+}
+
+}  // extern "C"

@@ -1,0 +1,163 @@
+#include "matching.hpp"
+
+#include "world.hpp"
+
+namespace ms::c {
+namespace {
+
+// After one request has failed, the others get this long to match and stay usable.
+constexpr double kGraceSeconds = 1;
+constexpr std::size_t kMostNamed = 4;
+
+void check_inactive(MPI_Request handle, const Request& request) {
+  int is_over = 0;
+  check_mpi(PMPI_Request_get_status(handle, &is_over, MPI_STATUS_IGNORE));
+  if (is_over != 0) return;
+  throw Error(MPI_ERR_REQUEST, request.name(), ": it has been started; call MPI_Wait first");
+}
+
+int match(const char* call, int count, MPI_Request* requests) {
+  MPI_Comm comm = MPI_COMM_WORLD;
+  return guard(comm, call, [&] {
+    const double limit = timeout();
+    Matching matching(handles(count, requests), comm);
+    if (!poll_until(limit, [&] { return matching.advance(); })) matching.time_out(limit);
+    matching.conclude(comm);
+  });
+}
+
+int begin_match(const char* call, int count, MPI_Request* requests, MPI_Request* match) {
+  MPI_Comm comm = MPI_COMM_WORLD;
+  return guard(comm, call, [&] {
+    MPI_Request& handle = required(match, "the match argument");
+    const auto matching = std::make_shared<Matching>(handles(count, requests), comm);
+    handle = Matching::publish(matching);
+    matching->advance();
+  });
+}
+
+}  // namespace
+
+Matching::Matching(std::span<const MPI_Request> handles, MPI_Comm& errors_to) {
+  if (ms_in_kernel() != 0) throw Error(MPI_ERR_OTHER, "a host function may not call mpistream");
+  for (std::size_t index = 0; index < handles.size(); ++index) {
+    if (handles[index] == MPI_REQUEST_NULL) continue;
+    std::shared_ptr<Request> request = Requests::get().find(handles[index]);
+    if (!request) refuse_unknown_request(index);
+    errors_to = request->errors_to();
+    World::get().core();  // bad settings, or a bad link order, explain whatever else is wrong
+    request->check_matchable();
+    check_inactive(handles[index], *request);
+    pending_.push_back({std::move(request), {}});
+  }
+  for (const Pending& pending : pending_) {
+    errors_to = pending.request->errors_to();
+    pending.request->offer();
+  }
+}
+
+MPI_Request Matching::publish(const std::shared_ptr<Matching>& matching) {
+  // A failure is not given to MPI, which would raise it on the wrong communicator.
+  const auto query = [](void*, MPI_Status* status) {
+    return guard(MPI_COMM_NULL, "MPI_Imatch", [&] { *status = make_status(); });
+  };
+  // This comes before MPI can use the handle again.
+  const auto forget = [](void* state) {
+    Matchings::get().take(static_cast<Matching*>(state)->handle_);
+    return int{MPI_SUCCESS};
+  };
+  const auto cancel = [](void*, int) { return int{MPI_SUCCESS}; };
+  check_mpi(PMPI_Grequest_start(query, forget, cancel, matching.get(), &matching->handle_));
+  Request::is_any_ours = true;
+  Matchings::get().put(matching->handle_, matching);
+  return matching->handle_;
+}
+
+bool Matching::advance() {
+  const std::scoped_lock lock(mutex_);
+  if (is_settled_) return true;
+  World::poll();
+  std::erase_if(pending_, [this](Pending& pending) {
+    try {
+      return pending.request->test_match(pending.missing);
+    } catch (const Error& error) {
+      fail(error, pending);
+      return true;
+    }
+  });
+  if (pending_.empty() || (error_ && since_error_.seconds() > kGraceSeconds)) settle();
+  return is_settled_;
+}
+
+void Matching::time_out(double seconds) {
+  const std::scoped_lock lock(mutex_);
+  if (is_settled_) return;
+  std::string missing = pending_.front().missing;
+  for (std::size_t index = 1; index < std::min(pending_.size(), kMostNamed); ++index) {
+    missing += "; " + pending_[index].missing;
+  }
+  if (pending_.size() > kMostNamed)
+    missing += text("; and ", pending_.size() - kMostNamed, " more");
+  fail(Error(MPI_ERR_OTHER, "the match timed out after ", seconds,
+             " s (MPISTREAM_TIMEOUT): ", missing),
+       pending_.front());
+  settle();
+}
+
+void Matching::abandon() {
+  const std::scoped_lock lock(mutex_);
+  if (!is_settled_) settle();
+}
+
+void Matching::conclude(MPI_Comm& errors_to) const {
+  if (!error_) return;
+  errors_to = culprit_->errors_to();
+  throw Error(*error_);
+}
+
+void Matching::fail(const Error& error, const Pending& culprit) {
+  if (error_) return;
+  error_ = error;
+  culprit_ = culprit.request;
+  since_error_ = {};
+}
+
+void Matching::settle() {
+  is_settled_ = true;
+  pending_.clear();
+  if (handle_ != MPI_REQUEST_NULL) check_mpi(PMPI_Grequest_complete(handle_));
+}
+
+}  // namespace ms::c
+
+extern "C" {
+
+int MPI_Match(MPI_Request* request) { return ms::c::match(__func__, 1, request); }
+
+int MPI_Matchall(int count, MPI_Request requests[]) {
+  return ms::c::match(__func__, count, requests);
+}
+
+int MPI_Imatch(MPI_Request* request, MPI_Request* match) {
+  return ms::c::begin_match(__func__, 1, request, match);
+}
+
+int MPI_Imatchall(int count, MPI_Request requests[], MPI_Request* match) {
+  return ms::c::begin_match(__func__, count, requests, match);
+}
+
+int MPI_Is_matched(MPI_Request request, int* flag) {
+  using namespace ms::c;
+  MPI_Comm comm = MPI_COMM_WORLD;
+  return guard(comm, __func__, [&] {
+    required(flag, "flag") = 0;
+    const auto known = Requests::get().find(request);
+    if (!known || !known->is_offered()) return;
+    comm = known->errors_to();
+    World::poll();
+    std::string missing;
+    *flag = known->test_match(missing) ? 1 : 0;
+  });
+}
+
+}  // extern "C"

@@ -1,0 +1,150 @@
+#include "memory.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <map>
+#include <mutex>
+
+#include "queue.hpp"
+
+namespace ms::c {
+namespace {
+
+struct DirectMemory {
+  std::mutex mutex;
+  std::map<const void*, std::shared_ptr<Allocation>> by_address;
+};
+
+DirectMemory& direct_memory() {
+  static auto* const memory = new DirectMemory;  // outlives static destructors
+  return *memory;
+}
+
+std::shared_ptr<Allocation> allocate(ms_vendor vendor, std::size_t bytes, void* const* stream) {
+  if (vendor == MS_HOST) return std::make_shared<Allocation>(ms_place{}, bytes, nullptr);
+  // A runtime that has not been told a device, or has not yet started, takes the first.
+  const ms_place current = current_place();
+  const ms_place place{vendor, current.vendor == vendor ? current.device : 0};
+  if (stream != nullptr) return std::make_shared<Allocation>(place, bytes, *stream);
+
+  void* own_stream = nullptr;
+  check(ms_gpu_intake_stream(place, &own_stream));
+  auto allocation = std::make_shared<Allocation>(place, bytes, own_stream);
+  Queue(vendor, own_stream).close();  // or the zeroing could overtake the caller's first writes
+  return allocation;
+}
+
+}  // namespace
+
+Allocation::Allocation(ms_place place, std::size_t bytes, void* stream)
+    : place(place), bytes(std::max<std::size_t>(bytes, 1)) {
+  check(place.vendor == MS_HOST ? ms_memory_allocate(this->bytes, &address)
+                                : ms_gpu_allocate(place, this->bytes, stream, &on_gpu_, &address));
+}
+
+Allocation::~Allocation() {
+  if (on_gpu_ != nullptr) {
+    ms_gpu_free(on_gpu_);
+  } else {
+    ms_memory_free(address);
+  }
+}
+
+std::shared_ptr<Allocation> allocation_at(const void* address) {
+  const std::scoped_lock lock(direct_memory().mutex);
+  const auto after = direct_memory().by_address.upper_bound(address);
+  if (after == direct_memory().by_address.begin()) return nullptr;
+  const std::shared_ptr<Allocation>& allocation = std::prev(after)->second;
+  const void* end = static_cast<const char*>(allocation->address) + allocation->bytes;
+  return std::less()(address, end) ? allocation : nullptr;
+}
+
+std::uint64_t lease(Allocations allocations) {
+  return reinterpret_cast<std::uintptr_t>(new Allocations(std::move(allocations)));
+}
+
+void collect_leases() {
+  ms_gpu_sweep();
+  for (std::uint64_t number = 0; ms_has_leases() != 0 && ms_collect_leases(&number, 1) == 1;) {
+    delete reinterpret_cast<Allocations*>(number);
+    ms_gpu_sweep();
+  }
+}
+
+ms_place current_place() {
+  ms_place place{};
+  const char* pci_address = nullptr;
+  check(ms_gpu_current(&place, &pci_address));
+  return place;
+}
+
+std::optional<ms_place> place_of(const void* address) {
+  if (address == nullptr) return std::nullopt;
+  if (const auto allocation = allocation_at(address)) return allocation->place;
+  // Only a driver that the program is using is asked, so none is ever loaded for this.
+  ms_place place = current_place();
+  if (place.vendor == MS_HOST) place = Queue::newest_place().value_or(place);
+  const bool is_on_gpu =
+      place.vendor != MS_HOST &&
+      ms_gpu_locate(place.vendor, const_cast<void*>(address), &place.device) == MS_OK;
+  return is_on_gpu ? place : ms_place{};
+}
+
+bool is_read_only(const void* address) {
+  // Faults the page in as a write would, and changes nothing. Linux before 5.14 refuses, as does
+  // a GPU's memory; then the mapping's permissions have the answer.
+  constexpr int kPopulateWrite = 23;
+  const auto position = reinterpret_cast<std::uintptr_t>(address);
+  const std::uintptr_t page = position - position % sysconf(_SC_PAGESIZE);
+  if (madvise(reinterpret_cast<void*>(page), 1, kPopulateWrite) == 0) return false;
+
+  std::ifstream mappings("/proc/self/maps");
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+  char dash = 0;
+  for (std::string rest; std::getline(mappings >> std::hex >> begin >> dash >> end, rest);) {
+    if (begin <= position && position < end) return rest.starts_with(" r-");
+  }
+  return false;
+}
+
+ms_vendor vendor_of(int type) {
+  if (type == MPI_QUEUE_TYPE_HOST) return MS_HOST;
+  if (type == MPI_QUEUE_TYPE_CUDA) return MS_CUDA;
+  if (type == MPI_QUEUE_TYPE_HIP) return MS_HIP;
+  throw Error(MPI_ERR_ARG, "the type must be MPI_QUEUE_TYPE_HOST, _CUDA or _HIP, not ", type);
+}
+
+}  // namespace ms::c
+
+extern "C" {
+
+int MPIX_Alloc_direct(MPI_Aint size, int type, void* stream, void* baseptr) {
+  using namespace ms::c;
+  return guard(MPI_COMM_WORLD, __func__, [&] {
+    void*& base = required(static_cast<void**>(baseptr), "baseptr");
+    if (size < 0) throw Error(MPI_ERR_ARG, "the size is ", size);
+    const auto allocation = allocate(vendor_of(type), size, static_cast<void**>(stream));
+    const std::scoped_lock lock(direct_memory().mutex);
+    direct_memory().by_address[allocation->address] = allocation;
+    base = allocation->address;
+  });
+}
+
+int MPIX_Free_direct(void* base) {
+  using namespace ms::c;
+  return guard(MPI_COMM_WORLD, __func__, [&] {
+    if (base == nullptr) return;
+    {
+      const std::scoped_lock lock(direct_memory().mutex);
+      if (direct_memory().by_address.erase(base) == 0) {
+        throw Error(MPI_ERR_BASE, base, " is not from MPIX_Alloc_direct, or is already freed");
+      }
+    }
+    collect_leases();
+  });
+}
+
+}  // extern "C"

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <mpi.h>
+
+#include "mpistream_core.h"
+
+namespace ms::c {
+
+// The calls that the core makes on `comm`.
+ms_mpi mpi_table(MPI_Comm comm, bool is_thread_multiple);
+
+}  // namespace ms::c

@@ -1,0 +1,136 @@
+#include "request.hpp"
+
+#include "queue.hpp"
+#include "world.hpp"
+
+namespace ms::c {
+
+Request::Request(MPI_Comm comm) : context_(Context::of(comm)) {
+  if (context_) return;
+  refusal_.emplace(MPI_ERR_COMM,
+                   "its communicator must come from MPI_COMM_WORLD or MPI_COMM_SELF, by calls "
+                   "made in C or C++");
+}
+
+MPI_Comm Request::errors_to() const {
+  return context_ ? context_->errors_to.load() : MPI_COMM_WORLD;
+}
+
+void Request::check_matchable() const {
+  if (refusal_) throw Error(refusal_->mpi_class(), name(), ": ", refusal_->what());
+}
+
+ms_place Request::place_for(std::initializer_list<const void*> buffers, bool has_data) const {
+  if (!has_data && place_if_empty) return *place_if_empty;
+  std::optional<ms_place> common;
+  for (const void* buffer : buffers) {
+    const std::optional<ms_place> place = place_of(buffer);
+    if (!place || (!has_data && place->vendor == MS_HOST)) continue;
+    if (common && (common->vendor != place->vendor || common->device != place->device)) {
+      throw Error(MPI_ERR_BUFFER, "its buffers must both be on the host, or on one GPU");
+    }
+    common = place;
+  }
+  if (!common) common = Queue::newest_place();
+  return common ? *common : current_place();
+}
+
+ms_request* Request::create(ms_schedule schedule, Allocations allocations) const {
+  const std::string own_name = name();
+  ms_comm* comm = World::get().core();
+  schedule.name = own_name.c_str();
+  schedule.space = context_->space;
+  schedule.lease = lease(std::move(allocations));
+  ms_request* request = nullptr;
+  check(ms_request_create(comm, &schedule, &request));
+  return request;
+}
+
+void Request::offer() {
+  const std::scoped_lock lock(mutex_);
+  if (is_offered()) return;
+  is_any_ours = true;
+  try {
+    core_ = lower();
+    check(ms_request_offer(core_));
+  } catch (const Error& error) {
+    withdraw();
+    throw Error(error.mpi_class(), name(), ": ", error.what());
+  }
+}
+
+bool Request::test_match(std::string& missing) {
+  const std::scoped_lock lock(mutex_);
+  if (is_matched_) return true;
+  try {
+    if (!test_offer(missing)) return false;
+  } catch (const Error&) {
+    withdraw();
+    throw;
+  }
+  status_ = status_for(ms_request_message_bytes(core_));
+  is_matched_ = true;
+  return true;
+}
+
+bool Request::test_offer(std::string& missing) {
+  if (!is_offered()) {
+    throw Error(MPI_ERR_REQUEST, name(), ": it was freed, or had failed, during the match");
+  }
+  if (agreement_) {
+    if (!agreement_->has_arrived()) {
+      missing = name() + ": some rank has not yet made this collective's request";
+      return false;
+    }
+    if (const auto objection = agreement_->objection()) {
+      throw Error(objection->mpi_class(), name(), ": ", objection->what());
+    }
+  }
+  if (check(ms_request_test_match(core_))) return true;
+  missing = ms_last_error();
+  return false;
+}
+
+void Request::free() noexcept {
+  const std::scoped_lock lock(mutex_);
+  withdraw();
+}
+
+void Request::withdraw() noexcept {
+  is_matched_ = false;
+  ms_request* core = core_.exchange(nullptr);
+  if (core == nullptr) return;
+  ms_request_free(core);
+  collect_leases();
+}
+
+MPI_Status Request::status_for(std::uint64_t) const { return make_status(); }
+
+std::span<MPI_Request> handles(int count, MPI_Request* requests) {
+  if (count < 0) throw Error(MPI_ERR_COUNT, "the count is ", count);
+  if (count > 0) required(requests, "the request argument");
+  return {requests, static_cast<std::size_t>(count)};
+}
+
+void refuse_unknown_request(std::size_t index) {
+  World::get();  // which has the better explanation, if we saw nothing at all
+  throw Error(MPI_ERR_REQUEST, "request ", index,
+              " has been freed, or is not from MPI_Send_init, MPI_Ssend_init, MPI_Rsend_init, "
+              "MPI_Recv_init, MPI_Barrier_init or MPI_Allreduce_init");
+}
+
+MPI_Status make_status(int source, int tag, MPI_Count bytes) {
+  MPI_Status status{};
+  status.MPI_SOURCE = source;
+  status.MPI_TAG = tag;
+  status.MPI_ERROR = MPI_SUCCESS;
+  check_mpi(PMPI_Status_set_cancelled(&status, 0));
+#if MPI_VERSION * 10 + MPI_SUBVERSION >= 41
+  check_mpi(PMPI_Status_set_elements_c(&status, MPI_BYTE, bytes));
+#else
+  check_mpi(PMPI_Status_set_elements_x(&status, MPI_BYTE, bytes));
+#endif
+  return status;
+}
+
+}  // namespace ms::c

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "agreement.hpp"
+#include "context.hpp"
+#include "memory.hpp"
+#include "mpistream/mpi_queue.h"
+#include "table.hpp"
+
+namespace ms::c {
+
+// What we keep beside one of MPI's persistent requests. Until it is matched that is only its
+// arguments, and whatever is wrong with them is not an error.
+class Request {
+ public:
+  explicit Request(MPI_Comm comm);
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+  virtual ~Request() = default;
+
+  // Until this is set, no request needs a look before it goes to MPI.
+  static inline std::atomic<bool> is_any_ours{false};
+
+  // As in "send to rank 3, tag 0".
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] MPI_Comm errors_to() const;
+  [[nodiscard]] const std::shared_ptr<Context>& context() const { return context_; }
+
+  // Throws if it can never be matched.
+  void check_matchable() const;
+  void offer();
+  // Whether it is matched; if not, what is `missing`. A failure takes the offer back, and throws.
+  bool test_match(std::string& missing);
+  void free() noexcept;
+
+  [[nodiscard]] bool is_offered() const { return core_ != nullptr; }
+  // Null until it is matched.
+  [[nodiscard]] ms_request* matched() const { return is_matched_ ? core_.load() : nullptr; }
+  [[nodiscard]] const MPI_Status& status() const { return status_; }
+
+  // MPI's own request only holds a handle, and cannot do the work.
+  bool is_stand_in = false;
+  // Where to match it if it has no data, in place of where the newest queue is.
+  std::optional<ms_place> place_if_empty;
+  // The last that it was started on.
+  std::atomic<MPI_Queue> queue{MPI_QUEUE_NULL};
+
+ protected:
+  // Runs the part of a constructor that may find the request unmatchable.
+  template <class Body>
+  void unless_refused(Body body) {
+    try {
+      if (context_) body();
+    } catch (const Error& error) {
+      refusal_ = error;
+    }
+  }
+
+  // Completes a schedule with what all requests share, and hands it to the core.
+  [[nodiscard]] ms_request* create(ms_schedule schedule, Allocations allocations) const;
+
+  // Where a request must run that has these buffers, of which any may be null.
+  [[nodiscard]] ms_place place_for(std::initializer_list<const void*> buffers, bool has_data) const;
+
+  std::optional<Error> refusal_;
+  std::shared_ptr<Agreement> agreement_;
+
+ private:
+  [[nodiscard]] virtual ms_request* lower() const = 0;
+  [[nodiscard]] virtual MPI_Status status_for(std::uint64_t message_bytes) const;
+
+  bool test_offer(std::string& missing);
+  void withdraw() noexcept;
+
+  std::shared_ptr<Context> context_;
+  std::mutex mutex_;
+  std::atomic<ms_request*> core_{nullptr};
+  std::atomic<bool> is_matched_{false};
+  MPI_Status status_{};
+};
+
+using Requests = Table<MPI_Request, Request>;
+
+// Checks a call's array of requests.
+std::span<MPI_Request> handles(int count, MPI_Request* requests);
+
+// For a handle that is not in the table.
+[[noreturn]] void refuse_unknown_request(std::size_t index);
+
+// With no arguments, what MPI calls an empty status.
+MPI_Status make_status(int source = MPI_ANY_SOURCE, int tag = MPI_ANY_TAG, MPI_Count bytes = 0);
+
+// After MPI has made a persistent request, with the result `code`.
+template <class Kind, class... Arguments>
+int adopt(int code, const MPI_Request* handle, MPI_Comm comm, Arguments... arguments) {
+  if (code != MPI_SUCCESS) return code;
+  return guard(comm, "making a persistent request",
+               [&] { Requests::get().put(*handle, std::make_shared<Kind>(comm, arguments...)); });
+}
+
+}  // namespace ms::c

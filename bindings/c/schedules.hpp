@@ -1,0 +1,23 @@
+// One rank's part of a barrier or an all-reduce, by the rules of mpistream/patterns/flat.py.
+// These know nothing of MPI, so the tests can run the verifier on them at any size.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "mpistream_core.h"
+
+namespace ms::c {
+
+struct Schedule {
+  std::vector<ms_flat_step> steps;
+  std::int64_t scratch = 0;  // elements
+};
+
+Schedule barrier_schedule(int rank, int size);
+
+// In place, the input is MS_OUTPUT. Every rank gets the same bits.
+Schedule allreduce_schedule(int rank, int size, std::int64_t count, std::int64_t itemsize,
+                            bool is_in_place);
+
+}  // namespace ms::c

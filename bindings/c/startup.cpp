@@ -1,0 +1,74 @@
+// MPI_Init, and the winding up at MPI_Finalize.
+#include <cstdio>
+
+#include "agreement.hpp"
+#include "context.hpp"
+#include "queue.hpp"
+#include "request.hpp"
+#include "world.hpp"
+
+namespace ms::c {
+namespace {
+
+// The level cannot be raised later, and MPI is free to give more than was asked for.
+int thread_level(int asked) noexcept {
+  try {
+    return Settings::read().foresees_proxy() ? MPI_THREAD_MULTIPLE : asked;
+  } catch (const std::exception&) {
+    return asked;  // the first match reports bad settings
+  }
+}
+
+// MPI_Finalize deletes MPI_COMM_SELF's attributes first, and the oldest last. So MPI still works
+// here, and the program's own callbacks have had their turn.
+int wind_up(MPI_Comm, int, void*, void*) {
+  const auto attempt = [](auto step) {
+    guard(MPI_COMM_WORLD, "MPI_Finalize", [&] {
+      try {
+        step();
+      } catch (const Error& error) {
+        // No caller is left to return it to.
+        if (has_handler(MPI_COMM_WORLD, MPI_ERRORS_RETURN)) {
+          std::fprintf(stderr, "mpistream: MPI_Finalize: %s\n", error.what());
+        }
+        throw;
+      }
+    });
+  };
+  const auto queues = Queues::get().all();
+  for (const auto& queue : queues) attempt([&] { queue->finish_sends(); });
+  for (const auto& queue : queues) attempt([&] { queue->close(); });
+  for (const auto& request : Requests::get().all()) request->free();
+  attempt([] { Agreement::finish_all(MPI_COMM_NULL); });
+  attempt(World::close);
+  return MPI_SUCCESS;
+}
+
+int start_up(int code) {
+  if (code != MPI_SUCCESS) return code;
+  return guard(MPI_COMM_WORLD, "MPI_Init", [] {
+    World::open();
+    Context::open();
+    int key = MPI_KEYVAL_INVALID;
+    check_mpi(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, wind_up, &key, nullptr));
+    check_mpi(PMPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr));
+    check_mpi(PMPI_Comm_free_keyval(&key));
+  });
+}
+
+}  // namespace
+}  // namespace ms::c
+
+extern "C" {
+
+int MPI_Init(int* argc, char*** argv) {
+  int level = ms::c::thread_level(MPI_THREAD_SINGLE);
+  return ms::c::start_up(level == MPI_THREAD_SINGLE ? PMPI_Init(argc, argv)
+                                                    : PMPI_Init_thread(argc, argv, level, &level));
+}
+
+int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
+  return ms::c::start_up(PMPI_Init_thread(argc, argv, ms::c::thread_level(required), provided));
+}
+
+}  // extern "C"

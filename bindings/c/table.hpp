@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace ms::c {
+
+// The objects behind one kind of handle. MPI's callbacks take its lock while MPI holds its own, so
+// nothing that calls MPI, not even a destructor, runs under it.
+template <class Handle, class Object>
+class Table {
+ public:
+  using Pointer = std::shared_ptr<Object>;
+
+  static Table& get() {
+    static auto* const table = new Table;  // outlives static destructors
+    return *table;
+  }
+
+  void put(Handle handle, Pointer object) {
+    const std::scoped_lock lock(mutex_);
+    objects_[handle].swap(object);
+  }
+
+  Pointer take(Handle handle) {
+    const std::scoped_lock lock(mutex_);
+    auto entry = objects_.extract(handle);
+    return entry ? std::move(entry.mapped()) : nullptr;
+  }
+
+  // Calls `visit(index, object)` for each of the handles that is here.
+  template <class Visit>
+  void visit(std::span<const Handle> handles, Visit visit) {
+    const std::scoped_lock lock(mutex_);
+    for (std::size_t index = 0; index < handles.size(); ++index) {
+      const auto entry = objects_.find(handles[index]);
+      if (entry != objects_.end()) visit(index, entry->second);
+    }
+  }
+
+  Pointer find(Handle handle) {
+    Pointer found;
+    visit({&handle, 1}, [&](std::size_t, const Pointer& object) { found = object; });
+    return found;
+  }
+
+  std::vector<Pointer> all() {
+    const std::scoped_lock lock(mutex_);
+    std::vector<Pointer> objects;
+    objects.reserve(objects_.size());
+    for (const auto& entry : objects_) objects.push_back(entry.second);
+    return objects;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<Handle, Pointer> objects_;
+};
+
+}  // namespace ms::c

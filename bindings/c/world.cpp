@@ -1,0 +1,196 @@
+#include "world.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdio>
+
+#include "agreement.hpp"
+#include "memory.hpp"
+#include "mpi_table.hpp"
+#include "waiting.hpp"
+
+namespace ms::c {
+namespace {
+
+// Opens the next rank's shared memory, which containers may forbid.
+bool can_reach_neighbour(MPI_Comm node, int rank, int size) {
+  ms_memory_name own{};
+  ms_memory_name next{};
+  const bool has_own = ms_memory_own_name(&own) == MS_OK;
+  check_mpi(PMPI_Sendrecv(&own, sizeof own, MPI_BYTE, (rank + size - 1) % size, 0, &next,
+                          sizeof next, MPI_BYTE, (rank + 1) % size, 0, node, MPI_STATUS_IGNORE));
+  return has_own && (next.pid == 0 || ms_memory_try_open(&next) == MS_OK);
+}
+
+}  // namespace
+
+void World::open() { instance = new World; }
+
+World::World() {
+  int level = MPI_THREAD_SINGLE;
+  check_mpi(PMPI_Query_thread(&level));
+  is_thread_multiple_ = level == MPI_THREAD_MULTIPLE;
+  check_mpi(PMPI_Comm_dup(MPI_COMM_WORLD, &comm_));
+  check_mpi(PMPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN));
+  check_mpi(PMPI_Comm_rank(comm_, &rank_));
+  check_mpi(PMPI_Comm_size(comm_, &size_));
+  agree_on_settings();
+  survey_node();
+}
+
+void World::agree_on_settings() {
+  try {
+    settings_ = Settings::read();
+  } catch (const Error& error) {
+    bad_settings_ = error;
+  }
+  const auto agreement =
+      Agreement::propose(comm_, bad_settings_ ? bad_settings_->what() : settings_.statement(),
+                         bad_settings_.has_value());
+  poll_until(INFINITY, [&] { return agreement->has_arrived(); });
+  if (!bad_settings_) bad_settings_ = agreement->objection();
+}
+
+void World::survey_node() {
+  struct Member {
+    int rank;
+    std::array<char, 200> obstacle;
+  };
+  MPI_Comm node = MPI_COMM_NULL;
+  int size = 0;
+  check_mpi(PMPI_Comm_split_type(comm_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &node));
+  check_mpi(PMPI_Comm_rank(node, &local_rank_));
+  check_mpi(PMPI_Comm_size(node, &size));
+
+  Member own{rank_, {}};
+  if (!can_reach_neighbour(node, local_rank_, size)) {
+    std::snprintf(own.obstacle.data(), own.obstacle.size(), "%s", ms_last_error());
+  }
+  std::vector<Member> members(size);
+  check_mpi(PMPI_Allgather(&own, sizeof own, MPI_BYTE, members.data(), sizeof own, MPI_BYTE, node));
+  check_mpi(PMPI_Comm_free(&node));
+  for (const Member& member : members) {
+    node_ranks_.push_back(member.rank);
+    if (member.obstacle[0] == '\0' || !shm_obstacle_.empty()) continue;
+    shm_obstacle_ =
+        text("rank ", member.rank, " cannot use shared memory: ", member.obstacle.data());
+  }
+}
+
+World& World::get() {
+  if (World* world = instance) return *world;
+  throw Error(MPI_ERR_OTHER,
+              "MPI is not running, or mpistream did not see it start: call MPI_Init from C or "
+              "C++, and link the program with -lmpistream ahead of the MPI library");
+}
+
+ms_comm* World::core() {
+  const std::scoped_lock lock(mutex_);
+  if (!bad_settings_ && core_ == nullptr) connect();
+  if (bad_settings_) throw Error(*bad_settings_);
+  return core_;
+}
+
+void World::poll() {
+  const World* world = instance;
+  if (world != nullptr && world->core_ != nullptr) check(ms_comm_poll(world->core_));
+}
+
+void World::create_core(const std::vector<int>& shm_peers, bool uses_proxy) {
+  const ms_comm_config config{.mpi = mpi_table(comm_, is_thread_multiple_),
+                              .rank = rank_,
+                              .size = size_,
+                              .shm_peers = shm_peers.data(),
+                              .shm_peer_count = shm_peers.size(),
+                              .uses_gpu_ipc = settings_.uses_gpu_ipc ? 1 : 0,
+                              .uses_proxy = uses_proxy ? 1 : 0};
+  ms_comm* core = nullptr;
+  check(ms_comm_create(&config, &core));
+  core_ = core;
+}
+
+// A network that is named carries everything, except within nodes that the user declared.
+std::vector<int> World::shm_peers(std::string& why_no_more) const {
+  const int run = settings_.ranks_per_node;
+  const bool is_named = settings_.transport == "ofi" || settings_.transport == "proxy";
+  why_no_more = is_named && run <= 1 ? "it was asked for" : shm_obstacle_;
+  if (!why_no_more.empty()) return {};
+
+  why_no_more = "the ranks are on different nodes";
+  std::vector<int> peers = node_ranks_;
+  if (run != 0) {
+    why_no_more += text(" (MPISTREAM_RANKS_PER_NODE=", run, ")");
+    std::erase_if(peers, [&](int peer) { return peer / run != rank_ / run; });
+  }
+  return peers;
+}
+
+// This is local, so a missing network is not raised here. It goes into this rank's offers, and
+// fails both ends of each match that needs it.
+void World::connect() {
+  const std::string& transport = settings_.transport;
+  std::string reason;
+  const std::vector<int> peers = shm_peers(reason);
+  const bool chooses_network = transport == "auto" && std::cmp_less(peers.size(), size_);
+  const bool wants_proxy = transport == "proxy" || chooses_network;
+  create_core(peers, wants_proxy && is_thread_multiple_);
+
+  std::string refusal;
+  bool has_fabric = false;
+  if (transport == "ofi" || chooses_network) {
+    try {
+      add_fabric();
+      has_fabric = true;
+    } catch (const Error& error) {
+      refusal = text(chooses_network ? "there is no Slingshot: " : "", error.what());
+      // A NIC that is wrongly named must not pass for a machine that has none.
+      if (refusal.find("MPISTREAM_NIC") != std::string::npos) bad_settings_ = error;
+    }
+  }
+  if (transport == "shm") {
+    reason = "the shm transport cannot reach it, as " + reason;
+  } else if (transport == "ofi" && !has_fabric) {
+    reason = "the ofi transport is unavailable: " + refusal;
+  } else if (wants_proxy && !is_thread_multiple_ && !has_fabric) {
+    reason =
+        "the proxy needs MPI_THREAD_MULTIPLE; set MPISTREAM_TRANSPORT=proxy, or ask "
+        "MPI_Init_thread for it";
+  }
+  check(ms_comm_explain_network(core_, reason.c_str(), refusal.c_str()));
+}
+
+void World::add_fabric() {
+  ms_place place{};
+  const char* answer = nullptr;
+  check(ms_gpu_current(&place, &answer));
+  const std::string gpu = answer;
+  ms_fabric_options options{.provider = settings_.provider.c_str(),
+                            .traffic_class = settings_.traffic_class.c_str(),
+                            .sysfs = "/sys",
+                            .gpu_pci_address = gpu.c_str(),
+                            .local_rank = local_rank_,
+                            .is_one_host = std::cmp_equal(node_ranks_.size(), size_) ? 1 : 0,
+                            .nic = ""};
+  const std::vector<std::string>& named = settings_.nics;
+  if (named.empty()) check(ms_fabric_choose_nic(&options, &answer));
+  const std::string nic = named.empty() ? answer : named[local_rank_ % named.size()];
+  options.nic = nic.c_str();
+  // The node's other ranks cannot be asked now, and unless they are told a NIC may all take this.
+  for (std::size_t other = 0; other < node_ranks_.size(); ++other) {
+    if (named.empty() || named[other % named.size()] == nic) ++options.ranks_on_nic;
+  }
+  check(ms_comm_add_fabric(core_, &options, &answer));
+}
+
+void World::close() {
+  const std::unique_ptr<World> world(instance.exchange(nullptr));
+  if (!world) return;
+  if (world->core_ == nullptr) world->create_core({}, false);  // a peer may have written to us
+  // With no time-out, as MPI_Finalize waits for the slowest rank.
+  poll_until(INFINITY, [&] { return check(ms_comm_free(world->core_)); });
+  collect_leases();
+  check_mpi(PMPI_Comm_free(&world->comm_));
+}
+
+}  // namespace ms::c

@@ -1,0 +1,66 @@
+"""MPI_Finalize, fatal errors and bad settings, each in a launch of its own."""
+
+import functools
+from pathlib import Path
+
+import pytest
+from harness.c_api import installed
+from harness.configurations import CXI
+
+
+@functools.cache
+def program(mpi):
+    source = Path(__file__).with_name("programs") / "endings.cpp"
+    return installed(mpi).compile(source, flags=["-std=c++11", "-pedantic"])
+
+
+def end(mpi, ending, **settings):
+    environment = {f"MPISTREAM_{name}": value for name, value in settings.items()}
+    return installed(mpi).run(2, program(mpi), ending, env=environment)
+
+
+def test_finalize_drains_queued_work(library):
+    assert end(library.mpi, "drain").output().count("drained") == 2
+
+
+def test_a_failure_that_no_call_returned_ends_the_job(library):
+    outcome = end(library.mpi, "exception")
+    assert outcome.status != 0
+    assert "mpistream: MPI_Finalize: " in outcome.stderr
+    assert "drained" not in outcome.stdout
+
+
+def test_an_unseen_mpi_init_is_explained():
+    assert end("mpich", "unseen_init").output().count("ahead of the MPI library") == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"TRANSPORT": "pigeon"}, "MPISTREAM_TRANSPORT must be one of auto, shm, ofi, proxy"),
+        ({"TIMEOUT": "-1"}, "MPISTREAM_TIMEOUT must be a positive number of seconds, not '-1'"),
+        ({"RANKS_PER_NODE": "2x"}, "MPISTREAM_RANKS_PER_NODE must be a positive integer"),
+        ({"TRANSPORT": "shm", "RANKS_PER_NODE": "1"}, "the shm transport cannot reach it"),
+        ({"TRANSPORT": " OFI "}, "the ofi transport is unavailable"),
+    ],
+)
+def test_a_bad_setting_fails_the_match_on_both_ranks(settings, words):
+    assert end("mpich", "returned", **settings).output().count(words) == 2
+
+
+@pytest.mark.usefixtures("cxi_model_build")
+def test_a_wrong_nic_does_not_fall_back_to_the_proxy():
+    environment = CXI | {"MPISTREAM_NIC": "cxi9"}
+    output = installed("mpich").run(2, program("mpich"), "returned", env=environment).output()
+    assert output.count("has no NIC 'cxi9'") == 2
+
+
+def test_a_proxy_that_was_not_foreseen_asks_for_threads():
+    outcome = installed("mpich").run(None, program("mpich"), "returned", two_hosts=True)
+    assert outcome.output().count("the proxy needs MPI_THREAD_MULTIPLE") == 2
+
+
+def test_ranks_must_share_their_settings():
+    other = [":", "-n", 1, "-env", "MPISTREAM_RANKS_PER_NODE", 1, program("mpich"), "returned"]
+    output = installed("mpich").run(1, program("mpich"), "returned", *other).output()
+    assert output.count("the ranks disagree: rank 0 has mpistream") == 2

@@ -1,0 +1,54 @@
+"""Proves the native barrier and all-reduce with the verifier."""
+
+import ctypes
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness.launch import ROOT
+
+from mpistream.patterns.collectives import Call
+from mpistream.patterns.flat import STEP, FlatSchedule
+from mpistream.patterns.verifier import verify
+
+SIZES = [*range(1, 65), 2048]
+
+
+@pytest.fixture(scope="module")
+def generate(tmp_path_factory):
+    path = tmp_path_factory.mktemp("generators") / "generators.so"
+    sources = [Path(__file__).parent / "programs/schedules.cpp", ROOT / "bindings/c/schedules.cpp"]
+    includes = [f"-I{ROOT / folder}" for folder in ("bindings/c", "native/include")]
+    command = ["c++", "-std=c++20", "-shared", "-fPIC", *includes, *sources, "-o", path]
+    subprocess.run(command, check=True, timeout=300)
+    function = ctypes.CDLL(path).generate
+
+    def generate(rank, size, length=0, itemsize=0, in_place=False):
+        steps, scratch = np.zeros(64, STEP), ctypes.c_int64()
+        address = ctypes.c_void_p(steps.ctypes.data)
+        count = function(rank, size, length, itemsize, in_place, address, ctypes.byref(scratch))
+        return FlatSchedule(steps[:count], scratch.value)
+
+    return generate
+
+
+def test_barrier(generate):
+    for size in SIZES:
+        verify(Call("barrier"), (generate(rank, size) for rank in range(size)))
+
+
+@pytest.mark.parametrize("length", [0, 5, 4099], ids=["empty", "doubling", "halving"])
+def test_allreduce(generate, length):
+    for size in SIZES:
+        # Ranks that are in place meet ranks that are not, and each role gets its turn at both.
+        in_place = [(rank + size) % 3 == 0 for rank in range(size)]
+        calls = [Call("allreduce", length, 8, in_place=each) for each in in_place]
+        schedules = [generate(rank, size, length, 8, in_place[rank]) for rank in range(size)]
+        verify(calls, schedules)
+        assert max(schedule.scratch for schedule in schedules) <= length
+
+
+def test_a_long_allreduce_sends_less_than_twice_its_length(generate):
+    steps = generate(5, 64, 1 << 20, 8).steps
+    assert steps["count"].sum() == 2 * (2 * (1 << 20) * 63 // 64)  # and receives as much

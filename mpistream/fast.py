@@ -57,8 +57,7 @@ def schedule(traffic: Any, ranks_per_node: int | Sequence[int], rank: int = 0) -
     planner = alltoall.Planner(_topology(size, ranks_per_node), integer("rank", rank, 0, size - 1))
     matrix = planner.traffic(counts, stride=size, unit=1)
     stages = planner.stages(matrix)
-    # As if every rank's buffers could just hold the busiest one's traffic.
-    capacity = int(counts.sum(axis=0).max()) + int(counts.sum(axis=1).max())
-    step_bytes = max(planner.step_bytes(capacity), int(stages.bytes.sum()) // _MOST_STEPS)
+    bound = int(stages.bytes.sum())  # which stands for the size of each of a rank's two buffers
+    step_bytes = max(planner.step_bytes(2 * bound), bound // _MOST_STEPS)
     steps = alltoall.steps_of(planner.plan(matrix, "fast", step_bytes, None))
     return Plan(stages.bytes, stages.peers, steps)

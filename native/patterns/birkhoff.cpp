@@ -4,15 +4,27 @@
 #include "birkhoff.hpp"
 
 #include <bit>
+#include <numeric>
+#include <utility>
 
 namespace ms::alltoall {
 namespace {
 
 using Word = std::uint64_t;
-constexpr int kWordBits = 64;
+constexpr unsigned kWordBits = 64;
 constexpr int kNone = -1;
 
-constexpr Word bit(int column) { return Word{1} << (column % kWordBits); }
+constexpr Word bit(unsigned column) { return Word{1} << (column % kWordBits); }
+
+// A bit for each of the first 64 cells.
+Word at_least(Bytes threshold, std::span<const Bytes> cells) {
+  Word word = 0;
+#pragma GCC unroll 8
+  for (std::size_t column = std::min<std::size_t>(cells.size(), kWordBits); column > 0; --column) {
+    word = 2 * word + (static_cast<Word>(cells[column - 1]) >= static_cast<Word>(threshold));
+  }
+  return word;
+}
 
 class Matching {
  public:
@@ -25,30 +37,35 @@ class Matching {
         seen_(words_),
         column_of_(size_, kNone),
         row_of_(size_, kNone),
-        reached_from_(size_) {
+        reached_from_(size_),
+        unmatched_(size_),
+        unmatched_count_(size_) {
     visited_.reserve(size_);
+    std::iota(unmatched_.begin(), unmatched_.end(), 0);
     admit(std::ranges::max(loads.cells()));
   }
 
   // Takes a stage out of the loads, which must be padded and not all zero.
   void take(Stages& stages) {
-    for (int row = 0; row < size_; ++row) {
-      while (column_of_[row] == kNone && !augment(row)) {
-        admit(std::min(threshold_ - threshold_ / 5, largest_way_out()));
-      }
+    for (const int row : std::span(unmatched_).first(unmatched_count_)) {
+      while (!augment(row)) admit(std::min(threshold_ - threshold_ / 5, largest_way_out()));
     }
     Bytes bytes = loads_[0][column_of_[0]];
     for (int row = 1; row < size_; ++row) bytes = std::min(bytes, loads_[row][column_of_[row]]);
     stages.bytes.push_back(bytes);
     stages.peers.insert(stages.peers.end(), column_of_.begin(), column_of_.end());
 
+    // Without a branch, since which rows run dry cannot be predicted.
+    std::size_t count = 0;
     for (int row = 0; row < size_; ++row) {
-      const int column = column_of_[row];
-      loads_[row][column] -= bytes;
-      if (loads_[row][column] >= threshold_) continue;
+      unmatched_[count] = row;
+      count += (loads_[row][column_of_[row]] -= bytes) < threshold_;
+    }
+    unmatched_count_ = count;
+    for (const int row : std::span(unmatched_).first(count)) {
+      const unsigned column = std::exchange(column_of_[row], kNone);
       admitted(row)[column / kWordBits] &= ~bit(column);
       taken_[column / kWordBits] &= ~bit(column);
-      column_of_[row] = kNone;
     }
   }
 
@@ -58,29 +75,26 @@ class Matching {
   void admit(Bytes threshold) {
     threshold_ = threshold;
     for (int row = 0; row < size_; ++row) {
-      const Bytes* cells = loads_[row];
-      for (int first = 0; first < size_; first += kWordBits) {
-        Word word = 0;
-        for (int column = std::min(size_, first + kWordBits) - 1; column >= first; --column) {
-          word = 2 * word + (cells[column] >= threshold);
-        }
-        admitted(row)[first / kWordBits] = word;
+      const std::span<const Bytes> cells(loads_[row], size_);
+      for (std::size_t word = 0; word < words_; ++word) {
+        admitted(row)[word] = at_least(threshold, cells.subspan(word * kWordBits));
       }
     }
   }
 
   // Looks, breadth first, for a path from an unmatched row to a free column.
   bool augment(int start) {
-    visited_.assign(1, start);
-    std::ranges::fill(seen_, 0);
     if (try_free_column(start)) return true;
+    visited_.clear();
+    visited_.push_back(start);
+    std::ranges::fill(seen_, 0);
     for (std::size_t next = 0; next < visited_.size(); ++next) {
       const int row = visited_[next];
       for (std::size_t word = 0; word < words_; ++word) {
         Word fresh = admitted(row)[word] & ~seen_[word];
         seen_[word] |= fresh;
         for (; fresh != 0; fresh &= fresh - 1) {
-          const int column = static_cast<int>(word) * kWordBits + std::countr_zero(fresh);
+          const int column = static_cast<int>(word * kWordBits) + std::countr_zero(fresh);
           reached_from_[column] = row;
           if (try_free_column(row_of_[column])) return true;
           visited_.push_back(row_of_[column]);
@@ -95,7 +109,7 @@ class Matching {
     for (std::size_t word = 0; word < words_; ++word) {
       const Word free = admitted(row)[word] & ~taken_[word];
       if (free == 0) continue;
-      int column = static_cast<int>(word) * kWordBits + std::countr_zero(free);
+      int column = static_cast<int>(word * kWordBits) + std::countr_zero(free);
       taken_[word] |= bit(column);
       while (true) {
         row_of_[column] = row;
@@ -123,7 +137,8 @@ class Matching {
   std::size_t words_;
   Bytes threshold_ = 0;
   std::vector<Word> admitted_, taken_, seen_;
-  std::vector<int> column_of_, row_of_, reached_from_, visited_;
+  std::vector<int> column_of_, row_of_, reached_from_, visited_, unmatched_;
+  std::size_t unmatched_count_;
 };
 
 }  // namespace

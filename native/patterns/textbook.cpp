@@ -7,7 +7,7 @@ namespace {
 struct Search {
   const Matrix& loads;
   std::vector<int> row_of;
-  std::vector<char> is_seen;
+  std::vector<int> is_seen;
 
   bool augment(int row) {
     const int size = loads.size();
@@ -29,7 +29,7 @@ struct Search {
 Stages decompose_by_textbook(Matrix loads) {
   const int size = loads.size();
   Stages stages;
-  Search search{loads, std::vector<int>(size), std::vector<char>(size)};
+  Search search{loads, std::vector<int>(size), std::vector<int>(size)};
   std::vector<int> column_of(size);
   for (Bytes left = pad(loads); left > 0; left -= stages.bytes.back()) {
     std::ranges::fill(search.row_of, -1);

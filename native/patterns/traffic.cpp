@@ -31,9 +31,15 @@ Matrix Traffic::rail_loads() const {
   std::vector<std::int64_t> to_rank(ranks);
   for (int from = 0; from < nodes.count(); ++from) {
     std::ranges::fill(to_rank, 0);
-    for (const int sender : nodes.members(from)) {
+    auto senders = nodes.members(from);
+    for (; senders.size() >= 4; senders = senders.subspan(4)) {  // a quarter of the stores
+      const std::int64_t *a = counts(senders[0]), *b = counts(senders[1]);
+      const std::int64_t *c = counts(senders[2]), *d = counts(senders[3]);
+      for (int to = 0; to < ranks; ++to) to_rank[to] += a[to] + b[to] + c[to] + d[to];
+    }
+    for (const int sender : senders) {
       const std::int64_t* row = counts(sender);
-      for (int receiver = 0; receiver < ranks; ++receiver) to_rank[receiver] += row[receiver];
+      for (int to = 0; to < ranks; ++to) to_rank[to] += row[to];
     }
     for (int to = 0; to < nodes.count(); ++to) {
       if (to == from) continue;

@@ -6,6 +6,7 @@ from pkgutil import extend_path
 __path__ = extend_path(__path__, __name__)
 
 from mpistream import fast, schedules
+from mpistream._alltoall import AlltoallvRequest
 from mpistream._comm import Comm
 from mpistream._errors import Error, MatchError, PeerError, Timeout, TransportError, UsageError
 from mpistream._event import Event
@@ -19,6 +20,7 @@ from mpistream._request import Request
 from mpistream._version import __version__
 
 __all__ = [
+    "AlltoallvRequest",
     "Comm",
     "Error",
     "Event",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from mpistream import _collectives, _lifetime, _memory
+from mpistream import _alltoall, _collectives, _lifetime, _memory
 from mpistream._arguments import integer
 from mpistream._buffers import Buffer, as_buffer
 from mpistream._core import refuse_in_kernel
@@ -133,6 +133,22 @@ class Comm:
         return self._collective_init(
             "all-reduce", partial(_collectives.allreduce, self, send, recv, op, algorithm)
         )
+
+    def alltoall_init(self, send: Any, recv: Any, algorithm: str = "auto") -> Request:
+        """Block j of rank i's `send` becomes block i of rank j's `recv`. The blocks are equal.
+
+        `algorithm` is "auto", "direct", "spread" or "fast".
+        """
+        return _alltoall.alltoall_init(self, send, recv, algorithm)
+
+    def alltoallv_init(
+        self, send: Any, recv: Any, algorithm: str = "auto"
+    ) -> _alltoall.AlltoallvRequest:
+        """An all-to-all of rows of axis 0, whose counts `set_counts` gives and may change.
+
+        The buffers give the capacity. "auto" chooses again for each set of counts.
+        """
+        return _alltoall.alltoallv_init(self, send, recv, algorithm)
 
     def schedule_init(
         self, schedule: "schedules.Schedule", send: Any, recv: Any, op: str = "sum"

@@ -14,7 +14,7 @@ from mpistream.patterns.topology import Topology
 RANKS_PER_NODE = 8
 MOST_NODES = 128  # the textbook's time grows with the fifth power
 
-_PAPER_MICROSECONDS = {2: 3.1, 4: 25.0, 8: 221.0, 12: 805.0, 40: 77_000.0}  # arXiv 2505.09764
+_PAPER_MICROSECONDS = {2: "3.1", 4: "25", 8: "221", 12: "805", 40: "77000"}  # arXiv 2505.09764
 _LARGEST_BLOCK = 1 << 20
 
 

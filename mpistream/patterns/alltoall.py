@@ -56,7 +56,7 @@ def _bounded(size: int, limits: tuple[int, int]) -> int:
 
 def _copy(pointer: Any, count: int, dtype: Any) -> npt.NDArray[Any]:
     size = count * np.dtype(dtype).itemsize
-    return np.frombuffer(bytearray(ffi.buffer(pointer, size)) if size else b"", dtype)
+    return np.frombuffer(bytearray(ffi.buffer(pointer, size) if size else 0), dtype)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,177 @@
+"""All-to-alls: of equal blocks, and of counts that may change on every step."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+
+from mpistream import _alltoall_costs, _gpu, _operands, _settings
+from mpistream._alltoall_exchange import CountExchange, Counts
+from mpistream._buffers import Buffer, as_buffer
+from mpistream._core import check, lib
+from mpistream._errors import MatchError, Timeout, UsageError
+from mpistream._flat import Flat
+from mpistream._request import Request
+from mpistream._waiting import poll_until
+from mpistream.patterns.alltoall import ALGORITHMS, Planner, steps_of
+from mpistream.patterns.flat import Flag, FlatSchedule
+
+if TYPE_CHECKING:
+    from mpistream._comm import Comm, Plan
+
+# With more ranks, a channel of full size for each block would use up the NIC's counters.
+_MOST_UNPIPED_RANKS = 64
+
+
+def _capacity(buffers: Sequence[Buffer]) -> int:
+    return sum(buffer.length * buffer.itemsize for buffer in buffers)
+
+
+class AlltoallvRequest(Request):
+    """An all-to-allv, from `Comm.alltoallv_init`. It cannot start until it has counts."""
+
+    def __init__(
+        self, comm: "Comm", schedule: Flat, buffers: Sequence[Buffer], name: str, sequence: int
+    ) -> None:
+        super().__init__(comm, schedule, buffers, name, sequence)
+        context, (send, recv) = comm._open_context(), buffers
+        self._flat = schedule.native
+        self._asked = str(schedule.algorithm)
+        self._row_bytes = math.prod(send.shape[1:]) * send.itemsize
+        self._planner = Planner(context.topology, comm.rank)
+        self._costs = _alltoall_costs.assumed(context, {send.place, recv.place} != {_gpu.HOST})
+        self._may_time_network = self._asked == "auto"
+        step_bytes = self._planner.step_bytes(_capacity(buffers))
+        self._exchange = CountExchange(
+            comm.size, sequence, send.shape[0], recv.shape[0], step_bytes
+        )
+        self._early_counts: Counts | None = None  # set before the match
+
+    def set_counts(self, send_counts: Any, recv_counts: Any = None) -> npt.NDArray[np.int64]:
+        """Collective. Later starts send `send_counts[r]` rows to rank r, packed in rank order.
+
+        Returns the rows that will come from each rank; `recv_counts`, if given, must equal them.
+        It waits for the other ranks, never for a stream. If it raises, the old counts remain.
+        """
+        context = self._comm._open_context()
+        if self._routes is None:
+            self._await_agreement()
+        failure = None if self._address else UsageError(f"{self._name}: the request has been freed")
+        counts = self._exchange.run(context, send_counts, recv_counts, failure)
+        is_large = counts.most_received * self._row_bytes >= _alltoall_costs.WORTH_TIMING
+        if self._may_time_network and is_large:
+            self._costs = _alltoall_costs.measured(context, self._costs)
+            self._may_time_network = False
+        if self._routes is None:
+            self._early_counts = counts
+        else:
+            self._replan(counts)
+        return counts.matrix[:, self._planner.rank].copy()
+
+    def _await_agreement(self) -> None:
+        """A rank whose alltoallv_init failed would never come to set_counts."""
+        assert self._agreement is not None
+        if not poll_until(self._agreement.has_arrived, timeout := _settings.timeout_or_default()):
+            raise Timeout(f"{self._name}: some rank has not made this request in {timeout:g} s")
+        if objection := self._agreement.objection():
+            raise MatchError(f"{self._name}: {objection}")
+
+    def _replan(self, counts: Counts) -> None:
+        traffic = self._planner.traffic(counts.matrix, counts.stride, self._row_bytes)
+        plan = self._planner.plan(traffic, self._asked, counts.step_bytes, self._costs)
+        self._flat.steps, self._flat.step_count = plan.steps, plan.step_count
+        check(lib.ms_request_replan(self._handle(), self._flat))
+        self._algorithm = ALGORITHMS[plan.algorithm]
+
+    def _test_match(self) -> bool:
+        is_matched = super()._test_match()
+        if is_matched and self._early_counts is not None:
+            self._replan(self._early_counts)
+            self._early_counts = None
+        return is_matched
+
+
+def _buffers(send: Any, recv: Any, algorithm: str) -> tuple[Buffer, Buffer]:
+    if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
+        choices = ", ".join(map(repr, ALGORITHMS))
+        raise UsageError(f"algorithm must be one of {choices}, not {algorithm!r}")
+    source = as_buffer(send, "the send buffer", writable=False)
+    target = as_buffer(recv, "the receive buffer", writable=True)
+    _operands.check_alike(source, target)
+    return source, target
+
+
+def _apart(source: Buffer, target: Buffer, keeps_output: bool) -> _operands.Operands:
+    operands = _operands.Operands(source, target)
+    operands.pack(keeps_output=keeps_output)
+    if _operands.overlap(operands.input, operands.output):
+        operands.stage_input()
+    return operands
+
+
+def _of_blocks(comm: "Comm", send: Any, recv: Any, algorithm: str) -> "Plan":
+    source, target = buffers = _buffers(send, recv, algorithm)
+    if source.length != target.length:
+        raise UsageError(
+            f"the send buffer has {source.length} elements, "
+            f"but the receive buffer has {target.length}"
+        )
+    if source.length % comm.size:
+        raise UsageError(
+            f"{source.length} elements do not make equal blocks for {comm.size} ranks; "
+            "use alltoallv_init"
+        )
+    context, operands = comm._open_context(), _apart(source, target, keeps_output=False)
+    planner, capacity = Planner(context.topology, comm.rank), _capacity(buffers)
+    block = source.length // comm.size * source.itemsize
+    ones = np.ones(comm.size, np.int64)
+    costs = _alltoall_costs.assumed(context, operands.place != _gpu.HOST)
+    traffic = planner.traffic(ones, stride=0, unit=block)
+    plan = planner.plan(traffic, algorithm, planner.step_bytes(capacity), costs)
+    chosen, steps = ALGORITHMS[plan.algorithm], steps_of(plan)
+    if chosen != "fast" and comm.size <= _MOST_UNPIPED_RANKS:
+        steps["flags"] &= ~np.uint8(Flag.PIPED)
+    bound = Flat(
+        FlatSchedule(steps, planner.scratch_bytes(chosen, capacity)),
+        operands,
+        algorithm=chosen,
+        in_bytes=True,
+        is_synchronizing=chosen == "direct" and block > 0,
+    )
+    what = f"an all-to-all of {source.length} x {source.element}"
+    return bound, buffers, f"{what}, algorithm={algorithm!r} ({chosen})"
+
+
+def _of_rows(comm: "Comm", send: Any, recv: Any, algorithm: str) -> "Plan":
+    source, target = buffers = _buffers(send, recv, algorithm)
+    if not source.shape or not target.shape:
+        raise UsageError("the counts are rows of axis 0, so both buffers need an axis")
+    if source.shape[1:] != target.shape[1:]:
+        raise UsageError(
+            f"the send buffer's rows have shape {source.shape[1:]}, "
+            f"but the receive buffer's have {target.shape[1:]}"
+        )
+    planner, capacity = Planner(comm._open_context().topology, comm.rank), _capacity(buffers)
+    bound = Flat(
+        FlatSchedule(
+            planner.pipes(algorithm, capacity), planner.scratch_bytes(algorithm, capacity)
+        ),
+        _apart(source, target, keeps_output=True),
+        algorithm=algorithm,
+        in_bytes=True,
+        is_replannable=True,
+    )
+    what = f"an all-to-allv of {source.element} in rows of shape {source.shape[1:]}"
+    return bound, buffers, f"{what}, algorithm={algorithm!r}"
+
+
+def alltoall_init(comm: "Comm", send: Any, recv: Any, algorithm: str) -> Request:
+    return comm._collective_init("all-to-all", partial(_of_blocks, comm, send, recv, algorithm))
+
+
+def alltoallv_init(comm: "Comm", send: Any, recv: Any, algorithm: str) -> AlltoallvRequest:
+    plan = partial(_of_rows, comm, send, recv, algorithm)
+    return comm._collective_init_as(AlltoallvRequest, "all-to-allv", plan)

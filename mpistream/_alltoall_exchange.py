@@ -1,0 +1,115 @@
+"""Gives every rank everybody's counts, or raises on every rank, with one all-gather.
+
+Each rank's line begins with a header, from which all can tell that something is wrong. Only then do
+they talk again, to learn what.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from mpistream._alltoall_counts import as_counts
+from mpistream._errors import UsageError
+from mpistream.patterns.alltoall import MOST_BYTES
+from mpistream.patterns.topology import Indices
+
+if TYPE_CHECKING:
+    from mpistream._context import Context
+
+_CALL = "set_counts"
+_HEADER = 4
+_SEQUENCE, _RECV_ROWS, _STEP_BYTES, _CLAIM = range(_HEADER)
+_FAILED = -1
+_NO_CLAIM = 0
+_MIXER = 0x5851F42D4C957F2D
+
+
+class Counts(NamedTuple):
+    matrix: Indices  # a view: its rows are `stride` apart
+    stride: int
+    most_received: int
+    step_bytes: int  # the least that any rank offers
+
+
+class CountExchange:
+    def __init__(
+        self, size: int, sequence: int, send_rows: int, recv_rows: int, step_bytes: int
+    ) -> None:
+        self._size, self._sequence = size, sequence
+        self._send_rows, self._recv_rows, self._step_bytes = send_rows, recv_rows, step_bytes
+        # A digest stands for recv_counts, which would double the all-gather.
+        self._weights = np.cumprod(np.full(size, _MIXER, np.int64))
+
+    def run(
+        self, context: "Context", send_counts: Any, recv_counts: Any, failure: Exception | None
+    ) -> Counts:
+        """Collective. A rank that already has a `failure` takes part, so that none hangs."""
+        rank = context.mpi.rank
+        line = np.empty(_HEADER + self._size, np.int64)
+        try:
+            if failure is not None:
+                raise failure
+            line[_HEADER:] = self._sendable(send_counts)
+            claim = _NO_CLAIM
+            if recv_counts is not None:
+                recv_counts = self._vector(recv_counts, "recv_counts")
+                claim = self._weights @ recv_counts | 1
+            line[:_HEADER] = self._sequence, self._recv_rows, self._step_bytes, claim
+        except Exception as error:
+            failure, line[:] = error, _FAILED
+
+        table = np.empty((self._size, len(line)), np.int64)
+        context.finish(context.mpi.Iallgather(line, table), _CALL)
+        matrix = table[:, _HEADER:]
+        sequences, capacities, offers, claims = table[:, :_HEADER].T.tolist()
+        received = matrix.sum(axis=0).tolist()
+        is_one_call = failure is None and sequences.count(self._sequence) == self._size
+        if not (
+            is_one_call
+            and all(map(int.__le__, received, capacities))
+            and self._are_true(claims, matrix)
+        ):
+            with context.agreeing(_CALL) as state:
+                if failure is not None:
+                    raise failure
+                state(f"{_CALL} on the Comm's collective number {self._sequence}")
+                if is_one_call:
+                    self._check_receivable(matrix[:, rank], recv_counts)
+        return Counts(matrix, len(line), max(received), min(offers))
+
+    def _vector(self, values: Any, name: str) -> Indices:
+        counts = as_counts(values, name)
+        if counts.shape != (self._size,):
+            raise UsageError(
+                f"{name} has shape {counts.shape}, but needs one count for each of "
+                f"the {self._size} ranks"
+            )
+        return counts
+
+    def _sendable(self, send_counts: Any) -> Indices:
+        counts = self._vector(send_counts, "send_counts")
+        total = sum(counts.tolist())
+        if total > min(self._send_rows, MOST_BYTES // self._size):  # rows may have no bytes
+            raise UsageError(
+                f"send_counts add up to {total} rows, which would overflow "
+                f"the send buffer's {self._send_rows}"
+            )
+        return counts
+
+    def _are_true(self, claims: list[int], matrix: Indices) -> bool:
+        if not any(claims):
+            return True
+        digests = (self._weights @ matrix | 1).tolist()
+        return all(claim in (_NO_CLAIM, true) for claim, true in zip(claims, digests, strict=True))
+
+    def _check_receivable(self, incoming: Indices, claimed: Indices | None) -> None:
+        if (total := incoming.sum()) > self._recv_rows:
+            raise UsageError(
+                f"the ranks send it {total} rows, which would overflow "
+                f"the receive buffer's {self._recv_rows}"
+            )
+        if claimed is not None and (wrong := np.flatnonzero(claimed != incoming)).size:
+            peer = wrong[0]
+            raise UsageError(
+                f"recv_counts[{peer}] is {claimed[peer]}, but rank {peer} sends {incoming[peer]}"
+            )

@@ -1,0 +1,252 @@
+"""All-to-alls: fixed blocks, and counts that change."""
+
+import numpy as np
+import pytest
+
+import mpistream as ms
+
+ALGORITHMS = ("direct", "spread", "fast", "auto")
+UNTOUCHED = -1
+
+
+def rows_of(rank, count, width=3):
+    return (np.arange(count * width, dtype=np.int64) + (rank << 24)).reshape(count, width)
+
+
+def expected_rows(counts, rank, capacity, width=3):
+    parts = []
+    for sender, row in enumerate(counts):
+        parts.append(rows_of(sender, sum(row[: rank + 1]), width)[sum(row[:rank]) :])
+    rows = np.concatenate(parts)
+    return np.concatenate([rows, np.full((capacity - len(rows), width), UNTOUCHED)])
+
+
+def loads(size, rows):
+    """No rank sends or receives more than `rows`."""
+    random = np.random.default_rng(size)
+    scattered = random.integers(rows // size // 8, size=(size, size))
+    scattered *= random.random((size, size)) < 0.7
+    hot_sender, one_receiver, across = np.zeros((3, size, size), int)
+    hot_sender[0] = random.multinomial(rows, np.ones(size) / size)
+    one_receiver[:, -1] = rows // size // 4
+    across[0, -1] = rows
+    return [scattered, hot_sender, np.zeros((size, size), int), one_receiver, across]
+
+
+def matched(ctx, rows, algorithm="fast", comm=None):
+    send, recv = (
+        ctx.array(rows_of(ctx.rank, rows)),
+        ctx.array(np.full((rows, 3), UNTOUCHED, np.int64)),
+    )
+    request = (comm or ctx.comm).alltoallv_init(send, recv, algorithm)
+    ms.match(request)
+    return request, recv
+
+
+def check_loads(ctx, comm, algorithm, rows):
+    request, recv = matched(ctx, rows, algorithm, comm)
+    for counts in loads(ctx.size, rows):
+        assert request.set_counts(counts[ctx.rank]).tolist() == counts[:, ctx.rank].tolist()
+        assert len(set(ctx.mpi.allgather(request.algorithm))) == 1
+        assert request.algorithm in (ALGORITHMS[:3] if algorithm == "auto" else [algorithm])
+        ctx.queue.enqueue_kernel(ctx.kernels.fill, recv, UNTOUCHED)
+        ctx.run(request)
+        assert np.array_equal(ctx.read(recv), expected_rows(counts, ctx.rank, rows))
+    request.free()
+
+
+@pytest.mark.ranks(1, 4)
+def test_new_counts_need_no_new_match(ctx):
+    for algorithm in ALGORITHMS:
+        # With pairs of ranks as nodes, FAST then takes three steps, and reuses its staging.
+        check_loads(ctx, ctx.comm, algorithm, rows=48_000 if algorithm == "fast" else 3000)
+
+
+@pytest.mark.only(name="mpich-mixed-proxy")
+@pytest.mark.ranks(4)
+@pytest.mark.parametrize("per_node", [2, 3])
+def test_long_messages_between_even_and_uneven_nodes(ctx, per_node):
+    with ms.Comm(ctx.mpi, ranks_per_node=per_node) as comm:
+        for algorithm in ALGORITHMS:
+            check_loads(ctx, comm, algorithm, rows=150_000)
+
+
+@pytest.mark.ranks(3)
+def test_starts_in_flight_and_replays_keep_the_counts_that_they_were_enqueued_with(ctx):
+    rows = 600
+    send, recv = ctx.array(rows_of(ctx.rank, rows)), ctx.array(np.zeros((rows, 3), np.int64))
+    request = ctx.comm.alltoallv_init(send, recv, "fast")
+    other, other_recv = matched(ctx, rows, "spread")
+    steps = loads(ctx.size, rows)
+    other.set_counts(steps[0][ctx.rank], recv_counts=ctx.array(steps[0][:, ctx.rank]))
+    request.set_counts(steps[0][ctx.rank].tolist())
+    ms.match(request)
+    with ctx.queue.record() as graph:
+        ctx.queue.enqueue_start(request)
+        ctx.queue.enqueue_wait(request)
+    results = [ctx.array(np.zeros((rows, 3), np.int64)) for _ in steps]
+
+    for number, result in enumerate(results):
+        ctx.queue.enqueue_kernel(ctx.kernels.fill, recv, UNTOUCHED)
+        is_replay = (number + ctx.rank) % 2
+        if number == ctx.rank % 2:  # so the ranks start the two requests in different orders
+            ctx.queue.enqueue_start(other)
+        if is_replay:
+            ctx.queue.enqueue_graph(graph)
+        else:
+            ctx.queue.enqueue_start(request)
+        request.set_counts(steps[(number + 1) % len(steps)][ctx.rank])
+        if not is_replay:
+            ctx.queue.enqueue_wait(request)
+        ctx.queue.enqueue_kernel(ctx.kernels.copy, result, recv)
+    ctx.queue.enqueue_wait(other)
+    ctx.queue.synchronize()
+    for counts, result in zip([steps[0], *steps], [other_recv, *results], strict=True):
+        assert np.array_equal(ctx.read(result), expected_rows(counts, ctx.rank, rows))
+
+
+@pytest.mark.only(stream="host", mpi="mpich", transport="proxy")
+@pytest.mark.ranks(3)
+def test_set_counts_never_waits_for_the_stream(ctx, hold):
+    request, recv = matched(ctx, 600)
+    results = []
+    release = hold(ctx.queue)
+    for counts in loads(ctx.size, 600):
+        request.set_counts(counts[ctx.rank])
+        ctx.queue.enqueue_kernel(recv.fill, UNTOUCHED)
+        ctx.queue.enqueue_start(request)
+        ctx.queue.enqueue_wait(request)
+        ctx.queue.enqueue_kernel(lambda: results.append(recv.copy()))
+    request.free()
+    release()
+    ctx.queue.synchronize()
+    for counts, result in zip(loads(ctx.size, 600), results, strict=True):
+        assert np.array_equal(result, expected_rows(counts, ctx.rank, 600))
+
+
+@pytest.mark.ranks(3)
+def test_fixed_blocks(ctx):
+    block = 700
+    counts = np.full((ctx.size, ctx.size), block)
+    rows = block * ctx.size
+    for algorithm, memory in zip(ALGORITHMS, ("comm", "ordinary") * 2, strict=True):
+        send = ctx.array(rows_of(ctx.rank, rows))
+        recv = ctx.array(np.zeros((ctx.size, block, 3), np.int64), memory)
+        with ctx.comm.alltoall_init(send, recv, algorithm) as request:
+            ms.match(request)
+            for _ in range(2):
+                ctx.queue.enqueue_kernel(ctx.kernels.fill, recv, UNTOUCHED)
+                ctx.run(request)
+                assert np.array_equal(
+                    ctx.read(recv).reshape(-1, 3), expected_rows(counts, ctx.rank, rows)
+                )
+
+
+@pytest.mark.only(transport="shm")
+@pytest.mark.ranks(2)
+def test_layouts_empty_buffers_and_in_place(ctx):
+    counts = np.array([[2, 3], [1, 0]])
+    whole = ctx.array(np.full((12, 3), UNTOUCHED, np.int64))
+    strided = ctx.comm.alltoallv_init(
+        ctx.array(np.asfortranarray(rows_of(ctx.rank, 5))), whole[::2]
+    )
+    same = ctx.array(rows_of(ctx.rank, 5))
+    in_place = ctx.comm.alltoallv_init(same, same)
+    blocks = ctx.array(rows_of(ctx.rank, 4))
+    fixed_in_place = ctx.comm.alltoall_init(blocks, blocks)
+    gathered = ctx.array(np.zeros(2 * ctx.rank, np.complex64))
+    lopsided = ctx.comm.alltoallv_init(
+        ctx.array(np.full(2 - 2 * ctx.rank, 1j, np.complex64)), gathered
+    )
+    nothing = ctx.comm.alltoall_init(ctx.array(np.zeros(0)), ctx.array(np.zeros(0)))
+    requests = strided, in_place, fixed_in_place, lopsided, nothing
+    ms.match(*requests)
+    with pytest.raises(ms.UsageError, match="call set_counts first"):
+        ctx.queue.enqueue_start(strided)
+    strided.set_counts(counts[ctx.rank])
+    in_place.set_counts(counts[ctx.rank].astype(np.float32))
+    lopsided.set_counts([0, 2 - 2 * ctx.rank])
+    ctx.run(*requests)
+
+    expected = expected_rows(counts, ctx.rank, 6)
+    assert np.array_equal(ctx.read(whole)[::2], expected)
+    assert (ctx.read(whole)[1::2] == UNTOUCHED).all()
+    assert np.array_equal(ctx.read(same), np.concatenate([expected[:3], rows_of(ctx.rank, 5)[3:]]))
+    assert np.array_equal(ctx.read(blocks), expected_rows(np.full((2, 2), 2), ctx.rank, 4))
+    assert (ctx.read(gathered) == 1j).all()
+
+
+on_both_mpis = pytest.mark.only(stream="host", transport="shm")
+
+
+@on_both_mpis
+@pytest.mark.ranks(3)
+def test_one_ranks_bad_counts_raise_on_all_and_keep_the_old(ctx):
+    request, recv = matched(ctx, 10)
+    other, _ = matched(ctx, 10)
+    counts = np.array([[1, 2, 3], [3, 0, 2], [2, 2, 1]])
+    request.set_counts(counts[ctx.rank])
+    for arguments, message in [
+        (([1, -1, 0],), r"send_counts\[1\] is -1, but must not be negative"),
+        (([1, 0.5, 0],), r"send_counts\[1\] is 0.5, but must be an integer"),
+        (([1, None, 0],), "must be an integer"),
+        (("abc",), "must be an integer"),
+        (([1, 1],), "one count for each of the 3 ranks"),
+        ((3,), "one count for each of the 3 ranks"),
+        (([4, 4, 3],), "11 rows, which would overflow the send buffer's 10"),
+        (([1 << 62] * 3,), "overflow the send buffer"),
+        (([1 << 70, 0, 0],), "overflow 64 bits"),
+        (([9, 0, 0],), "11 rows, which would overflow the receive buffer's 10"),
+        (([1, 1, 1], [1, 1, 2]), r"recv_counts\[2\] is 2, but rank 2 sends 1"),
+        (([1, 1, 1], [1, 1]), "recv_counts has shape"),
+    ]:
+        with pytest.raises(ms.UsageError, match=message):
+            request.set_counts(*arguments if ctx.rank == 1 else [[1, 1, 1]])
+    with pytest.raises(ms.MatchError, match=r"number 1, but .* number 2"):
+        (other if ctx.rank == 2 else request).set_counts([1, 1, 1])
+    if ctx.rank == 0:
+        other.free()
+    with pytest.raises(ms.UsageError, match="freed"):
+        other.set_counts([1, 1, 1])
+    ctx.run(request)
+    assert np.array_equal(recv, expected_rows(counts, ctx.rank, 10))
+
+
+@on_both_mpis
+def test_bad_requests_fail_on_every_rank(ctx):
+    rows, vector, fixed = np.zeros((4, 2)), ctx.comm.alltoallv_init, ctx.comm.alltoall_init
+    for init, arguments, error, message in [
+        (vector, (rows, np.zeros((4, 2)), "ring"), ms.UsageError, "'direct', 'spread', 'fast'"),
+        (vector, (rows, np.zeros((4, 2), int)), ms.UsageError, "float64.*int64"),
+        (vector, (rows, np.zeros((4, 3))), ms.UsageError, r"\(2,\).*\(3,\)"),
+        (vector, (np.zeros(()), np.zeros(())), ms.UsageError, "axis"),
+        (fixed, (rows, np.zeros(6)), ms.UsageError, "8 elements.*6"),
+        (fixed, (np.zeros(3), np.zeros(3)), ms.UsageError, "2 ranks"),
+        (vector, (rows, np.zeros((4, 2)), "spread"), ms.MatchError, "auto.*spread"),
+        (vector, (np.zeros((4, 3)), np.zeros((4, 3))), ms.MatchError, r"\(2,\).*\(3,\)"),
+        (fixed, (np.zeros(2), np.zeros(2)), ms.MatchError, "8 x float64.*2 x float64"),
+    ]:
+        with pytest.raises(error if ctx.rank else ms.MatchError, match=message):
+            ms.match(init(*arguments if ctx.rank else (rows, np.zeros((4, 2)))))
+    with pytest.raises(ms.MatchError, match=r"direct.*fast"):
+        vector(rows, np.zeros((4, 2)), "fast" if ctx.rank else "direct").set_counts([1, 1])
+    ctx.assert_usable()
+
+
+@pytest.mark.only(name="mpich-mixed-proxy")
+@pytest.mark.ranks(4)
+def test_more_than_2_gib(ctx):
+    count = 2**31 + 8
+    marks = [0, 2**30 - 1, 2**30, 2**31 - 1, 2**31, count - 1]
+    values = list(range(1, len(marks) + 1))
+    # Untouched pages take no memory. The idle ranks' large buffers make FAST's steps long.
+    send, recv = np.zeros(count, np.uint8), np.zeros(count, np.uint8)
+    send[marks] = values
+    with ctx.comm.alltoallv_init(send, recv, "fast") as request:
+        ms.match(request)
+        received = request.set_counts([0, 0, 0, count * (ctx.rank == 0)])
+        ctx.run(request)
+    if ctx.rank == 3:
+        assert received.tolist() == [count, 0, 0, 0]
+        assert recv[marks].tolist() == values
+        assert np.count_nonzero(recv) == len(marks)

@@ -3,8 +3,21 @@
 #include "request.hpp"
 #include "schedules.hpp"
 
+// Weak, since only some libraries of MPI 3 have them, such as Open MPI 5.
+// NOLINTBEGIN(readability-redundant-declaration)
+extern "C" {
+[[gnu::weak]] int PMPI_Barrier_init(MPI_Comm, MPI_Info, MPI_Request*);
+[[gnu::weak]] int PMPI_Allreduce_init(const void*, void*, int, MPI_Datatype, MPI_Op, MPI_Comm,
+                                      MPI_Info, MPI_Request*);
+}
+// NOLINTEND(readability-redundant-declaration)
+
 namespace ms::c {
 namespace {
+
+bool mpi_has_collectives() {
+  return &PMPI_Barrier_init != nullptr && &PMPI_Allreduce_init != nullptr;
+}
 
 struct Reduction {
   const void* input;
@@ -41,7 +54,7 @@ class Collective final : public Request {
   // its turn, so that the others fail and do not hang.
   Collective(MPI_Comm comm, const std::optional<Reduction>& reduction, int mpi_code)
       : Request(comm), is_barrier_(!reduction) {
-    if constexpr (MPI_VERSION < 4) is_any_ours = is_stand_in = true;
+    if (!mpi_has_collectives()) is_any_ours = is_stand_in = true;
     if (!context()) return;
     if (is_intercommunicator(comm)) {
       refusal_.emplace(MPI_ERR_COMM, "a collective on an intercommunicator cannot be matched");
@@ -146,34 +159,27 @@ int adopt_collective(int code, const MPI_Request* handle, MPI_Comm comm,
   return code;
 }
 
-#if MPI_VERSION < 4
 int make_stand_in(MPI_Comm comm, MPI_Request* request) {
   return PMPI_Recv_init(nullptr, 0, MPI_BYTE, MPI_PROC_NULL, 0, comm, request);
 }
-#endif
 
 }  // namespace
 }  // namespace ms::c
 
 extern "C" {
 
-int MPI_Barrier_init(MPI_Comm comm, [[maybe_unused]] MPI_Info info, MPI_Request* request) {
-#if MPI_VERSION >= 4
-  const int code = PMPI_Barrier_init(comm, info, request);
-#else
-  const int code = ms::c::make_stand_in(comm, request);
-#endif
+int MPI_Barrier_init(MPI_Comm comm, MPI_Info info, MPI_Request* request) {
+  const int code = ms::c::mpi_has_collectives() ? PMPI_Barrier_init(comm, info, request)
+                                                : ms::c::make_stand_in(comm, request);
   return ms::c::adopt_collective(code, request, comm, std::nullopt);
 }
 
 int MPI_Allreduce_init(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype,
-                       MPI_Op op, MPI_Comm comm, [[maybe_unused]] MPI_Info info,
-                       MPI_Request* request) {
-#if MPI_VERSION >= 4
-  const int code = PMPI_Allreduce_init(sendbuf, recvbuf, count, datatype, op, comm, info, request);
-#else
-  const int code = ms::c::make_stand_in(comm, request);
-#endif
+                       MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request* request) {
+  const int code =
+      ms::c::mpi_has_collectives()
+          ? PMPI_Allreduce_init(sendbuf, recvbuf, count, datatype, op, comm, info, request)
+          : ms::c::make_stand_in(comm, request);
   return ms::c::adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
 }
 

@@ -64,7 +64,11 @@ class Completion {
   template <class Wait, class Test>
   int wait(Wait wait_in_mpi, Test ends_early) {
     bool has_ended = false;
-    const auto is_over = [&] { return advance() || (has_ended = ends_early(code_)); };
+    const auto is_over = [&] {
+      if (advance()) return true;
+      has_ended = ends_early(code_);
+      return has_ended;
+    };
     if (!matches_.empty() && !poll_until(timeout_or_default(), is_over)) {
       code_ = guard(errors_to_, call_, [&] {
         for (const auto& entry : matches_) entry.second->time_out(timeout_or_default());

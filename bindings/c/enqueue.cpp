@@ -1,5 +1,5 @@
 // The calls on queues and graphs.
-#include <algorithm>
+#include <utility>
 
 #include "queue.hpp"
 #include "request.hpp"

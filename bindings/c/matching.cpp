@@ -62,11 +62,11 @@ MPI_Request Matching::publish(const std::shared_ptr<Matching>& matching) {
     return guard(MPI_COMM_NULL, "MPI_Imatch", [&] { *status = make_status(); });
   };
   // This comes before MPI can use the handle again.
-  const auto forget = [](void* state) {
+  const auto forget = [](void* state) -> int {
     Matchings::get().take(static_cast<Matching*>(state)->handle_);
-    return int{MPI_SUCCESS};
+    return MPI_SUCCESS;
   };
-  const auto cancel = [](void*, int) { return int{MPI_SUCCESS}; };
+  const auto cancel = [](void*, int) -> int { return MPI_SUCCESS; };
   check_mpi(PMPI_Grequest_start(query, forget, cancel, matching.get(), &matching->handle_));
   Request::is_any_ours = true;
   Matchings::get().put(matching->handle_, matching);

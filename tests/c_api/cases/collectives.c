@@ -111,7 +111,7 @@ CASE(a_collective_that_is_never_matched_is_mpis) {
   MPI_Request request;
   MPI_Comm_dup(MPI_COMM_WORLD, &comm);
   OK(MPI_Allreduce_init(&bit, &bits, 1, MPI_INT, MPI_BOR, comm, MPI_INFO_NULL, &request));
-#if MPI_VERSION >= 4
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
   OK(MPI_Start(&request));
   OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
   EXPECT(bits == (1 << size) - 1);

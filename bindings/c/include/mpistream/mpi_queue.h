@@ -95,8 +95,8 @@ int MPIX_Free_direct(void* base);
 
 /* ---- Collectives ---- */
 
-/* The requests of these two MPI 4 calls can be matched and enqueued too. An older MPI gets them
- * from this library, and there they run only through a queue. */
+/* The requests of these two MPI 4 calls can be matched and enqueued too. An MPI that lacks them
+ * gets them from this library, and there they run only through a queue. */
 #if MPI_VERSION < 4
 int MPI_Barrier_init(MPI_Comm comm, MPI_Info info, MPI_Request* request);
 int MPI_Allreduce_init(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype,

@@ -24,10 +24,15 @@ def test_finalize_drains_queued_work(library):
 
 
 def test_a_failure_that_no_call_returned_ends_the_job(library):
-    outcome = end(library.mpi, "exception")
+    outcome = end(library.mpi, "fatal_exception")
     assert outcome.status != 0
-    assert "mpistream: MPI_Finalize: " in outcome.stderr
-    assert "drained" not in outcome.stdout
+    assert outcome.stdout == ""
+
+
+def test_finalize_prints_a_failure_if_errors_are_returned():
+    outcome = end("openmpi", "exception")
+    assert outcome.output().count("lost") == 2
+    assert "MPI_Finalize: a host function threw an exception: out of cheese" in outcome.stderr
 
 
 def test_an_unseen_mpi_init_is_explained():

@@ -105,6 +105,19 @@ CASE(a_disagreement_is_an_error_on_every_rank) {
   EXPECT(sum == size * size);
 }
 
+CASE(a_barrier_does_not_pair_with_an_allreduce) {
+  int data = 0;
+  MPI_Comm comm;
+  MPI_Request request;
+  MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+  OK(rank == 0 ? MPI_Barrier_init(comm, MPI_INFO_NULL, &request)
+               : MPI_Allreduce_init(MPI_IN_PLACE, &data, 1, MPI_INT, MPI_SUM, comm, MPI_INFO_NULL,
+                                    &request));
+  if (size > 1) FAILS(MPI_Match(&request), MPI_ERR_NOT_SAME, "rank 0 has a barrier, but rank");
+  free_all(1, &request);
+  OK(MPI_Comm_free(&comm));
+}
+
 CASE(a_collective_that_is_never_matched_is_mpis) {
   int bit = 1 << rank, bits = 0;
   MPI_Comm comm;

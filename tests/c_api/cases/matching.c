@@ -59,8 +59,8 @@ CASE(every_form_of_wait_and_test_completes_a_match_or_gives_its_error) {
     MPI_Send_init(&rank, 1, MPI_INT, next, 1, MPI_COMM_WORLD, &ring[1]);
     OK(MPI_Imatchall(2, ring, &matches[0]));
     FAILS(finish(form, matches[0]), MPI_ERR_NOT_SAME, "float32");
+    meet(); /* a slow neighbour must still find our offers */
     free_all(2, ring);
-    meet();
   }
 }
 

@@ -16,8 +16,7 @@ int main(int argc, char** argv) {
   MPI_Recv_init(&incoming, 1, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, &pair[0]);
   MPI_Send_init(&rank, 1, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, &pair[1]);
 
-  if (is("unseen_init") || is("returned"))
-    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  if (!is("fatal_exception")) MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   if (const int code = MPI_Matchall(2, pair)) {
     char message[MPI_MAX_ERROR_STRING];
     int length = 0;
@@ -27,7 +26,7 @@ int main(int argc, char** argv) {
   }
 
   MPI_Queue_init(&queue, MPI_QUEUE_TYPE_HOST, nullptr);
-  if (is("exception") && rank == 0) {
+  if ((is("exception") || is("fatal_exception")) && rank == 0) {
     const auto fail = [](void*) -> int { throw std::runtime_error("out of cheese"); };
     MPIX_Enqueue_host_function(&queue, fail, nullptr);
   }

@@ -9,14 +9,14 @@ import numpy as np
 import numpy.typing as npt
 
 from mpistream import _alltoall_costs, _gpu, _operands, _settings
-from mpistream._alltoall_exchange import CountExchange, Counts
+from mpistream._alltoall_exchange import CountExchange, Counts, Terms
 from mpistream._buffers import Buffer, as_buffer
 from mpistream._core import check, lib
 from mpistream._errors import MatchError, Timeout, UsageError
 from mpistream._flat import Flat
 from mpistream._request import Request
 from mpistream._waiting import poll_until
-from mpistream.patterns.alltoall import ALGORITHMS, Planner, steps_of
+from mpistream.patterns.alltoall import ALGORITHMS, Costs, Planner, steps_of
 from mpistream.patterns.flat import Flag, FlatSchedule
 
 if TYPE_CHECKING:
@@ -42,12 +42,15 @@ class AlltoallvRequest(Request):
         self._asked = str(schedule.algorithm)
         self._row_bytes = math.prod(send.shape[1:]) * send.itemsize
         self._planner = Planner(context.topology, comm.rank)
-        self._costs = _alltoall_costs.assumed(context, {send.place, recv.place} != {_gpu.HOST})
-        self._may_time_network = self._asked == "auto"
-        step_bytes = self._planner.step_bytes(_capacity(buffers))
-        self._exchange = CountExchange(
-            comm.size, sequence, send.shape[0], recv.shape[0], step_bytes
+        self._costs: Costs | None = None
+        terms = Terms(
+            sequence,
+            recv.shape[0],
+            self._planner.step_bytes(_capacity(buffers)),
+            is_on_gpu={send.place, recv.place} != {_gpu.HOST},
+            has_fabric=bool(context.fabric),
         )
+        self._exchange = CountExchange(comm.size, send.shape[0], terms)
         self._early_counts: Counts | None = None  # set before the match
 
     def set_counts(self, send_counts: Any, recv_counts: Any = None) -> npt.NDArray[np.int64]:
@@ -61,10 +64,10 @@ class AlltoallvRequest(Request):
             self._await_agreement()
         failure = None if self._address else UsageError(f"{self._name}: the request has been freed")
         counts = self._exchange.run(context, send_counts, recv_counts, failure)
-        is_large = counts.most_received * self._row_bytes >= _alltoall_costs.WORTH_TIMING
-        if self._may_time_network and is_large:
-            self._costs = _alltoall_costs.measured(context, self._costs)
-            self._may_time_network = False
+        if self._asked == "auto":
+            is_large = counts.most_received * self._row_bytes >= _alltoall_costs.WORTH_TIMING
+            may_time = is_large and not counts.all_have_fabric
+            self._costs = _alltoall_costs.costs(context, counts.any_on_gpu, may_time)
         if self._routes is None:
             self._early_counts = counts
         else:
@@ -128,7 +131,7 @@ def _of_blocks(comm: "Comm", send: Any, recv: Any, algorithm: str) -> "Plan":
     planner, capacity = Planner(context.topology, comm.rank), _capacity(buffers)
     block = source.length // comm.size * source.itemsize
     ones = np.ones(comm.size, np.int64)
-    costs = _alltoall_costs.assumed(context, operands.place != _gpu.HOST)
+    costs = _alltoall_costs.costs(context, operands.place != _gpu.HOST, may_time=False)
     traffic = planner.traffic(ones, stride=0, unit=block)
     plan = planner.plan(traffic, algorithm, planner.step_bytes(capacity), costs)
     chosen, steps = ALGORITHMS[plan.algorithm], steps_of(plan)

@@ -12,6 +12,7 @@ import numpy as np
 
 from mpistream.patterns import cost
 from mpistream.patterns.alltoall import Costs
+from mpistream.patterns.topology import Topology
 
 if TYPE_CHECKING:
     from mpistream._context import Context
@@ -22,11 +23,14 @@ _PROBE_BYTES = (256 << 10, 1 << 20, 4 << 20, 16 << 20)
 _TRIALS = 3
 _CALL = "set_counts"
 
-_timed: "weakref.WeakKeyDictionary[Context, tuple[int, int, int]]" = weakref.WeakKeyDictionary()
+
+class _Knowledge:
+    def __init__(self, topology: Topology) -> None:
+        self.by_place = [Costs.of(machine, topology) for machine in (cost.HOST, cost.GPU)]
+        self.is_final = topology.nodes == 1
 
 
-def assumed(context: "Context", on_gpu: bool) -> Costs:
-    return Costs.of(cost.GPU if on_gpu else cost.HOST, context.topology)
+_known: "weakref.WeakKeyDictionary[Context, _Knowledge]" = weakref.WeakKeyDictionary()
 
 
 def _nanoseconds(context: "Context", pairs: int, size: int) -> int:
@@ -60,11 +64,14 @@ def _time_network(context: "Context") -> tuple[int, int, int]:
     return handshake, lone_rate, shared_rate
 
 
-def measured(context: "Context", costs: Costs) -> Costs:
-    """Collective. `costs`, corrected for the network that there is."""
-    if context.topology.nodes == 1 or context.fabric:
-        return costs
-    if context not in _timed:
-        _timed[context] = _time_network(context)
-    round_ns, lone_rate, shared_rate = _timed[context]
-    return costs._replace(round_ns=round_ns, lone_rate=lone_rate, shared_rate=shared_rate)
+def costs(context: "Context", on_gpu: bool, may_time: bool) -> Costs:
+    """It is collective if it `may_time` the network."""
+    known = _known.get(context) or _known.setdefault(context, _Knowledge(context.topology))
+    if may_time and not known.is_final:
+        round_ns, lone_rate, shared_rate = _time_network(context)
+        known.by_place = [
+            one._replace(round_ns=round_ns, lone_rate=lone_rate, shared_rate=shared_rate)
+            for one in known.by_place
+        ]
+        known.is_final = True
+    return known.by_place[on_gpu]

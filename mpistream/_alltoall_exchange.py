@@ -17,11 +17,22 @@ if TYPE_CHECKING:
     from mpistream._context import Context
 
 _CALL = "set_counts"
-_HEADER = 4
-_SEQUENCE, _RECV_ROWS, _STEP_BYTES, _CLAIM = range(_HEADER)
 _FAILED = -1
 _NO_CLAIM = 0
 _MIXER = 0x5851F42D4C957F2D
+
+
+class Terms(NamedTuple):
+    """What a rank brings to every exchange. They may differ, and the plan must not."""
+
+    sequence: int
+    recv_rows: int
+    step_bytes: int
+    is_on_gpu: bool
+    has_fabric: bool
+
+
+_HEADER = len(Terms._fields) + 1  # and then the digest of recv_counts
 
 
 class Counts(NamedTuple):
@@ -29,14 +40,13 @@ class Counts(NamedTuple):
     stride: int
     most_received: int
     step_bytes: int  # the least that any rank offers
+    any_on_gpu: bool
+    all_have_fabric: bool
 
 
 class CountExchange:
-    def __init__(
-        self, size: int, sequence: int, send_rows: int, recv_rows: int, step_bytes: int
-    ) -> None:
-        self._size, self._sequence = size, sequence
-        self._send_rows, self._recv_rows, self._step_bytes = send_rows, recv_rows, step_bytes
+    def __init__(self, size: int, send_rows: int, terms: Terms) -> None:
+        self._size, self._send_rows, self._terms = size, send_rows, terms
         # A digest stands for recv_counts, which would double the all-gather.
         self._weights = np.cumprod(np.full(size, _MIXER, np.int64))
 
@@ -54,16 +64,16 @@ class CountExchange:
             if recv_counts is not None:
                 recv_counts = self._vector(recv_counts, "recv_counts")
                 claim = self._weights @ recv_counts | 1
-            line[:_HEADER] = self._sequence, self._recv_rows, self._step_bytes, claim
+            line[:_HEADER] = *self._terms, claim
         except Exception as error:
             failure, line[:] = error, _FAILED
 
         table = np.empty((self._size, len(line)), np.int64)
         context.finish(context.mpi.Iallgather(line, table), _CALL)
         matrix = table[:, _HEADER:]
-        sequences, capacities, offers, claims = table[:, :_HEADER].T.tolist()
+        sequences, capacities, offers, on_gpu, has_fabric, claims = table[:, :_HEADER].T.tolist()
         received = matrix.sum(axis=0).tolist()
-        is_one_call = failure is None and sequences.count(self._sequence) == self._size
+        is_one_call = failure is None and sequences.count(self._terms.sequence) == self._size
         if not (
             is_one_call
             and all(map(int.__le__, received, capacities))
@@ -72,10 +82,10 @@ class CountExchange:
             with context.agreeing(_CALL) as state:
                 if failure is not None:
                     raise failure
-                state(f"{_CALL} on the Comm's collective number {self._sequence}")
+                state(f"{_CALL} on the Comm's collective number {self._terms.sequence}")
                 if is_one_call:
                     self._check_receivable(matrix[:, rank], recv_counts)
-        return Counts(matrix, len(line), max(received), min(offers))
+        return Counts(matrix, len(line), max(received), min(offers), any(on_gpu), all(has_fabric))
 
     def _vector(self, values: Any, name: str) -> Indices:
         counts = as_counts(values, name)
@@ -103,10 +113,10 @@ class CountExchange:
         return all(claim in (_NO_CLAIM, true) for claim, true in zip(claims, digests, strict=True))
 
     def _check_receivable(self, incoming: Indices, claimed: Indices | None) -> None:
-        if (total := incoming.sum()) > self._recv_rows:
+        if (total := incoming.sum()) > self._terms.recv_rows:
             raise UsageError(
                 f"the ranks send it {total} rows, which would overflow "
-                f"the receive buffer's {self._recv_rows}"
+                f"the receive buffer's {self._terms.recv_rows}"
             )
         if claimed is not None and (wrong := np.flatnonzero(claimed != incoming)).size:
             peer = wrong[0]

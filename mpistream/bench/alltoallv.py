@@ -51,10 +51,11 @@ def _labels(sender: int, first: int, count: int) -> Indices:
     return np.arange(first, first + count) + (sender << 32)
 
 
-def _streamed(queue: ms.Queue, request: Any, send_counts: Indices) -> Run:
+def _streamed(queue: ms.Queue, request: Any, send_counts: Indices | None) -> Run:
     def run(steps: int) -> None:
         for _ in range(steps):
-            request.set_counts(send_counts)
+            if send_counts is not None:
+                request.set_counts(send_counts)
             queue.enqueue_start(request)
             queue.enqueue_wait(request)
             queue.synchronize()
@@ -88,6 +89,7 @@ def _measure(comm: ms.Comm, counts: Indices, bound: float, rounds: int) -> dict[
         ms.match(*requests.values())
         queue = stack.enter_context(ms.Queue())
         runs = {name: _streamed(queue, one, counts[comm.rank]) for name, one in requests.items()}
+        runs["kept"] = _streamed(queue, requests["auto"], None)
         runs["mpi"] = _plain(comm.mpi, send, recv, counts)
         timings = interleave(comm.mpi, runs, rounds, _SAMPLE_SECONDS)
         for name, run in runs.items():
@@ -95,13 +97,12 @@ def _measure(comm: ms.Comm, counts: Indices, bound: float, rounds: int) -> dict[
             run(1)
             is_right = np.array_equal(recv[: len(expected)], expected)
             require(comm.mpi, is_right, f"the {name} all-to-allv")
-        row: dict[str, Any] = {"auto_took": requests["auto"].algorithm}
-    row |= {f"{name}_us": round(timings.microseconds(name)) for name in runs}
-    row |= {f"{name}/mpi": timings.ratio(name, "mpi") for name in ("auto", "fast")}
+    row: dict[str, Any] = {f"{name}_us": round(timings.microseconds(name)) for name in runs}
+    row |= {f"{name}/mpi": timings.ratio(name, "mpi") for name in ("auto", "fast", "kept")}
     if bound:
         row["bound_us"] = round(1e6 * bound)
         row |= {f"{name}/bound": row[f"{name}_us"] / 1e6 / bound for name in ("auto", "fast")}
-    return row
+    return row | {"auto_took": requests["auto"].algorithm}
 
 
 def measure(

@@ -15,7 +15,8 @@ PrintTable = Callable[[Rows, bool], None]
 _LOADS = ("uniform", "zipf", "hot")
 
 _ALLTOALLV = """\
-Time of an all-to-allv. Ours call set_counts on every step; MPI_Alltoallv is given its counts.
+Time of an all-to-allv, with set_counts on every step. `kept` is auto without it, as MPI_Alltoallv
+is given its counts.
   uniform  blocks of random size     hot    one rank of each node sends 90% of its traffic
   zipf     block k has size k^-0.8   bound  the busiest node's bytes over its links (--link)"""
 

@@ -81,7 +81,9 @@ def _from_cuda_interface(array: Any, name: str) -> Buffer:
     if interface.get("mask") is not None or interface.get("stream") == 0:
         raise UsageError(f"{name} has a mask, or the forbidden stream 0, in its array interface")
     dtype = np.dtype(interface["typestr"])
-    if dtype.kind == "V" and "descr" in interface:
+    if dtype.kind == "V" and isinstance(getattr(array, "dtype", None), np.dtype):
+        dtype = array.dtype  # the interface cannot spell bfloat16
+    elif dtype.kind == "V" and "descr" in interface:
         dtype = np.dtype(interface["descr"])
     shape = tuple(interface["shape"])
     address, is_read_only = interface["data"]

@@ -16,11 +16,13 @@ HALVES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 
 
 class Bfloat16:
-    """CuPy has no such type, so this lends a uint16 array's memory under NumPy's name for it."""
+    """A uint16 array's memory, as a CuPy that is new enough to have the type would show it."""
+
+    dtype = np.dtype(ml_dtypes.bfloat16)
 
     def __init__(self, bits):
         self.bits = bits
-        self.__cuda_array_interface__ = bits.__cuda_array_interface__ | {"typestr": "bfloat16"}
+        self.__cuda_array_interface__ = bits.__cuda_array_interface__ | {"typestr": "<V2"}
 
 
 def reduce(ctx, values, op, algorithm="auto", init="allreduce_init", length=None):

@@ -22,25 +22,16 @@ if TYPE_CHECKING:
     from mpistream._request import Request
 
 
-def _wait_for_all(is_done: Callable[[], bool], call: str, **pace: float) -> None:
-    timeout = _settings.timeout_or_default()
-    if not poll_until(is_done, timeout, **pace):
-        raise Timeout(
-            f"{call} is collective, and some rank has not done its part "
-            f"within {timeout:g} s (MPISTREAM_TIMEOUT)"
-        )
-
-
 class Context:
     def __init__(self, user_comm: MPI.Intracomm, transport: object, ranks_per_node: object) -> None:
         # One communicator for Python's collectives and one for the core, whose closing barrier
         # must not meet an all-reduce that only some ranks have begun.
+        self.handle: Any = None
         self.mpi, duplication = user_comm.Idup()
-        _wait_for_all(duplication.Test, "Comm()")
+        self._wait_for_all(duplication.Test, "Comm()")
         self.mpi.Set_errhandler(MPI.ERRORS_RETURN)
         self.requests: weakref.WeakSet[Request] = weakref.WeakSet()
         self.collectives = 0
-        self.handle: Any = None
         self._core_comm: MPI.Comm | None = None
         self._agreements: list[Agreement] = []
         try:
@@ -58,6 +49,7 @@ class Context:
             _settings.timeout()
             _settings.traffic_class()
             _settings.gpu_ipc()
+            _settings.checks()
             self.transport = _settings.transport(transport)
             self.ranks_per_node = _settings.ranks_per_node(ranks_per_node)
             self.dispatcher = Dispatcher.from_settings()
@@ -91,6 +83,7 @@ class Context:
             "shm_peers": peers,
             "shm_peer_count": len(peers),
             "uses_gpu_ipc": _settings.gpu_ipc(),
+            "checks": _settings.checks(),
             "uses_proxy": (self.transport == "proxy" or chooses_network)
             and table["thread_multiple"],
         }
@@ -98,6 +91,8 @@ class Context:
         check(lib.ms_comm_create(ffi.new("ms_comm_config*", config), handle))
         self.handle = handle[0]
         _lifetime.add_context(self)
+        for rank, name in node.names.items():
+            check(lib.ms_comm_add_neighbour(self.handle, rank, ffi.new("ms_memory_name*", name)))
 
         with self.agreeing("Comm()"):
             self.fabric, refusal = None, ""
@@ -111,6 +106,11 @@ class Context:
                 lib.ms_comm_explain_network(self.handle, routing.reason.encode(), refusal.encode())
             )
             _routing.check_available(self.transport, routing, self.mpi.size, bool(self.fabric))
+
+    def check_neighbours(self) -> None:
+        """Raises PeerError if a rank on this machine has died."""
+        if self.handle is not None:
+            check(lib.ms_comm_check_neighbours(self.handle))
 
     def propose(self, statement: str | Exception) -> Agreement:
         """Begins an agreement, and keeps it alive for as long as MPI is working on it."""
@@ -126,17 +126,17 @@ class Context:
         try:
             yield statements.append
         except Exception as error:
-            _wait_for_all(self.propose(error).has_arrived, call)
+            self._wait_for_all(self.propose(error).has_arrived, call)
             raise
         agreement = self.propose(statements[-1])
-        _wait_for_all(agreement.has_arrived, call)
+        self._wait_for_all(agreement.has_arrived, call)
         if objection := agreement.objection():
             raise objection
 
     def finish(self, request: MPI.Request, call: str) -> None:
         """Waits for an MPI request of a collective call, under the time-out."""
         try:
-            _wait_for_all(request.Test, call, yield_seconds=1.0)  # MPI moves data only when polled
+            self._wait_for_all(request.Test, call, yield_seconds=1.0)  # MPI works only if polled
         finally:
             if request:
                 _lifetime.keep_for_ever(request)
@@ -152,6 +152,20 @@ class Context:
         self.handle = None
         self._free_communicators()
         return True
+
+    def _wait_for_all(self, is_done: Callable[[], bool], call: str, **pace: float) -> None:
+        def is_over() -> bool:
+            if is_done():
+                return True
+            self.check_neighbours()
+            return False
+
+        timeout = _settings.timeout_or_default()
+        if not poll_until(is_over, timeout, **pace):
+            raise Timeout(
+                f"{call} is collective, and some rank has not done its part "
+                f"within {timeout:g} s (MPISTREAM_TIMEOUT)"
+            )
 
     def _forget_agreements(self) -> None:
         while self._agreements and self._agreements[0].has_arrived():

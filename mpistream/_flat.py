@@ -63,6 +63,12 @@ class Flat:
         }
         self.native: Any = ffi.new("ms_flat*", fields)
 
+    def add_watchers(self, rank: int, size: int) -> None:
+        """The ranks at powers of two from this one, so that a failure takes log2(size) hops."""
+        ranks = [(rank + 2**power) % size for power in range((size - 1).bit_length())]
+        self._watchers = ffi.new("int[]", ranks)
+        self.native.watchers, self.native.watcher_count = self._watchers, len(ranks)
+
     def packing(self) -> tuple[Schedule, list[Buffer]]:
         """The copies before and after it, as two rounds, and every buffer that either uses."""
         buffers = list(self._buffers)

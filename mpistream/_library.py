@@ -104,6 +104,9 @@ class _Claim:
     comm: MPI.Comm = field(default_factory=MPI.Comm)
     duplication: MPI.Request | None = None
 
+    def is_ready(self) -> bool:
+        return not self.duplication or self.duplication.Test()
+
 
 class PrivateComms:
     """A communicator for each such request, since ranks may start them in different orders.
@@ -124,17 +127,20 @@ class PrivateComms:
 
     def is_granted(self, call: LibraryCall) -> bool:
         with self._lock:
-            while any(claim.call() is call for claim in self._waiting):
+            # One at a time, as Open MPI hangs on several duplications at once.
+            while not self._granted or self._granted[-1].is_ready():
+                if not any(claim.call() is call for claim in self._waiting):
+                    break
                 if not self._waiting[0].agreement.has_arrived():
                     return False
                 claim = self._waiting.popleft()
                 if claim.agreement.objection() is None:
                     claim.comm, claim.duplication = self._parent.Idup()
                     self._granted.append(claim)
-            claim = next(claim for claim in self._granted if claim.call() is call)
-            if claim.duplication and not claim.duplication.Test():
+            ours = [claim for claim in self._granted if claim.call() is call]
+            if not ours or ours[0].duplication:
                 return False
-            call.comm[0] = _mpi.word(claim.comm)
+            call.comm[0] = _mpi.word(ours[0].comm)
             return True
 
     def free(self) -> None:
@@ -147,6 +153,6 @@ class PrivateComms:
     def _free_unused(self, *, is_closing: bool = False) -> None:
         for claim in self._granted:
             is_unused = is_closing or claim.call() is None
-            if is_unused and (not claim.duplication or claim.duplication.Test()):
+            if is_unused and claim.is_ready():
                 claim.comm.Free()
         self._granted = [claim for claim in self._granted if claim.comm or claim.duplication]

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from mpistream import _settings
 from mpistream._core import ffi, lib
+from mpistream._errors import PeerError
 from mpistream._waiting import poll_until
 
 if TYPE_CHECKING:
@@ -158,7 +159,19 @@ def _wind_up() -> bool:
     if not poll_until(lambda: is_over() or not streams, _settings.timeout_or_default()):
         print("mpistream: an aborted queue's kernel is still running at exit", file=sys.stderr)
         return False
-    poll_until(is_over, math.inf)  # as MPI_Finalize waits for the slowest rank
+
+    def have_all_left() -> bool:
+        if is_over():
+            return True
+        for context in _contexts:
+            context.check_neighbours()
+        return False
+
+    try:
+        poll_until(have_all_left, math.inf)  # as MPI_Finalize waits for the slowest rank
+    except PeerError as error:
+        print(f"mpistream: at exit, {error}", file=sys.stderr)
+        return False
     collect()
     return True
 

@@ -39,6 +39,8 @@ class Request(RequestBase):
         self._missing = ""
         self._algorithm = schedule.algorithm if isinstance(schedule, Flat) else None
         self._library = schedule.library if isinstance(schedule, Flat) else None
+        if isinstance(schedule, Flat):
+            schedule.add_watchers(comm.rank, comm.size)
         handle = create_request(context.handle, schedule, buffers, name, sequence)
         self._address = address_of(handle)
         context.requests.add(self)
@@ -90,6 +92,11 @@ class Request(RequestBase):
             raise UsageError(f"{self._name}: the request has been freed")
         return ffi.cast("ms_request*", self._address)
 
+    def _check_peers(self) -> None:
+        """Of a collective: raises PeerError if it is known that some rank will never match it."""
+        self._comm._open_context().check_neighbours()
+        check(lib.ms_request_check_peers(self._handle()))
+
     def _test_match(self) -> bool:
         """Whether it is matched; if not, `_missing` says why."""
         handle = self._handle()
@@ -97,6 +104,7 @@ class Request(RequestBase):
             return True
         if self._agreement is not None:
             if not self._agreement.has_arrived():
+                self._check_peers()
                 self._missing = (
                     f"{self._name}: some rank has not yet made this collective's request"
                 )
@@ -104,6 +112,7 @@ class Request(RequestBase):
             if objection := self._agreement.objection():
                 raise MatchError(f"{self._name}: {objection}")
         if self._library and not self._comm._open_context().private_comms.is_granted(self._library):
+            self._check_peers()
             self._missing = f"{self._name}: some rank has not matched it"
             return False
         if not check(lib.ms_request_test_match(handle)):

@@ -4,6 +4,7 @@ MPISTREAM_TRANSPORT       Comm's default transport: auto, shm, ofi or proxy.
 MPISTREAM_RANKS_PER_NODE  Comm's default ranks_per_node.
 MPISTREAM_TIMEOUT         Seconds before a stuck match or wait fails; 600, or "inf" for never.
 MPISTREAM_TUNING          A model from `mpistream tune`, which chooses collectives' algorithms.
+MPISTREAM_CHECK           1 looks for broken ready promises and send buffers changed in flight.
 MPISTREAM_GPU_IPC         0 stages messages between a node's GPUs through host memory.
 MPISTREAM_PROVIDER        The libfabric provider of transport="ofi": cxi, or sockets for tests.
 MPISTREAM_NIC             The NIC, in place of the nearest. Of a list, local rank i takes the i-th.
@@ -86,8 +87,16 @@ def traffic_class() -> str:
     return name
 
 
-def gpu_ipc() -> bool:
-    text = _read("GPU_IPC") or "1"
+def _switch(name: str, default: str) -> bool:
+    text = _read(name) or default
     if text not in ("0", "1"):
-        raise UsageError(f"MPISTREAM_GPU_IPC must be 0 or 1, not {text!r}")
+        raise UsageError(f"MPISTREAM_{name} must be 0 or 1, not {text!r}")
     return text == "1"
+
+
+def gpu_ipc() -> bool:
+    return _switch("GPU_IPC", "1")
+
+
+def checks() -> bool:
+    return _switch("CHECK", "0")

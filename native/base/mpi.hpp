@@ -16,6 +16,8 @@ class Mpi {
   using Handle = ms_mpi_handle;
 
   static constexpr int kMatchTag = 0;
+  static constexpr int kRollCallTag = 1;
+  static constexpr int kFirstFreeTag = 2;
 
   struct Arrival {
     Handle message = 0;

@@ -103,10 +103,10 @@ std::shared_ptr<SharedFile> SharedFile::open(const ms_memory_name& name) {
   return file;
 }
 
-bool SharedFile::owner_is_alive() const {
+bool SharedFile::owner_is_alive(const ms_memory_name& name) {
   struct stat status{};
-  return stat(path_of(name_).c_str(), &status) == 0 &&
-         static_cast<std::int64_t>(status.st_ino) == name_.inode;
+  return stat(path_of(name).c_str(), &status) == 0 &&
+         static_cast<std::int64_t>(status.st_ino) == name.inode;
 }
 
 Extent SharedFile::reserve(std::size_t bytes) {
@@ -154,7 +154,11 @@ Mapping SharedFile::map(Extent extent) const {
   const std::uint64_t lead = extent.offset % page_size();
   const std::size_t bytes = round_up(lead + extent.bytes, page_size());
   void* pages = map_congruent(descriptor_, extent.offset - lead, bytes);
-  if (pages == MAP_FAILED) throw out_of_memory(bytes, text("mmap: ", errno_text(errno)));
+  if (pages == MAP_FAILED)
+    throw out_of_memory(
+        bytes,
+        text("mmap: ", errno_text(errno),
+             "; each channel on a node takes a mapping or two, and vm.max_map_count limits them"));
   auto* start = static_cast<std::byte*>(pages);
   return {{start, bytes}, start + lead};
 }

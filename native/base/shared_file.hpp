@@ -49,7 +49,8 @@ class SharedFile {
   static std::shared_ptr<SharedFile> open(const ms_memory_name& name);
 
   [[nodiscard]] const ms_memory_name& name() const { return name_; }
-  [[nodiscard]] bool owner_is_alive() const;
+  static bool owner_is_alive(const ms_memory_name& name);
+  [[nodiscard]] bool owner_is_alive() const { return owner_is_alive(name_); }
 
   // Takes no memory yet. Only for the process's own file.
   Extent reserve(std::size_t bytes);

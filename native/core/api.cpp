@@ -62,6 +62,14 @@ ms_status ms_comm_create(const ms_comm_config* config, ms_comm** comm) {
   return outside_kernels([&] { *comm = new ms_comm(*config); });
 }
 
+ms_status ms_comm_add_neighbour(ms_comm* comm, int rank, const ms_memory_name* name) {
+  return guard([&] { comm->neighbours().add(rank, *name); });
+}
+
+ms_status ms_comm_check_neighbours(ms_comm* comm) {
+  return guard([&] { comm->neighbours().check_all(); });
+}
+
 ms_status ms_fabric_version(const char** version) {
   return guard([&] { *version = keep(ms::libfabric_version()); });
 }
@@ -105,6 +113,10 @@ ms_status ms_request_offer(ms_request* request) {
 
 ms_status ms_request_test_match(ms_request* request) {
   return outside_kernels([&] { return request->request->test_match(last_text); });
+}
+
+ms_status ms_request_check_peers(ms_request* request) {
+  return guard([&] { request->request->check_peers(); });
 }
 
 ms_status ms_request_replan(ms_request* request, const ms_flat* flat) {

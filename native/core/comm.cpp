@@ -8,10 +8,22 @@ namespace ms {
 Comm::Comm(const ms_comm_config& config)
     : mpi_(config.mpi),
       size_(config.size),
+      checks_(config.checks != 0),
       shm_peers_(config.shm_peers, config.shm_peers + config.shm_peer_count),
       shm_(make_shm_transport(config.uses_gpu_ipc != 0)),
-      matcher_(mpi_, config.rank) {
+      matcher_(mpi_, config.rank, config.size) {
   if (config.uses_proxy != 0) prefer(make_proxy_transport(mpi_));
+  if (mpi_.thread_multiple() && std::ssize(shm_peers_) < size_) {
+    roll_call_ = std::make_unique<RollCall>(mpi_, config.rank, size_);
+  }
+}
+
+void Comm::admit_request() {
+  constexpr std::size_t kMostRequests = std::size_t{1} << 16;
+  if (++open_requests_ <= kMostRequests) return;
+  dismiss_request();
+  throw Error(MS_ERR_USAGE, "a communicator may have at most ", kMostRequests,
+              " requests at once; free those that are finished with");
 }
 
 void Comm::prefer(std::unique_ptr<Transport> network) {
@@ -26,8 +38,9 @@ Routing Comm::route(int peer) const {
 }
 
 bool Comm::shut_down() {
-  if (open_requests > 0) return false;
-  bool is_done = matcher_.shut_down();
+  if (open_requests_ > 0) return false;
+  const bool is_quiet = matcher_.agree_to_close() && (!roll_call_ || roll_call_->stop());
+  bool is_done = is_quiet && matcher_.close();
   for (const auto& network : networks_) is_done &= network->shut_down();
   return is_done;
 }

@@ -5,6 +5,8 @@
 #include <unordered_set>
 
 #include "core/matcher.hpp"
+#include "core/neighbours.hpp"
+#include "core/roll_call.hpp"
 
 namespace ms {
 
@@ -16,6 +18,10 @@ class Comm {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] const Mpi& mpi() const { return mpi_; }
   [[nodiscard]] Matcher& matcher() { return matcher_; }
+  [[nodiscard]] Neighbours& neighbours() { return neighbours_; }
+  // Null on one node, and below MPI_THREAD_MULTIPLE.
+  [[nodiscard]] RollCall* roll_call() { return roll_call_.get(); }
+  [[nodiscard]] bool checks() const { return checks_; }
   [[nodiscard]] Routing route(int peer) const;
 
   // Adds a network, ahead of those that it has.
@@ -29,17 +35,23 @@ class Comm {
   // Collective; repeat until true.
   bool shut_down();
 
-  std::atomic<std::size_t> open_requests{0};
+  // Throws if it has too many.
+  void admit_request();
+  void dismiss_request() { --open_requests_; }
 
  private:
   Mpi mpi_;
   int size_;
+  bool checks_;
+  std::atomic<std::size_t> open_requests_{0};
   std::unordered_set<int> shm_peers_;
   std::unique_ptr<Transport> shm_;
   std::vector<std::unique_ptr<Transport>> networks_;
   std::string network_reason_;
   std::string fabric_refusal_;
   Matcher matcher_;
+  Neighbours neighbours_;
+  std::unique_ptr<RollCall> roll_call_;
 };
 
 }  // namespace ms

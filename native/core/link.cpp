@@ -107,15 +107,15 @@ bool Link::connect(int rank, const Offer& theirs) {
     if (route == theirs.routes.end()) continue;
     const Offer& send = is_send() ? offer_ : theirs;
     const std::size_t bytes = message_.is_pipe ? std::min(offer_.bytes, theirs.bytes) : send.bytes;
+    terms_ = {bytes, send.mode, message_.is_pipe};
     try {
-      lane_ = candidates_[index]->connect({bytes, send.mode, message_.is_pipe}, route->address);
+      lane_ = candidates_[index]->connect(terms_, route->address);
     } catch (const Error& error) {
       fail(Error(error.status(), what_, ": ", error.what()));
       return false;
     }
     channel_ = candidates_[index];
     candidates_.clear();
-    message_bytes_ = bytes;
     if (!refused.empty()) append_clause(reason_, refused);
     route_ = text(transport, '\t', what_, ", ", message_.is_pipe ? "a pipe with pieces of " : "",
                   message_.is_pipe ? lane_.piece_bytes : bytes, " bytes ", channel_->method(), '\t',

@@ -47,7 +47,7 @@ class Link {
   [[nodiscard]] Lane lane_for(const Payload& payload) const;
   [[nodiscard]] const std::shared_ptr<Channel>& channel() const { return channel_; }
   [[nodiscard]] const std::string& route() const { return route_; }
-  [[nodiscard]] std::uint64_t message_bytes() const { return message_bytes_; }
+  [[nodiscard]] const Terms& terms() const { return terms_; }
 
   // Opens a channel on every transport that will have it.
   const Offer& open(const Routing& routing);
@@ -63,7 +63,7 @@ class Link {
 
   std::uint64_t id = 0;
   std::uint64_t peer_id = 0;
-  std::optional<std::uint64_t> peer_finishes;  // known once the peer has closed its end
+  std::optional<Notice> peer_notice;  // known once the peer has closed its end
 
  private:
   void check_agreement(int rank, const Offer& theirs) const;
@@ -83,7 +83,7 @@ class Link {
   std::shared_ptr<Channel> channel_;
   Lane lane_;
   std::string route_;
-  std::uint64_t message_bytes_ = 0;
+  Terms terms_;
 };
 
 }  // namespace ms

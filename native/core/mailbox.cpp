@@ -11,8 +11,8 @@ bool Mailbox::flush() {
   for (Letter& letter : outgoing_) {
     if (letter.request) continue;
     const auto bytes = std::as_bytes(std::span(letter.bytes));
-    letter.request = letter.is_goodbye ? mpi_.send_synchronous(bytes, letter.peer, Mpi::kMatchTag)
-                                       : mpi_.send(bytes, letter.peer, Mpi::kMatchTag);
+    letter.request = letter.is_goodbye ? mpi_.send_synchronous(bytes, letter.peer, tag_)
+                                       : mpi_.send(bytes, letter.peer, tag_);
   }
   while (!outgoing_.empty()) {
     auto& request = outgoing_.front().request;
@@ -40,17 +40,18 @@ std::optional<Bytes> Mailbox::receive(int tag) {
   }
 }
 
+// Until every rank is closing, discarding a message would tell its sender that it had arrived.
+bool Mailbox::agree_to_close() {
+  if (all_are_closing_) return true;
+  if (!flush() || !pass_barrier()) return false;
+  barrier_.reset();
+  all_are_closing_ = true;
+  return true;
+}
+
 // A goodbye is synchronous and messages do not overtake, so once ours have left, all that we ever
 // sent has been received. The barrier says that this holds for every rank.
 bool Mailbox::close() {
-  // Until every rank is closing, discarding a message would tell its sender that it had arrived.
-  if (!all_are_closing_) {
-    while (receive()) {
-    }
-    if (!flush() || !pass_barrier()) return false;
-    all_are_closing_ = true;
-    barrier_.reset();
-  }
   for (const int peer : correspondents_) outgoing_.push_back({peer, {}, true, {}});
   correspondents_.clear();
   while (receive(mpi_.any_tag())) {

@@ -13,7 +13,7 @@ namespace ms {
 // Carries small letters between ranks over MPI, in order, and never blocks. Not thread-safe.
 class Mailbox {
  public:
-  explicit Mailbox(const Mpi& mpi) : mpi_(mpi) {}
+  Mailbox(const Mpi& mpi, int tag) : mpi_(mpi), tag_(tag) {}
 
   // Makes no MPI call: the letter leaves at the next flush().
   void post(int peer, Bytes letter);
@@ -21,9 +21,13 @@ class Mailbox {
   // Returns whether every letter has left.
   bool flush();
 
-  std::optional<Bytes> receive() { return receive(Mpi::kMatchTag); }
+  std::optional<Bytes> receive() { return receive(tag_); }
 
-  // Collective; repeat until true. Discards every message still on the communicator, of any tag.
+  // Collective; repeat until true, which it is once every rank has called it.
+  bool agree_to_close();
+  [[nodiscard]] bool is_agreed() const { return all_are_closing_; }
+
+  // Then this, likewise. Discards every message still on the communicator, of any tag.
   // MPI would hand those to the next communicator that gets its context, perhaps the user's.
   bool close();
 
@@ -39,6 +43,7 @@ class Mailbox {
   bool pass_barrier();
 
   const Mpi& mpi_;
+  int tag_;
   std::list<Letter> outgoing_;
   std::optional<Letter> incoming_;
   std::set<int> correspondents_;

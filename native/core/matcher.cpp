@@ -1,5 +1,7 @@
 #include "core/matcher.hpp"
 
+#include <utility>
+
 namespace ms {
 namespace {
 
@@ -17,12 +19,11 @@ bool Matcher::may_call_mpi() const {
   return mpi_.thread_multiple() || std::this_thread::get_id() == creator_;
 }
 
-void Matcher::post(const Link& link, std::variant<Offer, Notice> body) {
-  Key key = link.key();
-  key.peer = rank_;
-  key.direction = link.is_send() ? Direction::kReceive : Direction::kSend;
-  mailbox_.post(link.key().peer, encode({key, link.id, std::move(body)}));
-  ++letters_[link.key().peer].sent;
+void Matcher::post(Key key, std::uint64_t id, Record::Body body) {
+  const int peer = std::exchange(key.peer, rank_);
+  key.direction = key.direction == Direction::kSend ? Direction::kReceive : Direction::kSend;
+  mailbox_.post(peer, encode({key, id, std::move(body)}));
+  ++letters_[peer].sent;
   is_flushed_ = false;
 }
 
@@ -53,11 +54,14 @@ void Matcher::poll() {
 void Matcher::read_letters() {
   while (const auto letter = mailbox_.receive()) {
     Record record = decode(*letter);
+    if (record.key.peer < 0 || record.key.peer >= size_) throw Reader::damaged();
     ++letters_[record.key.peer].seen;
     if (std::holds_alternative<Offer>(record.body)) {
       on_offer(std::move(record));
-    } else {
+    } else if (std::holds_alternative<Notice>(record.body)) {
       on_notice(record);
+    } else {
+      on_refusal(record);
     }
   }
 }
@@ -88,10 +92,28 @@ void Matcher::pair(Link& link, const Record& record) {
   by_peer_id_[{record.key.peer, record.id}] = &link;
 }
 
+void Matcher::on_refusal(const Record& record) {
+  const auto places = waiting_.find(record.key);
+  if (places == waiting_.end()) return;
+  std::erase_if(places->second, [&](const Place& place) {
+    if (place.link == nullptr || place.link->id != record.id) return false;
+    place.link->fail(Error(MS_ERR_PEER, place.link->what(), ": rank ", record.key.peer,
+                           " has freed its communicator, or is exiting, and has not matched it",
+                           near_misses(record.key)));
+    return true;
+  });
+}
+
 void Matcher::on_notice(const Record& record) {
+  if (record.id == 0) {
+    const auto family = leavers_.find({.sequence = record.key.sequence, .space = record.key.space});
+    if (family != leavers_.end())
+      family->second[record.key.peer] = std::get<Notice>(record.body).finishes;
+    return;
+  }
   const auto paired = by_peer_id_.find({record.key.peer, record.id});
   if (paired != by_peer_id_.end()) {
-    paired->second->peer_finishes = std::get<Notice>(record.body).finishes;
+    paired->second->peer_notice = std::get<Notice>(record.body);
     return;
   }
   const auto offers = unexpected_.find(record.key);
@@ -140,6 +162,17 @@ bool Matcher::test(std::span<const std::unique_ptr<Link>> links, std::string& mi
   return unpaired == 0;
 }
 
+std::set<int> Matcher::awaited_peers(std::span<const std::unique_ptr<Link>> links) {
+  const std::scoped_lock lock(mutex_);
+  std::set<int> peers;
+  for (const auto& link : links) {
+    const auto& error = link->error();
+    if (error && error->status() == MS_ERR_PEER) throw Error(*error);
+    if (link->state() == Link::State::kOffered) peers.insert(link->key().peer);
+  }
+  return peers;
+}
+
 void Matcher::close(Link& link, std::uint64_t finishes) noexcept {
   try {
     const std::scoped_lock lock(mutex_);
@@ -152,7 +185,7 @@ void Matcher::close(Link& link, std::uint64_t finishes) noexcept {
       }
     } else if (state == Link::State::kConnected) {
       by_peer_id_.erase({link.key().peer, link.peer_id});
-      if (!peer_notices) post(link, Notice{finishes});
+      if (!peer_notices) post(link, Notice{finishes, link.channel()->abandoned_start()});
     }
     if (!is_flushed_ && may_call_mpi()) is_flushed_ = mailbox_.flush();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
@@ -160,13 +193,55 @@ void Matcher::close(Link& link, std::uint64_t finishes) noexcept {
   }
 }
 
-bool Matcher::peer_left_before(const Link& link, std::uint64_t step) {
+void Matcher::poll_if_allowed() {
   if (may_call_mpi()) poll();
-  const std::scoped_lock lock(mutex_);
-  return link.peer_finishes && *link.peer_finishes < step;
 }
 
-bool Matcher::shut_down() {
+std::optional<Notice> Matcher::notice_for(const Link& link) {
+  const std::scoped_lock lock(mutex_);
+  return link.peer_notice;
+}
+
+void Matcher::watch(const Key& family) {
+  const std::scoped_lock lock(mutex_);
+  leavers_.try_emplace(family);
+}
+
+void Matcher::leave(const Key& family, std::span<const int> watchers,
+                    std::uint64_t finishes) noexcept {
+  try {
+    const std::scoped_lock lock(mutex_);
+    if (leavers_.erase(family) == 0) return;
+    for (const int watcher : watchers) {
+      post({.peer = watcher, .sequence = family.sequence, .space = family.space}, 0,
+           Notice{finishes});
+    }
+    if (may_call_mpi()) is_flushed_ = mailbox_.flush();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): as in close()
+  }
+}
+
+std::optional<int> Matcher::deserter(const Key& family, std::uint64_t step) {
+  const std::scoped_lock lock(mutex_);
+  const auto leavers = leavers_.find(family);
+  if (leavers == leavers_.end()) return std::nullopt;
+  for (const auto& [rank, finishes] : leavers->second) {
+    if (finishes < step) return rank;
+  }
+  return std::nullopt;
+}
+
+bool Matcher::agree_to_close() {
+  const std::scoped_lock lock(mutex_);
+  if (mailbox_.is_agreed()) return true;
+  read_letters();
+  for (const auto& [key, offers] : std::exchange(unexpected_, {})) {
+    for (const Record& offer : offers) post(key, offer.id, Refusal{});
+  }
+  return mailbox_.agree_to_close();
+}
+
+bool Matcher::close() {
   const std::scoped_lock lock(mutex_);
   return mailbox_.close();
 }

@@ -15,7 +15,8 @@ namespace ms {
 
 class Matcher {
  public:
-  Matcher(const Mpi& mpi, int rank) : mpi_(mpi), rank_(rank), mailbox_(mpi) {}
+  Matcher(const Mpi& mpi, int rank, int size)
+      : mpi_(mpi), rank_(rank), size_(size), mailbox_(mpi, Mpi::kMatchTag) {}
 
   void offer(Link& link, const Routing& routing);
   void poll();
@@ -24,12 +25,23 @@ class Matcher {
   // Throws the error of one that failed.
   bool test(std::span<const std::unique_ptr<Link>> links, std::string& missing);
 
-  // These two may be called on any thread.
-  void close(Link& link, std::uint64_t finishes) noexcept;
-  bool peer_left_before(const Link& link, std::uint64_t step);
+  // The peers of the links that have no partner yet. Throws if one of them has refused.
+  std::set<int> awaited_peers(std::span<const std::unique_ptr<Link>> links);
 
-  // Collective; repeat until true.
-  bool shut_down();
+  // These may be called on any thread.
+  void poll_if_allowed();
+  void close(Link& link, std::uint64_t finishes) noexcept;
+  std::optional<Notice> notice_for(const Link& link);
+
+  // A rank that leaves a collective tells some others besides its peers, so that a failure crosses
+  // a long ring in a few hops. deserter() is one that has left with less than `step` finished.
+  void watch(const Key& family);
+  void leave(const Key& family, std::span<const int> watchers, std::uint64_t finishes) noexcept;
+  std::optional<int> deserter(const Key& family, std::uint64_t step);
+
+  // Both are collective; repeat each until true. During the first it refuses every offer.
+  bool agree_to_close();
+  bool close();
 
  private:
   // An offer of ours that has no partner yet. A withdrawn one keeps its place, because the peer
@@ -43,16 +55,19 @@ class Matcher {
     std::uint64_t seen = 0;
   };
 
-  void post(const Link& link, std::variant<Offer, Notice> body);
+  void post(Key key, std::uint64_t id, Record::Body body);
+  void post(const Link& link, Record::Body body) { post(link.key(), link.id, std::move(body)); }
   void read_letters();
   void on_offer(Record record);
   void on_notice(const Record& record);
+  void on_refusal(const Record& record);
   void pair(Link& link, const Record& record);
   [[nodiscard]] std::string near_misses(const Key& key) const;
   [[nodiscard]] bool may_call_mpi() const;
 
   const Mpi& mpi_;
   const int rank_;
+  const int size_;
   const std::thread::id creator_ = std::this_thread::get_id();
 
   std::mutex mutex_;
@@ -62,6 +77,8 @@ class Matcher {
   std::unordered_map<int, Letters> letters_;
   std::map<Key, std::deque<Place>> waiting_;
   std::map<Key, std::deque<Record>> unexpected_;
+  std::map<Key, std::map<int, std::uint64_t>>
+      leavers_;  // of each watched family, with their finishes
   std::deque<Key> lately_withdrawn_;
   std::map<std::pair<int, std::uint64_t>, Link*> by_peer_id_;
 };

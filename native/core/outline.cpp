@@ -9,7 +9,15 @@ namespace {
 constexpr std::size_t kLargestEager = std::size_t{4} << 10;
 constexpr std::size_t kSmallestStriped = std::size_t{64} << 10;
 
+constexpr std::size_t kLargestMessage = std::size_t{1} << 40;
+
+Error too_large() { return Error(MS_ERR_USAGE, "a message may have at most 1 TiB"); }
+
 Region to_region(const ms_region& region) {
+  auto bytes = static_cast<double>(region.itemsize);  // which cannot overflow
+  for (const std::int64_t extent : std::span(region.shape, region.ndim))
+    bytes *= static_cast<double>(extent);
+  if (bytes > kLargestMessage) throw too_large();
   if (region.itemsize <= 0) throw Error(MS_ERR_USAGE, "an element must have at least one byte");
   return {static_cast<std::byte*>(region.base),
           region.itemsize,
@@ -79,6 +87,7 @@ void Outline::add(Transfer transfer) {
   if (transfer.key.peer < 0 || transfer.key.peer >= ranks_) {
     throw Error(MS_ERR_USAGE, "rank ", transfer.key.peer, " is not in the communicator");
   }
+  if (transfer.payload.bytes() > kLargestMessage) throw too_large();
   Round& round = rounds.back();
   (transfer.key.direction == Direction::kSend ? round.sends : round.receives)
       .push_back(std::move(transfer));

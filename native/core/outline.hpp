@@ -40,6 +40,8 @@ struct Outline {
   // Every message's key has the sequence and the space of `family`.
   Outline(int ranks, Key family) : ranks_(ranks), family_(family) {}
 
+  [[nodiscard]] const Key& family() const { return family_; }
+
   void add(std::span<const ms_step> steps);
   // A message on a striped pipe becomes one for each of its channels. Where the steps only declare
   // the pipes, both get the whole.

@@ -3,7 +3,7 @@
 namespace ms {
 namespace {
 
-enum class Kind : std::uint8_t { kOffer, kNotice };
+enum class Kind : std::uint8_t { kOffer, kNotice, kRefusal };
 
 void put_offer(Writer& out, const Offer& offer) {
   out.put(offer.letters_seen).put_enum(offer.mode).put(offer.bytes).put(offer.count);
@@ -41,9 +41,10 @@ Bytes encode(const Record& record) {
   out.put(key.space).put(record.id);
   if (const auto* offer = std::get_if<Offer>(&record.body)) {
     put_offer(out.put_enum(Kind::kOffer), *offer);
+  } else if (const auto* notice = std::get_if<Notice>(&record.body)) {
+    out.put_enum(Kind::kNotice).put(notice->finishes).put(notice->spoiled);
   } else {
-    const auto& notice = std::get<Notice>(record.body);
-    out.put_enum(Kind::kNotice).put(notice.finishes);
+    out.put_enum(Kind::kRefusal);
   }
   return out.take();
 }
@@ -57,10 +58,13 @@ Record decode(std::string_view bytes) {
   record.key.direction = in.get_enum(Direction::kReceive);
   record.key.space = in.get<std::uint64_t>();
   record.id = in.get<std::uint64_t>();
-  if (in.get_enum(Kind::kNotice) == Kind::kOffer) {
+  const Kind kind = in.get_enum(Kind::kRefusal);
+  if (kind == Kind::kOffer) {
     record.body = get_offer(in);
+  } else if (kind == Kind::kNotice) {
+    record.body = Notice{in.get<std::uint64_t>(), in.get<std::uint64_t>()};
   } else {
-    record.body = Notice{in.get<std::uint64_t>()};
+    record.body = Refusal{};
   }
   return record;
 }

@@ -40,15 +40,20 @@ struct Offer {
   std::string refusals;       // why the transports that are missing from them are
 };
 
-// An end has gone, and will do no more than its finished starts.
+// An end has gone, and will do no more than its finished starts. With no id, so has a collective.
 struct Notice {
   std::uint64_t finishes = 0;
+  std::uint64_t spoiled = 0;  // a start whose data may still arrive, but is not to be trusted
 };
+
+// The writer is closing, and will never pair with the addressee's end that has this record's id.
+struct Refusal {};
 
 struct Record {
   Key key;               // as the addressee sees it, so `peer` is the writer
   std::uint64_t id = 0;  // of the writer's end
-  std::variant<Offer, Notice> body;
+  using Body = std::variant<Offer, Notice, Refusal>;
+  Body body;
 };
 
 Bytes encode(const Record& record);

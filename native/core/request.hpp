@@ -2,23 +2,21 @@
 
 #include <atomic>
 #include <deque>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
-#include "core/comm.hpp"
-#include "core/outline.hpp"
+#include "core/diagnosis.hpp"
+#include "core/wiring.hpp"
 #include "stream/stream.hpp"
-#include "transport/library.hpp"
 
 namespace ms {
 
 class Queue;
 
 // A schedule on its way from matching to a stream.
-class Request final : public std::enable_shared_from_this<Request>, private Program::Witness {
+class Request final : public std::enable_shared_from_this<Request> {
  public:
   // Its place on a queue. Belongs to Queue, under the enqueue lock.
   struct Booking {
@@ -56,9 +54,12 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
   // Returns whether it is matched; if not, what is `missing`. Throws if it never will be.
   bool test_match(std::string& missing);
 
+  // Throws if it is known that a peer will never match it.
+  void check_peers() const;
+
   // Null until it is matched.
   [[nodiscard]] Executable* executable() const { return matched_.load(std::memory_order_acquire); }
-  [[nodiscard]] std::string routes() const;
+  [[nodiscard]] std::string routes() const { return wiring_->routes(); }
   [[nodiscard]] std::uint64_t message_bytes() const;
   [[nodiscard]] const std::vector<Arming>& armings() const { return armings_; }
 
@@ -67,8 +68,8 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
   Revision* revise(Rounds rounds);
 
   [[nodiscard]] bool needs_verifying() const { return needs_verifying_; }
-  // Throws if a start that has finished did not deliver.
-  void verify() const;
+  // Throws if a start that has finished was not sound.
+  void verify();
 
   // Tells the peers that it will do no more. A stream may still be running it.
   void hang_up() noexcept;
@@ -78,37 +79,27 @@ class Request final : public std::enable_shared_from_this<Request>, private Prog
   Booking booking;
 
  private:
-  void add_link(Transfer& transfer, const ms_schedule& schedule, bool is_in_first_round);
-  void add_library(Outline::Library& library);
-  [[nodiscard]] Message message_with(Direction direction, Payload payload) const;
   void load();
   Rounds lower(Outline outline);
-  void announce_pieces(const Rounds& rounds);
 
-  [[nodiscard]] std::string describe(std::uint32_t channel, std::uint64_t step) const override;
-  std::optional<Error> diagnose(std::uint32_t channel, std::uint64_t step) override;
-
-  Comm* comm_;
   std::string name_;
   Place place_;
-  Key family_;
   bool has_no_place_ = false;
   bool has_steps_ = false;
   bool sends_ = false;
   std::vector<std::shared_ptr<gpu::Event>> producers_;
-  std::shared_ptr<void> lease_;
-  std::optional<std::size_t> capacity_;       // of one that is replanned
-  Outline outline_;                           // until it is matched
-  std::vector<std::unique_ptr<Link>> links_;  // by channel
-  std::vector<Outline::Round> prologue_;      // local work around every plan
+  Outline outline_;  // until it is matched
+  std::shared_ptr<Wiring> wiring_;
+  std::unique_ptr<Diagnosis> diagnosis_;
+
+  // Of one that is replanned.
+  std::optional<std::size_t> capacity_;
+  std::vector<Outline::Round> prologue_;  // local work around every plan
   std::vector<Outline::Round> epilogue_;
-  std::map<Key, Link*> pipes_;
-  std::shared_ptr<LibraryCall> library_;
 
   std::mutex match_mutex_;
   bool is_offered_ = false;
   std::optional<Error> load_error_;
-  std::vector<Lane> library_lanes_;
   std::optional<std::pair<Program, Rounds>> unplaced_;
   std::vector<Arming> armings_;
   bool needs_verifying_ = false;

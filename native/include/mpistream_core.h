@@ -117,9 +117,16 @@ typedef struct {
   size_t shm_peer_count;
   int uses_gpu_ipc;
   int uses_proxy; /* for the others, where the fabric cannot */
+  int checks;     /* MPISTREAM_CHECK */
 } ms_comm_config;
 
 ms_status ms_comm_create(const ms_comm_config* config, ms_comm** comm);
+
+/* A rank on this machine, whose death is then noticed at once. */
+ms_status ms_comm_add_neighbour(ms_comm* comm, int rank, const ms_memory_name* name);
+
+/* MS_ERR_PEER if one of them has died. Cheap enough for any loop that waits for all ranks. */
+ms_status ms_comm_check_neighbours(ms_comm* comm);
 
 /* Strings may be empty, but not null. */
 typedef struct {
@@ -242,6 +249,8 @@ typedef struct {
   int is_synchronizing; /* no rank can finish a start before every rank has begun it */
   int is_replannable;   /* the steps only declare pipes; ms_request_replan says what to run */
   const ms_library_call* library;
+  const int* watchers; /* ranks to tell when this one leaves, so that a failure spreads quickly */
+  size_t watcher_count;
 } ms_flat;
 
 typedef struct {
@@ -265,6 +274,9 @@ ms_status ms_request_offer(ms_request* request);
 
 /* MS_OK once it can be started. While pending, ms_last_error() says what is missing. */
 ms_status ms_request_test_match(ms_request* request);
+
+/* MS_ERR_PEER if it is known that a peer will never match it. */
+ms_status ms_request_check_peers(ms_request* request);
 
 /* New steps over a matched request's pipes, for the starts that are enqueued from now on. */
 ms_status ms_request_replan(ms_request* request, const ms_flat* flat);

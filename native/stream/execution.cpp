@@ -3,26 +3,44 @@
 #include <algorithm>
 
 namespace ms {
+namespace {
 
-Execution::Course::Course(Rounds source) : rounds(std::move(source)) {
+void audit(const Lane& lane, std::uint64_t start) {
+  const bool is_early =
+      lane.early.flag != nullptr && is_open(lane.early, 0, start * lane.early_pieces + 1);
+  const auto differs = [](const Copy::Move& move) {
+    return std::memcmp(move.to, move.from, move.bytes) != 0;
+  };
+  if (is_early || std::ranges::any_of(lane.copy.moves(), differs)) {
+    __atomic_store_n(lane.alarm, 1, __ATOMIC_RELAXED);
+  }
+}
+
+}  // namespace
+
+Execution::Course::Course(Rounds source, const std::uint64_t* waits) : rounds(std::move(source)) {
   cursors.reserve(rounds.lanes.size());
-  for (const Lane& lane : rounds.lanes) {
+  for (Lane& lane : rounds.lanes) {
+    if (lane.closes_at_wait) lane.close.flag = waits;
     Cursor& cursor = cursors.emplace_back();
     cursor.lane = &lane;
     if (lane.bytes >= BulkCopier::kSmallestPiece && lane.copy.is_bulk()) {
       cursor.copier.emplace(lane.bytes, lane.is_read_by_peer);
     }
-    cursor.is_simple = !cursor.copier && lane.pieces == 1 && lane.bytes == lane.copy.bytes();
+    cursor.is_simple = !cursor.copier && lane.pieces == 1 && lane.bytes == lane.copy.bytes() &&
+                       lane.alarm == nullptr;
     bytes += lane.bytes;
   }
 }
 
 Execution::Execution(Program source, Rounds rounds)
     : Executable(std::move(source)),
-      course_(std::move(rounds)),
+      course_(std::move(rounds), &waits_),
       pieces_by_channel_(program().channels) {}
 
-Revision* Execution::revise(Rounds rounds) { return &spares_.emplace_back(std::move(rounds)); }
+Revision* Execution::revise(Rounds rounds) {
+  return &spares_.emplace_back(std::move(rounds), &waits_);
+}
 
 void Execution::recycle(Revision* spent) {
   spares_.erase(std::find_if(spares_.begin(), spares_.end(),
@@ -49,6 +67,7 @@ void Execution::signal_on_pipe(const Lane& lane, const Cursor& cursor) {
 }
 
 void Execution::copy_piece(const Lane& lane, Cursor& cursor) {
+  if (lane.alarm != nullptr) return audit(lane, cursor.count + 1);
   const std::size_t begin = cursor.piece * lane.piece_bytes;
   const bool is_last = cursor.piece + 1 == lane.pieces;
   const std::size_t end = is_last ? lane.bytes : begin + lane.piece_bytes;

@@ -58,6 +58,8 @@ class Execution final : public Executable {
     advance();
   }
 
+  void note_wait() { waits_ = starts_; }
+
   bool advance() {
     bool moved = false;
     while (unfinished_ > 0) {
@@ -84,7 +86,7 @@ class Execution final : public Executable {
   };
 
   struct Course {
-    explicit Course(Rounds rounds);
+    Course(Rounds rounds, const std::uint64_t* waits);
 
     Rounds rounds;
     std::vector<Cursor> cursors;
@@ -92,7 +94,7 @@ class Execution final : public Executable {
   };
 
   struct Spare final : Revision {
-    explicit Spare(Rounds rounds) : course(std::move(rounds)) {}
+    Spare(Rounds rounds, const std::uint64_t* waits) : course(std::move(rounds), waits) {}
     Course course;
   };
 
@@ -162,6 +164,7 @@ class Execution final : public Executable {
   std::size_t round_ = 0;
   std::ptrdiff_t unfinished_ = 0;
   std::uint64_t starts_ = 0;
+  std::uint64_t waits_ = 0;  // not counted for a start that has finished before its wait
   std::atomic<std::uint64_t> finishes_{0};
   std::vector<std::uint64_t> pieces_by_channel_;  // of pipes
   std::list<Spare> spares_;                       // not the stream's

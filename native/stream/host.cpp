@@ -189,6 +189,7 @@ class HostStream final : public Stream {
   }
 
   bool wait(Execution& execution, Duration patience, Time& deadline) {
+    execution.note_wait();
     Backoff backoff(execution.has_driver() ? Backoff::Polls::kMoveData : Backoff::Polls::kWatch);
     for (;;) {
       if (in_flight_.advance() || execution.is_done()) {

@@ -24,9 +24,14 @@ struct Program {
   // Puts a stuck lane into the user's terms. `step` counts the request's starts from 1.
   class Witness {
    public:
+    using Channels = std::span<const std::uint32_t>;
+
     [[nodiscard]] virtual std::string describe(std::uint32_t channel, std::uint64_t step) const = 0;
-    // Why the channel will never move again, if that is known.
-    virtual std::optional<Error> diagnose(std::uint32_t channel, std::uint64_t step) = 0;
+    // Why these will never move again, if that is known.
+    virtual std::optional<Error> diagnose(Channels channels, std::uint64_t step) = 0;
+    // Asks their peers whether they are still there, and finds one that has not answered.
+    virtual void call_roll(Channels channels) = 0;
+    virtual std::optional<Error> find_absentee(Channels channels, std::uint64_t step) = 0;
 
    protected:
     ~Witness() = default;

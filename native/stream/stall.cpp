@@ -5,9 +5,10 @@ namespace {
 
 constexpr Duration kDescribeAfter = 2ms;
 // Asking after a peer takes system calls, which a wait that is merely slow should not pay for.
-constexpr Duration kCheckEvery = 250ms;
+constexpr Duration kCheckAfter = 250ms;
 // A peer may have done its part just before it left, so the lanes get this long to notice.
-constexpr Duration kConfirmAfter = 50ms;
+constexpr Duration kCheckEvery = 50ms;
+constexpr Duration kAnswerWithin = 2s;
 
 std::string describe(const Stuck& stuck) {
   constexpr std::size_t kMostNamed = 4;
@@ -21,38 +22,43 @@ std::string describe(const Stuck& stuck) {
   return description;
 }
 
-std::optional<Error> diagnose(const Stuck& stuck) {
-  for (const std::uint32_t channel : stuck.channels) {
-    if (auto error = stuck.witness->diagnose(channel, stuck.step)) return error;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 std::optional<Error> Stall::review(Time now, const std::function<Stuck()>& look) {
   if (since_ == Time{}) {
     since_ = now;
-    next_check_ = now + kCheckEvery;
+    next_check_ = now + kCheckAfter;
   }
   if (!is_described_ && now - since_ >= kDescribeAfter) {
     is_described_ = true;
     const std::scoped_lock lock(description_mutex_);
     description_ = describe(look());
   }
-  if (now - since_ >= timeout_) {
-    return Error(MS_ERR_TIMEOUT, "a wait was stuck for ", to_seconds(timeout_),
-                 " s (MPISTREAM_TIMEOUT): ", describe(look()));
+  if (called_roll_ == Time{} && now - since_ >= timeout_ - std::min(kAnswerWithin, timeout_ / 2)) {
+    called_roll_ = now;
+    const Stuck stuck = look();
+    stuck.witness->call_roll(stuck.channels);
   }
+  if (now - since_ >= timeout_) return verdict(now, look());
   if (now < next_check_) return std::nullopt;
   if (suspicion_) return suspicion_;
-  suspicion_ = diagnose(look());
-  next_check_ = Clock::now() + (suspicion_ ? kConfirmAfter : kCheckEvery);
+  const Stuck stuck = look();
+  suspicion_ = stuck.witness->diagnose(stuck.channels, stuck.step);
+  next_check_ = Clock::now() + kCheckEvery;
   return std::nullopt;
 }
 
+std::optional<Error> Stall::verdict(Time now, const Stuck& stuck) const {
+  if (suspicion_) return suspicion_;
+  if (auto absentee = stuck.witness->find_absentee(stuck.channels, stuck.step)) {
+    return now - called_roll_ < kAnswerWithin ? std::nullopt : absentee;
+  }
+  return Error(MS_ERR_TIMEOUT, "a wait was stuck for ", to_seconds(timeout_),
+               " s (MPISTREAM_TIMEOUT): ", describe(stuck));
+}
+
 void Stall::reset() {
-  since_ = {};
+  since_ = called_roll_ = {};
   suspicion_.reset();
   if (!is_described_) return;
   is_described_ = false;

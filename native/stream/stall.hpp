@@ -37,10 +37,12 @@ class Stall {
 
  private:
   void reset();
+  [[nodiscard]] std::optional<Error> verdict(Time now, const Stuck& stuck) const;
 
   Duration timeout_;
   Time since_{};
   Time next_check_{};
+  Time called_roll_{};
   std::optional<Error> suspicion_;
   bool is_described_ = false;
   mutable std::mutex description_mutex_;

@@ -76,6 +76,13 @@ struct Lane {
   std::byte* first_slot = nullptr;  // of a pipe, whose own lane has no copy yet
   std::uint64_t* length = nullptr;  // gets each piece's bytes, before its signal
 
+  // For core/audit.hpp. A lane with an alarm copies nothing: it sets the alarm if the two sides of
+  // its copy differ, or if `early` is open for more pieces than its starts so far have had.
+  bool closes_at_wait = false;
+  std::uint64_t* alarm = nullptr;
+  Gate early;
+  std::uint64_t early_pieces = 0;
+
   std::vector<HostMemory> host_memory;
   Driver* driver = nullptr;
 };

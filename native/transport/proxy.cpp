@@ -49,7 +49,7 @@ class ProxyTransport final : public Transport, private ProgressThread::Client {
   const Mpi& mpi_;
   std::mutex tags_mutex_;
   std::unordered_set<int> tags_in_use_;
-  int last_tag_ = Mpi::kMatchTag;
+  int last_tag_ = Mpi::kFirstFreeTag - 1;
   std::mutex watched_mutex_;
   std::vector<std::shared_ptr<ProxyChannel>> watched_;
   std::size_t next_watched_ = 0;
@@ -75,7 +75,7 @@ class ProxyChannel final : public Channel,
     terms_ = terms;
     if (message_.is_send() || message_.is_pipe) {
       peer_tag_ = Reader(peer_address).get<int>();
-      if (peer_tag_ <= Mpi::kMatchTag || peer_tag_ > mpi_.tag_limit()) throw Reader::damaged();
+      if (peer_tag_ < Mpi::kFirstFreeTag || peer_tag_ > mpi_.tag_limit()) throw Reader::damaged();
     }
     const WireBuffer& buffer = buffer_.emplace(message_, false);  // the MPI need not know GPUs
     memory_ = buffer.memory();
@@ -111,6 +111,12 @@ class ProxyChannel final : public Channel,
     if (error_) throw Error(*error_);
   }
 
+  [[nodiscard]] bool needs_verifying() const override { return may_outlive_sender(); }
+  [[nodiscard]] bool may_outlive_sender() const override {
+    return !message_.is_send() && !message_.is_pipe;
+  }
+  [[nodiscard]] std::uint64_t abandoned_start() const override { return abandoned_start_; }
+
   bool hang_up() noexcept override {
     bool is_pending = false;
     {
@@ -124,6 +130,10 @@ class ProxyChannel final : public Channel,
         reap();
       });
       is_pending = !requests_.empty();
+      if (is_pending && message_.is_send() && buffer_ && !buffer_->is_staged() &&
+          terms_.bytes > 0) {
+        abandoned_start_ = posted_;
+      }
     }
     if (is_pending) keep_watched();
     return false;
@@ -232,6 +242,7 @@ class ProxyChannel final : public Channel,
   std::vector<Pending> requests_;
   bool awaits_clearance_ = false;
   bool has_hung_up_ = false;
+  std::atomic<std::uint64_t> abandoned_start_{0};
   std::optional<Error> error_;
   std::shared_ptr<ProxyChannel> kept_for_mpi_;
 };
@@ -243,11 +254,11 @@ std::shared_ptr<Channel> ProxyTransport::open(const Message& message) {
 // Tags go round, so one that an abandoned message still carries is not used again for a long time.
 int ProxyTransport::take_tag() {
   const std::scoped_lock lock(tags_mutex_);
-  if (std::cmp_greater_equal(tags_in_use_.size(), mpi_.tag_limit())) {
+  if (std::cmp_greater(tags_in_use_.size(), mpi_.tag_limit() - Mpi::kFirstFreeTag)) {
     throw Error(MS_ERR_TRANSPORT, "all ", mpi_.tag_limit(), " of MPI's tags are in use");
   }
   do {
-    last_tag_ = last_tag_ % mpi_.tag_limit() + 1;
+    last_tag_ = last_tag_ < mpi_.tag_limit() ? last_tag_ + 1 : Mpi::kFirstFreeTag;
   } while (!tags_in_use_.insert(last_tag_).second);
   return last_tag_;
 }

@@ -72,6 +72,11 @@ class Channel {
   [[nodiscard]] virtual bool needs_verifying() const { return false; }
   virtual void verify() {}
 
+  // Where a sender cannot take back a message: whether this end may get one after its sender has
+  // hung up, and, of a sender that has, the start which it left in that state.
+  [[nodiscard]] virtual bool may_outlive_sender() const { return false; }
+  [[nodiscard]] virtual std::uint64_t abandoned_start() const { return 0; }
+
   // Stops this end for good, on any thread. The lane's memory stays valid. Returns whether the
   // other end's check() will notice by itself.
   virtual bool hang_up() noexcept = 0;

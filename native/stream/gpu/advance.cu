@@ -124,12 +124,16 @@ __device__ inline void inspect(Request& request, u32 index, u64 round, u64 start
       return;
     }
     if (atomicCAS(&lane.chunks_claimed, count, count + 1) != count) return;
+    if (lane.early.word != nullptr && is_open(lane.early, 0, start * lane.early_pieces + 1)) {
+      store(*lane.alarm, u64{1});
+    }
     finish_chunk(lane, count);
     found.has_moved = true;
     if (count + 1 < start * lane.pieces) return;
   }
   if (!is_open(lane.close, 0, lane.is_piped ? as_flags_count(lane, start * lane.pieces) : start))
     return;
+  if (lane.closes_at_wait && load(request.waits) < start) return;
   if (atomicCAS(&lane.finishes, start - 1, start) != start - 1) return;
   finish_lane(request, round, start);
   found.has_moved = true;
@@ -192,6 +196,9 @@ __device__ inline void report(const Launch& launch, Request& request, u64 number
 // The first block to arrive starts the requests. It is running, so the others can wait for it.
 __device__ inline void arrive(const Launch& launch) {
   Queue& queue = *launch.queue;
+  for (u32 index = 0; launch.is_wait && index < launch.request_count; ++index) {
+    store(launch.requests[index]->waits, load(launch.requests[index]->starts));
+  }
   if (launch.is_wait || load(queue.has_failed)) return;
   if (atomicAdd(&queue.arrived, 1U) == 0) {
     for (u32 index = 0; index < launch.request_count; ++index) {

@@ -181,7 +181,11 @@ __device__ inline void run_chunk(const Lane& lane, u64 chunk) {
     const Part part{&move, move.to + (lane.stages_target ? to_slot : 0),
                     move.from + (lane.stages_source ? to_slot : 0),
                     begin - lesser(begin, move.offset), lesser(end - move.offset, move.bytes)};
-    if (move.op == kCopy) {
+    if (lane.alarm != nullptr) {
+      for (u64 at = part.begin + threadIdx.x; at < part.end; at += blockDim.x) {
+        if (part.to[at] != part.from[at]) *static_cast<volatile u64*>(lane.alarm) = 1;
+      }
+    } else if (move.op == kCopy) {
       copy_part(part);
     } else {
       reduce_part(part);

@@ -143,6 +143,11 @@ device::Lane TableWriter::lower(const Lane& lane) {
   lowered.close = flag(lane.close.flag, 0);
   lowered.close.lag = lane.close.lag;
   lowered.length = flag(lane.length, 0).word;
+  lowered.alarm = flag(lane.alarm, 0).word;
+  lowered.early = flag(lane.early.flag, 0);
+  lowered.early.lag = lane.early.lag;
+  lowered.early_pieces = lane.early_pieces;
+  lowered.closes_at_wait = lane.closes_at_wait ? 1 : 0;
   lowered.channel = lane.channel;
   lowered.is_piped = lane.is_piped ? 1 : 0;
 

@@ -81,6 +81,9 @@ struct Lane {
   u32 stages_target, stages_source;
   u32 channel, is_piped;
   u64* length;
+  u64* alarm;
+  Flag early;
+  u64 early_pieces, closes_at_wait;
 
   u64 pipe_shift;  // from its own count of pieces to its pipe's
 
@@ -94,7 +97,7 @@ struct Course {
   const u32* round_ends;
   u32 lane_count, round_count;
 
-  u64 starts, finishes;
+  u64 starts, waits, finishes;
   u64 rounds_opened;  // across starts
   u64 lanes_finished;
 };

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "base/pages.hpp"
+#include "core/link.hpp"
+#include "core/outline.hpp"
+#include "stream/program.hpp"
+
+namespace ms {
+
+// MPISTREAM_CHECK, as more lanes. What a request sends is copied at its start, and compared with a
+// second copy at its wait. A ready send's next message must not have arrived by then.
+class Audit {
+ public:
+  Audit(const ms_schedule& schedule, const Outline& outline);
+
+  void enlist_in(Program& program, std::span<const std::unique_ptr<Link>> links);
+  void surround(Rounds& rounds) const;
+
+  // Throws if a lane has raised an alarm.
+  void verify(const std::string& name) const;
+
+ private:
+  struct Alarms {
+    std::uint64_t changed;
+    std::uint64_t early;
+  };
+
+  Payload sent_;
+  std::shared_ptr<std::byte> copies_;
+  FlagPage<Alarms> alarms_;
+  std::vector<Lane> tripwires_;
+};
+
+}  // namespace ms

@@ -1,0 +1,101 @@
+#include "core/diagnosis.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace ms {
+namespace {
+
+Error about(const std::string& what, std::uint64_t step, const Error& error) {
+  return Error(error.status(), what, ", step ", step, ": ", error.what());
+}
+
+}  // namespace
+
+const Link* Diagnosis::link_of(std::uint32_t channel) const {
+  return channel < wiring_.links().size() ? wiring_.links()[channel].get() : nullptr;
+}
+
+std::string Diagnosis::describe(std::uint32_t channel, std::uint64_t step) const {
+  if (const Link* link = link_of(channel)) {
+    return text(link->what(), ", step ", step, ": rank ", link->key().peer,
+                link->is_send() ? " has not started its receive" : " has not sent");
+  }
+  return text(wiring_.name(), ", step ", step, ": ",
+              wiring_.library() != nullptr ? "MPI has not finished it, as some rank has not started"
+                                           : "a local copy");
+}
+
+std::optional<Error> Diagnosis::diagnose(Channels channels, std::uint64_t step) {
+  Comm& comm = wiring_.comm();
+  const Link* suspect = nullptr;
+  try {
+    comm.matcher().poll_if_allowed();
+    for (const std::uint32_t channel : channels) {
+      suspect = link_of(channel);
+      if (suspect == nullptr) continue;
+      const int peer = suspect->key().peer;
+      const auto notice = comm.matcher().notice_for(*suspect);
+      if (notice && notice->finishes < step) throw peer_hung_up(peer);
+      comm.neighbours().check(peer);
+      suspect->channel()->check();
+    }
+    suspect = nullptr;
+    if (const auto rank = comm.matcher().deserter(wiring_.family(), step))
+      throw peer_hung_up(*rank);
+    if (LibraryCall* library = wiring_.library()) {
+      comm.neighbours().check_all();
+      library->check();
+    }
+  } catch (const Error& error) {
+    return about(suspect != nullptr ? suspect->what() : wiring_.name(), step, error);
+  }
+  return std::nullopt;
+}
+
+void Diagnosis::call_roll(Channels channels) {
+  RollCall* roll = wiring_.comm().roll_call();
+  for (const std::uint32_t channel : channels) {
+    if (const Link* link = link_of(channel); link && roll) roll->call(link->key().peer);
+  }
+}
+
+std::optional<Error> Diagnosis::find_absentee(Channels channels, std::uint64_t step) {
+  RollCall* roll = wiring_.comm().roll_call();
+  for (const std::uint32_t channel : channels) {
+    const Link* link = link_of(channel);
+    if (link == nullptr || roll == nullptr || !roll->is_silent(link->key().peer)) continue;
+    return about(link->what(), step,
+                 Error(MS_ERR_PEER, "rank ", link->key().peer,
+                       " does not answer: it has died or been stopped, or its link is down"));
+  }
+  return std::nullopt;
+}
+
+bool Diagnosis::needs_verifying() const {
+  return wiring_.audit() != nullptr || std::ranges::any_of(wiring_.links(), [](const auto& link) {
+           return link->channel()->needs_verifying();
+         });
+}
+
+void Diagnosis::verify(std::uint64_t finishes) {
+  if (const Audit* audit = wiring_.audit()) audit->verify(wiring_.name());
+  Matcher& matcher = wiring_.comm().matcher();
+  bool should_poll = std::exchange(verified_, finishes) != finishes;
+  for (const auto& link : wiring_.links()) {
+    try {
+      link->channel()->verify();
+      if (!link->channel()->may_outlive_sender()) continue;
+      if (std::exchange(should_poll, false)) matcher.poll_if_allowed();
+      const auto notice = matcher.notice_for(*link);
+      if (notice && notice->spoiled != 0 && notice->spoiled <= finishes) {
+        throw Error(MS_ERR_PEER, "rank ", link->key().peer, " gave up its send at step ",
+                    notice->spoiled, " while MPI still had it, so the data is not valid");
+      }
+    } catch (const Error& error) {
+      throw Error(error.status(), link->what(), ": ", error.what());
+    }
+  }
+}
+
+}  // namespace ms

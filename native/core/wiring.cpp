@@ -1,0 +1,154 @@
+#include "core/wiring.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace ms {
+namespace {
+
+std::string name_message(const Transfer& transfer, const ms_schedule& schedule) {
+  const Key& key = transfer.key;
+  const char* verb = key.direction == Direction::kSend ? "send to" : "receive from";
+  if (schedule.sequence != 0) return text(schedule.name, ", ", verb, " rank ", key.peer);
+  return text(transfer.mode == MS_MODE_READY ? "ready " : "", verb, " rank ", key.peer, ", tag ",
+              key.tag);
+}
+
+}  // namespace
+
+Wiring::Wiring(Comm& comm, const ms_schedule& schedule, Outline& outline,
+               std::shared_ptr<void> lease)
+    : comm_(comm),
+      name_(schedule.name),
+      family_(outline.family()),
+      place_(to_place(schedule.place)),
+      lease_(std::move(lease)) {
+  if (const ms_flat* flat = schedule.flat) {
+    watchers_.assign(flat->watchers, flat->watchers + flat->watcher_count);
+  }
+  if (comm.checks()) audit_ = std::make_unique<Audit>(schedule, outline);
+  for (Outline::Round& round : outline.rounds) {
+    const bool is_first = &round == outline.rounds.data();
+    for (Transfer& send : round.sends) add_link(send, schedule, is_first);
+    for (Transfer& receive : round.receives) add_link(receive, schedule, is_first);
+    if (auto& library = round.library) {
+      library_ = std::make_shared<LibraryCall>(
+          comm.mpi(), comm.size(), library->call,
+          message_with(Direction::kSend, std::move(library->source)),
+          message_with(Direction::kReceive, std::move(library->target)));
+    }
+  }
+  comm.admit_request();
+}
+
+Wiring::~Wiring() {
+  links_.clear();
+  comm_.dismiss_request();
+}
+
+Message Wiring::message_with(Direction direction, Payload payload) const {
+  const std::size_t bytes = payload.bytes();
+  return {.direction = direction,
+          .place = place_,
+          .payload = std::move(payload),
+          .bytes = bytes,
+          .lease = lease_};
+}
+
+void Wiring::add_link(Transfer& transfer, const ms_schedule& schedule, bool is_in_first_round) {
+  const Key& key = transfer.key;
+  const bool is_piped = transfer.is_piped();
+  if (!is_piped || !pipes_.contains(key)) {
+    Message message =
+        message_with(key.direction, is_piped ? Payload() : std::move(transfer.payload));
+    message.peer = key.peer;
+    message.mode = transfer.mode;
+    message.is_read_only = schedule.is_read_only != 0;
+    message.is_in_first_round = is_in_first_round;
+    message.may_be_pulled = schedule.flat != nullptr;
+    message.is_pipe = is_piped;
+    links_.push_back(std::make_unique<Link>(std::move(message), key, transfer.element,
+                                            name_message(transfer, schedule)));
+    if (is_piped) pipes_[key] = links_.back().get();
+    transfer.link = links_.back().get();
+  }
+  if (is_piped) pipes_[key]->add_to_pipe(transfer.payload, schedule.flat->is_replannable == 0);
+}
+
+bool Wiring::sends() const {
+  return library_ || std::ranges::any_of(links_, [](const auto& link) { return link->is_send(); });
+}
+
+void Wiring::offer() {
+  if (!watchers_.empty()) comm_.matcher().watch(family_);
+  for (const auto& link : links_) comm_.matcher().offer(*link, comm_.route(link->key().peer));
+}
+
+void Wiring::enlist_in(Program& program) {
+  for (const auto& link : links_) program.enlist(link->lane());
+  if (library_) library_lanes_ = {library_->source_lane(), library_->target_lane()};
+  for (Lane& lane : library_lanes_) program.enlist(lane);
+  if (audit_) audit_->enlist_in(program, links_);
+}
+
+Rounds Wiring::lower(Outline outline) {
+  Rounds rounds;
+  std::vector<Lane>& lanes = rounds.lanes;
+  std::vector<const Outline::Round*> last_turn(links_.size());
+  for (Outline::Round& round : outline.rounds) {
+    const auto add = [&](const Transfer& transfer) {
+      if (!transfer.is_piped() && transfer.link != nullptr) {
+        return lanes.push_back(std::move(transfer.link->lane()));
+      }
+      const auto pipe = pipes_.find(transfer.key);
+      if (pipe == pipes_.end() ||
+          std::exchange(last_turn[pipe->second->lane().channel], &round) == &round) {
+        throw Error(MS_ERR_USAGE, "a message for rank ", transfer.key.peer,
+                    " has no pipe to itself in its round");
+      }
+      lanes.push_back(pipe->second->lane_for(transfer.payload));
+    };
+    const std::size_t before = lanes.size();
+    std::for_each(round.sends.begin(), round.sends.end(), add);
+    if (const std::size_t bytes = round.local.bytes(); bytes > 0) {
+      lanes.push_back({.copy = std::move(round.local), .bytes = bytes});
+    }
+    std::for_each(round.receives.begin(), round.receives.end(), add);
+    if (round.library) lanes.insert(lanes.end(), library_lanes_.begin(), library_lanes_.end());
+    if (lanes.size() > before) rounds.ends.push_back(lanes.size());
+  }
+  if (audit_) audit_->surround(rounds);
+  return rounds;
+}
+
+void Wiring::announce_pieces(const Rounds& rounds, std::uint64_t starts) {
+  const auto is_armed = [](auto& pipe) {
+    return pipe.second->channel()->arming().armourer != nullptr;
+  };
+  if (std::ranges::none_of(pipes_, is_armed)) return;
+  std::vector<std::vector<std::uint32_t>> lengths(links_.size());
+  for (const Lane& lane : rounds.lanes) {
+    for (std::size_t done = 0; lane.is_piped && done < lane.bytes; done += lane.piece_bytes) {
+      lengths[lane.channel].push_back(std::min(lane.piece_bytes, lane.bytes - done));
+    }
+  }
+  for (const auto& [key, pipe] : pipes_) {
+    pipe->channel()->expect_pieces(starts, std::move(lengths[pipe->lane().channel]));
+  }
+}
+
+std::string Wiring::routes() const {
+  std::string lines;
+  for (const auto& link : links_) lines += link->route() + '\n';
+  if (library_)
+    lines += text("proxy\t", name_, ", the MPI library's own\tits algorithm is 'mpi'\n");
+  return lines;
+}
+
+void Wiring::hang_up(std::uint64_t finishes) noexcept {
+  for (const auto& link : links_) comm_.matcher().close(*link, finishes);
+  if (!watchers_.empty()) comm_.matcher().leave(family_, watchers_, finishes);
+  if (library_) library_->hang_up();
+}
+
+}  // namespace ms

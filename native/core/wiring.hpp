@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/audit.hpp"
+#include "core/comm.hpp"
+#include "core/outline.hpp"
+#include "stream/program.hpp"
+#include "transport/library.hpp"
+
+namespace ms {
+
+// A request's channels, and the memory that they name. It outlives the request for as long as a
+// device may have that memory mapped.
+class Wiring {
+ public:
+  // Makes a link for each message and each pipe of the outline, which it leaves ready to lower.
+  Wiring(Comm& comm, const ms_schedule& schedule, Outline& outline, std::shared_ptr<void> lease);
+  Wiring(const Wiring&) = delete;
+  Wiring& operator=(const Wiring&) = delete;
+  ~Wiring();
+
+  [[nodiscard]] Comm& comm() const { return comm_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const Key& family() const { return family_; }
+  // By channel number.
+  [[nodiscard]] std::span<const std::unique_ptr<Link>> links() const { return links_; }
+  [[nodiscard]] LibraryCall* library() const { return library_.get(); }
+  [[nodiscard]] const Audit* audit() const { return audit_.get(); }
+  [[nodiscard]] bool sends() const;
+
+  void offer();
+
+  // These once every link is connected.
+  void enlist_in(Program& program);
+  Rounds lower(Outline outline);
+  // Tells the pipes what each start after the first `starts` will put through them.
+  void announce_pieces(const Rounds& rounds, std::uint64_t starts);
+  [[nodiscard]] std::string routes() const;
+
+  void hang_up(std::uint64_t finishes) noexcept;
+
+ private:
+  void add_link(Transfer& transfer, const ms_schedule& schedule, bool is_in_first_round);
+  [[nodiscard]] Message message_with(Direction direction, Payload payload) const;
+
+  Comm& comm_;
+  std::string name_;
+  Key family_;
+  Place place_;
+  std::shared_ptr<void> lease_;
+  std::vector<int> watchers_;
+  std::vector<std::unique_ptr<Link>> links_;
+  std::map<Key, Link*> pipes_;
+  std::shared_ptr<LibraryCall> library_;
+  std::vector<Lane> library_lanes_;
+  std::unique_ptr<Audit> audit_;
+};
+
+}  // namespace ms

@@ -109,11 +109,13 @@ def test_a_barrier_holds_until_the_last_rank_starts(ctx):
     ctx.run(barrier) if ctx.rank == 2 else ctx.queue.synchronize()
 
 
-@pytest.mark.ranks(3)
-def test_a_failure_reaches_every_rank(ctx):
+@pytest.mark.ranks(4)
+@pytest.mark.parametrize("algorithm", ["ring", "mpi"])
+def test_a_failure_reaches_every_rank(ctx, algorithm):
     data = ctx.array(vector(ctx.rank, 9000), "comm")
-    allreduce = ctx.comm.allreduce_init(data, data, algorithm="ring")
+    allreduce = ctx.comm.allreduce_init(data, data, algorithm=algorithm)
     ms.match(allreduce)
+    ctx.barrier()
     if ctx.rank == 0:
         allreduce.free()
     else:

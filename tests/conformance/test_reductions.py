@@ -22,7 +22,12 @@ class Bfloat16:
 
     def __init__(self, bits):
         self.bits = bits
-        self.__cuda_array_interface__ = bits.__cuda_array_interface__ | {"typestr": "<V2"}
+        self.__cuda_array_interface__ = {
+            "shape": bits.shape,
+            "typestr": "<V2",
+            "data": (bits.data.ptr, False),
+            "version": 3,
+        }
 
 
 def reduce(ctx, values, op, algorithm="auto", init="allreduce_init", length=None):

@@ -5,8 +5,10 @@ It outlives its Comm, because closing takes every rank whereas `Comm.free` is lo
 
 import weakref
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mpistream import _fabric, _lifetime, _mpi, _nodes, _routing, _settings
 from mpistream._agreement import Agreement
@@ -16,17 +18,21 @@ from mpistream._errors import Timeout, TransportError
 from mpistream._library import PrivateComms
 from mpistream._mpi import MPI
 from mpistream._version import __version__
-from mpistream._waiting import poll_until
+from mpistream._waiting import in_background, poll_until
 
 if TYPE_CHECKING:
     from mpistream._request import Request
 
+T = TypeVar("T")
+
 
 class Context:
     def __init__(self, user_comm: MPI.Intracomm, transport: object, ranks_per_node: object) -> None:
-        # One communicator for Python's collectives and one for the core, whose closing barrier
-        # must not meet an all-reduce that only some ranks have begun.
+        # One communicator for Python's collectives, one for the core and one for PrivateComms,
+        # since ranks may get to their collectives on each in a different order.
+        _lifetime.note_use_of_mpi()
         self.handle: Any = None
+        self._is_stuck_in_mpi = False
         self.mpi, duplication = user_comm.Idup()
         self._wait_for_all(duplication.Test, "Comm()")
         self.mpi.Set_errhandler(MPI.ERRORS_RETURN)
@@ -38,7 +44,9 @@ class Context:
             self._agree_on_settings(transport, ranks_per_node)
             self._create_core()
         except Exception:
-            if self.handle is None:
+            if self._is_stuck_in_mpi:
+                _lifetime.keep_for_ever(self)
+            elif self.handle is None:
                 self._free_communicators()
             else:
                 _lifetime.retire_context(self)
@@ -61,17 +69,32 @@ class Context:
                 + f", ranks_per_node={self.ranks_per_node} and {self.dispatcher.statement}"
             )
 
-    def _create_core(self) -> None:
+    def _bounded(self, step: Callable[[], T]) -> T:
+        """Runs MPI calls that have no nonblocking form, within reach of the time-out and Ctrl-C."""
+        if MPI.Query_thread() != MPI.THREAD_MULTIPLE:
+            return step()
+        outcome = in_background(step)
+        self._is_stuck_in_mpi = True
+        self._wait_for_all(lambda: bool(futures.wait([outcome], 0.05).done), "Comm()")
+        self._is_stuck_in_mpi = False
+        return outcome.result()
+
+    def _survey(self) -> _nodes.Node:
         self._core_comm = self.mpi.Dup()
         self.private_comms = PrivateComms(self.mpi)
         node = _nodes.survey(self.mpi)
-        self.is_one_host = len(node.ranks) == self.mpi.size and node.obstacle is None
         self.topology = _nodes.topology(self.mpi, node, self.ranks_per_node)
+        return node
+
+    def _create_core(self) -> None:
+        node = self._bounded(self._survey)
+        self.is_one_host = len(node.ranks) == self.mpi.size and node.obstacle is None
         routing = _routing.plan(self.mpi, node, self.transport, self.ranks_per_node)
         chooses_network = self.transport == "auto" and len(routing.shm_peers) < self.mpi.size
         fabric = None
         if self.transport == "ofi" or chooses_network:
             fabric = _fabric.choose(self._provider, node.comm, len(node.ranks) == self.mpi.size)
+            self._bounded(partial(fabric.count_sharers, node.comm))
         node.comm.Free()
 
         table = _mpi.table(self._core_comm)

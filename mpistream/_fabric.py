@@ -76,6 +76,12 @@ class Fabric:
         }
         return _text(function, *args, ffi.new("ms_fabric_options*", fields))
 
+    def count_sharers(self, node: MPI.Intracomm) -> None:
+        """Collective on the node. Its ranks outside this communicator may all be on the NIC too."""
+        is_partial = node.size < MPI.COMM_WORLD.size
+        unseen = max(0, _ranks_of_job_on_node() - node.size) if is_partial else 0
+        self.ranks_on_nic = node.allgather(self.nic).count(self.nic) + unseen
+
     def open(self, comm: Any) -> str:
         """Adds it to an ms_comm, and describes it."""
         if self.obstacle is not None:
@@ -88,13 +94,10 @@ class Fabric:
 
 
 def choose(provider: str, node: MPI.Intracomm, is_one_host: bool) -> Fabric:
-    """Collective on the node. It raises nothing: an obstacle comes out of `Fabric.open`."""
+    """It raises nothing: an obstacle comes out of `Fabric.open`."""
     fabric = Fabric(provider, _rank_of_job_on_node(node), is_one_host)
     try:
         fabric.nic = _settings.nic(fabric.local_rank) or fabric._call(lib.ms_fabric_choose_nic)
     except TransportError as error:
         fabric.obstacle = str(error)
-    # The node's other ranks, outside this communicator, may all be on the same NIC.
-    unseen = max(0, _ranks_of_job_on_node() - node.size) if node.size < MPI.COMM_WORLD.size else 0
-    fabric.ranks_on_nic = node.allgather(fabric.nic).count(fabric.nic) + unseen
     return fabric

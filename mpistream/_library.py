@@ -87,14 +87,16 @@ class LibraryCall:
         source = Buffer.OUTPUT if call.collective == "bcast" else Buffer.INPUT
         # MPI has no 16-bit floats. And it wants all ranks in place or none, where ours may differ.
         is_staged = call.is_wide or call.in_place
+        stage = Buffer.WIDE if call.is_wide else Buffer.SCRATCH
         result = Buffer.WIDE if call.is_wide else Buffer.OUTPUT
         rows = [
-            _row(0, Kind.COPY, inputs if is_staged else 0, Buffer.WIDE, source),
-            _row(1, Kind.LIBRARY, 0, result, Buffer.WIDE if is_staged else source),
+            _row(0, Kind.COPY, inputs if is_staged else 0, stage, source),
+            _row(1, Kind.LIBRARY, 0, result, stage if is_staged else source),
             _row(2, Kind.COPY, outputs, Buffer.OUTPUT, result),
         ]
         rows[-1]["flags"] = Flag.FINAL
-        return FlatSchedule(np.concatenate(rows), wide=inputs if is_staged else 0)
+        steps, room = np.concatenate(rows), inputs if is_staged else 0
+        return FlatSchedule(steps, wide=room) if call.is_wide else FlatSchedule(steps, room)
 
 
 @dataclass

@@ -33,6 +33,7 @@ unseen_failures: list[str] = []  # of those, which no call was left to raise
 _contexts: list["Context"] = []
 _closing: set["Context"] = set()
 _closing_lock = threading.Lock()
+_has_used_mpi = False
 _hooked_finalize = False
 _process = os.getpid()
 
@@ -43,9 +44,9 @@ def is_forked_child() -> bool:
 
 
 def _adopt_child() -> None:
-    global _process
+    global _process, _has_used_mpi
     if not streams and not _contexts:
-        _process = os.getpid()
+        _process, _has_used_mpi = os.getpid(), False
 
 
 def finalizer(method: Callable[[T], None]) -> Callable[[T], None]:
@@ -80,6 +81,15 @@ def collect() -> None:
         numbers = ffi.new("uint64_t[64]")
         for number in numbers[0 : lib.ms_collect_leases(numbers, len(numbers))]:
             del _leases[number]
+
+
+def note_use_of_mpi() -> None:
+    global _has_used_mpi
+    _has_used_mpi = True
+
+
+def _can_abort_mpi() -> bool:
+    return _has_used_mpi and not sys.modules["mpi4py.MPI"].Is_finalized()
 
 
 def add_context(context: "Context") -> None:
@@ -130,7 +140,7 @@ def _abort_job() -> None:
         stream.abort()
     for context in _contexts:
         context.free_requests()
-    if _contexts:
+    if _can_abort_mpi():
         from mpi4py.run import set_abort_status
 
         set_abort_status(1)
@@ -198,7 +208,7 @@ def _at_exit() -> None:
     finally:
         if not is_clean:
             _abort_job()
-            if not _contexts:
+            if not _can_abort_mpi():
                 _fail_at_process_exit()
 
 

@@ -19,7 +19,7 @@ Comm::Comm(const ms_comm_config& config)
 }
 
 void Comm::admit_request() {
-  constexpr std::size_t kMostRequests = std::size_t{1} << 16;
+  constexpr std::size_t kMostRequests = std::size_t{1} << 14;  // within the usual vm.max_map_count
   if (++open_requests_ <= kMostRequests) return;
   dismiss_request();
   throw Error(MS_ERR_USAGE, "a communicator may have at most ", kMostRequests,

@@ -23,7 +23,7 @@ def one_way(ctx, comm, buffer, ready=False):
 def test_a_send_buffer_that_changes_in_flight(ctx, monkeypatch, kind):
     comm = checking_comm(ctx, monkeypatch)
     grid = ms.Grid(comm, (8, 3000), dims=(2, 1))
-    data, result = (ctx.array(np.zeros(grid.local_shape)) for _ in range(2))
+    data, result = (ctx.array(np.zeros(grid.local_shape, np.int64)) for _ in range(2))
     if kind == "send":
         request = one_way(ctx, comm, data[:, ::2])
     else:

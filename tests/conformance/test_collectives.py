@@ -177,6 +177,10 @@ def test_buffers_may_be_strided_overlap_or_be_in_place_on_one_rank(ctx, algorith
     run(comm.bcast_init, spread[::2])
     assert np.array_equal(ctx.read(spread), np.stack([vector(0, 2000), mine], 1).ravel())
 
+    halves = ctx.array(np.full(4, ctx.rank + 1, np.float16))
+    run(comm.allgather_init, halves, halves)
+    assert ctx.read(halves).tolist() == [1, 1, 2, 2]
+
     array = ctx.array(mine)
     run(comm.reduce_scatter_init, array, array[:1000])  # as MPI has it
     assert np.array_equal(ctx.read(array)[:1000], block(ctx, sums))

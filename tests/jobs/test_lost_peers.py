@@ -59,8 +59,8 @@ def make_too_much():
     with pytest.raises(ms.UsageError, match="at most 1 TiB"):
         comm.send_init(np.broadcast_to(np.uint8(0), (2**20, 2**20 + 1)), 0)
     data = np.zeros(1)
-    requests = [comm.send_init(data, 0) for _ in range(65_536)]
-    with pytest.raises(ms.UsageError, match="at most 65536 requests"):
+    requests = [comm.send_init(data, 0) for _ in range(16_384)]
+    with pytest.raises(ms.UsageError, match="at most 16384 requests"):
         comm.send_init(data, 0)
     requests.pop().free()
     comm.send_init(data, 0)

@@ -10,6 +10,9 @@ project(
     'buildtype=release',
     'b_ndebug=if-release',
     'warning_level=2',
+    # Most of a file's time goes on the standard headers. -Dunity=off suits editing.
+    'unity=on',
+    'unity_size=32',
   ],
 )
 

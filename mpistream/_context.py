@@ -97,6 +97,7 @@ class Context:
             self._bounded(partial(fabric.count_sharers, node.comm))
         node.comm.Free()
 
+        assert self._core_comm is not None
         table = _mpi.table(self._core_comm)
         peers = ffi.new("int[]", routing.shm_peers)
         config = {

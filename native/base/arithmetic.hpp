@@ -39,7 +39,7 @@ template <ms_op Op, class T, std::size_t Bytes = sizeof(T)>
 [[gnu::always_inline]] inline void combine(std::byte* to, const std::byte* left,
                                            const std::byte* right) {
   if constexpr (kIsComplex<T> && Op == MS_OP_PROD) {
-    using Real = typename T::value_type;
+    using Real = T::value_type;
     for (std::size_t at = 0; at < Bytes; at += sizeof(T)) {
       typename Vector<Real, sizeof(T)>::Type a, b;
       std::memcpy(&a, left + at, sizeof a);

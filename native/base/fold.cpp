@@ -121,7 +121,7 @@ void divide(Element element, std::byte* to, const std::byte* from, std::size_t c
   with_type_of(element, [&]<class T>(T) {
     change_each<T, T>(to, from, count, [divisor](T value) {
       if constexpr (arithmetic::kIsComplex<T>) {
-        return value / static_cast<typename T::value_type>(divisor);
+        return value / static_cast<decltype(value.real())>(divisor);
       } else {
         return static_cast<T>(value / static_cast<std::common_type_t<T, int>>(divisor));
       }

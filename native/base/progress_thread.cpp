@@ -12,7 +12,7 @@ namespace {
 constexpr Duration kTick = 1ms;
 constexpr Duration kSleep = 100ms;
 // After a move, the peer's answer is likely to come sooner than a tick.
-constexpr Duration kLinger = 300us;
+constexpr Duration kLingerAfterAMove = 300us;
 
 }  // namespace
 
@@ -61,7 +61,7 @@ void ProgressThread::run() {
     const Need need = visit_all();
     const Time now = Clock::now();
     if (need == Need::kMore) last_move = now;
-    if (need != Need::kNothing && now - last_move < kLinger) {
+    if (need != Need::kNothing && now - last_move < kLingerAfterAMove) {
       std::this_thread::yield();
       continue;
     }

@@ -45,7 +45,7 @@ class Reader {
 
   template <Plain T>
   T get() {
-    T value;
+    T value{};
     take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }

@@ -67,9 +67,9 @@ bool Request::test_match(std::string& missing) {
   try {
     load();
   } catch (const Error& error) {
-    load_error_.emplace(error.status(), name_, ": ", error.what());
+    const Error& named = load_error_.emplace(error.status(), name_, ": ", error.what());
     hang_up();
-    throw Error(*load_error_);
+    throw Error(named);
   }
   matched_.store(executable_.get(), std::memory_order_release);  // orders it before its pointer
   return true;

@@ -20,7 +20,7 @@ namespace {
 
 constexpr std::size_t kLargestPart = std::size_t{1} << 30;  // MPI 3 counts in ints
 
-struct Flags {
+struct ProxyFlags {
   alignas(kCacheLine) std::uint64_t started;
   std::uint64_t length;  // of a pipe's piece
   alignas(kCacheLine) std::uint64_t finished;
@@ -235,7 +235,7 @@ class ProxyChannel final : public Channel,
   std::span<std::byte> memory_;
   std::atomic<bool> is_watched_{false};
 
-  FlagPage<Flags> flags_;
+  FlagPage<ProxyFlags> flags_;
 
   std::mutex mutex_;
   std::uint64_t posted_ = 0;

@@ -65,7 +65,7 @@ class Channel {
   [[nodiscard]] virtual Arming arming() const { return {}; }
 
   // For a pipe that needs arming: the lengths of the pieces of each start after the first `starts`.
-  virtual void expect_pieces(std::uint64_t /*starts*/, std::vector<std::uint32_t> /*lengths*/) {}
+  virtual void expect_pieces(std::uint64_t /*starts*/, std::vector<std::uint32_t>&& /*lengths*/) {}
 
   // Where a lane can finish although its transfer failed: called before the host is told that work
   // has finished, and throws if that is so.

@@ -26,7 +26,7 @@ class OfiChannel final : public Channel {
     return {end_->has_work() ? engine_.get() : nullptr, end_->number(), end_->follows_queue()};
   }
 
-  void expect_pieces(std::uint64_t starts, std::vector<std::uint32_t> lengths) override {
+  void expect_pieces(std::uint64_t starts, std::vector<std::uint32_t>&& lengths) override {
     engine_->locked([&] { end_->pieces().expect(starts, std::move(lengths)); });
   }
 

@@ -4,25 +4,22 @@ $(error set OUT to the build folder)
 endif
 
 CXXFLAGS ?= -O2 -g
-FLAGS := -std=c++20 -Wall -Wextra -Werror -pthread -fPIC -fvisibility=hidden -MMD -I.
-MODEL := $(patsubst %.cpp,$(OUT)/objects/%.o,$(wildcard src/*.cpp))
-TESTS := $(patsubst %.cpp,$(OUT)/objects/%.o,$(wildcard selftest/*.cpp))
+FLAGS := -std=c++20 -Wall -Wextra -Werror -pthread -fPIC -fvisibility=hidden -I.
 
 .PHONY: all provider
 all: provider $(OUT)/selftest
 provider: $(OUT)/provider/libcximodel-fi.so
 
+# Each folder is compiled as one unit, which reads the standard headers once.
+COMPILE = printf '\043include "%s"\n' $(filter %.cpp,$^) | \
+	$(CXX) $(FLAGS) $(CPPFLAGS) $(CXXFLAGS) $(LDFLAGS) -o $@ -x c++ -
+
 # Not linked to libfabric, so any copy can load it. Never unloaded, because its thread and its
 # signal handler outlive libfabric's dlclose.
-$(OUT)/provider/libcximodel-fi.so: $(MODEL)
+$(OUT)/provider/libcximodel-fi.so: $(sort $(wildcard src/*)) Makefile
 	@mkdir -p $(@D)
-	$(CXX) -shared -pthread -Wl,-z,nodelete,-z,defs $(LDFLAGS) -o $@ $^
+	$(COMPILE) -shared -Wl,-z,nodelete,-z,defs
 
-$(OUT)/selftest: $(TESTS)
-	$(CXX) -pthread $(LDFLAGS) -o $@ $^ -lfabric -ldl
-
-$(OUT)/objects/%.o: %.cpp Makefile
+$(OUT)/selftest: $(sort $(wildcard selftest/* src/*.hpp)) Makefile
 	@mkdir -p $(@D)
-	$(CXX) $(FLAGS) $(CPPFLAGS) $(CXXFLAGS) -c -o $@ $<
-
--include $(MODEL:.o=.d) $(TESTS:.o=.d)
+	$(COMPILE) -lfabric -ldl

@@ -6,7 +6,7 @@ endif
 CXXFLAGS ?= -O1 -g1
 FLAGS := -std=c++20 -Wall -Wextra -Werror -pthread -fPIC -fvisibility=hidden -MMD
 objects = $(patsubst %,$(OUT)/objects/%.o,$(1))
-ENGINE := $(call objects,support memory streams kernels blocks controls)
+ENGINE := $(call objects,support engine blocks)
 
 .PHONY: all
 all: $(OUT)/cuda/libcuda.so.1 $(OUT)/cuda/libnvrtc.so.13 $(OUT)/hip/libamdhip64.so
@@ -21,6 +21,12 @@ $(call objects,compiler): src/shim.hpp src/kernel_abi.hpp
 $(OUT)/cuda/libcuda.so.1 $(OUT)/cuda/libnvrtc.so.13 $(OUT)/hip/libamdhip64.so:
 	@mkdir -p $(@D)
 	$(CXX) -shared -pthread -Wl,-z,nodelete,-z,defs,-soname,$(@F) $(LDFLAGS) -o $@ $^ -ldl
+
+# As one unit, these read the standard headers once.
+$(call objects,engine): $(patsubst %,src/%.cpp,memory streams kernels controls) Makefile
+	@mkdir -p $(@D)
+	printf '\043include "%s"\n' $(sort $(filter %.cpp,$^)) | \
+		$(CXX) $(FLAGS) $(CPPFLAGS) $(CXXFLAGS) -c -o $@ -x c++ -
 
 $(OUT)/objects/%.o: src/%.cpp Makefile
 	@mkdir -p $(@D)

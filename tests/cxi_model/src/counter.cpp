@@ -87,7 +87,7 @@ int get_doorbell(fid* handle, void** address, size_t* length) {
   return 0;
 }
 
-int open_extension(fid*, const char* name, uint64_t, void** table, void*) {
+int open_counter_extension(fid*, const char* name, uint64_t, void** table, void*) {
   static CounterExtension extension{set_write_back, get_doorbell};
   if (std::strcmp(name, "cxi_counter_ops")) return -FI_EINVAL;
   *table = &extension;
@@ -140,7 +140,7 @@ int open_counter(fid_domain* handle, fi_cntr_attr* attr, fid_cntr** opened, void
   auto& counter = *new Counter{};
   counter.fid = {FI_CLASS_CNTR, context, table_of<fi_ops>([](fi_ops& ops) {
                    ops.close = close_counter;
-                   ops.ops_open = open_extension;
+                   ops.ops_open = open_counter_extension;
                  })};
   counter.ops = table_of<fi_ops_cntr>([](fi_ops_cntr& ops) {
     ops.read = read<&Counter::success>;

@@ -30,7 +30,7 @@ int close_domain(fid* handle) {
   return 0;
 }
 
-int control(fid* handle, int command, void* argument) {
+int control_domain(fid* handle, int command, void* argument) {
   auto& domain = as<Domain>(handle);
   if (command == FI_FLUSH_WORK) return flush_work(domain);
   if (!argument) return -FI_EINVAL;
@@ -53,7 +53,7 @@ int get_depth(fid* handle, size_t* depth) {
   return 0;
 }
 
-int open_extension(fid*, const char* name, uint64_t, void** table, void*) {
+int open_domain_extension(fid*, const char* name, uint64_t, void** table, void*) {
   constexpr auto no = [] { return -FI_ENOSYS; };
   static DomainExtension extension{{no, no, no, no}, get_depth, {no, no}};
   for (char version = '1'; version <= '6'; ++version) {
@@ -80,8 +80,8 @@ int open_domain(fid_fabric*, fi_info* info, fid_domain** opened, void* context) 
   auto& domain = *new Domain{};
   domain.fid = {FI_CLASS_DOMAIN, context, table_of<fi_ops>([](fi_ops& ops) {
                   ops.close = close_domain;
-                  ops.control = control;
-                  ops.ops_open = open_extension;
+                  ops.control = control_domain;
+                  ops.ops_open = open_domain_extension;
                 })};
   domain.ops = table_of<fi_ops_domain>([](fi_ops_domain& ops) {
     ops.av_open = open_address_vector;

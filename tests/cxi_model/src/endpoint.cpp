@@ -22,7 +22,7 @@ int attach(Endpoint& endpoint, Object& object, Object** first, Object** second) 
   return 0;
 }
 
-int bind(fid* handle, fid* other, uint64_t flags) {
+int bind_endpoint(fid* handle, fid* other, uint64_t flags) {
   auto& endpoint = as<Endpoint>(handle);
   HostCall call(*endpoint.domain);
   switch (other->fclass) {
@@ -43,7 +43,7 @@ int bind(fid* handle, fid* other, uint64_t flags) {
   }
 }
 
-int control(fid* handle, int command, void*) {
+int control_endpoint(fid* handle, int command, void*) {
   if (command != FI_ENABLE) return -FI_ENOSYS;
   auto& endpoint = as<Endpoint>(handle);
   HostCall call(*endpoint.domain);
@@ -107,8 +107,8 @@ int open_endpoint(fid_domain* handle, fi_info* info, fid_ep** opened, void* cont
   auto& endpoint = *new Endpoint{};
   endpoint.fid = {FI_CLASS_EP, context, table_of<fi_ops>([](fi_ops& ops) {
                     ops.close = close_endpoint;
-                    ops.bind = bind;
-                    ops.control = control;
+                    ops.bind = bind_endpoint;
+                    ops.control = control_endpoint;
                   })};
   endpoint.cm = table_of<fi_ops_cm>([](fi_ops_cm& ops) { ops.getname = get_name; });
   endpoint.ops = table_of<fi_ops_ep>([](auto&) {});

@@ -15,7 +15,7 @@ bool is_mapped(const iovec& memory) {
   return msync(static_cast<char*>(memory.iov_base) - lead, lead + memory.iov_len, MS_ASYNC) == 0;
 }
 
-int bind(fid* handle, fid* other, uint64_t flags) {
+int bind_region(fid* handle, fid* other, uint64_t flags) {
   auto& region = as<Region>(handle);
   HostCall call(*region.domain);
   if (region.enabled) return -FI_EINVAL;
@@ -45,7 +45,7 @@ uint64_t make_key(const Region& region) {
   return region.domain->key_cache && region.length ? key | kKeyCached : key;
 }
 
-int control(fid* handle, int command, void*) {
+int control_region(fid* handle, int command, void*) {
   auto& region = as<Region>(handle);
   HostCall call(*region.domain);
   if (command != FI_ENABLE || !region.endpoint) return -FI_EINVAL;
@@ -95,8 +95,8 @@ int register_with_attributes(fid* handle, const fi_mr_attr* attr, uint64_t flags
   auto& region = *new Region{};
   region.fid = {FI_CLASS_MR, attr->context, table_of<fi_ops>([](fi_ops& ops) {
                   ops.close = close_region;
-                  ops.bind = bind;
-                  ops.control = control;
+                  ops.bind = bind_region;
+                  ops.control = control_region;
                 })};
   region.mem_desc = &region;
   region.key = key;

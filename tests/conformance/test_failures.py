@@ -173,14 +173,14 @@ def test_free_raises_a_failure_that_nobody_has_seen(ctx):
 
 @host_only
 @pytest.mark.ranks(1)
-def test_free_finishes_work_whose_event_was_only_polled_with_a_timeout(ctx):
-    done = []
-    ctx.queue.enqueue_kernel(ctx.kernels.sleep, 0.1)
+def test_free_finishes_work_whose_event_was_only_polled_with_a_timeout(ctx, hold):
+    done, release = [], hold(ctx.queue)
     event = ctx.queue.enqueue_event()
     ctx.queue.enqueue_kernel(ctx.kernels.sleep, 0.1)
     ctx.queue.enqueue_kernel(done.append, True)
     with pytest.raises(ms.Timeout):
         event.wait(timeout=0)
+    release()
     event.wait()
     ctx.queue.free()
     assert done

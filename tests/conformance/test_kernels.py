@@ -45,20 +45,17 @@ def fail(kind):
 
 
 def test_a_numba_kernel_runs_while_the_caller_holds_the_gil(ctx):
-    out, seen, other = np.zeros(1), np.zeros(1), ctx.new_queue()
+    out, other = np.zeros(1), ctx.new_queue()
     send, receive = ctx.matched_ring(np.zeros(1), np.zeros(1))
     ctx.queue.enqueue_start(receive)
     ctx.queue.enqueue_wait(receive)
     ctx.queue.enqueue_kernel(njit(store), out, 2.0)
     libc = ctypes.PyDLL(None)  # its calls keep the GIL
-    steps = [
-        functools.partial(other.enqueue_start, send),
-        functools.partial(libc.usleep, 300_000),
-        functools.partial(memoryview(seen).__setitem__, slice(None), memoryview(out)),
-    ]
-    list(map(operator.call, steps))  # with no bytecode between them to hand the GIL over
+    poll = functools.partial(libc.usleep, 1000), functools.partial(memoryview(out).__getitem__, 0)
+    steps = [functools.partial(other.enqueue_start, send), *poll * 10_000]
+    assert any(map(operator.call, steps))  # with no bytecode between them to hand the GIL over
     other.enqueue_wait()
-    assert seen == 2
+    assert out == 2
 
 
 @pytest.mark.parametrize(

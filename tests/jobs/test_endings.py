@@ -31,7 +31,7 @@ def shared_files():
     }
 
 
-def list_files_and_end(how):
+def list_files_and_end(how, folder):
     from mpi4py import MPI
 
     MPI.COMM_WORLD.Barrier()
@@ -41,22 +41,21 @@ def list_files_and_end(how):
     queue.enqueue_start(*requests)
     queue.enqueue_wait()
     queue.synchronize()
-    os.write(1, "".join(f"{name}\n" for name in shared_files() - of_mpi).encode())
+    Path(folder, str(comm.rank)).write_text("\n".join(shared_files() - of_mpi))
     comm.mpi.Barrier()
     if how == "exception":
         raise KeyError
     if how == "sigkill":
-        time.sleep(0.2)  # for the launcher to pass the output on
         os.kill(os.getpid(), signal.SIGKILL)
 
 
 @each_mpi
 @pytest.mark.parametrize("how", ["return", "exception", "sigkill"])
-def test_no_file_is_left_behind(mpi, how):
+def test_no_file_is_left_behind(mpi, how, tmp_path):
     # MPI's own files are not ours to remove, so this follows those that the ranks gain later.
-    outcome = run_function(list_files_and_end, how, mpi=mpi, ranks=2)
+    outcome = run_function(list_files_and_end, how, str(tmp_path), mpi=mpi, ranks=2)
     assert (outcome.status == 0) == (how == "return"), outcome.stderr
-    names = [line for line in outcome.stdout.splitlines() if line.startswith("/")]
+    names = [name for rank in "01" for name in (tmp_path / rank).read_text().splitlines()]
     assert names
     assert not [
         name for name in names if name.startswith(("/dev/shm", "/tmp")) and "(deleted)" not in name
@@ -127,10 +126,11 @@ def test_a_failure_at_exit_is_an_error_without_a_comm_too():
 
 
 def interrupt(call):
-    threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+    """Nothing else will end the call."""
+    timer = threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT])
     began = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
-        call()
+        timer.start() or call()
     assert time.monotonic() - began < 2
 
 
@@ -161,8 +161,9 @@ def interrupt_each_blocking_call():
         interrupt(lambda: fill_the_backlog(queue))
         queue.abort()
         with ms.Queue() as queue:
-            queue.enqueue_kernel(time.sleep, 2.5)
+            queue.enqueue_kernel((gate := threading.Event()).wait)
             interrupt(queue.synchronize)
+            gate.set()
         interrupt(lambda: grid.collect(grid.zeros()))
         interrupt(lambda: ms.Comm(spare))
         print("all interrupted")

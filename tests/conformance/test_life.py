@@ -12,7 +12,6 @@ pytestmark = [pytest.mark.whole_world, pytest.mark.only(stream="host")]
 
 # shape, steps
 GAMES = [((1, 1), 1), ((2, 3), 2), ((1, 9), 3), ((7, 5), 0), ((7, 5), 5), ((37, 67), 31)]
-each_mode = pytest.mark.parametrize("mode", ["ready", "standard", "mpi"])
 
 
 def check_game(ctx, capsys, cells, steps, *options):
@@ -33,7 +32,7 @@ def check_random_games(ctx, capsys, games, mode, dtype):
         check_game(ctx, capsys, references.random_cells(shape, seed), steps, *options)
 
 
-@each_mode
+@pytest.mark.parametrize("mode", ["ready", "standard", "mpi"])
 @pytest.mark.only(name="mpich-shm")
 @pytest.mark.ranks(1, 2, 3, 4)
 @pytest.mark.parametrize("dtype", ["uint8", "float64"])
@@ -41,10 +40,16 @@ def test_life_on_any_rank_count(ctx, capsys, mode, dtype):
     check_random_games(ctx, capsys, GAMES, mode, dtype)
 
 
-@each_mode
+@pytest.mark.parametrize("mode", ["ready", "standard"])
 @pytest.mark.ranks(4)
 def test_life_over_each_transport(ctx, capsys, mode):
     check_random_games(ctx, capsys, GAMES[-2:], mode, "uint8")
+
+
+@pytest.mark.only(name="openmpi-shm")  # its messages are MPI's own, whatever the row's transport
+@pytest.mark.ranks(4)
+def test_the_baseline_on_the_other_mpi(ctx, capsys):
+    check_random_games(ctx, capsys, GAMES[-2:], "mpi", "uint8")
 
 
 @pytest.mark.only(name="mpich-shm")

@@ -1,5 +1,7 @@
 """Every byte arrives, and no other is written, on each side of every staging boundary."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -14,12 +16,14 @@ each_sender = pytest.mark.parametrize("sender", ["ordinary", "comm"])
 each_receiver = pytest.mark.parametrize("receiver", ["ordinary", "comm"])
 
 
+@functools.cache
 def message(size, step):
     return np.random.default_rng([size, step]).integers(0, GUARD, size, np.uint8)
 
 
 def guarded(values):
-    return np.pad(values, GUARD_BYTES, constant_values=GUARD)
+    guard = np.full(GUARD_BYTES, GUARD, np.uint8)
+    return np.concatenate([guard, values, guard])
 
 
 @each_sender

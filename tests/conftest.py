@@ -5,7 +5,7 @@ from harness import cxi_model
 from harness.configurations import CONFIGURATIONS, REAL_GPU
 from harness.dispatcher import Dispatcher
 from harness.placement import MARKS, placements
-from harness.pool import ADDRESS_VARIABLE
+from harness.pool import ADDRESS_VARIABLE, ROW_VARIABLE
 
 
 def pytest_configure(config):
@@ -28,6 +28,8 @@ def pytest_ignore_collect(collection_path):
 def pytest_generate_tests(metafunc):
     if "ctx" in metafunc.fixturenames:
         places = placements(metafunc.definition, CONFIGURATIONS)
+        if row := os.environ.get(ROW_VARIABLE):  # a rank collects only what it may be given
+            places = [place for place in places if place.configuration.name == row]
         metafunc.parametrize("ctx", places, indirect=True, ids=str)
 
 

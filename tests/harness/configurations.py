@@ -49,7 +49,6 @@ class Configuration:
     stream: str = "host"
     ranks: int = 4  # a case that needs fewer runs on the first few
     takes: Callable = _everything  # given a case's module and rank count
-    folder: str = "conformance"  # where its cases are
 
 
 PROXY = {"MPISTREAM_TRANSPORT": "proxy"}
@@ -95,7 +94,7 @@ CONFIGURATIONS = [
 
 
 def _for_gpu_cases(row):
-    return replace(row, name=f"gpu-{row.name}", ranks=2, takes=_everything, folder="gpu")
+    return replace(row, name=f"gpu-{row.name}", ranks=2, takes=_everything)
 
 
 def double_row(vendor, label, environment=None, **settings):
@@ -114,4 +113,4 @@ if REAL_GPU:
     GPUS = [_for_gpu_cases(CONFIGURATIONS[0])]
 
 # The model is there, but ctx.comm uses shm. So each case can open the NIC with its own settings.
-IDLE_NIC = Configuration("mpich-nic", "mpich", "shm", cxi_model.ENVIRONMENT, folder="network")
+IDLE_NIC = Configuration("mpich-nic", "mpich", "shm", cxi_model.ENVIRONMENT)

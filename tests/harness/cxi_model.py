@@ -1,27 +1,16 @@
 """Builds the model of the CXI provider, and gives a rank its controls."""
 
 import ctypes
-import functools
-import os
-import subprocess
 
-from harness.launch import ROOT, TESTS
+from harness import doubles
+from harness.launch import ROOT
 
 _FOLDER = ROOT / "build" / "cxi_model"
 ENVIRONMENT = {"FI_PROVIDER_PATH": str(_FOLDER / "provider")}
 
 
-@functools.cache
 def build():
-    result = subprocess.run(
-        ["make", "-C", TESTS / "cxi_model", f"-j{os.cpu_count()}", f"OUT={_FOLDER}"],
-        capture_output=True,
-        text=True,
-        timeout=600,
-        check=False,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return _FOLDER
+    return doubles.build(_FOLDER.name)
 
 
 class Controls:

@@ -1,9 +1,15 @@
-"""The plugin of the user's pytest: passes each conformance case to a pool of ranks."""
+"""The plugin of the user's pytest: orders the tests, and passes cases to pools of ranks."""
 
 import pytest
 
+from harness.launch import TESTS
 from harness.placement import has_no_row, placement_of
 from harness.pool import Pool, RankFailure
+
+# The folders whose modules share a build, and the batch that each belongs to.
+_SHARED_BUILDS = {"c_api": "c_api", "kokkos": "c_api", "native": "native"}
+# These keep a core busy, and a rank that yields to one of them loses a whole time slice.
+_COMPUTING = ("c_api", "kokkos", "native", "spin", "gpu_build", "pure")
 
 
 class Dispatcher:
@@ -18,7 +24,9 @@ class Dispatcher:
     def pytest_collection_modifyitems(self, items):
         # pytest would turn a case that has no row into a skipped one.
         items[:] = [item for item in items if not has_no_row(item)]
-        items.sort(key=_pool_name)
+        items.sort(key=lambda item: (_stage(item), _batch(item)))
+        for item in items:
+            item.add_marker(pytest.mark.xdist_group(_batch(item)))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem):
@@ -26,7 +34,7 @@ class Dispatcher:
         if placement is None:
             return None
         try:
-            self._pool = self._pool or Pool(placement.configuration)
+            self._pool = self._pool or Pool(placement.configuration, _modules_beside(pyfuncitem))
             self._pool.run(pyfuncitem.nodeid, placement.ranks)
         except RankFailure as failure:
             self._pool = None
@@ -35,7 +43,7 @@ class Dispatcher:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_teardown(self, item, nextitem):
-        if self._pool and (nextitem is None or _pool_name(nextitem) != _pool_name(item)):
+        if self._pool and (nextitem is None or _batch(nextitem) != _batch(item)):
             pool, self._pool = self._pool, None
             pool.close()
 
@@ -44,6 +52,24 @@ class Dispatcher:
             self._pool.close()
 
 
-def _pool_name(item):
-    placement = placement_of(item)
-    return (placement.configuration.name, placement.configuration.ranks) if placement else ()
+def _folder(item):
+    return item.path.relative_to(TESTS).parts[0]
+
+
+def _batch(item):
+    """Names the tests that share a pool, a build or a module, and so must share a lane."""
+    if placement := placement_of(item):
+        return f"{placement.configuration.name}-n{placement.configuration.ranks}"
+    return _SHARED_BUILDS.get(_folder(item), item.nodeid.partition("::")[0])
+
+
+def _stage(item):
+    """Like runs beside like. The batches of single launches are short, so they even out the end."""
+    if placement_of(item):
+        return 1
+    return 0 if _folder(item) in _COMPUTING else 2
+
+
+def _modules_beside(item):
+    batch = _batch(item)
+    return sorted({other.path for other in item.session.items if _batch(other) == batch})

@@ -1,9 +1,8 @@
 """Builds the GPU double, and gives a rank its controls."""
 
-import functools
 import os
-import subprocess
 
+from harness import doubles
 from harness.launch import ROOT, TESTS
 
 _FOLDER = ROOT / "build" / "gpu_double"
@@ -22,12 +21,8 @@ def is_in(variables):
     return variables.get("LD_LIBRARY_PATH", "").startswith(str(_FOLDER))
 
 
-@functools.cache
 def build():
-    command = ["make", "-C", TESTS / "gpu_double", f"-j{os.cpu_count()}", f"OUT={_FOLDER}"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return _FOLDER
+    return doubles.build(_FOLDER.name)
 
 
 def _library():

@@ -35,6 +35,7 @@ def _environment(mpi, folder):
         for name, value in os.environ.items()
         if not name.startswith(("MPISTREAM_", "PYTEST_", "FI_", "CXI_MODEL_", "SLINGSHOT_"))
     }
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # or every rank compiles every module again
     return inherited | {
         "PATH": f"{_PROGRAMS[mpi]}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(TESTS),

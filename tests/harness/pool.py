@@ -7,9 +7,10 @@ import time
 from multiprocessing.connection import Connection, wait
 
 from harness import cxi_model, gpu_double
-from harness.launch import TESTS, Job
+from harness.launch import Job
 
 ADDRESS_VARIABLE = "MPISTREAM_TEST_POOL"
+ROW_VARIABLE = "MPISTREAM_TEST_ROW"
 STREAM_VARIABLE = "MPISTREAM_TEST_STREAM"
 
 CASE_SECONDS = 40
@@ -24,7 +25,7 @@ class RankFailure(Exception):
 
 
 class Pool:
-    def __init__(self, configuration):
+    def __init__(self, configuration, modules):
         self.configuration = configuration
         self._ranks = {}
         if cxi_model.ENVIRONMENT.items() <= configuration.environment.items():
@@ -35,22 +36,17 @@ class Pool:
             listener.bind(f"{folder}/pool")
             listener.listen()
             self._job = Job(
-                *(
-                    "python",
-                    "-m",
-                    "pytest",
-                    TESTS / configuration.folder,
-                    "--capture=no",
-                    "--tb=short",
-                ),
-                *("-qq", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"),
+                *("python", "-m", "pytest", *modules),
+                *("--capture=no", "--tb=short", "-qq", "-p", "no:cacheprovider"),
                 *("-p", "no:faulthandler", "-W", "error::pytest.PytestUnraisableExceptionWarning"),
                 mpi=configuration.mpi,
                 ranks=configuration.ranks,
                 environment={
                     ADDRESS_VARIABLE: listener.getsockname(),
+                    ROW_VARIABLE: configuration.name,
                     STREAM_VARIABLE: configuration.stream,
                     "MPISTREAM_TIMEOUT": str(_STUCK_SECONDS),
+                    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
                     "PYTHONFAULTHANDLER": "1",
                     **configuration.environment,
                 },

@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import os
 import sys
 from multiprocessing.connection import Client
@@ -41,6 +42,7 @@ class Worker:
     def pytest_runtestloop(self, session):
         assert not session.testsfailed, "the ranks could not collect the cases"
         cases = {item.nodeid: item for item in session.items}
+        gc.freeze()  # so that no collection walks pytest's own objects
         self._pool = Client(self._address)
         self._pool.send(MPI.COMM_WORLD.rank)
         with contextlib.suppress(EOFError):

@@ -10,6 +10,12 @@ OPENMPI := $(CURDIR)/.venv-openmpi
 PIP := $(MPICH)/bin/python -m pip --quiet --disable-pip-version-check
 export PATH := $(MPICH)/bin:$(PATH)
 
+# Python compiles what is imported, which is a small part of what is installed.
+INSTALL := install --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+# The wheel and each MPI's C library share the core's objects.
+export CCACHE_DIR := $(CURDIR)/build/ccache
+
 # Open MPI refuses root, which is who CI and containers are.
 export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
@@ -18,11 +24,15 @@ export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 WERROR := $(if $(filter test lint,$(MAKECMDGOALS)),true,false)
 
 NATIVE := $(shell find native bindings -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu*')
-TEST_NATIVE := $(shell find tests -name '*.[ch]' -o -name '*.[ch]pp')
-SOURCES := $(NATIVE) $(shell find mpistream bindings -name '*.py' -o -name '*.pyi') \
-	$(wildcard meson.build meson.options */meson.build) pyproject.toml
+FORMATTED := $(NATIVE) $(shell find tests $(wildcard *examples) -name '*.[ch]' -o -name '*.[ch]pp')
+SOURCES := $(NATIVE) meson.build meson.options pyproject.toml \
+	$(shell find mpistream native bindings -name '*.py' -o -name '*.pyi' -o -name meson.build)
 
-.PHONY: install demo test test-gpu lint format bench clean
+AT_ONCE := --jobs --output-sync=target --no-print-directory WERROR=$(WERROR)
+LANES := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+
+.PHONY: install demo test test-gpu soak lint format bench clean
+.PHONY: test-packages doubles lint-python lint-native
 
 install: build/installed
 
@@ -30,50 +40,83 @@ demo: install
 	$(MPICH)/bin/mpiexec -n 2 $(MPICH)/bin/mpistream life --size 1024x1024 --steps 1000
 	$(MPICH)/bin/mpiexec -n 2 $(MPICH)/bin/mpistream bench life --sizes 64,256,1024
 
-test: lint $(OPENMPI)/ready $(MPICH)/has-test
-	PYTHON=$(PYTHON) .ci/system-packages test
-	pytest $(PYTEST_ARGS)
+# Nothing is compiled while apt-get may be replacing the compiler.
+test:
+	PYTHON=$(PYTHON) .ci/system-packages
+	$(MAKE) $(AT_ONCE) test-packages $(MPICH)/has-build $(MPICH)/has-lint $(MPICH)/has-test
+	$(MAKE) $(AT_ONCE) lint doubles $(OPENMPI)/ready $(MPICH)/imported
+	pytest $(LANES) $(PYTEST_ARGS)
 
 test-gpu:
 	PYTHON=$(PYTHON) .ci/test-gpu
 
-lint: install $(MPICH)/has-lint
+soak: SEED ?= 2
+soak: $(MPICH)/has-test $(OPENMPI)/ready
+	PYTHONPATH=tests python -P -m soak
+	FUZZ_SEED=$(SEED) FUZZ_COUNT=8000 pytest tests/native -k fuzz
+	FUZZ_SEED=$(SEED) FUZZ_COUNT=100000 pytest tests/pure/test_fuzz_life.py
+
+lint: lint-python lint-native
+
+lint-python: $(MPICH)/has-lint install
 	ruff check
 	ruff format --check
 	mypy
-	@clang-format --dry-run --Werror $(NATIVE) $(TEST_NATIVE)
-	@printf '%s\n' $(filter %.c %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 4 clang-tidy --quiet -p build/wheel
+
+# The library without libfabric is in no build here, and cffi's output is not ours.
+lint-native: $(MPICH)/has-lint install build/tidy/build.ninja
+	@clang-format --dry-run --Werror $(FORMATTED)
+	run-clang-tidy.py -quiet -p build/wheel '^(?!.*/_native\.c)'
+	run-clang-tidy.py -quiet -p build/tidy /bindings/c/
+	clang-tidy --quiet native/transport/ofi/absent.cpp -- -std=c++20 -Inative -Inative/include
 
 format: $(MPICH)/has-lint
 	ruff format
 	ruff check --fix
-	@clang-format -i $(NATIVE) $(TEST_NATIVE)
+	@clang-format -i $(FORMATTED)
 
 # MPI is at its fastest without thread support, and shared memory needs none.
 bench: $(OPENMPI)/ready
-	for env in $(MPICH) $(OPENMPI); do for name in pingpong calls life halo; do \
+	for env in $(MPICH) $(OPENMPI); do for name in pingpong calls life halo collectives alltoallv; do \
 		MPI4PY_RC_THREAD_LEVEL=single $$env/bin/mpiexec -n 2 $$env/bin/mpistream bench $$name \
 		|| exit; echo; done; done
 
 clean:
 	rm -rf build dist $(MPICH) $(OPENMPI)
 
+test-packages:
+	PYTHON=$(PYTHON) .ci/system-packages test
+
+doubles:
+	$(MAKE) --silent -C tests/cxi_model OUT=$(CURDIR)/build/cxi_model
+	$(MAKE) --silent -C tests/gpu_double OUT=$(CURDIR)/build/gpu_double
+
 $(MPICH)/created:
 	PYTHON=$(PYTHON) .ci/system-packages
 	$(PYTHON) -m venv $(MPICH)
-	$(PIP) install 'pip>=25.1'
+	$(PIP) $(INSTALL) 'pip>=25.1'
 	touch $@
 
+# One pip at a time.
 $(MPICH)/has-%: $(MPICH)/created pyproject.toml
-	$(PIP) install --group $*
+	flock $< $(PIP) $(INSTALL) --group $*
 	touch $@
 
 build/installed: $(MPICH)/has-build $(SOURCES)
 	rm -f dist/*.whl
 	$(PIP) wheel . --no-deps --no-build-isolation --wheel-dir dist \
 		--config-settings build-dir=build/wheel --config-settings setup-args=-Dwerror=$(WERROR)
-	$(PIP) install --force-reinstall --no-deps dist/*.whl
-	$(PIP) install "$$(ls dist/*.whl)[mpich]"
+	$(PIP) $(INSTALL) --force-reinstall --no-deps dist/*.whl
+	$(PIP) $(INSTALL) "$$(ls dist/*.whl)[mpich]"
+	touch $@
+
+# Only for the compiler's flags.
+build/tidy/build.ninja: build/installed
+	meson setup --reconfigure $(@D) -Dpython=disabled >$(@D).log || { cat $(@D).log; false; }
+
+# Otherwise every rank of the first test to need these would compile them, against its time limit.
+$(MPICH)/imported: $(MPICH)/has-test build/installed
+	python -c 'import matplotlib.pyplot, numba, torch._dynamo; numba.njit(lambda: 0)()'
 	touch $@
 
 site_packages = $$($(1)/bin/python -c 'import site; print(site.getsitepackages()[0])')
@@ -81,8 +124,8 @@ site_packages = $$($(1)/bin/python -c 'import site; print(site.getsitepackages()
 $(OPENMPI)/ready: build/installed
 	$(MPICH)/bin/python -m venv --without-pip $(OPENMPI)
 	echo $(call site_packages,$(MPICH)) > $(call site_packages,$(OPENMPI))/borrowed.pth
-	$(PIP) --python $(OPENMPI) install --ignore-installed --no-deps dist/*.whl
-	$(PIP) --python $(OPENMPI) install "$$(ls dist/*.whl)[openmpi]"
+	$(PIP) --python $(OPENMPI) $(INSTALL) --ignore-installed --no-deps dist/*.whl
+	$(PIP) --python $(OPENMPI) $(INSTALL) "$$(ls dist/*.whl)[openmpi]"
 	touch $@
 
 .PRECIOUS: $(MPICH)/has-%

@@ -76,7 +76,7 @@ def _read_comment(header: Header, line: str, needs_rule: bool) -> None:
     elif (version := _FORMAT_COMMENT.match(line)) and int(version[1]) > FORMAT:
         raise ValueError(f"format {version[1]} is from a newer mpistream; this one reads {FORMAT}")
     elif line.upper().startswith("#CXRLE"):
-        fields = dict(re.findall(r"(\w+) ?= ?(\S*)", line.lower().replace(", ", ",")))
+        fields = dict(re.findall(r"\b(\w+) ?= ?(\S*)", line.lower().replace(", ", ",")))
         if position := _POSITION.fullmatch(fields.get("pos", "")):
             header.position = int(position[2]), int(position[1])
         if not re.fullmatch(r"[0-9]{1,30}", generation := fields.get("gen", "0")):

@@ -24,7 +24,11 @@ def decode(file: TextIO, line: int, room: Shape) -> Iterator[tuple[Runs, Shape]]
     for number, text in enumerate(iter(lambda: file.readline(room[1] + CHUNK), ""), line):
         if text.lstrip().startswith(("!", "#")):
             continue
-        rows.append(row := text.rstrip())
+        row = text.rstrip()
+        if rows and len(rows) * max(width, len(row), 1) >= CHUNK:  # all are padded to the widest
+            yield _runs(rows, passed), (height, width)
+            passed, rows = passed + len(rows), []
+        rows.append(row)
         if not _ROW.fullmatch(row):
             symbol = _ROW.sub("", row, count=1)[0]
             raise BadLine(number, f"unexpected {symbol!r}; a plaintext row has only '.' and 'O'")
@@ -32,8 +36,5 @@ def decode(file: TextIO, line: int, room: Shape) -> Iterator[tuple[Runs, Shape]]
             height, width = passed + len(rows), max(width, len(row))
         if height > room[0] or width > room[1]:
             raise BadLine(number, too_large((height, width), room))
-        if len(rows) * width >= CHUNK:
-            yield _runs(rows, passed), (height, width)
-            passed, rows = passed + len(rows), []
     if rows:
         yield _runs(rows, passed), (height, width)

@@ -180,8 +180,9 @@ def _wind_up() -> bool:
     try:
         poll_until(have_all_left, math.inf)  # as MPI_Finalize waits for the slowest rank
     except PeerError as error:
-        print(f"mpistream: at exit, {error}", file=sys.stderr)
-        return False
+        if not poll_until(is_over, 1.0):  # it may have been merely the first to finish
+            print(f"mpistream: at exit, {error}", file=sys.stderr)
+            return False
     collect()
     return True
 

@@ -111,6 +111,9 @@ class Collective final : public Request {
     schedule_ = is_barrier_ ? barrier_schedule(rank, size)
                             : allreduce_schedule(rank, size, count_, itemsize_, input_ == output_);
     for (ms_flat_step& step : schedule_.steps) step.peer = world_rank(comm, step.peer);
+    for (int distance = 1; distance < size; distance *= 2) {
+      watchers_.push_back(world_rank(comm, (rank + distance) % size));
+    }
   }
 
   [[nodiscard]] ms_request* lower() const override {
@@ -126,7 +129,9 @@ class Collective final : public Request {
                  .itemsize = itemsize_,
                  .element = element_.c_str(),
                  .op = op_,
-                 .is_synchronizing = 1};
+                 .is_synchronizing = 1,
+                 .watchers = watchers_.data(),
+                 .watcher_count = watchers_.size()};
     flat.buffers[MS_INPUT] = input_;
     flat.buffers[MS_OUTPUT] = output_;
     flat.buffers[MS_SCRATCH] = scratch ? scratch->address : nullptr;
@@ -144,6 +149,7 @@ class Collective final : public Request {
   bool is_barrier_;
   std::uint64_t sequence_ = 0;
   Schedule schedule_;
+  std::vector<int> watchers_;
   void* input_ = nullptr;
   void* output_ = nullptr;
   std::int64_t count_ = 0;

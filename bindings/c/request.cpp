@@ -79,6 +79,7 @@ bool Request::test_offer(std::string& missing) {
   }
   if (agreement_) {
     if (!agreement_->has_arrived()) {
+      check(ms_request_check_peers(core_));
       missing = name() + ": some rank has not yet made this collective's request";
       return false;
     }

@@ -66,6 +66,7 @@ Settings Settings::read() {
   settings.transport = choice("MPISTREAM_TRANSPORT", "auto", {"auto", "shm", "ofi", "proxy"});
   settings.ranks_per_node = positive("MPISTREAM_RANKS_PER_NODE", 0, "integer");
   settings.uses_gpu_ipc = choice("MPISTREAM_GPU_IPC", "1", {"0", "1"}) == "1";
+  settings.checks = choice("MPISTREAM_CHECK", "0", {"0", "1"}) == "1";
   settings.traffic_class = choice("MPISTREAM_TRAFFIC_CLASS", "",
                                   {"best_effort", "low_latency", "dedicated_access", "bulk_data"});
   // The software provider is for tests, and is never chosen for anybody.

@@ -19,6 +19,7 @@ struct Settings {
   std::string transport = "auto";
   int ranks_per_node = 0;  // 0 for as placed
   bool uses_gpu_ipc = true;
+  bool checks = false;
   std::string provider = "cxi";
   std::string traffic_class;
   std::vector<std::string> nics;

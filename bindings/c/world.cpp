@@ -15,8 +15,7 @@ namespace ms::c {
 namespace {
 
 // Opens the next rank's shared memory, which containers may forbid.
-bool can_reach_neighbour(MPI_Comm node, int rank, int size) {
-  ms_memory_name own{};
+bool can_reach_neighbour(MPI_Comm node, int rank, int size, ms_memory_name& own) {
   ms_memory_name next{};
   const bool has_own = ms_memory_own_name(&own) == MS_OK;
   check_mpi(PMPI_Sendrecv(&own, sizeof own, MPI_BYTE, (rank + size - 1) % size, 0, &next,
@@ -56,6 +55,7 @@ void World::agree_on_settings() {
 void World::survey_node() {
   struct Member {
     int rank;
+    ms_memory_name name;
     std::array<char, 200> obstacle;
   };
   MPI_Comm node = MPI_COMM_NULL;
@@ -64,8 +64,8 @@ void World::survey_node() {
   check_mpi(PMPI_Comm_rank(node, &local_rank_));
   check_mpi(PMPI_Comm_size(node, &size));
 
-  Member own{rank_, {}};
-  if (!can_reach_neighbour(node, local_rank_, size)) {
+  Member own{rank_, {}, {}};
+  if (!can_reach_neighbour(node, local_rank_, size, own.name)) {
     std::snprintf(own.obstacle.data(), own.obstacle.size(), "%s", ms_last_error());
   }
   std::vector<Member> members(size);
@@ -73,6 +73,7 @@ void World::survey_node() {
   check_mpi(PMPI_Comm_free(&node));
   for (const Member& member : members) {
     node_ranks_.push_back(member.rank);
+    node_names_.push_back(member.name);
     if (member.obstacle[0] == '\0' || !shm_obstacle_.empty()) continue;
     shm_obstacle_ =
         text("rank ", member.rank, " cannot use shared memory: ", member.obstacle.data());
@@ -105,10 +106,14 @@ void World::create_core(const std::vector<int>& shm_peers, bool uses_proxy) {
                               .shm_peers = shm_peers.data(),
                               .shm_peer_count = shm_peers.size(),
                               .uses_gpu_ipc = settings_.uses_gpu_ipc ? 1 : 0,
-                              .uses_proxy = uses_proxy ? 1 : 0};
+                              .uses_proxy = uses_proxy ? 1 : 0,
+                              .checks = settings_.checks ? 1 : 0};
   ms_comm* core = nullptr;
   check(ms_comm_create(&config, &core));
   core_ = core;
+  for (std::size_t index = 0; shm_obstacle_.empty() && index < node_ranks_.size(); ++index) {
+    check(ms_comm_add_neighbour(core, node_ranks_[index], &node_names_[index]));
+  }
 }
 
 // A network that is named carries everything, except within nodes that the user declared.
@@ -189,7 +194,12 @@ void World::close() {
   if (!world) return;
   if (world->core_ == nullptr) world->create_core({}, false);  // a peer may have written to us
   // With no time-out, as MPI_Finalize waits for the slowest rank.
-  poll_until(INFINITY, [&] { return check(ms_comm_free(world->core_)); });
+  ms_comm* core = world->core_;
+  bool is_freed = false;
+  const auto free = [&] { return is_freed = check(ms_comm_free(core)); };
+  poll_until(INFINITY, [&] { return free() || ms_comm_check_neighbours(core) != MS_OK; });
+  // A rank that has gone may have been merely the first to finish.
+  if (!is_freed && !poll_until(1.0, free)) check(ms_comm_check_neighbours(core));
   collect_leases();
   check_mpi(PMPI_Comm_free(&world->comm_));
 }

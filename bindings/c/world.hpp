@@ -46,6 +46,7 @@ class World {
   std::optional<Error> bad_settings_;
 
   std::vector<int> node_ranks_;
+  std::vector<ms_memory_name> node_names_;  // of their shared memory
   int local_rank_ = 0;
   std::string shm_obstacle_;
 

@@ -17,6 +17,13 @@ class Neighbours {
     known_[rank] = {name, {}};
   }
 
+  // Zero for a rank that is not one.
+  int process_of(int rank) {
+    const std::scoped_lock lock(mutex_);
+    const auto entry = known_.find(rank);
+    return entry == known_.end() ? 0 : static_cast<int>(entry->second.name.pid);
+  }
+
   // Both throw if one has died. They may be called in a tight loop.
   void check(int rank) {
     const std::scoped_lock lock(mutex_);

@@ -62,6 +62,7 @@ void Wiring::add_link(Transfer& transfer, const ms_schedule& schedule, bool is_i
     Message message =
         message_with(key.direction, is_piped ? Payload() : std::move(transfer.payload));
     message.peer = key.peer;
+    message.peer_process = comm_.neighbours().process_of(key.peer);
     message.mode = transfer.mode;
     message.is_read_only = schedule.is_read_only != 0;
     message.is_in_first_round = is_in_first_round;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/other_process.hpp"
+
 namespace ms {
 namespace {
 
@@ -28,7 +30,7 @@ Execution::Course::Course(Rounds source, const std::uint64_t* waits) : rounds(st
       cursor.copier.emplace(lane.bytes, lane.is_read_by_peer);
     }
     cursor.is_simple = !cursor.copier && lane.pieces == 1 && lane.bytes == lane.copy.bytes() &&
-                       lane.alarm == nullptr;
+                       lane.alarm == nullptr && lane.source_process == 0;
     bytes += lane.bytes;
   }
 }
@@ -66,8 +68,15 @@ void Execution::signal_on_pipe(const Lane& lane, const Cursor& cursor) {
   if (lane.driver != nullptr) lane.driver->drive();
 }
 
-void Execution::copy_piece(const Lane& lane, Cursor& cursor) {
-  if (lane.alarm != nullptr) return audit(lane, cursor.count + 1);
+bool Execution::copy_piece(const Lane& lane, Cursor& cursor) {
+  if (lane.source_process != 0) {
+    const Copy::Move& move = lane.copy.moves().front();
+    return read_from_process(lane.source_process, move.to, move.from, move.bytes);
+  }
+  if (lane.alarm != nullptr) {
+    audit(lane, cursor.count + 1);
+    return true;
+  }
   const std::size_t begin = cursor.piece * lane.piece_bytes;
   const bool is_last = cursor.piece + 1 == lane.pieces;
   const std::size_t end = is_last ? lane.bytes : begin + lane.piece_bytes;
@@ -79,6 +88,7 @@ void Execution::copy_piece(const Lane& lane, Cursor& cursor) {
   } else {
     copy(nullptr);
   }
+  return true;
 }
 
 Stuck Execution::stuck() const {

@@ -127,8 +127,8 @@ class Execution final : public Executable {
       if (!is_open(lane.gate, cursor.slot, cursor.count + 1)) return moved;
       if (cursor.is_simple) {
         lane.copy.run(shift_to_slot(lane, cursor));
-      } else {
-        copy_piece(lane, cursor);
+      } else if (!copy_piece(lane, cursor)) {
+        return moved;
       }
       ++cursor.count;
       ++cursor.piece;
@@ -154,7 +154,8 @@ class Execution final : public Executable {
             lane.staging == Lane::Staging::kSource ? shift : 0};
   }
 
-  static void copy_piece(const Lane& lane, Cursor& cursor);
+  // Returns false if its source is out of reach. The stall that follows finds out why.
+  static bool copy_piece(const Lane& lane, Cursor& cursor);
   void take_turn_on_pipe(const Lane& lane, Cursor& cursor);
   static void signal_on_pipe(const Lane& lane, const Cursor& cursor);
 

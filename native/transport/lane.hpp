@@ -72,6 +72,7 @@ struct Lane {
   Staging staging = Staging::kNone;  // which side of `copy` moves from slot to slot
   Slots slots;
   bool is_read_by_peer = false;  // the copy's target is read next on another core
+  int source_process = 0;        // if not this one; the copy is then a single run
 
   std::byte* first_slot = nullptr;  // of a pipe, whose own lane has no copy yet
   std::uint64_t* length = nullptr;  // gets each piece's bytes, before its signal

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/other_process.hpp"
 #include "base/shared_file.hpp"
 #include "base/shared_heap.hpp"
 #include "transport/ipc.hpp"
@@ -18,6 +19,11 @@ constexpr std::size_t kApart = 2 * kCacheLine;
 constexpr std::size_t kInlineBytes = kCacheLine - sizeof(std::uint64_t);
 
 constexpr int kRingSlots = 8;
+
+// In a collective a core both packs and unpacks, so the two copies do not overlap. Between these
+// sizes, and on cores that share no cache, one copy by the kernel is then faster.
+constexpr std::size_t kSmallestKernelCopy = std::size_t{256} << 10;
+constexpr std::size_t kLargestKernelCopy = std::size_t{8} << 20;
 
 // The head of a channel's block, which lies in the sender's shared file. The slots follow it.
 struct Flags {
@@ -62,7 +68,14 @@ struct Address {
   Extent block;     // a sender's
   Extent buffer;    // if the peer may write it, or read it, in place
   std::uint64_t is_on_gpu;
+  std::uint64_t private_buffer;  // its address, if this end would have the kernel copy it
 };
+
+bool suits_kernel_copy(const Message& message) {
+  return message.may_be_pulled && !message.is_pipe && !message.place.is_gpu() &&
+         message.bytes >= kSmallestKernelCopy && message.bytes <= kLargestKernelCopy &&
+         (message.is_send() || may_read_process(message.peer_process));
+}
 
 class ShmChannel final : public Channel {
  public:
@@ -80,6 +93,8 @@ class ShmChannel final : public Channel {
     } else if (const auto run = message.payload.as_one_run();
                run && (!message.is_send() || message.may_be_pulled)) {
       own_.buffer = shared_heap::locate(*run).value_or(Extent{});
+      if (suits_kernel_copy(message))
+        own_.private_buffer = reinterpret_cast<std::uintptr_t>(run->data());
     }
     own_.is_on_gpu = message.place.is_gpu() ? 1 : 0;
     own_.presence = file.reserve(1);
@@ -119,6 +134,9 @@ class ShmChannel final : public Channel {
       path_ = Path::kWritten;
     } else if (is_in_reach(sender)) {
       path_ = Path::kPulled;
+    } else if (sender.private_buffer != 0 && receiver.private_buffer != 0) {
+      path_ = Path::kPulled;
+      is_pulled_by_kernel_ = true;
     }
 
     Extent block = sender.block;
@@ -142,7 +160,8 @@ class ShmChannel final : public Channel {
   [[nodiscard]] std::string method() const override {
     if (ipc_) return ipc_->method();
     if (path_ == Path::kWritten) return "written directly";
-    if (path_ == Path::kPulled) return "read directly";
+    if (path_ == Path::kPulled)
+      return is_pulled_by_kernel_ ? "read by the kernel" : "read directly";
     return involves_gpu() ? "staged through host memory" : "staged";
   }
 
@@ -150,6 +169,13 @@ class ShmChannel final : public Channel {
     if (!peer_file_->is_marked(peer_.presence)) throw peer_hung_up(message_.peer);
     if (!peer_file_->owner_is_alive())
       throw Error(MS_ERR_PEER, "rank ", message_.peer, " has died");
+    if (!is_pulled_by_kernel_ || message_.is_send()) return;
+    std::byte first{};
+    const auto* source = reinterpret_cast<const std::byte*>(peer_.private_buffer);
+    if (!read_from_process(message_.peer_process, &first, source, 1)) {
+      throw Error(MS_ERR_TRANSPORT, "the kernel cannot read rank ", message_.peer, "'s buffer (",
+                  errno_text(errno), "); use memory from comm.zeros");
+    }
   }
 
   bool hang_up() noexcept override {
@@ -214,8 +240,14 @@ class ShmChannel final : public Channel {
     lane.gate.flag = lane.close.flag = &flags().filled;
     lane.signal.flag = &flags().drained;
     if (!peer_file_->is_marked(peer_.presence)) return lane;  // a start will stall and say so
-    targets_.push_back(peer_file_->map({peer_.buffer.offset, terms.bytes}));
-    lane.copy = message_.payload.unpack(targets_.back().data());
+    auto* source = reinterpret_cast<std::byte*>(peer_.private_buffer);
+    if (is_pulled_by_kernel_) {
+      lane.source_process = message_.peer_process;
+      lane.copy.append(reinterpret_cast<std::byte*>(own_.private_buffer), source, terms.bytes);
+    } else {
+      source = targets_.emplace_back(peer_file_->map({peer_.buffer.offset, terms.bytes})).data();
+      lane.copy = message_.payload.unpack(source);
+    }
     lane.bytes = terms.bytes;
     return lane;
   }
@@ -265,6 +297,7 @@ class ShmChannel final : public Channel {
   std::vector<Mapping> targets_;
   std::optional<IpcEnd> ipc_;
   Path path_ = Path::kStaged;
+  bool is_pulled_by_kernel_ = false;
   std::atomic<bool> hung_up_{false};
 };
 

@@ -22,6 +22,7 @@ enum class Direction : std::uint8_t { kSend, kReceive };
 struct Message {
   Direction direction = Direction::kSend;
   int peer = 0;
+  int peer_process = 0;             // if it is known to be on this machine
   ms_mode mode = MS_MODE_STANDARD;  // a receive learns of a ready send only from the Terms
   bool is_in_first_round = true;
   bool is_read_only = false;

@@ -77,6 +77,27 @@ def test_long_vectors_pass_through_pipes_in_pieces(ctx, algorithm):
         assert np.array_equal(ctx.read(result), expected), request
 
 
+@pytest.mark.only(transport="shm", stream="host")
+@pytest.mark.parametrize("source", ["comm", "ordinary"])
+@pytest.mark.parametrize("target", ["comm", "ordinary"])
+def test_every_path_on_a_node(ctx, source, target):
+    length = 200_001
+    mine, part = (
+        ctx.array(a, source)
+        for a in (vector(ctx.rank, length), block(ctx, vector(ctx.rank, length)))
+    )
+    sums, whole = (ctx.array(np.zeros(length, np.int32), target) for _ in range(2))
+    requests = ctx.comm.allreduce_init(mine, sums), ctx.comm.allgather_init(part, whole)
+    ms.match(*requests)
+    for step in range(3):
+        ctx.run(*requests)
+        assert np.array_equal(sums, total(ctx, length, step))
+        assert np.array_equal(whole, gathered(ctx, length) + step)
+        mine += 1
+        part += 1
+    assert ("read directly" in requests[0].explain()) == (source == "comm")
+
+
 @pytest.mark.ranks(2, 4)
 @pytest.mark.parametrize(("algorithm", "length"), [("auto", 1), ("ring", 3000), ("mpi", 10)])
 def test_each_replay_sees_its_own_step(ctx, algorithm, length):

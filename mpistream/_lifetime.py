@@ -47,6 +47,8 @@ def _adopt_child() -> None:
     global _process, _has_used_mpi
     if not streams and not _contexts:
         _process, _has_used_mpi = os.getpid(), False
+    for stream in streams:
+        stream.disown()
 
 
 def finalizer(method: Callable[[T], None]) -> Callable[[T], None]:
@@ -73,6 +75,8 @@ def keep_for_ever(thing: object) -> None:
 
 def collect() -> None:
     """Lets go of what the core has finished with. Safe on any thread."""
+    if is_forked_child():
+        return
     for stream in list(orphans):
         if stream.is_idle():
             stream.close_unattended()
@@ -190,8 +194,12 @@ def _wind_up() -> bool:
 def _at_finalize(*_: object) -> None:
     from mpistream._mpi import MPI
 
-    if not _wind_up():
-        MPI.COMM_WORLD.Abort(1)
+    try:
+        if _wind_up():
+            return
+    except BaseException:  # such as Ctrl-C, which would otherwise be lost inside MPI_Finalize
+        sys.stderr.write(traceback.format_exc())  # in one piece, before the launcher stops
+    MPI.COMM_WORLD.Abort(1)
 
 
 def _at_exit() -> None:

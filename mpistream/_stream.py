@@ -16,6 +16,7 @@ from mpistream._errors import Timeout, UsageError
 from mpistream._waiting import block_until
 
 _BACKLOG_POLL_SECONDS = 0.02
+_FORKED = "a forked child cannot use its parent's queue"
 
 
 class Stream:
@@ -103,6 +104,8 @@ class Stream:
 
     def reach(self, ticket: int | None, seconds: float) -> bool:
         """Waits for a ticket, or for all work. Raises the failure that came first."""
+        if self.refusal is _FORKED:
+            raise UsageError(_FORKED)
         if ticket is None:
             status = lib.ms_queue_synchronize(self.handle, seconds)
         else:
@@ -135,7 +138,13 @@ class Stream:
             self._expired_at = awaited
             raise Timeout(f"{call} timed out after {timeout:g} s: {self.describe()}")
 
+    def disown(self) -> None:
+        """In a forked child, which lacks the queue's threads but shares its flags."""
+        self._refuse(_FORKED, replace=True)
+
     def abort(self) -> None:
+        if self.refusal is _FORKED:
+            return
         check(lib.ms_queue_abort(self.handle))
         self._refuse("the queue was aborted, and can only be freed")
         self.release()
@@ -158,6 +167,8 @@ class Stream:
 
     def close(self) -> None:
         """Ends the stream; or, if an aborted kernel is still running, leaves it for later."""
+        if self.refusal is _FORKED:
+            return
         self._refuse("the queue has been freed", replace=True)
         if lib.ms_queue_close(self.handle) == lib.MS_OK:
             _lifetime.streams.discard(self)
@@ -170,7 +181,10 @@ class Stream:
         """Closes an idle stream whose Queue is gone, so that nobody is left to raise to."""
         if lib.ms_in_kernel():
             return
-        _lifetime.orphans.discard(self)
+        try:
+            _lifetime.orphans.remove(self)
+        except KeyError:  # another thread is closing it
+            return
         try:
             if self.refusal is None:
                 self.reach(None, 0.0)

@@ -6,11 +6,13 @@
 #include <thread>
 #include <utility>
 
+#include "base/error.hpp"
+
 namespace ms {
 
 // Starts a named thread that leaves the process's signals, such as Ctrl-C, to the user's threads.
 template <class Body>
-std::thread spawn(const char* name, Body body) {
+std::thread spawn(const char* name, Body body) try {
   return std::thread([name, body = std::move(body)]() mutable {
     sigset_t signals;
     sigemptyset(&signals);
@@ -21,6 +23,8 @@ std::thread spawn(const char* name, Body body) {
     pthread_setname_np(pthread_self(), name);
     body();
   });
+} catch (const std::system_error& error) {
+  throw Error(MS_ERR_MEMORY, "cannot start a thread (see ulimit -u and -v): ", error.what());
 }
 
 }  // namespace ms

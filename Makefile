@@ -24,7 +24,7 @@ export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 WERROR := $(if $(filter test lint,$(MAKECMDGOALS)),true,false)
 
 NATIVE := $(shell find native bindings -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu*')
-FORMATTED := $(NATIVE) $(shell find tests $(wildcard *examples) -name '*.[ch]' -o -name '*.[ch]pp')
+FORMATTED := $(NATIVE) $(shell find tests examples kokkos_examples -name '*.[ch]' -o -name '*.[ch]pp')
 SOURCES := $(NATIVE) meson.build meson.options pyproject.toml \
 	$(shell find mpistream native bindings -name '*.py' -o -name '*.pyi' -o -name meson.build)
 
@@ -51,8 +51,8 @@ test-gpu:
 	PYTHON=$(PYTHON) .ci/test-gpu
 
 soak: SEED ?= 2
-soak: $(MPICH)/has-test $(OPENMPI)/ready
-	PYTHONPATH=tests python -P -m soak
+soak: test-packages $(MPICH)/has-test $(OPENMPI)/ready
+	PYTHONPATH=tests python -P -m soak $(SOAK_ARGS)
 	FUZZ_SEED=$(SEED) FUZZ_COUNT=8000 pytest tests/native -k fuzz
 	FUZZ_SEED=$(SEED) FUZZ_COUNT=100000 pytest tests/pure/test_fuzz_life.py
 

@@ -58,7 +58,10 @@ def contender(comm: MPI.Comm, case: Case) -> Iterator[Contender]:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory()) if comm.rank == 0 else None
         store = dist.FileStore(f"{comm.bcast(folder)}/store", comm.size)
+        pinned = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))  # its threads may use any core
         dist.init_process_group("gloo", store=store, rank=comm.rank, world_size=comm.size)
+        os.sched_setaffinity(0, pinned)
         yield Contender(send, recv, run)
         dist.destroy_process_group()
         del store

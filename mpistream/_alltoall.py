@@ -157,11 +157,11 @@ def _of_rows(comm: "Comm", send: Any, recv: Any, algorithm: str) -> "Plan":
             f"the send buffer's rows have shape {source.shape[1:]}, "
             f"but the receive buffer's have {target.shape[1:]}"
         )
-    planner, capacity = Planner(comm._open_context().topology, comm.rank), _capacity(buffers)
+    context = comm._open_context()
+    planner, capacity = Planner(context.topology, comm.rank), _capacity(buffers)
+    pipes = planner.pipes(algorithm, capacity, bool(context.fabric))
     bound = Flat(
-        FlatSchedule(
-            planner.pipes(algorithm, capacity), planner.scratch_bytes(algorithm, capacity)
-        ),
+        FlatSchedule(pipes, planner.scratch_bytes(algorithm, capacity)),
         _apart(source, target, keeps_output=True),
         algorithm=algorithm,
         in_bytes=True,

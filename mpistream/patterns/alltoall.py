@@ -20,6 +20,7 @@ _STEP_SHARE, _STEP_LIMITS = 32, (256 * _KIB, 32 * _MIB)
 _SLOTS = 4
 _UNCUT = MOST_BYTES // _SLOTS
 _RAIL_SHARE, _RAIL_LIMITS = 8, (128 * _KIB, 2 * _MIB)
+_PROXY_RAIL_LIMITS = (128 * _KIB, 256 * _KIB)  # over TCP, longer pieces overrun shallow queues
 _PIPE_SHARE, _PIPE_LIMITS = 20, (64 * _KIB, 2 * _MIB)
 _GRAIN = 4 * _KIB
 
@@ -89,7 +90,7 @@ class Planner:
         check(lib.ms_fast_rails(placement, self.rank, ffi.from_buffer("uint8_t[]", is_rail)))
         return is_rail
 
-    def pipes(self, algorithm: str, capacity: int) -> Steps:
+    def pipes(self, algorithm: str, capacity: int, has_fabric: bool = True) -> Steps:
         """Declares every pipe that any traffic could need. Rails come first, for NIC counters."""
         is_rail = self.rails() & (algorithm in ("auto", "fast"))
         is_other = ~is_rail
@@ -102,7 +103,12 @@ class Planner:
         rows["kind"] = Kind.RECV, Kind.SEND
         rows["peer"] = np.concatenate([rails, others])[:, None]
         for part, share, limits, stripes in (
-            (rows[: len(rails)], _RAIL_SHARE, _RAIL_LIMITS, 2),
+            (
+                rows[: len(rails)],
+                _RAIL_SHARE,
+                _RAIL_LIMITS if has_fabric else _PROXY_RAIL_LIMITS,
+                2,
+            ),
             (rows[len(rails) :], _PIPE_SHARE, _PIPE_LIMITS, 1),
         ):
             part["count"] = _bounded(capacity // share // max(1, part.size * stripes), limits)

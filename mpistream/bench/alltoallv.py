@@ -91,7 +91,9 @@ def _measure(comm: ms.Comm, counts: Indices, bound: float, rounds: int) -> dict[
         runs = {name: _streamed(queue, one, counts[comm.rank]) for name, one in requests.items()}
         runs["kept"] = _streamed(queue, requests["auto"], None)
         runs["mpi"] = _plain(comm.mpi, send, recv, counts)
-        timings = interleave(comm.mpi, runs, rounds, _SAMPLE_SECONDS)
+        # MPI's incast loses packets, and TCP then slows whichever run comes next.
+        recovery = {"recovery": runs["kept"]}
+        timings = interleave(comm.mpi, runs | recovery, rounds, _SAMPLE_SECONDS)
         for name, run in runs.items():
             recv[:] = -1
             run(1)

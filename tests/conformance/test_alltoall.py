@@ -233,20 +233,19 @@ def test_bad_requests_fail_on_every_rank(ctx):
     ctx.assert_usable()
 
 
-@pytest.mark.only(name="mpich-mixed-proxy")
-@pytest.mark.ranks(4)
+@pytest.mark.only(name="mpich-shm")
 def test_more_than_2_gib(ctx):
     count = 2**31 + 8
     marks = [0, 2**30 - 1, 2**30, 2**31 - 1, 2**31, count - 1]
     values = list(range(1, len(marks) + 1))
-    # Untouched pages take no memory. The idle ranks' large buffers make FAST's steps long.
+    # Untouched pages take no memory.
     send, recv = np.zeros(count, np.uint8), np.zeros(count, np.uint8)
     send[marks] = values
     with ctx.comm.alltoallv_init(send, recv, "fast") as request:
         ms.match(request)
-        received = request.set_counts([0, 0, 0, count * (ctx.rank == 0)])
+        received = request.set_counts([0, count * (ctx.rank == 0)])
         ctx.run(request)
-    if ctx.rank == 3:
-        assert received.tolist() == [count, 0, 0, 0]
+    if ctx.rank == 1:
+        assert received.tolist() == [count, 0]
         assert recv[marks].tolist() == values
         assert np.count_nonzero(recv) == len(marks)

@@ -208,6 +208,18 @@ def test_local_work_overlaps_transfers_that_use_every_rail():
         assert messages[0, 1] >= 1 << 16
 
 
+def test_blocks_past_32_bits_are_read_and_written_once():
+    traffic = matrix(2, 5, 1 << 33, "dense")
+    for rank in range(5):
+        steps = fast.schedule(traffic, 2, rank).steps
+        for role, buffer, blocks in (
+            ("source", Buffer.INPUT, traffic[rank]),
+            ("target", Buffer.OUTPUT, traffic[:, rank]),
+        ):
+            rows = np.sort(steps[steps[f"{role}_buffer"] == buffer], order=role)
+            assert [*rows[role], blocks.sum()] == [0, *np.cumsum(rows["count"])]
+
+
 NIC_EACH = alltoall.Costs(20_000, 300, lone_rate=12_500, shared_rate=12_500, local_rate=400_000)
 
 

@@ -1,5 +1,9 @@
 """All-to-alls: fixed blocks, and counts that change."""
 
+import ctypes
+import mmap
+import os
+
 import numpy as np
 import pytest
 
@@ -233,13 +237,32 @@ def test_bad_requests_fail_on_every_rank(ctx):
     ctx.assert_usable()
 
 
+def hollow(size, marks):
+    """Bytes whose chunks all share one chunk of memory, except for those with a mark in them.
+
+    Touching gigabytes of new pages can take a virtual machine half a minute.
+    """
+    chunk, map_fixed = 1 << 22, 0x10
+    array = np.frombuffer(mmap.mmap(-1, size), np.uint8)
+    shared = os.memfd_create("hollow")
+    os.ftruncate(shared, chunk)
+    remap = ctypes.CDLL(None).mmap
+    remap.restype = ctypes.c_void_p
+    how = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | mmap.MAP_POPULATE | map_fixed, shared
+    for index in set(range(size // chunk)) - {mark // chunk for mark in marks}:
+        address = array.ctypes.data + index * chunk
+        mapped = remap(ctypes.c_void_p(address), ctypes.c_size_t(chunk), *how, ctypes.c_long(0))
+        assert mapped == address
+    os.close(shared)
+    return array
+
+
 @pytest.mark.only(name="mpich-shm")
 def test_more_than_2_gib(ctx):
     count = 2**31 + 8
     marks = [0, 2**30 - 1, 2**30, 2**31 - 1, 2**31, count - 1]
     values = list(range(1, len(marks) + 1))
-    # Untouched pages take no memory.
-    send, recv = np.zeros(count, np.uint8), np.zeros(count, np.uint8)
+    send, recv = hollow(count, marks), hollow(count, marks)
     send[marks] = values
     with ctx.comm.alltoallv_init(send, recv, "fast") as request:
         ms.match(request)

@@ -16,13 +16,27 @@ Handle new_handle() {
   return reinterpret_cast<Handle>(++last);
 }
 
+// A step makes several calls on one queue, and a lock for each would show in its time.
+Queue* find_queue(MPI_Queue handle) {
+  thread_local struct {
+    MPI_Queue handle;
+    std::uint64_t version;
+    Queue* queue;
+  } last{};
+  const std::uint64_t version = Queues::get().version();
+  if (last.handle != handle || last.version != version) {
+    last = {handle, version, Queues::get().find(handle).get()};
+  }
+  return last.queue;
+}
+
 // The body takes the queue, and may name a request that is to blame for its failure.
 template <class Body>
 int on_queue(const char* call, const MPI_Queue* handle, Body body) noexcept {
-  std::shared_ptr<Queue> queue;
+  Queue* queue = nullptr;
   const Request* culprit = nullptr;
   try {
-    queue = Queues::get().find(required(handle, "the queue argument"));
+    queue = find_queue(required(handle, "the queue argument"));
     if (!queue) throw Error(MPI_ERR_ARG, "the queue is MPI_QUEUE_NULL, or has been freed");
     body(*queue, culprit);
     return MPI_SUCCESS;
@@ -112,9 +126,10 @@ int MPI_Queue_fence(MPI_Queue* queue) {
 
 int MPI_Queue_free(MPI_Queue* queue) {
   using namespace ms::c;
+  std::shared_ptr<Queue> kept;  // until its error has been reported
   return on_queue(__func__, queue, [&](Queue& own, auto&) {
     if (ms_in_kernel() != 0) throw Error(MPI_ERR_OTHER, "a host function may not call mpistream");
-    Queues::get().take(std::exchange(*queue, MPI_QUEUE_NULL));
+    kept = Queues::get().take(std::exchange(*queue, MPI_QUEUE_NULL));
     own.close();
   });
 }

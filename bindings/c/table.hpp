@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -23,14 +24,19 @@ class Table {
 
   void put(Handle handle, Pointer object) {
     const std::scoped_lock lock(mutex_);
+    ++version_;
     objects_[handle].swap(object);
   }
 
   Pointer take(Handle handle) {
     const std::scoped_lock lock(mutex_);
+    ++version_;
     auto entry = objects_.extract(handle);
     return entry ? std::move(entry.mapped()) : nullptr;
   }
+
+  // It changes with the contents, so until then a thread may remember what it has found.
+  [[nodiscard]] std::uint64_t version() const { return version_; }
 
   // Calls `visit(index, object)` for each of the handles that is here.
   template <class Visit>
@@ -57,6 +63,7 @@ class Table {
   }
 
  private:
+  std::atomic<std::uint64_t> version_{1};
   std::mutex mutex_;
   std::unordered_map<Handle, Pointer> objects_;
 };

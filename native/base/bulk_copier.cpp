@@ -12,6 +12,7 @@ namespace {
 
 // A message this large is not in any cache by the time that it is read.
 constexpr std::size_t kBeyondCache = std::size_t{8} << 20;
+constexpr std::size_t kBeyondOwnCache = std::size_t{512} << 10;
 
 void copy_with_libc(std::byte* to, const std::byte* from, std::size_t bytes) {
   std::memcpy(to, from, bytes);
@@ -46,6 +47,23 @@ template <bool Streams>
   if constexpr (Streams) _mm_sfence();
 }
 
+// A core's prefetcher keeps more lines in flight for several streams than for one.
+[[gnu::target("avx2")]] void copy_quarters(std::byte* to, const std::byte* from,
+                                           std::size_t bytes) {
+  const std::size_t quarter = bytes / (4 * kLine) * kLine;
+  for (std::size_t line = 0; line < quarter; line += kLine) {
+    for (std::size_t at = line; at < 4 * quarter; at += quarter) {
+      const auto* source = reinterpret_cast<const __m256i*>(from + at);
+      auto* target = reinterpret_cast<__m256i*>(to + at);
+      const __m256i low = _mm256_loadu_si256(source);
+      const __m256i high = _mm256_loadu_si256(source + 1);
+      _mm256_storeu_si256(target, low);
+      _mm256_storeu_si256(target + 1, high);
+    }
+  }
+  std::memcpy(to + 4 * quarter, from + 4 * quarter, bytes - 4 * quarter);
+}
+
 #endif
 
 }  // namespace
@@ -56,6 +74,7 @@ BulkCopier::BulkCopier([[maybe_unused]] std::size_t message_bytes,
   if (__builtin_cpu_supports("avx2")) {
     if (message_bytes >= kBeyondCache) methods_[count_++] = {copy_lines<true>};
     methods_[count_++] = {copy_lines<false>};
+    if (message_bytes >= kBeyondOwnCache) methods_[count_++] = {copy_quarters};
     if (message_bytes < kBeyondCache && is_read_by_peer) {
       methods_[count_++] = {copy_lines<true>, true};
     }

@@ -49,7 +49,7 @@ class BulkCopier {
 
   void learn(std::size_t method, double seconds, std::size_t bytes);
 
-  std::array<Method, 3> methods_{};
+  std::array<Method, 4> methods_{};
   std::uint32_t count_ = 0;
   std::uint32_t turns_ = 0;
   std::size_t best_ = 0;

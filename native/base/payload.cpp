@@ -55,7 +55,7 @@ Copy Payload::unpack(std::byte* packed) const {
 
 std::pair<Payload, Payload> Payload::halves() const {
   constexpr std::size_t kAligned = 128;
-  const std::size_t half = count_ / 2 / kAligned * kAligned;
+  const std::size_t half = count_ / 2 - (count_ < 2 * kAligned ? 0 : count_ / 2 % kAligned);
   std::pair<Payload, Payload> parts;
   for (Run run : runs_) {
     Run head = run;

@@ -127,6 +127,10 @@ const char* ms_request_routes(const ms_request* request) {
   return keep(request->request->routes());
 }
 
+uint64_t ms_request_starts(const ms_request* request) {
+  return ms::Queue::starts(*request->request);
+}
+
 uint64_t ms_request_message_bytes(const ms_request* request) {
   return request->request->message_bytes();
 }

@@ -1,18 +1,27 @@
 #include "core/audit.hpp"
 
+#include <algorithm>
+
 #include "gpu/memory.hpp"
 
 namespace ms {
 namespace {
 
-// In place, a collective changes its own send buffer.
-Payload::Run untouched_input(const ms_flat& flat) {
+// In place, a collective changes its own send buffer. A broadcast's root only reads its output.
+Payload::Run only_read_by(const ms_flat& flat) {
   const auto bytes = [&](ms_buffer buffer) {
     return std::span(static_cast<std::byte*>(flat.buffers[buffer]),
                      static_cast<std::size_t>(flat.lengths[buffer] * flat.itemsize));
   };
   const std::span input = bytes(MS_INPUT);
   const std::span output = bytes(MS_OUTPUT);
+  const auto writes = [](const ms_flat_step& step) {
+    return step.target_buffer == MS_OUTPUT && step.count > 0;
+  };
+  if (input.empty() && flat.is_replannable == 0 &&
+      std::none_of(flat.steps, flat.steps + flat.step_count, writes)) {
+    return {output.data(), output.size()};
+  }
   const bool are_apart =
       input.data() + input.size() <= output.data() || output.data() + output.size() <= input.data();
   return {input.data(), are_apart ? input.size() : 0};
@@ -27,9 +36,8 @@ Lane lane_that_runs(Copy copy, std::uint64_t* alarm = nullptr) {
 
 Audit::Audit(const ms_schedule& schedule, const Outline& outline) {
   if (outline.rounds.empty()) return;
-  if (schedule.flat != nullptr && (schedule.step_count == 0 || schedule.steps->round > 0)) {
-    sent_.add(untouched_input(*schedule.flat));
-  }
+  // Packing may write what looks like the input.
+  if (schedule.flat != nullptr && schedule.step_count == 0) sent_.add(only_read_by(*schedule.flat));
   for (const Transfer& send : outline.rounds.front().sends) {
     for (const Region& region : send.payload.regions()) sent_.add(region);
   }

@@ -53,35 +53,50 @@ std::optional<Error> Diagnosis::diagnose(Channels channels, std::uint64_t step) 
   return std::nullopt;
 }
 
+// MPI's own collective may be waiting for anybody. Between them, the ranks ask after everybody.
+std::vector<Diagnosis::Suspect> Diagnosis::suspects(Channels channels) const {
+  std::vector<Suspect> suspects;
+  for (const std::uint32_t channel : channels) {
+    if (const Link* link = link_of(channel)) suspects.push_back({link->key().peer, &link->what()});
+  }
+  if (wiring_.library() == nullptr) return suspects;
+  for (const int rank : wiring_.watchers()) suspects.push_back({rank, &wiring_.name()});
+  return suspects;
+}
+
 void Diagnosis::call_roll(Channels channels) {
   RollCall* roll = wiring_.comm().roll_call();
-  for (const std::uint32_t channel : channels) {
-    if (const Link* link = link_of(channel); link && roll) roll->call(link->key().peer);
-  }
+  if (roll == nullptr) return;
+  for (const Suspect& suspect : suspects(channels)) roll->call(suspect.rank);
 }
 
 std::optional<Error> Diagnosis::find_absentee(Channels channels, std::uint64_t step) {
   RollCall* roll = wiring_.comm().roll_call();
-  for (const std::uint32_t channel : channels) {
-    const Link* link = link_of(channel);
-    if (link == nullptr || roll == nullptr || !roll->is_silent(link->key().peer)) continue;
-    return about(link->what(), step,
-                 Error(MS_ERR_PEER, "rank ", link->key().peer,
+  if (roll == nullptr) return std::nullopt;
+  for (const Suspect& suspect : suspects(channels)) {
+    if (!roll->is_silent(suspect.rank)) continue;
+    return about(*suspect.what, step,
+                 Error(MS_ERR_PEER, "rank ", suspect.rank,
                        " does not answer: it has died or been stopped, or its link is down"));
   }
   return std::nullopt;
 }
 
 bool Diagnosis::needs_verifying() const {
-  return wiring_.audit() != nullptr || std::ranges::any_of(wiring_.links(), [](const auto& link) {
-           return link->channel()->needs_verifying();
-         });
+  return wiring_.audit() != nullptr || wiring_.library() != nullptr ||
+         std::ranges::any_of(wiring_.links(),
+                             [](const auto& link) { return link->channel()->needs_verifying(); });
 }
 
 void Diagnosis::verify(std::uint64_t finishes) {
   if (const Audit* audit = wiring_.audit()) audit->verify(wiring_.name());
   Matcher& matcher = wiring_.comm().matcher();
   bool should_poll = std::exchange(verified_, finishes) != finishes;
+  if (should_poll && wiring_.library() != nullptr) {
+    matcher.poll_if_allowed();
+    const auto rank = matcher.deserter(wiring_.family(), finishes);
+    if (rank) throw about(wiring_.name(), finishes, peer_hung_up(*rank));
+  }
   for (const auto& link : wiring_.links()) {
     try {
       link->channel()->verify();

@@ -19,6 +19,12 @@ class Diagnosis final : public Program::Witness {
   void verify(std::uint64_t finishes);
 
  private:
+  struct Suspect {
+    int rank;
+    const std::string* what;
+  };
+
+  [[nodiscard]] std::vector<Suspect> suspects(Channels channels) const;
   [[nodiscard]] const Link* link_of(std::uint32_t channel) const;
 
   const Wiring& wiring_;

@@ -148,7 +148,8 @@ void Outline::add(const ms_flat& flat, std::span<const ms_flat_step> message, bo
 
   if (bytes == 0) return;
   transfer.key.tag = -1 - 2 * head.tag;
-  if ((head.flags & MS_STRIPED) == 0 || (bytes < kSmallestStriped && !only_declares)) {
+  const bool is_short = bytes < kSmallestStriped || transfer.payload.count() < 2;
+  if ((head.flags & MS_STRIPED) == 0 || (is_short && !only_declares)) {
     return add(std::move(transfer));
   }
   Transfer second = transfer;

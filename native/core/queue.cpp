@@ -99,6 +99,7 @@ void Queue::unstart(Request& request) {
   started_[index] = started_.back();
   started_[index]->booking.started_index = index;
   started_.pop_back();
+  has_started_.store(!started_.empty(), std::memory_order_relaxed);
   request.booking.started_index = Request::Booking::kNotStarted;
 }
 
@@ -110,6 +111,11 @@ void Queue::replan(Request& request, const ms_flat& flat) {
   Revision* unused = std::exchange(booking.revision, request.revise(std::move(rounds)));
   if (unused != nullptr) request.executable()->recycle(unused);
   booking.lacks_plan = false;
+}
+
+std::uint64_t Queue::starts(const Request& request) {
+  const std::scoped_lock lock(enqueue_mutex);
+  return request.booking.starts;
 }
 
 void Queue::install_revision(Request& request) {
@@ -155,6 +161,7 @@ bool Queue::start(Requests requests) {
       ++request->booking.starts;
       request->booking.started_index = started_.size();
       started_.push_back(request);
+      has_started_.store(true, std::memory_order_relaxed);
     }
     submit(std::move(forecast));
   }
@@ -326,8 +333,7 @@ Ticket Queue::retired() const {
 }
 
 bool Queue::is_idle() const {
-  const std::scoped_lock lock(enqueue_mutex);
-  return stream_->has_stopped() || (started_.empty() && retired() == stream_->submitted());
+  return stream_->has_stopped() || (!has_started_ && retired() == stream_->submitted());
 }
 
 void Queue::close_freed() {

@@ -52,6 +52,8 @@ class Queue {
   // For the starts and replays that are enqueued from now on.
   static void replan(Request& request, const ms_flat& flat);
 
+  static std::uint64_t starts(const Request& request);
+
   // Closes the request, as soon as its queue has finished with it.
   static void free(Request& request);
 
@@ -82,6 +84,7 @@ class Queue {
   std::vector<Request*> started_;
   std::vector<Request*> awaited_;
   std::vector<Request*> freed_;
+  std::atomic<bool> has_started_{false};  // whether started_ has any, for a reader with no lock
   std::atomic<bool> has_freed_{false};
   std::atomic<bool> needs_verifying_{false};
   bool is_broken_ = false;

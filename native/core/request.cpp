@@ -1,6 +1,7 @@
 #include "core/request.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "core/lease.hpp"
@@ -88,6 +89,7 @@ void Request::load() {
   if (capacity_) outline_.rounds.clear();
   Rounds rounds = lower(std::move(outline_));
   wiring_->announce_pieces(rounds, 0);
+  has_lanes_ = !rounds.lanes.empty();
   if (has_no_place_) unplaced_.emplace(program, rounds);
   executable_ = ms::load(std::move(program), std::move(rounds));
 }
@@ -136,7 +138,10 @@ void Request::verify() {
 }
 
 void Request::hang_up() noexcept {
-  if (wiring_) wiring_->hang_up(executable_ ? executable_->finishes() : 0);
+  if (!wiring_) return;
+  // With no lanes it owes nobody anything, and a GPU's stream does not count its starts.
+  constexpr auto kAll = std::numeric_limits<std::uint64_t>::max();
+  wiring_->hang_up(!executable_ ? 0 : (has_lanes_ ? executable_->finishes() : kAll));
 }
 
 void Request::close() noexcept {

@@ -86,6 +86,7 @@ class Request final : public std::enable_shared_from_this<Request> {
   Place place_;
   bool has_no_place_ = false;
   bool has_steps_ = false;
+  bool has_lanes_ = false;
   bool sends_ = false;
   std::vector<std::shared_ptr<gpu::Event>> producers_;
   Outline outline_;  // until it is matched

@@ -1,6 +1,7 @@
 #include "core/wiring.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace ms {
@@ -28,9 +29,9 @@ Wiring::Wiring(Comm& comm, const ms_schedule& schedule, Outline& outline,
   }
   if (comm.checks()) audit_ = std::make_unique<Audit>(schedule, outline);
   for (Outline::Round& round : outline.rounds) {
-    const bool is_first = &round == outline.rounds.data();
-    for (Transfer& send : round.sends) add_link(send, schedule, is_first);
-    for (Transfer& receive : round.receives) add_link(receive, schedule, is_first);
+    const Turn turn{&round == &outline.rounds.front(), &round == &outline.rounds.back()};
+    for (Transfer& send : round.sends) add_link(send, schedule, turn);
+    for (Transfer& receive : round.receives) add_link(receive, schedule, turn);
     if (auto& library = round.library) {
       library_ = std::make_shared<LibraryCall>(
           comm.mpi(), comm.size(), library->call,
@@ -55,7 +56,7 @@ Message Wiring::message_with(Direction direction, Payload payload) const {
           .lease = lease_};
 }
 
-void Wiring::add_link(Transfer& transfer, const ms_schedule& schedule, bool is_in_first_round) {
+void Wiring::add_link(Transfer& transfer, const ms_schedule& schedule, Turn turn) {
   const Key& key = transfer.key;
   const bool is_piped = transfer.is_piped();
   if (!is_piped || !pipes_.contains(key)) {
@@ -65,7 +66,8 @@ void Wiring::add_link(Transfer& transfer, const ms_schedule& schedule, bool is_i
     message.peer_process = comm_.neighbours().process_of(key.peer);
     message.mode = transfer.mode;
     message.is_read_only = schedule.is_read_only != 0;
-    message.is_in_first_round = is_in_first_round;
+    message.is_in_first_round = turn.is_first;
+    message.is_in_last_round = turn.is_last;
     message.may_be_pulled = schedule.flat != nullptr;
     message.is_pipe = is_piped;
     links_.push_back(std::make_unique<Link>(std::move(message), key, transfer.element,
@@ -148,8 +150,12 @@ std::string Wiring::routes() const {
 
 void Wiring::hang_up(std::uint64_t finishes) noexcept {
   for (const auto& link : links_) comm_.matcher().close(*link, finishes);
-  if (!watchers_.empty()) comm_.matcher().leave(family_, watchers_, finishes);
-  if (library_) library_->hang_up();
+  // MPI may yet pass what is in the buffers to any rank, so every one must know.
+  const bool tells_all = library_ && library_->hang_up();
+  std::vector<int> everybody(tells_all ? comm_.size() : 0);
+  std::iota(everybody.begin(), everybody.end(), 0);
+  if (!watchers_.empty())
+    comm_.matcher().leave(family_, tells_all ? everybody : watchers_, finishes);
 }
 
 }  // namespace ms

@@ -28,6 +28,7 @@ class Wiring {
   [[nodiscard]] const Key& family() const { return family_; }
   // By channel number.
   [[nodiscard]] std::span<const std::unique_ptr<Link>> links() const { return links_; }
+  [[nodiscard]] std::span<const int> watchers() const { return watchers_; }
   [[nodiscard]] LibraryCall* library() const { return library_.get(); }
   [[nodiscard]] const Audit* audit() const { return audit_.get(); }
   [[nodiscard]] bool sends() const;
@@ -44,7 +45,12 @@ class Wiring {
   void hang_up(std::uint64_t finishes) noexcept;
 
  private:
-  void add_link(Transfer& transfer, const ms_schedule& schedule, bool is_in_first_round);
+  struct Turn {
+    bool is_first;
+    bool is_last;
+  };
+
+  void add_link(Transfer& transfer, const ms_schedule& schedule, Turn turn);
   [[nodiscard]] Message message_with(Direction direction, Payload payload) const;
 
   Comm& comm_;

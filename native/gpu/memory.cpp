@@ -34,6 +34,16 @@ Imports& imports() {
   return *imports;
 }
 
+struct Allocations {
+  std::mutex mutex;
+  std::map<const std::byte*, std::size_t> bytes_at;
+};
+
+Allocations& allocations() {
+  static auto* const allocations = new Allocations;  // likewise
+  return *allocations;
+}
+
 }  // namespace
 
 std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes) {
@@ -44,9 +54,25 @@ std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes) {
   api->require(api->is_cuda() ? api->cuMemAlloc_v2(&address, bytes)
                               : api->hipExtMallocWithFlags(&address, bytes, kFineGrained),
                text("allocating ", bytes, " bytes on ", place.name()));
+  {
+    const std::scoped_lock lock(allocations().mutex);
+    allocations().bytes_at[static_cast<std::byte*>(address)] = bytes;
+  }
   return {static_cast<std::byte*>(address), [place](std::byte* memory) {
+            {
+              const std::scoped_lock lock(allocations().mutex);
+              allocations().bytes_at.erase(memory);
+            }
             defer([=] { quietly(place, [&](const Api& driver) { return driver.free(memory); }); });
           }};
+}
+
+bool shows_writes_to_kernels(Place place, const std::byte* address) {
+  if (place.vendor != MS_HIP) return true;
+  const std::scoped_lock lock(allocations().mutex);
+  const auto after = allocations().bytes_at.upper_bound(address);
+  return after != allocations().bytes_at.begin() &&
+         address < std::prev(after)->first + std::prev(after)->second;
 }
 
 int device_of(ms_vendor vendor, void* address) {

@@ -12,6 +12,9 @@ namespace ms::gpu {
 // Device memory that peers and NICs can write, even during a kernel. It is freed by a later sweep.
 std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes);
 
+// Whether a running kernel sees what peers and NICs write there. On AMD, only in ours.
+bool shows_writes_to_kernels(Place place, const std::byte* address);
+
 // Which of the vendor's GPUs an address lies on. Throws if none.
 int device_of(ms_vendor vendor, void* address);
 

@@ -284,6 +284,9 @@ ms_status ms_request_replan(ms_request* request, const ms_flat* flat);
 /* A line for each channel: transport, a tab, its description, a tab, why it was chosen. */
 const char* ms_request_routes(const ms_request* request);
 
+/* How many starts have been enqueued for it, those of replayed graphs included. */
+uint64_t ms_request_starts(const ms_request* request);
+
 /* What a matched request sends and receives at each start. */
 uint64_t ms_request_message_bytes(const ms_request* request);
 

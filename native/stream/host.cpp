@@ -156,6 +156,12 @@ class HostStream final : public Stream {
     for (Ticket head = completed(); head < ticket && failure() == nullptr;) {
       const Command& command = ring_[head % kBacklog];
       if (!accept(command) || !run(command, patience, deadline)) break;
+      if (command.op == Op::kStart && head + 1 < ticket &&
+          ring_[(head + 1) % kBacklog].op == Op::kStart) {
+        // Orders its effects before the count. A start never blocks, so the next one wakes callers.
+        completed_.store(++head, std::memory_order_release);
+        continue;
+      }
       // Orders the command's effects before the count, and that before we read wanted_.
       completed_.store(++head, std::memory_order_seq_cst);
       if (wanted_.load(std::memory_order_seq_cst) <= head) wake_callers();

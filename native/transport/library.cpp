@@ -90,11 +90,12 @@ void LibraryCall::check() {
   if (error_) throw Error(*error_);
 }
 
-void LibraryCall::hang_up() noexcept {
+bool LibraryCall::hang_up() noexcept {
   const std::scoped_lock lock(mutex_);
   has_hung_up_ = true;
   // A collective cannot be cancelled, so its memory must never be freed.
   if (request_) kept_for_mpi_ = weak_from_this().lock();
+  return request_.has_value();
 }
 
 }  // namespace ms

@@ -22,7 +22,8 @@ class LibraryCall final : public Driver, public std::enable_shared_from_this<Lib
   void drive() noexcept override;
   // Throws if MPI has failed.
   void check();
-  void hang_up() noexcept;
+  // Returns whether MPI is left with the buffers.
+  bool hang_up() noexcept;
 
  private:
   struct Flags {

@@ -192,7 +192,9 @@ class ShmChannel final : public Channel {
     if (path_ == Path::kWritten && !message_.is_send()) {
       __atomic_store_n(&flags().started, 0, __ATOMIC_RELAXED);
     } else if (path_ == Path::kPulled && message_.is_send()) {
+      // Never upward, or hanging up again would vouch for a read that followed the first time.
       const std::uint64_t read = __atomic_load_n(&flags().drained, __ATOMIC_RELAXED);
+      if (read >= __atomic_load_n(&flags().filled, __ATOMIC_RELAXED)) return;
       // Orders the flag before the user's next writes to the buffer.
       __atomic_store_n(&flags().filled, read, __ATOMIC_SEQ_CST);
     }

@@ -25,6 +25,7 @@ struct Message {
   int peer_process = 0;             // if it is known to be on this machine
   ms_mode mode = MS_MODE_STANDARD;  // a receive learns of a ready send only from the Terms
   bool is_in_first_round = true;
+  bool is_in_last_round = true;
   bool is_read_only = false;
   bool may_be_pulled = false;  // the receiver may read the sender's buffer in place
   bool is_pipe = false;        // then it has no payload, and `bytes` is the most in a piece

@@ -10,7 +10,11 @@ WireBuffer::WireBuffer(const Message& message, bool is_pinned)
   const std::size_t slots =
       message.is_send() ? 1 : slots_at_receiver({message.bytes, message.mode}).count;
   const auto run = message.payload.as_one_run();
-  if (run && !message.is_pipe && slots == 1 && !leaves_gpu_ &&
+  // A later round reads it in the same kernel.
+  const bool may_be_stale = run && place_.is_gpu() && !message.is_send() &&
+                            !message.is_in_last_round &&
+                            !gpu::shows_writes_to_kernels(place_, run->data());
+  if (run && !may_be_stale && !message.is_pipe && slots == 1 && !leaves_gpu_ &&
       !(is_pinned && message.is_read_only) &&
       (!place_.is_gpu() || gpu::export_memory(place_, run->data()))) {
     memory_ = *run;

@@ -7,11 +7,16 @@ import mpistream as ms
 
 
 @pytest.mark.only(stream="host")
-@pytest.mark.parametrize("kind", ["send", "reduce-scatter"])
+@pytest.mark.parametrize("kind", ["send", "ring", "mpi"])
 def test_later_contents_are_never_received_as_a_success(ctx, kind):
     data, result = ctx.array(np.ones(400_000), "comm"), np.zeros(200_000)
-    request = ctx.one_way(data) if kind == "send" else ctx.comm.reduce_scatter_init(data, result)
+    request = (
+        ctx.one_way(data)
+        if kind == "send"
+        else ctx.comm.reduce_scatter_init(data, result, algorithm=kind)
+    )
     ms.match(request)
+    ctx.barrier()
     if ctx.rank == 0:
         ctx.queue.enqueue_start(request)
         ctx.queue.synchronize()

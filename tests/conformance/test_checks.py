@@ -19,13 +19,16 @@ def one_way(ctx, comm, buffer, ready=False):
     return request
 
 
-@pytest.mark.parametrize("kind", ["send", "halo", "all-reduce"])
+@pytest.mark.parametrize("kind", ["send", "halo", "all-reduce", "broadcast"])
 def test_a_send_buffer_that_changes_in_flight(ctx, monkeypatch, kind):
     comm = checking_comm(ctx, monkeypatch)
     grid = ms.Grid(comm, (8, 3000), dims=(2, 1))
     data, result = (ctx.array(np.zeros(grid.local_shape, np.int64)) for _ in range(2))
     if kind == "send":
         request = one_way(ctx, comm, data[:, ::2])
+    elif kind == "broadcast":
+        request = comm.bcast_init(data)
+        ms.match(request)
     else:
         request = grid.halo_init(data) if kind == "halo" else comm.allreduce_init(data, result)
         ms.match(request)
@@ -80,3 +83,6 @@ def test_collectives_in_place_and_new_counts_pass(ctx, monkeypatch):
         ctx.run(*requests)
         ctx.run(exchange)
     assert (ctx.read(received) == 8).all()
+    overlapping = comm.reduce_scatter_init(data, data[:2500])
+    ms.match(overlapping)
+    ctx.run(overlapping)

@@ -77,6 +77,18 @@ def test_long_vectors_pass_through_pipes_in_pieces(ctx, algorithm):
         assert np.array_equal(ctx.read(result), expected), request
 
 
+@pytest.mark.only(stream="host")
+@pytest.mark.ranks(4)
+def test_a_few_huge_elements(ctx):
+    dtype = np.dtype("S1500000")
+    whole = np.zeros(5, dtype)
+    block(ctx, whole)[:] = bytes([65 + ctx.rank]) * dtype.itemsize
+    allgather = ctx.comm.allgather_init(whole, whole, algorithm="ring")
+    ms.match(allgather)
+    ctx.run(allgather)
+    assert whole.tobytes() == b"".join(bytes([letter]) * dtype.itemsize for letter in b"AABCD")
+
+
 @pytest.mark.only(transport="shm", stream="host")
 @pytest.mark.parametrize("source", ["comm", "ordinary"])
 @pytest.mark.parametrize("target", ["comm", "ordinary"])

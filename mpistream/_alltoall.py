@@ -21,6 +21,7 @@ from mpistream.patterns.flat import Flag, FlatSchedule
 
 if TYPE_CHECKING:
     from mpistream._comm import Comm, Plan
+    from mpistream._context import Context
 
 # With more ranks, a channel of full size for each block would use up the NIC's counters.
 _MOST_UNPIPED_RANKS = 64
@@ -57,13 +58,24 @@ class AlltoallvRequest(Request):
         """Collective. Later starts send `send_counts[r]` rows to rank r, packed in rank order.
 
         Returns the rows that will come from each rank; `recv_counts`, if given, must equal them.
-        It waits for the other ranks, never for a stream. If it raises, the old counts remain.
+        It waits for the other ranks, never for a stream. After bad counts the old ones remain.
+        A time-out or Ctrl-C frees the request, since the others may go on with the new ones.
         """
         context = self._comm._open_context()
         if self._routes is None:
             self._await_agreement()
         failure = None if self._address else UsageError(f"{self._name}: the request has been freed")
-        counts = self._exchange.run(context, send_counts, recv_counts, failure)
+        starts = 0 if failure else lib.ms_request_starts(self._handle())
+        try:
+            counts = self._exchange.run(context, send_counts, recv_counts, starts, failure)
+            self._adopt(context, counts)
+            self._exchange.is_in_doubt = False
+        finally:
+            if self._exchange.is_in_doubt:
+                self.free()  # two plans would misplace bytes, and say nothing
+        return counts.matrix[:, self._planner.rank].copy()
+
+    def _adopt(self, context: "Context", counts: Counts) -> None:
         if self._asked == "auto":
             is_large = counts.most_received * self._row_bytes >= _alltoall_costs.WORTH_TIMING
             may_time = is_large and not counts.all_have_fabric
@@ -72,7 +84,6 @@ class AlltoallvRequest(Request):
             self._early_counts = counts
         else:
             self._replan(counts)
-        return counts.matrix[:, self._planner.rank].copy()
 
     def _await_agreement(self) -> None:
         """A rank whose alltoallv_init failed would never come to set_counts."""

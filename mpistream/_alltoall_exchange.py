@@ -32,7 +32,7 @@ class Terms(NamedTuple):
     has_fabric: bool
 
 
-_HEADER = len(Terms._fields) + 1  # and then the digest of recv_counts
+_HEADER = len(Terms._fields) + 2  # and then the starts so far, and the digest of recv_counts
 
 
 class Counts(NamedTuple):
@@ -46,12 +46,18 @@ class Counts(NamedTuple):
 
 class CountExchange:
     def __init__(self, size: int, send_rows: int, terms: Terms) -> None:
+        self.is_in_doubt = False  # the others may have taken counts that this rank has not seen
         self._size, self._send_rows, self._terms = size, send_rows, terms
         # A digest stands for recv_counts, which would double the all-gather.
         self._weights = np.cumprod(np.full(size, _MIXER, np.int64))
 
     def run(
-        self, context: "Context", send_counts: Any, recv_counts: Any, failure: Exception | None
+        self,
+        context: "Context",
+        send_counts: Any,
+        recv_counts: Any,
+        starts: int,
+        failure: Exception | None,
     ) -> Counts:
         """Collective. A rank that already has a `failure` takes part, so that none hangs."""
         rank = context.mpi.rank
@@ -64,25 +70,31 @@ class CountExchange:
             if recv_counts is not None:
                 recv_counts = self._vector(recv_counts, "recv_counts")
                 claim = self._weights @ recv_counts | 1
-            line[:_HEADER] = *self._terms, claim
+            line[:_HEADER] = *self._terms, starts, claim
         except Exception as error:
             failure, line[:] = error, _FAILED
 
         table = np.empty((self._size, len(line)), np.int64)
+        self.is_in_doubt = True
         context.finish(context.mpi.Iallgather(line, table), _CALL)
         matrix = table[:, _HEADER:]
-        sequences, capacities, offers, on_gpu, has_fabric, claims = table[:, :_HEADER].T.tolist()
+        sequences, capacities, offers, on_gpu, has_fabric, all_starts, claims = table[
+            :, :_HEADER
+        ].T.tolist()
         received = matrix.sum(axis=0).tolist()
         is_one_call = failure is None and sequences.count(self._terms.sequence) == self._size
         if not (
             is_one_call
+            and all_starts.count(starts) == self._size
             and all(map(int.__le__, received, capacities))
             and self._are_true(claims, matrix)
         ):
+            self.is_in_doubt = False
             with context.agreeing(_CALL) as state:
                 if failure is not None:
                     raise failure
-                state(f"{_CALL} on the Comm's collective number {self._terms.sequence}")
+                number = self._terms.sequence
+                state(f"{_CALL} on the Comm's collective number {number}, after {starts} starts")
                 if is_one_call:
                     self._check_receivable(matrix[:, rank], recv_counts)
         return Counts(matrix, len(line), max(received), min(offers), any(on_gpu), all(has_fabric))

@@ -1,7 +1,9 @@
 """Matching: the one moment at which requests meet their partners."""
 
+import threading
 import time
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterable, Sequence
 
 from mpistream import _settings
 from mpistream._arguments import seconds
@@ -13,6 +15,20 @@ from mpistream._waiting import poll_until
 # After one request has failed, the others get this long to match and stay usable.
 _GRACE_SECONDS = 1.0
 _MOST_NAMED = 4
+
+# algorithm="mpi" matches only while every rank works on it, whichever handle each is waiting for.
+_needing_comms: weakref.WeakSet[Request] = weakref.WeakSet()
+
+_needing_comms_lock = threading.Lock()
+
+
+def _make_private_comms(more: Iterable[Request]) -> None:
+    with _needing_comms_lock:
+        _needing_comms.update(request for request in more if request._library)
+        for request in list(_needing_comms):
+            call, context = request._library, request._comm._context
+            if call is None or context is None or context.private_comms.is_granted(call):
+                _needing_comms.discard(request)
 
 
 class Matching:
@@ -52,6 +68,7 @@ class Matching:
     def _advance(self) -> bool:
         for comm in {request._comm for request in self._pending}:
             check(lib.ms_comm_poll(comm._open_context().handle))
+        _make_private_comms(self._pending)
         self._pending = [request for request in self._pending if not self._settles(request)]
         if self._error is not None and time.monotonic() - self._failed_at > _GRACE_SECONDS:
             return True

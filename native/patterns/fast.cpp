@@ -145,16 +145,16 @@ class Pipeline {
   // The round that balances a step of `bytes`.
   void write_round(Bytes bytes) {
     Round& now = round(0);
-    const auto send = [&](int peer, std::vector<Span>& spans) {
-      for (const Span& span : spans) writer_.send(peer, span);
+    const auto send = [&](int peer, std::vector<Span>& spans, std::uint8_t flags = MS_PIPED) {
+      for (const Span& span : spans) writer_.send(peer, span, flags);
       spans.clear();
     };
-    const auto receive = [&](int peer, std::vector<Span>& spans) {
-      for (const Span& span : spans) writer_.receive(peer, span);
+    const auto receive = [&](int peer, std::vector<Span>& spans, std::uint8_t flags = MS_PIPED) {
+      for (const Span& span : spans) writer_.receive(peer, span, flags);
       spans.clear();
     };
-    receive(now.sender, now.from_network);
-    send(now.receiver, now.to_network);
+    receive(now.sender, now.from_network, MS_PIPED | MS_STRIPED);
+    send(now.receiver, now.to_network, MS_PIPED | MS_STRIPED);
     for (std::size_t shift = 1; shift < neighbours_.size(); ++shift) {
       const std::size_t place = (place_ + shift) % neighbours_.size();
       const int peer = neighbours_[place];

@@ -19,19 +19,22 @@ class StepWriter {
   void next_round() { ++round_; }
 
   // Neighbouring calls for one peer make one message.
-  void send(int peer, const Span& span) { add(MS_FLAT_SEND, peer, {}, span); }
-  void receive(int peer, const Span& span) { add(MS_FLAT_RECV, peer, span, {}); }
+  void send(int peer, const Span& span, std::uint8_t flags = MS_PIPED) {
+    add(MS_FLAT_SEND, peer, {}, span, flags);
+  }
+  void receive(int peer, const Span& span, std::uint8_t flags = MS_PIPED) {
+    add(MS_FLAT_RECV, peer, span, {}, flags);
+  }
   void copy(Bytes output, Bytes input, Bytes bytes) {
-    add(MS_FLAT_COPY, 0, {MS_OUTPUT, output, bytes}, {MS_INPUT, input, bytes});
+    add(MS_FLAT_COPY, 0, {MS_OUTPUT, output, bytes}, {MS_INPUT, input, bytes}, 0);
   }
 
  private:
-  void add(ms_flat_kind kind, int peer, const Span& target, const Span& source) {
+  void add(ms_flat_kind kind, int peer, const Span& target, const Span& source,
+           std::uint8_t flags) {
     const Bytes bytes = std::max(target.bytes, source.bytes);
     if (bytes == 0) return;
-    std::uint8_t flags = 0;
     if (kind != MS_FLAT_COPY) {
-      flags = MS_PIPED;
       ms_flat_step* last = steps_.empty() ? nullptr : &steps_.back();
       if (last != nullptr && last->round == round_ && last->kind == kind && last->peer == peer) {
         if (kind == MS_FLAT_SEND

@@ -206,7 +206,7 @@ def test_one_ranks_bad_counts_raise_on_all_and_keep_the_old(ctx):
     ]:
         with pytest.raises(ms.UsageError, match=message):
             request.set_counts(*arguments if ctx.rank == 1 else [[1, 1, 1]])
-    with pytest.raises(ms.MatchError, match=r"number 1, but .* number 2"):
+    with pytest.raises(ms.MatchError, match=r"number 1, .* number 2"):
         (other if ctx.rank == 2 else request).set_counts([1, 1, 1])
     if ctx.rank == 0:
         other.free()
@@ -214,6 +214,33 @@ def test_one_ranks_bad_counts_raise_on_all_and_keep_the_old(ctx):
         other.set_counts([1, 1, 1])
     ctx.run(request)
     assert np.array_equal(recv, expected_rows(counts, ctx.rank, 10))
+
+
+@on_both_mpis
+def test_ranks_never_run_different_plans(ctx, monkeypatch):
+    request, recv = matched(ctx, 4)
+    request.set_counts([1, 1])
+    if ctx.rank == 0:
+        ctx.queue.enqueue_start(request)
+    with pytest.raises(ms.MatchError, match=r"after 1 starts, but .* after 0 starts"):
+        request.set_counts([2, 2])
+    if ctx.rank == 1:
+        ctx.queue.enqueue_start(request)
+    ctx.queue.enqueue_wait(request)
+    ctx.queue.synchronize()
+    assert np.array_equal(recv, expected_rows(np.ones((2, 2), int), ctx.rank, 4))
+
+    if ctx.rank == 0:
+        with monkeypatch.context() as patch:
+            patch.setenv("MPISTREAM_TIMEOUT", "0.05")
+            with pytest.raises(ms.Timeout):
+                request.set_counts([2, 2])
+    ctx.barrier()
+    if ctx.rank == 1:
+        request.set_counts([2, 2])
+    ctx.barrier()
+    with pytest.raises(ms.PeerError if ctx.rank else ms.UsageError, match="freed"):
+        ctx.run(request)
 
 
 @on_both_mpis

@@ -129,6 +129,16 @@ def test_each_replay_sees_its_own_step(ctx, algorithm, length):
     assert ctx.read(log)[1:].tolist() == [ctx.size * (n + 1) for n in range(steps)]
 
 
+@pytest.mark.only(transport="shm", stream="host")
+def test_matches_on_two_comms_may_be_awaited_in_any_order(ctx):
+    comms = ctx.comm, ms.Comm(ctx.mpi)
+    barriers = [comm.barrier_init("mpi") for comm in comms]
+    matchings = [ms.imatch(barrier) for barrier in barriers]
+    for matching in matchings[:: -1 if ctx.rank else 1]:
+        matching.wait()
+    ctx.run(*barriers)
+
+
 @pytest.mark.ranks(3)
 def test_a_barrier_holds_until_the_last_rank_starts(ctx):
     barrier = ctx.comm.barrier_init()

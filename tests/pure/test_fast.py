@@ -131,7 +131,9 @@ def run_round(rows, memories):
             continue
         is_send = row["kind"] == Kind.SEND
         message = parts[row["kind"]][(rank, row["peer"]) if is_send else (row["peer"], rank)]
-        assert row["flags"] == Flag.PIPED | (Flag.JOINS if message else 0)
+        assert row["flags"] | Flag.STRIPED == Flag.PIPED | Flag.STRIPED | (
+            Flag.JOINS if message else 0
+        )
         message.append(memories[rank].view(row, "source" if is_send else "target"))
     assert parts[Kind.SEND].keys() == parts[Kind.RECV].keys()
     sizes = {}
@@ -184,6 +186,12 @@ def test_each_byte_arrives_once_in_its_place(algorithm, seed, labels, sizes, sha
     for rank in range(topology.size):
         for row in alltoall.Planner(topology, rank).pipes(algorithm, 0):
             pipes[rank, row["peer"], row["kind"]] = row["flags"]
+    for rank, table in enumerate(tables):
+        for row in table[table["kind"] != Kind.COPY]:
+            is_rail = (
+                algorithm == "fast" and pipes[rank, row["peer"], row["kind"]] & Flag.STRIPED.value
+            )
+            assert bool(row["flags"] & Flag.STRIPED.value) == bool(is_rail)
     node_of = topology.node_of
     for messages in rounds:
         assert all(pipes[a, b, Kind.SEND] == pipes[b, a, Kind.RECV] for a, b in messages)

@@ -10,6 +10,7 @@ from harness.pool import Pool, RankFailure
 _SHARED_BUILDS = {"c_api": "c_api", "kokkos": "c_api", "native": "native"}
 # These keep a core busy, and a rank that yields to one of them loses a whole time slice.
 _COMPUTING = ("c_api", "kokkos", "native", "spin", "gpu_build", "pure")
+_SHORT = ("cxi_model", "gpu_double")
 
 
 class Dispatcher:
@@ -64,10 +65,12 @@ def _batch(item):
 
 
 def _stage(item):
-    """Like runs beside like. The batches of single launches are short, so they even out the end."""
+    """Like runs beside like. Short batches come last, so that the lanes end together."""
+    if _folder(item) in _COMPUTING:
+        return 0
     if placement_of(item):
         return 1
-    return 0 if _folder(item) in _COMPUTING else 2
+    return 3 if _folder(item) in _SHORT else 2
 
 
 def _modules_beside(item):

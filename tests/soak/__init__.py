@@ -1,0 +1,1 @@
+"""Random programs and injected faults. README.md says how to run them."""

@@ -145,10 +145,19 @@ void SharedFile::release(Extent extent) const noexcept {
             static_cast<off_t>(extent.offset), static_cast<off_t>(extent.bytes));
 }
 
-Mapping SharedFile::map(Extent extent) const {
+bool SharedFile::contains(Extent extent) const {
   struct stat status{};
   const std::uint64_t size = fstat(descriptor_, &status) == 0 ? status.st_size : 0;
-  if (extent.offset > size || extent.bytes > size - extent.offset) {
+  return extent.offset <= size && extent.bytes <= size - extent.offset;
+}
+
+std::uint64_t SharedFile::committed_bytes() const {
+  struct stat status{};
+  return fstat(descriptor_, &status) == 0 ? status.st_blocks * S_BLKSIZE : 0;
+}
+
+Mapping SharedFile::map(Extent extent) const {
+  if (!contains(extent)) {
     throw Error(MS_ERR_TRANSPORT, "a peer named shared memory that it does not have");
   }
   const std::uint64_t lead = extent.offset % page_size();

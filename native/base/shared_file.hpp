@@ -59,6 +59,9 @@ class SharedFile {
   // Gives the memory back; it then reads as zeros.
   void release(Extent extent) const noexcept;
 
+  [[nodiscard]] bool contains(Extent extent) const;
+  [[nodiscard]] std::uint64_t committed_bytes() const;
+
   [[nodiscard]] Mapping map(Extent extent) const;
 
   // A marked extent tells other processes that something exists, until it is released.

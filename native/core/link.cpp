@@ -72,6 +72,7 @@ void Link::check_agreement(int rank, const Offer& theirs) const {
   if (is_typed && send.element != receive.element) throw disagree(" differs in dtype from ");
   if (message_.is_pipe) {
     if (theirs.bytes == 0 || theirs.bytes % kPieceUnit != 0) throw Reader::damaged();
+    if (theirs.mode != offer_.mode) throw Reader::damaged();
     if (send.digest != receive.digest) throw disagree(" differs in its messages' sizes from ");
     return;
   }

@@ -56,6 +56,7 @@ Bytes describe(const Message& message) {
 Copy write_into(std::string_view description, const SharedFile& peer, const Message& message,
                 std::vector<Mapping>& mappings) {
   Reader in(description);
+  const std::uint64_t committed = peer.committed_bytes();
   std::map<std::pair<std::uint64_t, std::uint64_t>, std::byte*> arrays;
   Copy copy;
   for (const Region& source : message.payload.regions()) {
@@ -66,6 +67,7 @@ Copy write_into(std::string_view description, const SharedFile& peer, const Mess
     for (std::int64_t& stride : target.strides) stride = in.get<std::int64_t>();
     const auto reach = reach_of(target);
     if (!reach || offset > extent.bytes || *reach > extent.bytes - offset) throw Reader::damaged();
+    if (extent.bytes > committed) throw Reader::damaged();  // mapping it would fill the holes
 
     std::byte*& array = arrays[{extent.offset, extent.bytes}];
     if (array == nullptr) array = mappings.emplace_back(peer.map(extent)).data();

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "base/other_process.hpp"
+#include "base/pages.hpp"
 #include "base/shared_file.hpp"
 #include "base/shared_heap.hpp"
 #include "transport/ipc.hpp"
@@ -121,7 +122,7 @@ class ShmChannel final : public Channel {
     peer_ = reader.get<Address>();
     const Bytes peer_ipc = reader.get_text();
     if (message_.is_send()) layout_ = reader.get_text();
-    peer_file_ = SharedFile::open(peer_.file);
+    peer_file_ = open_peer_file(terms);
     if (ipc_ && !ipc_->can_reach(peer_ipc)) ipc_.reset();
     const Staging staging(terms);
     const Address& sender = message_.is_send() ? own_ : peer_;
@@ -140,7 +141,6 @@ class ShmChannel final : public Channel {
     }
 
     Extent block = sender.block;
-    if (block.bytes < staging.block_bytes()) throw Reader::damaged();
     block.bytes = path_ == Path::kStaged ? staging.block_bytes() : sizeof(Flags);
     const SharedFile& home = message_.is_send() ? *SharedFile::own() : *peer_file_;
     home.commit(block);
@@ -186,6 +186,23 @@ class ShmChannel final : public Channel {
 
  private:
   enum class Path : std::uint8_t { kStaged, kWritten, kPulled };
+
+  // Checks the peer's address first, since its block is later taken and released on its word.
+  [[nodiscard]] std::shared_ptr<SharedFile> open_peer_file(const Terms& terms) const {
+    constexpr std::size_t kHugePiece = std::size_t{1} << 30;
+    auto file = SharedFile::open(peer_.file);
+    const Extent block = message_.is_send() ? own_.block : peer_.block;
+    const std::size_t least = Staging(terms).block_bytes();
+    // The sender of a pipe may have allowed for larger pieces.
+    const std::size_t most = terms.is_pipe ? Staging({kHugePiece, {}, true}).block_bytes() : least;
+    if (block.bytes < least || block.bytes > round_up(most, page_size()) ||
+        block.offset % page_size() != 0 || !(message_.is_send() || file->contains(block)) ||
+        (terms.is_pipe && peer_.buffer.bytes != 0) ||
+        (!layout_.empty() && message_.payload.regions().empty())) {
+      throw Reader::damaged();
+    }
+    return file;
+  }
 
   // The buffer is about to be the user's again, so a late peer must not write it or trust it.
   void withdraw_buffer() const {

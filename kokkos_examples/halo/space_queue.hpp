@@ -89,8 +89,9 @@ class SpaceQueue {
     check(MPI_Enqueue_startall(&queue_, count, requests));
   }
 
-  void enqueueWait(int count, MPI_Request* requests) {
-    check(MPI_Enqueue_waitall(&queue_, count, requests, MPI_STATUSES_IGNORE));
+  // For all that has been started.
+  void enqueueWait() {
+    check(MPIX_Enqueue_wait_started(&queue_));
     if constexpr (kIsHost<Space>) check(MPI_Queue_fence(&queue_));
   }
 

@@ -93,7 +93,7 @@ class StreamHalo {
     std::vector<MPI_Request>& requests = turns_.requests[turn_];
     if (!requests.empty()) {
       queue_.enqueueStart(requests.size(), requests.data());
-      queue_.enqueueWait(requests.size(), requests.data());
+      queue_.enqueueWait();
     }
     return incoming(turn_);
   }

@@ -38,11 +38,11 @@ class Rally {
       for (int trip = 0; trip < trips_; ++trip) {
         if (!serves_) {
           queue.enqueueStart(1, receive);
-          queue.enqueueWait(1, receive);
+          queue.enqueueWait();
         }
         increment(space_, received, sent);
         queue.enqueueStart(serves_ ? 2 : 1, requests);
-        queue.enqueueWait(serves_ ? 2 : 1, requests);
+        queue.enqueueWait();
       }
       queue.fence();
     });

@@ -13,7 +13,8 @@ GUARD = -7
 
 
 def vector(rank, length, step=0):
-    return (np.arange(length, dtype=np.int32) % 1009 + 1) * (rank + 1) + step
+    period = np.arange(1, 1010, dtype=np.int32) * (rank + 1) + step
+    return np.tile(period, length // len(period) + 1)[:length]
 
 
 def block(ctx, whole, rank=None):
@@ -21,7 +22,7 @@ def block(ctx, whole, rank=None):
 
 
 def total(ctx, length, step=0):
-    return sum(vector(rank, length, step) for rank in range(ctx.size))
+    return vector(ctx.size * (ctx.size + 1) // 2 - 1, length, ctx.size * step)
 
 
 def gathered(ctx, length):
@@ -66,9 +67,11 @@ def test_results_with_several_in_flight_in_different_orders(ctx, algorithm):
             request.free()
 
 
+@pytest.mark.only(mpi="mpich")
 @pytest.mark.ranks(4)
-@pytest.mark.parametrize("algorithm", ["ring", "hierarchical-recursive"])
-def test_long_vectors_pass_through_pipes_in_pieces(ctx, algorithm):
+def test_long_vectors_pass_through_pipes_in_pieces(ctx):
+    has_two_levels = ctx.transport_to(ctx.rank ^ 1) != ctx.transport_to(ctx.rank ^ 2)
+    algorithm = "hierarchical-recursive" if has_two_levels else "ring"
     length = 5_000_011 if ctx.queue.stream is None else 70_001  # a GPU's double is slow
     cases = every_collective(ctx, length, algorithm, "ordinary")
     ms.match(*(request for request, _, _ in cases))

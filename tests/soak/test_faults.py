@@ -9,7 +9,7 @@ FAULTS = [
     Fault("stop", "match", "mpich-shm", 2, 2),
     Fault("stop", "stream", "openmpi-proxy", 2, 3),
     Fault("kill", "stream", "mpich-shm", 3, 4),
-    Fault("kill", "stream", "openmpi-shm", 2, 5),
+    Fault("kill", "stream", "mpich-proxy", 2, 8),
     Fault("kill", "free", "mpich-shm", 2, 6),
     Fault("pause", "stream", "mpich-sockets", 2, 7),
     Fault("nic", "stream", "mpich-cxi", 2, 8),

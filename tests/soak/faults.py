@@ -67,8 +67,10 @@ class Fault(NamedTuple):
 
     @property
     def survivors(self):
-        """The ranks that must report. One whose link is down may never return from MPI_Test."""
-        is_gone = self.kind in ("kill", "stop", "cut")
+        """The ranks that must report before the job ends."""
+        if self.kind == "cut":  # MPI_Test may then never return, so the first to raise must do
+            return []
+        is_gone = self.kind in ("kill", "stop")
         return [rank for rank in range(self.ranks) if not (is_gone and rank == self.victim)]
 
     @property
@@ -133,6 +135,7 @@ class Fault(NamedTuple):
         else:
             is_forgiven = self.kind == "kill" and self.row.startswith("openmpi")  # by its launcher
             assert status != 0 or is_forgiven, "the job's status is 0"
+            assert outcomes, "no rank reported"
             assert set(outcomes) >= set(self.survivors), "a survivor did not report"
             assert found <= _ERRORS, f"ranks ended with {found}"
         if self.kind == "nic":

@@ -203,7 +203,9 @@ class HostStream final : public Stream {
         if (execution.is_done()) return true;
         backoff.reset();
       } else if (backoff.pause()) {
-        const auto error = stall_.review(backoff.now(), [&] { return execution.stuck(); });
+        const auto error = stall_.review(
+            backoff.now(), [&] { return execution.stuck(); },
+            [&] { return in_flight_.find_fault(); });
         if (error) fail(*error);
         if (failure() != nullptr) return false;
         if (patience == kForever) continue;

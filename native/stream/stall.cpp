@@ -24,7 +24,8 @@ std::string describe(const Stuck& stuck) {
 
 }  // namespace
 
-std::optional<Error> Stall::review(Time now, const std::function<Stuck()>& look) {
+std::optional<Error> Stall::review(Time now, const std::function<Stuck()>& look,
+                                   const std::function<std::optional<Error>()>& find_fault) {
   if (since_ == Time{}) {
     since_ = now;
     next_check_ = now + kCheckAfter;
@@ -44,6 +45,7 @@ std::optional<Error> Stall::review(Time now, const std::function<Stuck()>& look)
   if (suspicion_) return suspicion_;
   const Stuck stuck = look();
   suspicion_ = stuck.witness->diagnose(stuck.channels, stuck.step);
+  if (!suspicion_ && find_fault) suspicion_ = find_fault();
   next_check_ = Clock::now() + kCheckEvery;
   return std::nullopt;
 }

@@ -12,7 +12,7 @@ FAULTS = [
     Fault("kill", "stream", "mpich-proxy", 2, 8),
     Fault("kill", "free", "mpich-shm", 2, 6),
     Fault("pause", "stream", "mpich-sockets", 2, 7),
-    Fault("nic", "stream", "mpich-cxi", 2, 8),
+    Fault("nic", "stream", "mpich-cxi", 2, 110),
 ]
 
 

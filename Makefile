@@ -31,8 +31,8 @@ SOURCES := $(NATIVE) meson.build meson.options pyproject.toml \
 AT_ONCE := --jobs --output-sync=target --no-print-directory WERROR=$(WERROR)
 LANES := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo test test-gpu soak lint format bench clean
-.PHONY: test-packages doubles lint-python lint-native
+.PHONY: install demo test test-all test-gpu soak lint format bench clean
+.PHONY: test-packages sanitized doubles lint-python lint-native
 
 install: build/installed
 
@@ -40,12 +40,15 @@ demo: install
 	$(MPICH)/bin/mpiexec -n 2 $(MPICH)/bin/mpistream life --size 1024x1024 --steps 1000
 	$(MPICH)/bin/mpiexec -n 2 $(MPICH)/bin/mpistream bench life --sizes 64,256,1024
 
-# Nothing is compiled while apt-get may be replacing the compiler.
+# While apt-get may be replacing the compiler, only what the tests would build again is compiled.
 test:
 	PYTHON=$(PYTHON) .ci/system-packages
-	$(MAKE) $(AT_ONCE) test-packages $(MPICH)/has-build $(MPICH)/has-lint $(MPICH)/has-test
+	$(MAKE) $(AT_ONCE) test-packages sanitized $(MPICH)/has-build $(MPICH)/has-lint $(MPICH)/has-test
 	$(MAKE) $(AT_ONCE) lint doubles $(OPENMPI)/ready $(MPICH)/imported
 	pytest $(LANES) $(PYTEST_ARGS)
+
+test-all:
+	THOROUGH=1 $(MAKE) test
 
 test-gpu:
 	PYTHON=$(PYTHON) .ci/test-gpu
@@ -86,6 +89,9 @@ clean:
 
 test-packages:
 	PYTHON=$(PYTHON) .ci/system-packages test
+
+sanitized:
+	-PYTHONPATH=tests $(PYTHON) -P -m harness.sanitized
 
 doubles:
 	$(MAKE) --silent -C tests/cxi_model OUT=$(CURDIR)/build/cxi_model

@@ -53,6 +53,17 @@ std::optional<Error> Diagnosis::diagnose(Channels channels, std::uint64_t step) 
   return std::nullopt;
 }
 
+std::optional<Error> Diagnosis::find_fault() const {
+  for (const auto& link : wiring_.links()) {
+    try {
+      if (link->channel()->needs_verifying()) link->channel()->check();
+    } catch (const Error& error) {
+      return Error(error.status(), link->what(), ": ", error.what());
+    }
+  }
+  return std::nullopt;
+}
+
 // MPI's own collective may be waiting for anybody. Between them, the ranks ask after everybody.
 std::vector<Diagnosis::Suspect> Diagnosis::suspects(Channels channels) const {
   std::vector<Suspect> suspects;

@@ -11,6 +11,7 @@ class Diagnosis final : public Program::Witness {
 
   [[nodiscard]] std::string describe(std::uint32_t channel, std::uint64_t step) const override;
   std::optional<Error> diagnose(Channels channels, std::uint64_t step) override;
+  [[nodiscard]] std::optional<Error> find_fault() const override;
   void call_roll(Channels channels) override;
   std::optional<Error> find_absentee(Channels channels, std::uint64_t step) override;
 

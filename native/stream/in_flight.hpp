@@ -44,9 +44,7 @@ class InFlight final : private ProgressThread::Client {
   // The awaited peer may itself be waiting for a transfer of ours that the transport has lost.
   [[nodiscard]] std::optional<Error> find_fault() const {
     for (const Execution* each = head_; each != nullptr; each = each->next_in_flight) {
-      const Stuck stuck = each->stuck();
-      auto error = stuck.witness->diagnose(stuck.channels, stuck.step);
-      if (error && error->status() == MS_ERR_TRANSPORT) return error;
+      if (auto error = each->program().witness->find_fault()) return error;
     }
     return std::nullopt;
   }

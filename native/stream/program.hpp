@@ -29,6 +29,8 @@ struct Program {
     [[nodiscard]] virtual std::string describe(std::uint32_t channel, std::uint64_t step) const = 0;
     // Why these will never move again, if that is known.
     virtual std::optional<Error> diagnose(Channels channels, std::uint64_t step) = 0;
+    // A transport's error on any of its channels.
+    [[nodiscard]] virtual std::optional<Error> find_fault() const = 0;
     // Asks their peers whether they are still there, and finds one that has not answered.
     virtual void call_roll(Channels channels) = 0;
     virtual std::optional<Error> find_absentee(Channels channels, std::uint64_t step) = 0;

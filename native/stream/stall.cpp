@@ -45,7 +45,7 @@ std::optional<Error> Stall::review(Time now, const std::function<Stuck()>& look,
   if (suspicion_) return suspicion_;
   const Stuck stuck = look();
   suspicion_ = stuck.witness->diagnose(stuck.channels, stuck.step);
-  if (!suspicion_ && find_fault) suspicion_ = find_fault();
+  if (!suspicion_) suspicion_ = find_fault();
   next_check_ = Clock::now() + kCheckEvery;
   return std::nullopt;
 }

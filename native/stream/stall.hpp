@@ -26,7 +26,7 @@ class Stall {
   // Call now and then during the wait, each time after the lanes have been polled again. Returns
   // the reason to fail the stream, once there is one. `find_fault` looks beyond the awaited lanes.
   std::optional<Error> review(Time now, const std::function<Stuck()>& look,
-                              const std::function<std::optional<Error>()>& find_fault = {});
+                              const std::function<std::optional<Error>()>& find_fault);
 
   // Call when the wait has moved or ended.
   void clear() {

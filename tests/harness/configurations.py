@@ -10,6 +10,9 @@ from harness.launch import TESTS
 # "cuda" or "hip". .ci/test-gpu sets it, and the only rows are then those of the machine's GPU.
 REAL_GPU = os.environ.get("MPISTREAM_TEST_GPU")
 
+# `make test-all` sets it. Otherwise a row leaves out what other rows cover, to save time.
+IS_THOROUGH = bool(os.environ.get("THOROUGH") or REAL_GPU)
+
 
 def _everything(module, ranks):
     return True
@@ -91,6 +94,43 @@ CONFIGURATIONS = [
     _on_double("hip", "shm", "shm", {}, _what_a_vendor_affects),
     _on_double("hip", "mixed-cxi", "ofi", CXI | _PAIRS, _what_spans_two_nodes),
 ]
+
+
+_COLLECTIVES = ("test_collectives", "test_alltoall")
+_SLOW = ("test_life", "test_sizes", "test_buffers")
+
+
+def _pairs_and_collectives(*left_out):
+    """The mixed rows have the rest on more ranks."""
+    return lambda module, ranks: (
+        module not in left_out and (ranks == 2 or module == "test_collectives")
+    )
+
+
+def _pairs(*left_out):
+    return lambda module, ranks: ranks == 2 and module not in left_out
+
+
+_IN_A_HURRY = {
+    "openmpi-shm": _pairs_and_collectives(*_SLOW, "test_kernels", "test_reductions"),
+    "mpich-proxy": _pairs(),
+    "openmpi-proxy": _pairs(),
+    "mpich-sockets": _pairs("test_buffers", "test_kernels", "test_misuse"),
+    "mpich-cxi": _pairs_and_collectives("test_kernels", "test_misuse"),
+    "mpich-mixed-sockets": lambda module, ranks: ranks == 4 and module in _COLLECTIVES,
+    "openmpi-mixed-cxi": lambda module, ranks: module != "test_life",
+    "cuda-proxy": _pairs(*_SLOW, "test_matching"),
+    "cuda-sockets": lambda module, ranks: (
+        ranks == 2 and module in ("test_halos", "test_collectives")
+    ),
+    "cuda-cxi": _pairs(*_SLOW, "test_matching"),
+    "hip-shm": _pairs(*_SLOW, "test_reductions", "test_mesh"),
+    "hip-mixed-cxi": lambda module, ranks: ranks == 4 and module in (*_COLLECTIVES, "test_halos"),
+}
+
+
+def is_essential(row, module, ranks):
+    return IS_THOROUGH or _IN_A_HURRY.get(row.name, _everything)(module, ranks)
 
 
 def _for_gpu_cases(row):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from harness.configurations import REAL_GPU, Configuration
+from harness.configurations import REAL_GPU, Configuration, is_essential
 
 MARKS = [
     "ranks(*counts): the rank counts to run a conformance case on; 2 by default",
@@ -28,13 +28,14 @@ def placements(case, configurations):
         configurations = mark.args
     demands = [demand for mark in case.iter_markers("only") for demand in mark.kwargs.items()]
     is_whole_world = case.get_closest_marker("whole_world") is not None
-    return [
+    places = [
         Placement(replace(row, ranks=count) if is_whole_world else row, count)
         for row in configurations
         if all(getattr(row, field) == value for field, value in demands)
         for count in counts
         if count <= row.ranks and row.takes(case.path.stem, count)
     ]
+    return [one for one in places if is_essential(one[0], case.path.stem, one.ranks)] or places
 
 
 def has_no_row(item):

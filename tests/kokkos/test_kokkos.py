@@ -14,7 +14,7 @@ RANKS = pytest.mark.parametrize("ranks", [1, 2, 4])
 
 @functools.cache
 def programs():
-    return installed("mpich").cmake(Path(__file__).parent)
+    return installed("mpich").cmake(Path(__file__).parent, "-DCMAKE_BUILD_TYPE=None")
 
 
 def run(ranks, name, *arguments, **options):

@@ -82,9 +82,17 @@ __device__ inline void copy_part(const Part& part) {
   }
 }
 
+// Loads in flight, before the first store. More for every type would double the time to compile.
+template <class T>
+constexpr u32 kFoldedAtOnce = 1;
+template <>
+constexpr u32 kFoldedAtOnce<float> = 4;
+template <>
+constexpr u32 kFoldedAtOnce<double> = 2;
+
 template <class T>
 __device__ void fold(const Part& part) {
-  constexpr u32 kAtOnce = 4;  // loads in flight, before the first store
+  constexpr u32 kAtOnce = kFoldedAtOnce<T>;
   const Move& move = *part.move;
   const char* with = move.with;
   const Op op = move.op;

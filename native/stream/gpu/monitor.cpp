@@ -70,6 +70,15 @@ void Monitor::pass_on_events() {
   }
 }
 
+// The awaited peer may itself be waiting for a transfer of ours that the transport has lost.
+std::optional<Error> Monitor::find_fault() const {
+  for (const auto& [request, image] : images_) {
+    const Program::Witness* witness = image->program().witness;  // a doorbell has none
+    if (auto error = witness != nullptr ? witness->find_fault() : std::nullopt) return error;
+  }
+  return std::nullopt;
+}
+
 void Monitor::review(Time now) {
   const auto report = read(status_.report);
   const auto launches = read(status_.launches);
@@ -93,7 +102,7 @@ void Monitor::review(Time now) {
     }
     return stuck;
   };
-  const auto error = stall_.review(now, look);
+  const auto error = stall_.review(now, look, [this] { return find_fault(); });
   if (!error) return;
   if (error->status() != MS_ERR_TIMEOUT) return owner_.give_up(*error);
   owner_.give_up(Error(MS_ERR_TIMEOUT, error->what(),

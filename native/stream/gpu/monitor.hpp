@@ -53,6 +53,7 @@ class Monitor final : private ProgressThread::Client {
 
   Need attend() noexcept override;
   void pass_on_events();
+  [[nodiscard]] std::optional<Error> find_fault() const;
   void review(Time now);
 
   Owner& owner_;

@@ -112,13 +112,16 @@ def _pairs(*left_out):
 
 
 _IN_A_HURRY = {
-    "openmpi-shm": _pairs_and_collectives(*_SLOW, "test_kernels", "test_reductions"),
+    "openmpi-shm": _pairs_and_collectives(
+        *_SLOW, "test_kernels", "test_reductions", "test_ordering"
+    ),
     "mpich-proxy": _pairs(),
     "openmpi-proxy": _pairs(),
     "mpich-sockets": _pairs("test_buffers", "test_kernels", "test_misuse"),
-    "mpich-cxi": _pairs_and_collectives("test_kernels", "test_misuse"),
+    "mpich-cxi": _pairs("test_buffers", "test_kernels", "test_misuse"),
     "mpich-mixed-sockets": lambda module, ranks: ranks == 4 and module in _COLLECTIVES,
-    "openmpi-mixed-cxi": lambda module, ranks: module != "test_life",
+    "openmpi-mixed-cxi": lambda module, ranks: ranks == 4 and module != "test_life",
+    "cuda-shm": lambda module, ranks: ranks != 3 or module == "test_reductions",
     "cuda-proxy": _pairs(*_SLOW, "test_matching"),
     "cuda-sockets": lambda module, ranks: (
         ranks == 2 and module in ("test_halos", "test_collectives")

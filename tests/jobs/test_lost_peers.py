@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,6 +53,33 @@ def wait_for_a_late_rank_and_a_stopped_one():
 
 def test_across_a_network_a_late_rank_is_a_timeout_and_a_silent_one_a_peer_error():
     run_function(wait_for_a_late_rank_and_a_stopped_one, ranks=2).output()
+
+
+def meet_another_version():
+    from mpistream import _context
+
+    if _context.MPI.COMM_WORLD.rank == 1:
+        _context.__version__ = "99.0"
+    with pytest.raises(ms.MatchError, match=r"rank 0 has mpistream .* rank 1 has mpistream 99\.0"):
+        ms.Comm()
+
+
+def test_another_version_is_refused_by_name():
+    run_function(meet_another_version, ranks=2).output()
+
+
+def print_modes_of_shared_memory():
+    kept = ms.Comm().zeros(10)
+    files = [
+        path
+        for path in Path("/proc/self/fd").iterdir()
+        if "memfd:mpistream" in os.path.realpath(path)
+    ]
+    print(*(oct(path.stat().st_mode & 0o777) for path in files), len(kept))
+
+
+def test_shared_memory_is_private_to_the_user():
+    assert run_function(print_modes_of_shared_memory).output() == "0o600 10\n"
 
 
 def make_too_much():

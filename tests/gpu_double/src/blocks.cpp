@@ -41,6 +41,7 @@ struct Block {
   Triple index;
   std::vector<void*> fibers;  // their stack pointers; none once the block has ended
   std::vector<char> shared;
+  unsigned votes = 0;  // at the barrier where it stands
 };
 
 struct Run {
@@ -51,7 +52,8 @@ struct Run {
   Range known[kKnownRanges]{};
   void* scheduler = nullptr;
   void** fiber = nullptr;
-  int site = 0;  // the barrier at which the last fiber stopped
+  int site = 0;                        // the barrier at which the last fiber stopped
+  unsigned votes = 0, last_votes = 0;  // at the barriers that end and begin this turn
 };
 // Every checked load and store reads it, and the default model makes that a call.
 [[gnu::tls_model("initial-exec")]] thread_local Run* running;
@@ -85,17 +87,19 @@ void check_access(unsigned long address, unsigned long bytes) {
   if (!known.holds(address, bytes)) learn_range(known, address, bytes);
 }
 
-void stop_at(int site) {
+unsigned stop_at(int site, bool vote) {
   Run& run = *running;
   run.site = site;
+  run.votes += vote;
   gpu_double_switch(run.fiber, run.scheduler);
+  return run.last_votes;
 }
 
 void run_thread(Grid& grid) { grid.entry->run(reinterpret_cast<void**>(grid.parameters.data())); }
 
 void fiber_main() {
   run_thread(running->grid);
-  stop_at(kEnded);
+  stop_at(kEnded, false);
 }
 
 Range thread_stack() {
@@ -133,6 +137,8 @@ void start_block(Run& run, Block& block, uint64_t number, uintptr_t stacks) {
 void take_turn(Run& run, Block& block, bool is_reversed) {
   std::memcpy(run.shared, block.shared.data(), block.shared.size());
   *run.place = {{}, block.index, run.grid.block_size, run.grid.size};
+  run.votes = 0;
+  run.last_votes = block.votes;
   for (size_t step = 0, count = block.fibers.size(); step < count; ++step) {
     size_t thread = is_reversed ? count - 1 - step : step;
     int site = run.site;
@@ -142,6 +148,7 @@ void take_turn(Run& run, Block& block, bool is_reversed) {
     if (step > 0 && run.site != site) violation("a block's threads diverged at a barrier");
   }
   std::memcpy(block.shared.data(), run.shared, block.shared.size());
+  block.votes = run.votes;
   if (run.site == kEnded) block.fibers.clear();
 }
 

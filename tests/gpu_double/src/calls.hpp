@@ -7,9 +7,13 @@ namespace gpu_double {
 
 // What must hold before a call. CUDA takes the context of a stream or event from its handle.
 enum class Needs { kDriver, kHealth, kContext };
-int check(Needs needs);
+
+// Each face defines these.
+[[gnu::visibility("hidden")]] int check(Needs needs);
+[[gnu::visibility("hidden")]] int finish_call(int status);
 
 inline int copy_and_wait(void* to, const void* from, size_t bytes) {
+  if (int status = check_synchronous_copy()) return status;
   int status = copy(to, Side::kEither, from, Side::kEither, bytes, nullptr);
   return status ? status : stream_synchronize(nullptr);
 }
@@ -18,7 +22,7 @@ inline int copy_and_wait(void* to, const void* from, size_t bytes) {
 
 #define GPU_DOUBLE_DEFINE(name, needs, parameters, ...) \
   GPU_DOUBLE_EXPORT int name parameters {               \
-    refuse_in_host_function(#name);                     \
+    refuse_in_callback(#name);                          \
     int status = check(Needs::needs);                   \
     return finish_call(status ? status : __VA_ARGS__);  \
   }
@@ -86,8 +90,22 @@ inline int copy_and_wait(void* to, const void* from, size_t bytes) {
   X(cuEventRecord, hipEventRecord, kHealth, (void* e, void* s), event_record(e, s)) \
   X(cuEventQuery, hipEventQuery, kHealth, (void* e), event_query(e)) \
   X(cuEventSynchronize, hipEventSynchronize, kHealth, (void* e), event_synchronize(e)) \
-  X(cuStreamIsCapturing, hipStreamIsCapturing, kHealth, (void* s, int* answer), \
-    is_capturing(s, answer)) \
+  X(cuStreamIsCapturing, hipStreamIsCapturing, kHealth, (void* s, int* state), \
+    is_capturing(s, state)) \
+  X(cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2, kHealth, \
+    (void* s, int* state, uint64_t* id, void** g, const void** nodes, size_t* n), \
+    capture_info(s, state, id, g, nodes, n)) \
+  X(cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, kDriver, (int* mode), \
+    exchange_capture_mode(mode)) \
+  X(cuUserObjectCreate, hipUserObjectCreate, kDriver, \
+    (void** o, void* p, void (*destroy)(void*), unsigned n, unsigned flags), \
+    user_object_create(o, p, destroy, n, flags)) \
+  X(cuUserObjectRetain, hipUserObjectRetain, kDriver, (void* o, unsigned n), \
+    user_object_retain(o, n)) \
+  X(cuUserObjectRelease, hipUserObjectRelease, kDriver, (void* o, unsigned n), \
+    user_object_release(o, n)) \
+  X(cuGraphRetainUserObject, hipGraphRetainUserObject, kDriver, \
+    (void* g, void* o, unsigned n, unsigned flags), graph_retain_user_object(g, o, n, flags)) \
   X(cuStreamBeginCapture_v2, hipStreamBeginCapture, kHealth, (void* s, int mode), \
     begin_capture(s, mode)) \
   X(cuStreamEndCapture, hipStreamEndCapture, kHealth, (void* s, void** g), end_capture(s, g)) \

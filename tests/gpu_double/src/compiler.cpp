@@ -12,6 +12,7 @@
 #include <set>
 #include <sstream>
 
+#include "engine.hpp"
 #include "kernel_abi.hpp"
 
 asm(".pushsection .rodata\n"
@@ -40,7 +41,7 @@ constexpr int kInvalidInput = 3, kInvalidOption = 5, kCompilationFailed = 6;
 constexpr char kCommand[] =
     "g++ -std=c++17 -O2 -g1 -shared -fPIC -nostdinc -nostdlib -Wl,-Bsymbolic -fno-exceptions"
     " -fno-gnu-unique -fno-stack-protector -fno-threadsafe-statics -fsanitize=alignment -I."
-    " -o module.so module.cpp";
+    " -Werror=invalid-memory-model -o module.so module.cpp";
 constexpr char kAccessChecks[] =
     " -fsanitize=kernel-address --param asan-instrumentation-with-call-threshold=0"
     " --param asan-stack=0 --param asan-globals=0";
@@ -122,6 +123,16 @@ bool build(Program& program, const string& unit, const string& command, const fs
 
 }  // namespace
 
+// hipRTC says 9.0 in every release.
+int version(int* major, int* minor, bool is_hip) {
+  if (!major || !minor) return kInvalidInput;
+  string text = text_setting("GPU_DOUBLE_COMPILER_VERSION", is_hip ? "9.0" : "13.0");
+  if (std::sscanf(text.c_str(), "%d.%d", major, minor) != 2) {
+    violation("GPU_DOUBLE_COMPILER_VERSION must be like 13.0");
+  }
+  return kSuccess;
+}
+
 int create(Program** program, const char* source, const char*, int header_count,
            const char** headers, const char** header_names) {
   if (!source || header_count < 0) return kInvalidInput;
@@ -131,16 +142,20 @@ int create(Program** program, const char* source, const char*, int header_count,
 }
 
 int compile(Program* program, int option_count, const char** options, bool is_hip) {
+  ++statistics.compilations;
   string command = kCommand;
   command += is_hip ? " -D__HIP__ -D__HIPCC_RTC__" : " -D__CUDACC__ -D__CUDACC_RTC__";
   if (setting("GPU_DOUBLE_CHECK_ACCESSES", 1)) command += kAccessChecks;
-  bool names_nvidia_chip = false;
+  string chip = is_hip ? architecture() : "";
   for (int i = 0; i < option_count; ++i) {
     string option = options[i];
     if (option.starts_with("-D")) command += " " + shell_word(option);
-    names_nvidia_chip |= option.find("=sm_") != string::npos;
+    for (const char* flag : {"-arch=", "--gpu-architecture=", "--offload-arch="}) {
+      if (!option.starts_with(flag)) continue;
+      chip = option.substr(std::strlen(flag));
+      if (chip.starts_with("gfx") != is_hip) return kInvalidOption;
+    }
   }
-  if (is_hip && names_nvidia_chip) return kInvalidOption;
 
   string unit = translation_unit(program->source), device_text = program->source;
   for (auto& [name, text] : program->headers) device_text += name + '\n' + text;
@@ -152,10 +167,12 @@ int compile(Program* program, int option_count, const char** options, bool is_hi
   bool has_built = fs::exists(result) || build(*program, unit, command, result);
   close(lock);
   if (!has_built) return kCompilationFailed;
-  if (!is_hip && !names_nvidia_chip) return kSuccess;  // NVRTC makes only PTX for a virtual chip.
+  if (!is_hip && !chip.starts_with("sm_")) return kSuccess;  // A virtual chip gets only PTX.
 
   string object = read_file(result);
-  ImageHeader header{kImageMagic, object.size(), device_text.find("__syncthreads") != string::npos};
+  ImageHeader header{
+      kImageMagic, object.size(), device_text.find("__syncthreads") != string::npos, {}};
+  chip.copy(header.architecture, sizeof header.architecture - 1);
   program->image = string(reinterpret_cast<char*>(&header), sizeof header) + object;
   return kSuccess;
 }

@@ -7,6 +7,7 @@ namespace gpu_double::compiler {
 
 struct Program;
 
+int version(int* major, int* minor, bool is_hip);
 int create(Program** program, const char* source, const char* name, int header_count,
            const char** headers, const char** header_names);
 int compile(Program* program, int option_count, const char** options, bool is_hip);
@@ -20,6 +21,9 @@ int destroy(Program** program);
 
 #define GPU_DOUBLE_COMPILER_FACE(prefix, Code, is_hip)                                           \
   namespace gpu_double::compiler {                                                               \
+  GPU_DOUBLE_EXPORT int prefix##Version(int* major, int* minor) {                                \
+    return version(major, minor, is_hip);                                                        \
+  }                                                                                              \
   GPU_DOUBLE_EXPORT int prefix##CreateProgram(Program** p, const char* source, const char* name, \
                                               int count, const char** headers,                   \
                                               const char** names) {                              \

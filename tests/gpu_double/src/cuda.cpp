@@ -8,22 +8,18 @@ struct Context {};
 
 Context contexts[kMostDevices];
 std::atomic<bool> is_initialized;
-thread_local Context* current;
-
-template <class T>
-int answer(T* out, T value) {
-  *out = value;
-  return kSuccess;
-}
 
 int retain(Context** context, int device) {
-  if (device < 0 || device >= device_count()) return kInvalidDevice;
+  if (!is_device(device)) return kInvalidDevice;
   return answer(context, &contexts[device]);
 }
 
+Context* current() { return current_device() < 0 ? nullptr : &contexts[current_device()]; }
+
 int set_current(Context* context) {
   if (context && (context < contexts || context >= contexts + kMostDevices)) return kInvalidContext;
-  return answer(&current, context);
+  make_current(context ? int(context - contexts) : -1);
+  return kSuccess;
 }
 
 int context_of(void* stream, Context** context) {
@@ -33,15 +29,15 @@ int context_of(void* stream, Context** context) {
 }
 
 int device_attribute(int* value, int attribute, int device) {
-  constexpr int kProcessors = 16, kComputeMajor = 75, kComputeMinor = 76;
-  if (device < 0 || device >= device_count()) return kInvalidDevice;
+  constexpr int kProcessorCount = 16, kComputeMajor = 75, kComputeMinor = 76;
+  if (!is_device(device)) return kInvalidDevice;
   switch (attribute) {
-    case kProcessors:
-      return answer(value, 4);
+    case kProcessorCount:
+      return answer(value, kProcessors);
     case kComputeMajor:
-      return answer(value, 9);
+      return answer(value, compute_capability().major);
     case kComputeMinor:
-      return answer(value, 0);
+      return answer(value, compute_capability().minor);
     default:
       violation("device attribute %d is not modelled", attribute);
   }
@@ -49,13 +45,11 @@ int device_attribute(int* value, int attribute, int device) {
 
 }  // namespace
 
-const bool kIsHip = false;
-int current_device() { return current ? int(current - contexts) : -1; }
 int finish_call(int status) { return status; }
 
 int check(Needs needs) {
   if (!is_initialized) return kNotInitialized;
-  if (needs == Needs::kContext && !current) return kInvalidContext;
+  if (needs == Needs::kContext && !current()) return kInvalidContext;
   return needs == Needs::kDriver ? kSuccess : device_error.load();
 }
 
@@ -73,10 +67,10 @@ GPU_DOUBLE_EXPORT int cuGetErrorString(int status, const char** text) {
 GPU_DOUBLE_CALLS(CUDA_CALL)
 GPU_DOUBLE_DEFINE(cuDriverGetVersion, kDriver, (int* version), answer(version, 13000))
 GPU_DOUBLE_DEFINE(cuDevicePrimaryCtxRetain, kDriver, (Context * *c, int device), retain(c, device))
-GPU_DOUBLE_DEFINE(cuCtxGetCurrent, kDriver, (Context * *c), answer(c, current))
+GPU_DOUBLE_DEFINE(cuCtxGetCurrent, kDriver, (Context * *c), answer(c, current()))
 GPU_DOUBLE_DEFINE(cuCtxSetCurrent, kDriver, (Context * c), set_current(c))
 GPU_DOUBLE_DEFINE(cuCtxGetDevice, kDriver, (int* device),
-                  current ? answer(device, current_device()) : kInvalidContext)
+                  current() ? answer(device, current_device()) : kInvalidContext)
 GPU_DOUBLE_DEFINE(cuStreamGetCtx, kDriver, (void* stream, Context** c), context_of(stream, c))
 GPU_DOUBLE_DEFINE(cuDeviceGetAttribute, kDriver, (int* value, int which, int device),
                   device_attribute(value, which, device))

@@ -8,22 +8,33 @@
 
 namespace gpu_double {
 
-// Each face defines these.
-extern const bool kIsHip;
-int current_device();  // negative without a context
-int finish_call(int status);
+extern const bool kIsHip;  // whose rules apply
 
-// controls.cpp
-inline constexpr int kMostDevices = 16;
+// devices.cpp
+inline constexpr int kMostDevices = 16, kProcessors = 4;
+
+struct Version {
+  int major, minor;
+};
+
+int current_device();  // negative without a context
+void make_current(int device);
 int device_count();
+bool is_device(int device);
 int count_devices(int* count);
+std::string architecture();
+Version compute_capability();
+int pci_bus(int device);
 int pci_address(char* text, int room, int device);
 int can_access_peer(int* can, int device, int peer);
+
+// controls.cpp
+void call_back(const char* role, void (*function)(void*), void* argument);
+void refuse_in_callback(const char* call);
 int launch_host_function(void* stream, void (*function)(void*), void* argument);
-void refuse_in_host_function(const char* call);
 
 // memory.cpp
-enum class Kind { kDevice, kPool, kManaged, kImported, kRegistered };
+enum class Kind { kDevice, kFineGrained, kUncached, kPool, kManaged, kImported, kRegistered };
 
 struct Range {
   uintptr_t begin = 0, end = 0;
@@ -33,13 +44,15 @@ struct Range {
 };
 
 struct IpcHandle {
-  int process, file, device, unused;
+  int process, file, device;
+  Kind kind;
   uint64_t offset, bytes;
   char padding[32];
 };
 
 void admit_thread_to_device_memory();
 std::optional<Range> reachable_range(uintptr_t address, int device);
+const char* memory_kind(const void* pointer);
 int allocate(void** pointer, size_t bytes, Kind kind);
 int free_memory(void* pointer);
 int free_in_stream(void* pointer, void* stream);
@@ -60,26 +73,41 @@ using Work = std::function<void()>;
 int submit(void* stream, Work work, std::atomic<int64_t>* statistic = nullptr);
 void require_idle_device(const char* call);
 void wait_until_idle();
-int check_unsafe_call();  // for calls that only a relaxed capture allows
 int stream_create(void** stream, unsigned flags);
 int stream_destroy(void* stream);
 int stream_device(void* stream, int* device);
 int stream_query(void* stream);
 int stream_synchronize(void* stream);
-int stream_wait_event(void* stream, void* event, unsigned flags);
 int device_synchronize();
+
+// events.cpp
+int stream_wait_event(void* stream, void* event, unsigned flags);
 int event_create(void** event, unsigned flags);
 int event_destroy(void* event);
 int event_record(void* event, void* stream);
 int event_query(void* event);
 int event_synchronize(void* event);
+
+// captures.cpp
+int check_unsafe_call();  // for calls that only a relaxed capture or a relaxed thread allows
+int check_synchronous_copy();
+int exchange_capture_mode(int* mode);
+int capture_info(void* stream, int* status, uint64_t* id, void** graph, const void** dependencies,
+                 size_t* dependency_count);
 int is_capturing(void* stream, int* status);
 int begin_capture(void* stream, int mode);
 int end_capture(void* stream, void** graph);
+
+// graphs.cpp
 int graph_instantiate(void** executable, void* graph, unsigned long long flags);
 int graph_launch(void* executable, void* stream);
 int graph_destroy(void* graph);
 int graph_exec_destroy(void* executable);
+int user_object_create(void** object, void* pointer, void (*destroy)(void*), unsigned count,
+                       unsigned flags);
+int user_object_retain(void* object, unsigned count);
+int user_object_release(void* object, unsigned count);
+int graph_retain_user_object(void* graph, void* object, unsigned count, unsigned flags);
 
 // kernels.cpp
 int module_load(void** module, const void* image);

@@ -13,7 +13,7 @@ struct Place {
 };
 
 struct Hooks {
-  void (*barrier)(int site);
+  unsigned (*barrier)(int site, bool vote);  // returns how many threads voted true
   void (*access)(unsigned long address, unsigned long bytes);
   void (*fault)(const char* rule);
 };
@@ -27,6 +27,7 @@ struct Entry {
 // A shared object follows it.
 struct ImageHeader {
   unsigned long magic, bytes, has_barriers;
+  char architecture[40];
 };
 constexpr unsigned long kImageMagic = 0x656c62756f647067;
 

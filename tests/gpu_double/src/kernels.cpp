@@ -57,6 +57,8 @@ int module_load(void** handle, const void* image) {
   ImageHeader header;
   std::memcpy(&header, image, sizeof header);
   if (header.magic != kImageMagic) return kInvalidImage;
+  auto processor = [](std::string name) { return name.substr(0, name.find(':')); };
+  if (processor(header.architecture) != processor(architecture())) return kNoBinaryForGpu;
   require_idle_device("a module load");
   int file = memfd_create("gpu-double-module", MFD_CLOEXEC);  // Stays open, so its name is unique.
   if (write(file, static_cast<const char*>(image) + sizeof header, header.bytes) < 0)

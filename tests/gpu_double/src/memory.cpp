@@ -162,6 +162,16 @@ std::optional<Range> reachable_range(uintptr_t address, int device) {
   return region->range;
 }
 
+const char* memory_kind(const void* pointer) {
+  static constexpr const char* kOwn[] = {"device", "fine-grained", "uncached", "pool", "managed"};
+  static constexpr const char* kImported[] = {"imported device", "imported fine-grained",
+                                              "imported uncached"};
+  auto region = look_up(pointer);
+  if (!region) return "pageable";
+  if (region->kind == Kind::kRegistered) return "registered";
+  return (region->kind == Kind::kImported ? kImported : kOwn)[int(region->handle.kind)];
+}
+
 int allocate(void** pointer, size_t bytes, Kind kind) {
   if (bytes == 0) return kInvalidValue;
   if (bytes > size_t(setting("GPU_DOUBLE_LARGEST_ALLOCATION", 1L << 32))) return kOutOfMemory;
@@ -178,7 +188,7 @@ int allocate(void** pointer, size_t bytes, Kind kind) {
   device_view[number(mapped)] = {kind,
                                  device,
                                  {number(mapped), number(mapped) + bytes},
-                                 {getpid(), memory_file(), device, 0, offset, bytes, {}}};
+                                 {getpid(), memory_file(), device, kind, offset, bytes, {}}};
   ++statistics.allocations;
   *pointer = mapped;
   return kSuccess;
@@ -283,7 +293,7 @@ int host_on_device(void** device_pointer, void* pointer, unsigned flags) {
 
 int ipc_export(IpcHandle* handle, void* pointer) {
   auto region = look_up(pointer);
-  if (!region || region->kind != Kind::kDevice) return kInvalidValue;
+  if (!region || region->kind > Kind::kUncached) return kInvalidValue;
   *handle = region->handle;
   return kSuccess;
 }
@@ -334,7 +344,7 @@ int copy(void* to, Side to_side, const void* from, Side from_side, size_t bytes,
   if (!suits(target, to_side, to, bytes) || !suits(source, from_side, from, bytes))
     return kInvalidValue;
   int capture = 0;
-  if (int status = is_capturing(stream, &capture)) return status;
+  if (int status = is_capturing(stream, &capture); status == kInvalidHandle) return status;
   // Pageable memory is finished with when the call returns: a small source is staged, and anything
   // else waits for the stream. A graph keeps only the addresses.
   if (!capture && target && !source && bytes <= kLargestStagedUpload) {

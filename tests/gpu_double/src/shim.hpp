@@ -6,7 +6,9 @@
 #define __launch_bounds__(...)
 // The engine exchanges the module's thread-local storage when it changes blocks.
 #define __shared__ static thread_local
-#define __syncthreads() gpu_double_hooks.barrier(__COUNTER__)
+#define __syncthreads() void(gpu_double_hooks.barrier(__COUNTER__, false))
+#define __syncthreads_or(vote) int(gpu_double_hooks.barrier(__COUNTER__, int(vote) != 0) != 0)
+#define __syncthreads_and(vote) int(gpu_double_hooks.barrier(__COUNTER__, int(vote) == 0) == 0)
 #define GPU_DOUBLE_UNCHECKED __attribute__((used, no_sanitize_address, no_sanitize_undefined))
 
 using size_t = unsigned long;
@@ -30,8 +32,39 @@ inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline void __threadfence_block() { __threadfence(); }
 inline void __threadfence_system() { __threadfence(); }
 inline long long clock64() { return static_cast<long long>(__builtin_ia32_rdtsc()); }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return static_cast<unsigned long long>(static_cast<unsigned __int128>(a) * b >> 64);
+}
+
+#define __HIP_MEMORY_SCOPE_SINGLETHREAD 1
+#define __HIP_MEMORY_SCOPE_WAVEFRONT 2
+#define __HIP_MEMORY_SCOPE_WORKGROUP 3
+#define __HIP_MEMORY_SCOPE_AGENT 4
+#define __HIP_MEMORY_SCOPE_SYSTEM 5
+
+// Macros, because g++ takes an order that is not a constant for the strongest.
+#define __hip_atomic_load(word, order, scope) \
+  __atomic_load_n(gpu_double::atomic_word(word, scope), order)
+#define __hip_atomic_store(word, value, order, scope) \
+  __atomic_store_n(gpu_double::atomic_word(word, scope), value, order)
+#define __hip_atomic_fetch_add(word, value, order, scope) \
+  __atomic_fetch_add(gpu_double::atomic_word(word, scope), value, order)
+#define __hip_atomic_exchange(word, value, order, scope) \
+  __atomic_exchange_n(gpu_double::atomic_word(word, scope), value, order)
 
 namespace gpu_double {
+
+// The alignment sanitizer does not look into the builtins.
+template <class T>
+T* atomic_word(T* word, int scope) {
+  if (reinterpret_cast<size_t>(word) % sizeof(T)) {
+    gpu_double_hooks.fault("misaligned access in a kernel");
+  }
+  if (scope < __HIP_MEMORY_SCOPE_SINGLETHREAD || scope > __HIP_MEMORY_SCOPE_SYSTEM) {
+    gpu_double_hooks.fault("an atomic has no valid scope");
+  }
+  return word;
+}
 
 template <class T, class Change>
 T update(T* word, Change change) {

@@ -6,6 +6,9 @@
 
 namespace gpu_double {
 
+Statistics statistics;
+std::atomic<int> device_error;
+
 const char* describe(int status) {
   switch (status) {
     case kSuccess:
@@ -26,6 +29,8 @@ const char* describe(int status) {
       return "invalid device context";
     case kAlreadyMapped:
       return "resource already mapped";
+    case kNoBinaryForGpu:
+      return "no kernel image is available for execution on the device";
     case kNoPeerAccess:
       return "peer access is not supported between these two devices";
     case kInvalidHandle:
@@ -60,9 +65,16 @@ const char* describe(int status) {
       return "the legacy stream would depend on a capturing blocking stream";
     case kCapturedEvent:
       return "not permitted on an event last recorded in a capturing stream";
+    case kCaptureWrongThread:
+      return "a capture that is not relaxed was ended by another thread";
     default:
       return "unknown error";
   }
+}
+
+std::string text_setting(const char* name, const char* fallback) {
+  const char* text = std::getenv(name);
+  return text && *text ? text : fallback;
 }
 
 long setting(const char* name, long fallback) {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #define GPU_DOUBLE_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -20,6 +21,7 @@ enum Status : int {
   kInvalidImage = 200,
   kInvalidContext = 201,
   kAlreadyMapped = 208,
+  kNoBinaryForGpu = 209,
   kNoPeerAccess = 217,
   kInvalidHandle = 400,
   kIllegalState = 401,
@@ -37,6 +39,7 @@ enum Status : int {
   kCaptureIsolation = 905,
   kCaptureImplicit = 906,
   kCapturedEvent = 907,
+  kCaptureWrongThread = 908,
 };
 
 const char* describe(int status);
@@ -44,7 +47,8 @@ const char* describe(int status);
 // clang-format off
 #define GPU_DOUBLE_STATISTICS(X)                                                              \
   X(operations) X(kernel_launches) X(graph_launches) X(event_records) X(host_synchronizations) \
-  X(allocations) X(registrations) X(ipc_mappings) X(module_loads) X(is_memory_protected)
+  X(allocations) X(registrations) X(ipc_mappings) X(module_loads) X(compilations)             \
+  X(user_objects) X(is_memory_protected)
 // clang-format on
 
 struct Statistics {
@@ -53,10 +57,18 @@ struct Statistics {
 #undef GPU_DOUBLE_FIELD
 };
 
-inline Statistics statistics;
-inline std::atomic<int> device_error;  // sticky
+extern Statistics statistics;
+extern std::atomic<int> device_error;  // sticky
 inline constexpr int kGarbage = 0xA5;
 
+template <class T, class U>
+int answer(T* out, U value) {
+  if (!out) return kInvalidValue;
+  *out = value;
+  return kSuccess;
+}
+
+std::string text_setting(const char* name, const char* fallback);
 long setting(const char* name, long fallback);
 [[noreturn]] void violation(const char* format, ...) __attribute__((format(printf, 1, 2)));
 

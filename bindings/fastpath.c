@@ -22,7 +22,7 @@ typedef ms_status (*Enqueue)(ms_queue*, ms_request* const*, size_t);
 
 /* The core is linked into the cffi module, which passes these to bind(). */
 static struct {
-  Enqueue start, wait;
+  Enqueue start_and_wait, start, wait;
   ms_status (*wait_all)(ms_queue*);
   ms_status (*synchronize)(ms_queue*, double);
   int (*has_leases)(void);
@@ -46,14 +46,19 @@ static PyObject* call_slowly(PyObject* self, const char* name, PyObject* const* 
   return result;
 }
 
-static int try_enqueue(Enqueue enqueue, PyObject* self, PyObject* const* args, Py_ssize_t count) {
+static int try_enqueue(Enqueue call, PyObject* self, PyObject* const* args, Py_ssize_t count) {
   ms_request* requests[MOST_REQUESTS];
   if (!native(self) || count == 0 || count > MOST_REQUESTS) return 0;
   for (Py_ssize_t i = 0; i < count; ++i) {
     if (!PyObject_TypeCheck(args[i], request_type) || !native(args[i])) return 0;
     requests[i] = native(args[i]);
   }
-  return enqueue(native(self), requests, (size_t)count) == MS_OK;
+  return call(native(self), requests, (size_t)count) == MS_OK;
+}
+
+static PyObject* enqueue(PyObject* self, PyObject* const* args, Py_ssize_t count) {
+  if (try_enqueue(core.start_and_wait, self, args, count)) return Py_NewRef(Py_None);
+  return call_slowly(self, "_enqueue", args, count);
 }
 
 static PyObject* enqueue_start(PyObject* self, PyObject* const* args, Py_ssize_t count) {
@@ -82,19 +87,25 @@ static PyObject* synchronize(PyObject* self, PyObject* args, PyObject* keywords)
 }
 
 static PyObject* bind(PyObject* Py_UNUSED(module), PyObject* args) {
-  unsigned long long at[5];
-  if (!PyArg_ParseTuple(args, "KKKKK", &at[0], &at[1], &at[2], &at[3], &at[4])) return NULL;
-  core.start = (Enqueue)at[0];
-  core.wait = (Enqueue)at[1];
-  core.wait_all = (ms_status (*)(ms_queue*))at[2];
-  core.synchronize = (ms_status (*)(ms_queue*, double))at[3];
-  core.has_leases = (int (*)(void))at[4];
+  unsigned long long at[6];
+  if (!PyArg_ParseTuple(args, "KKKKKK", &at[0], &at[1], &at[2], &at[3], &at[4], &at[5]))
+    return NULL;
+  core.start_and_wait = (Enqueue)at[0];
+  core.start = (Enqueue)at[1];
+  core.wait = (Enqueue)at[2];
+  core.wait_all = (ms_status (*)(ms_queue*))at[3];
+  core.synchronize = (ms_status (*)(ms_queue*, double))at[4];
+  core.has_leases = (int (*)(void))at[5];
   return Py_NewRef(Py_None);
 }
 
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
 static PyMethodDef queue_methods[] = {
+    {"enqueue", AS_METHOD(enqueue), METH_FASTCALL,
+     "enqueue($self, /, *requests)\n--\n\n"
+     "Start matched requests, and hold the stream until they have finished.\n\n"
+     "It is enqueue_start and enqueue_wait together, which on a GPU is one launch."},
     {"enqueue_start", AS_METHOD(enqueue_start), METH_FASTCALL,
      "enqueue_start($self, /, *requests)\n--\n\n"
      "Start matched requests in stream order. A start never blocks the stream."},

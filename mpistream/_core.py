@@ -66,6 +66,7 @@ _fastpath.bind(
     *(
         address_of(ffi.addressof(lib, f"ms_{name}"))
         for name in (
+            "enqueue",
             "enqueue_start",
             "enqueue_wait",
             "enqueue_wait_all",

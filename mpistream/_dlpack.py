@@ -4,7 +4,7 @@ import ctypes
 import math
 from typing import Any, ClassVar
 
-from mpistream import _gpu
+from mpistream import _gpu, _gpu_streams
 from mpistream._core import lib
 from mpistream._errors import UsageError
 
@@ -13,7 +13,7 @@ _GPU_DEVICES = {2: lib.MS_CUDA, 13: lib.MS_CUDA, 10: lib.MS_HIP}  # 13 is manage
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _BOOL = 6
 _READ_ONLY = 1
-_UNORDERED = -1  # inside record(), ordering would pull our stream into the capture
+_UNORDERED = -1  # inside a capture, ordering would pull our stream into the capture
 
 
 class _Tensor(ctypes.Structure):
@@ -76,8 +76,9 @@ def describe(array: Any, name: str) -> dict[str, Any]:
     place = _place(array, name) if hasattr(array, "__dlpack_device__") else _gpu.HOST
     # No queue is known yet, so the library orders its work before a stream that we then follow.
     stream = None if place == _gpu.HOST else _gpu.intake_stream(place)
+    is_captured = stream is not None and _gpu_streams.current_capture(place) is not None
     try:
-        capsule = _export(array, _UNORDERED if stream and _gpu.thread.captures else stream)
+        capsule = _export(array, _UNORDERED if is_captured else stream)
     except (BufferError, RuntimeError) as cause:
         raise UsageError(f"{name} cannot be shared through DLPack: {cause}") from cause
     kind = _capsule_name(capsule)

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from mpistream import _gpu, _lifetime
-from mpistream._core import lib
-from mpistream._errors import Error, UsageError
+from mpistream import _gpu
+from mpistream._core import check, ffi, lib
+from mpistream._errors import UsageError
+
+_LEGACY, _PER_THREAD = (0, 1), 2  # the handles of the default streams
 
 
 def handle_of(stream: Any) -> int:
@@ -22,7 +24,7 @@ def handle_of(stream: Any) -> int:
         if hasattr(stream, name):
             handle = getattr(stream, name)
             return int(getattr(handle, "value", handle) or 0)
-    if type(stream) is int and (0 <= stream <= 2 or 1 << 16 <= stream < 1 << 64):
+    if type(stream) is int and (0 <= stream <= _PER_THREAD or 1 << 16 <= stream < 1 << 64):
         return stream
     raise UsageError(
         "stream must be a CuPy, torch or Numba stream, or have __cuda_stream__; "
@@ -30,9 +32,32 @@ def handle_of(stream: Any) -> int:
     )
 
 
-def is_about_capture(error: Exception) -> bool:
-    """Whether a library is refusing a call because its stream is being captured."""
-    return not isinstance(error, Error) and "captur" in str(error).lower()
+def torch_on_gpu() -> Any:
+    """The torch module, if it is using a GPU."""
+    torch = sys.modules.get("torch")
+    return torch if torch and torch.cuda.is_initialized() else None
+
+
+def capture_id(place: _gpu.Place, handle: int) -> int:
+    """Zero unless the stream is being captured."""
+    if handle in _LEGACY:
+        return 0
+    number = ffi.new("uint64_t*")
+    check(lib.ms_gpu_capture_id(place, ffi.cast("void*", handle), number))
+    return int(number[0])
+
+
+def current_capture(place: _gpu.Place) -> int | None:
+    """The handle of torch's or CuPy's current stream, if that is being captured."""
+    if (torch := torch_on_gpu()) and torch.cuda.is_current_stream_capturing():
+        stream = torch.cuda.current_stream()
+        if stream.device.index == place.device:
+            return int(stream.cuda_stream)
+    if cupy := sys.modules.get("cupy"):
+        handle: int = cupy.cuda.get_current_stream(place.device).ptr
+        if capture_id(place, handle):
+            return handle
+    return None
 
 
 class _Foreign:
@@ -43,22 +68,11 @@ class _Foreign:
         return 0, self._handle
 
 
-class _Pools:
-    """Dropping a pool frees its memory, which must wait until no queue can be blocked."""
-
-    def __init__(self) -> None:
-        self.all: list[Any] = []
-
-    @_lifetime.finalizer
-    def __del__(self) -> None:
-        lib.ms_gpu_end_lease_when_quiet(_lifetime.lease(self.all))
-
-
 class UserStream:
-    """A queue's stream, as each library that has a current stream needs to see it."""
+    """A stream, as each library that has a current stream needs to see it."""
 
-    def __init__(self, stream: Any, handle: int, device: int) -> None:
-        self.stream, self._handle, self._device = stream, handle, device
+    def __init__(self, place: _gpu.Place, handle: int, stream: Any = None) -> None:
+        self.place, self.handle, self.stream = place, handle, stream
         self._for_cupy: Any = None
         self._for_torch: Any = None
 
@@ -66,41 +80,32 @@ class UserStream:
     def current(self) -> Iterator[None]:
         with ExitStack() as stack:
             if cupy := sys.modules.get("cupy"):
-                stack.enter_context(cupy.cuda.Device(self._device))
+                stack.enter_context(cupy.cuda.Device(self.place.device))
                 self._for_cupy = self._for_cupy or self._as_cupy(cupy)
                 stack.enter_context(self._for_cupy)
-            if torch := _torch_on_gpu():
-                self._for_torch = self._for_torch or torch.cuda.ExternalStream(
-                    self._handle, self._device
-                )
+            if torch := torch_on_gpu():
+                self._for_torch = self._for_torch or self._as_torch(torch)
                 stack.enter_context(torch.cuda.stream(self._for_torch))
             yield
 
-    @contextmanager
-    def capturing(self, held: list[object]) -> Iterator[None]:
-        """Temporaries get pools of their own, as every replay will write their memory again."""
-        held.append(pools := _Pools())
-        with self.current(), ExitStack() as stack:
-            if cupy := sys.modules.get("cupy"):
-                pools.all.append(pool := cupy.cuda.MemoryPool())
-                stack.enter_context(cupy.cuda.using_allocator(pool.malloc))
-            if (torch := _torch_on_gpu()) and hasattr(torch.cuda, "use_mem_pool"):
-                pools.all.append(pool := torch.cuda.MemPool())
-                stack.enter_context(torch.cuda.use_mem_pool(pool))
-            _gpu.thread.captures += 1
-            try:
-                yield
-            finally:
-                _gpu.thread.captures -= 1
+    def foreign_capture(self) -> "UserStream | None":
+        """The stream, this or the current one, in which somebody else is capturing our work."""
+        if capture_id(self.place, self.handle):
+            return self
+        # Inside another queue's record(), this one goes on running.
+        handle = None if _gpu.thread.captures else current_capture(self.place)
+        return None if handle is None else UserStream(self.place, handle)
 
     def _as_cupy(self, cupy: Any) -> Any:
         if isinstance(self.stream, cupy.cuda.Stream):
             return self.stream
+        if self.handle <= _PER_THREAD:
+            return cupy.cuda.Stream.null if self.handle in _LEGACY else cupy.cuda.Stream.ptds
         if hasattr(cupy.cuda.Stream, "from_external"):
-            return cupy.cuda.Stream.from_external(_Foreign(self._handle))
-        return cupy.cuda.ExternalStream(self._handle, self._device)
+            return cupy.cuda.Stream.from_external(_Foreign(self.handle))
+        return cupy.cuda.ExternalStream(self.handle, self.place.device)
 
-
-def _torch_on_gpu() -> Any:
-    torch = sys.modules.get("torch")
-    return torch if torch and torch.cuda.is_initialized() else None
+    def _as_torch(self, torch: Any) -> Any:
+        if self.handle in _LEGACY:
+            return torch.cuda.default_stream(self.place.device)
+        return torch.cuda.ExternalStream(self.handle, self.place.device)

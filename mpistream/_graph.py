@@ -1,5 +1,6 @@
 """Recorded work."""
 
+from collections.abc import Callable
 from typing import Any
 
 from mpistream._errors import UsageError
@@ -11,6 +12,7 @@ class Graph:
     def __init__(self) -> None:
         self._native: Any = None
         self._held: list[object] = []  # its requests, kernels and inner graphs
+        self._launch: Callable[[], None] | None = None  # one replay, if torch did the capturing
 
     def _handle(self) -> Any:
         if self._native is None:

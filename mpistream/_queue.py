@@ -3,16 +3,17 @@
 import math
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Self
 
-from mpistream import _gpu, _gpu_streams, _kernels, _lifetime, _trace
+from mpistream import _gpu, _gpu_capture, _gpu_streams, _kernels, _lifetime, _trace
 from mpistream._arguments import integer, seconds
 from mpistream._core import address_of, check, ffi, lib, refuse_in_kernel
 from mpistream._errors import UsageError
 from mpistream._event import Event
 from mpistream._fastpath import QueueBase
+from mpistream._gpu_streams import UserStream
 from mpistream._graph import Graph
 from mpistream._request import Request, as_request
 from mpistream._stream import Stream
@@ -26,19 +27,22 @@ class Queue(QueueBase):
     512 on a GPU. Leaving a `with` block waits for the work, or aborts it after an exception.
     """
 
-    # QueueBase has enqueue_start, enqueue_wait and synchronize. It passes what it cannot do at
-    # once to the methods here that have the same names after an underscore.
+    # QueueBase has enqueue, enqueue_start, enqueue_wait and synchronize. It passes what it cannot do
+    # at once to the methods here that have the same names after an underscore.
 
     def __init__(self, stream: Any = None) -> None:
         self._recording: Graph | None = None
-        self._gpu_stream: _gpu_streams.UserStream | None = None
+        self._gpu_stream: UserStream | None = None
+        self._captured_stream: UserStream | None = None  # the same, unless that is the default
         if stream is None:
             self._stream = Stream(lib.MS_HOST, 0, None)
         else:
             handle = _gpu_streams.handle_of(stream)
             self._stream = Stream(_gpu.vendor(), handle, stream)
-            device = lib.ms_queue_place(self._stream.handle).device
-            self._gpu_stream = _gpu_streams.UserStream(stream, handle, device)
+            place = _gpu.Place(_gpu.vendor(), lib.ms_queue_place(self._stream.handle).device)
+            self._gpu_stream = self._captured_stream = UserStream(place, handle, stream)
+            if (captured := address_of(lib.ms_queue_capture_stream(self._stream.handle))) != handle:
+                self._captured_stream = UserStream(place, captured)
         self._open_fast_path()
         queue = weakref.ref(self)
         self._stream.on_refusal = lambda: setattr(queue(), "_address", 0) if queue() else None
@@ -58,8 +62,15 @@ class Queue(QueueBase):
         self._stream.check_usable()
         if not callable(fn):
             raise UsageError(f"a kernel must be callable, not {type(fn).__name__}")
-        if self._gpu_stream is not None:
-            self._hold((fn, args), partial(self._launch, self._gpu_stream, fn, args))
+        if stream := self._captured_stream if self._recording else self._gpu_stream:
+            with self._in_foreign_capture() as captured:
+                launch = partial(self._launch, captured or stream, fn, args)
+                if captured is None:
+                    self._hold((fn, args), launch)
+                else:
+                    lease = _lifetime.lease((fn, args))
+                    check(lib.ms_queue_end_lease_with_capture(self._stream.handle, lease))
+                    launch()
             return
         function, context, owner = _kernels.bind(fn, args)
         name = _trace.name_of(fn) if self._stream.is_traced else ffi.NULL
@@ -72,7 +83,8 @@ class Queue(QueueBase):
         if not isinstance(graph, Graph):
             raise UsageError(f"enqueue_graph takes a graph, not {type(graph).__name__}")
         times = integer("times", times, 0, 2**63 - 1)
-        self._hold(graph, partial(self._stream.replay, graph._handle(), times))
+        with self._in_foreign_capture():
+            self._hold(graph, partial(self._replay, graph, times))
 
     def enqueue_event(self) -> Event:
         """An event that stands for the work enqueued so far."""
@@ -88,15 +100,18 @@ class Queue(QueueBase):
         whatever the block launches there is replayed too.
         """
         self._stream.check_usable()
-        check(lib.ms_queue_begin_graph(self._stream.handle))
-        graph = self._recording = Graph()
+        graph = Graph()
+        capturing = self._capturing(graph)
+        with self._in_foreign_capture():
+            check(lib.ms_queue_begin_graph(self._stream.handle, graph._launch is not None))
+        self._recording = graph
         self._address = 0  # the graph must see each request, to keep it alive
         handle = ffi.new("ms_graph**")
         try:
-            with self._gpu_stream.capturing(graph._held) if self._gpu_stream else nullcontext():
+            with capturing:
                 yield graph
         except Exception as error:
-            if _gpu_streams.is_about_capture(error):
+            if _gpu_capture.is_about_capture(error):
                 raise UsageError(f"the record() block cannot be captured: {error}") from error
             raise
         finally:
@@ -145,18 +160,29 @@ class Queue(QueueBase):
             _lifetime.orphans.add(self._stream)
             _lifetime.collect_in_finalizer()
 
+    def _enqueue(self, *requests: Request) -> None:
+        self._start(lib.ms_enqueue, requests, "enqueue")
+
     def _enqueue_start(self, *requests: Request) -> None:
+        self._start(lib.ms_enqueue_start, requests, "enqueue_start")
+
+    def _start(self, function: Any, requests: tuple[Request, ...], call: str) -> None:
         self._stream.check_usable()
-        handles = [as_request(request, "enqueue_start")._handle() for request in requests]
-        self._stream.enqueue(lib.ms_enqueue_start, handles, len(handles))
+        handles = [as_request(request, call)._handle() for request in requests]
+        with self._in_foreign_capture():
+            self._stream.enqueue(function, handles, len(handles))
         if self._recording is not None:
             self._recording._held += requests
 
     def _enqueue_wait(self, *awaited: Request | Event) -> None:
         self._stream.check_usable()
-        if not awaited:
-            self._stream.enqueue(lib.ms_enqueue_wait_all)
-            return
+        with self._in_foreign_capture():
+            if awaited:
+                self._wait_for(awaited)
+            else:
+                self._stream.enqueue(lib.ms_enqueue_wait_all)
+
+    def _wait_for(self, awaited: tuple[Request | Event, ...]) -> None:
         events = [item for item in awaited if isinstance(item, Event)]
         requests = [item for item in awaited if not isinstance(item, Event)]
         handles = [as_request(request, "enqueue_wait")._handle() for request in requests]
@@ -180,9 +206,36 @@ class Queue(QueueBase):
         if self._gpu_stream is None and self._stream.refusal is None:
             self._address = address_of(self._stream.handle)
 
-    def _launch(
-        self, stream: _gpu_streams.UserStream, fn: Callable[..., object], args: tuple[Any, ...]
-    ) -> None:
+    def _in_foreign_capture(self) -> AbstractContextManager[UserStream | None]:
+        """Sends work into a capture that somebody else began, if any, and gives its stream."""
+        if self._gpu_stream is None or self._recording is not None:
+            return nullcontext()
+        captured = self._gpu_stream.foreign_capture()
+        return nullcontext() if captured is None else self._diverted_to(captured)
+
+    @contextmanager
+    def _diverted_to(self, stream: UserStream) -> Iterator[UserStream]:
+        lib.ms_queue_divert(self._stream.handle, ffi.cast("void*", stream.handle))
+        try:
+            yield stream
+        finally:
+            lib.ms_queue_divert(self._stream.handle, ffi.NULL)
+
+    def _capturing(self, graph: Graph) -> AbstractContextManager[None]:
+        if self._captured_stream is None:
+            return nullcontext()
+        graph._held.append(capture := _gpu_capture.Capture())
+        graph._launch = capture.launch
+        return capture.of(self._captured_stream)
+
+    def _replay(self, graph: Graph, times: int) -> None:
+        if graph._launch is None or self._gpu_stream is None:
+            self._stream.replay(graph._handle(), times)
+            return
+        with self._gpu_stream.current():
+            self._stream.replay_by_caller(graph._handle(), times, graph._launch)
+
+    def _launch(self, stream: UserStream, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
         self._stream.enqueue(lib.ms_queue_check_room)  # a refused call must launch nothing
         if lib.ms_queue_has_failed(self._stream.handle):
             return

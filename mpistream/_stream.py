@@ -16,6 +16,7 @@ from mpistream._errors import Timeout, UsageError
 from mpistream._waiting import block_until
 
 _BACKLOG_POLL_SECONDS = 0.02
+_REPLAYS_AT_ONCE = 32
 _FORKED = "a forked child cannot use its parent's queue"
 
 
@@ -71,6 +72,22 @@ class Stream:
             if not block_until(is_through, self.timeout):
                 raise self._backlog_timeout()
             if left[0] == 0:
+                return
+
+    def replay_by_caller(self, graph: Any, times: int, launch: Callable[[], None]) -> None:
+        """For a graph that the core cannot launch. It makes room first, and is told afterwards."""
+        while True:
+            self.replay(graph, 0)
+            if lib.ms_queue_has_failed(self.handle):
+                return
+            launched = 0
+            try:
+                while launched < min(times, _REPLAYS_AT_ONCE):
+                    launch()
+                    launched += 1
+            finally:
+                self.replay(graph, launched)
+            if (times := times - launched) == 0:
                 return
 
     def _backlog_timeout(self) -> Timeout:

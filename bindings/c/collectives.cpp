@@ -2,6 +2,7 @@
 #include "layout.hpp"
 #include "request.hpp"
 #include "schedules.hpp"
+#include "world.hpp"
 
 // Weak, since only some libraries of MPI 3 have them, such as Open MPI 5.
 // NOLINTBEGIN(readability-redundant-declaration)
@@ -108,8 +109,13 @@ class Collective final : public Request {
     int size = 0;
     check_mpi(PMPI_Comm_rank(comm, &rank));
     check_mpi(PMPI_Comm_size(comm, &size));
+    bool is_on_one_node = true;
+    for (int other = 0; is_on_one_node && other < size; ++other) {
+      is_on_one_node = World::get().shares_node(world_rank(comm, other));
+    }
     schedule_ = is_barrier_ ? barrier_schedule(rank, size)
-                            : allreduce_schedule(rank, size, count_, itemsize_, input_ == output_);
+                            : allreduce_schedule(rank, size, count_, itemsize_, input_ == output_,
+                                                 is_on_one_node);
     for (ms_flat_step& step : schedule_.steps) step.peer = world_rank(comm, step.peer);
     for (int distance = 1; distance < size; distance *= 2) {
       watchers_.push_back(world_rank(comm, (rank + distance) % size));

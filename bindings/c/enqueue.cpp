@@ -66,11 +66,12 @@ int on_queue(const char* call, const MPI_Queue* handle, Body body) noexcept {
   }
 }
 
-int enqueue_starts(const char* call, const MPI_Queue* handle, int count, MPI_Request* requests) {
+int enqueue_starts(const char* call, const MPI_Queue* handle, int count, MPI_Request* requests,
+                   bool waits) {
   return on_queue(call, handle, [&](Queue& queue, Workspace& batch) {
     batch.find_matched(handles(count, requests));
     if (batch.matched.empty()) return;
-    queue.start(batch.matched);
+    queue.start(batch.matched, waits);
     queue.serve(batch.culprit->context());
     for (Request* request : batch.requests) {
       if (request != nullptr) request->queue.store(*handle, std::memory_order_relaxed);
@@ -90,15 +91,6 @@ int enqueue_waits(const char* call, const MPI_Queue* handle, int count, MPI_Requ
   });
 }
 
-void* gpu_stream(void* pointer) {
-  void* stream = required(static_cast<void**>(pointer), "the stream argument");
-  // 0 and 1 name the legacy default stream, and 2 the calling thread's.
-  if (reinterpret_cast<std::uintptr_t>(stream) > 2) return stream;
-  throw Error(MPI_ERR_ARG,
-              "a queue cannot use a default stream, as a wait there would hold up other streams; "
-              "make one with cudaStreamCreateWithFlags or hipStreamCreateWithFlags");
-}
-
 }  // namespace
 }  // namespace ms::c
 
@@ -109,7 +101,9 @@ int MPI_Queue_init(MPI_Queue* queue, int type, void* stream) {
   return guard(MPI_COMM_WORLD, __func__, [&] {
     required(queue, "the queue argument") = MPI_QUEUE_NULL;
     const ms_vendor vendor = vendor_of(type);
-    auto made = std::make_shared<Queue>(vendor, vendor == MS_HOST ? nullptr : gpu_stream(stream));
+    void* handle =
+        vendor == MS_HOST ? nullptr : required(static_cast<void**>(stream), "the stream argument");
+    auto made = std::make_shared<Queue>(vendor, handle);
     made->make_newest();
     *queue = new_handle<MPI_Queue>();
     Queues::get().put(*queue, std::move(made));
@@ -131,11 +125,15 @@ int MPI_Queue_free(MPI_Queue* queue) {
 }
 
 int MPI_Enqueue_start(MPI_Queue* queue, MPI_Request* request) {
-  return ms::c::enqueue_starts(__func__, queue, 1, request);
+  return ms::c::enqueue_starts(__func__, queue, 1, request, false);
 }
 
 int MPI_Enqueue_startall(MPI_Queue* queue, int count, MPI_Request requests[]) {
-  return ms::c::enqueue_starts(__func__, queue, count, requests);
+  return ms::c::enqueue_starts(__func__, queue, count, requests, false);
+}
+
+int MPIX_Enqueue(MPI_Queue* queue, int count, MPI_Request requests[]) {
+  return ms::c::enqueue_starts(__func__, queue, count, requests, true);
 }
 
 int MPI_Enqueue_wait(MPI_Queue* queue, MPI_Request* request, MPI_Status* status) {

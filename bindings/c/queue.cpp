@@ -87,8 +87,9 @@ void Queue::enqueue(Enqueue attempt) {
   } while (!check(attempt(), MPI_ERR_REQUEST));
 }
 
-void Queue::start(std::span<ms_request* const> requests) {
-  enqueue([&] { return ms_enqueue_start(core_, requests.data(), requests.size()); });
+void Queue::start(std::span<ms_request* const> requests, bool waits) {
+  const auto call = waits ? ms_enqueue : ms_enqueue_start;
+  enqueue([&] { return call(core_, requests.data(), requests.size()); });
   if (!is_recording_) is_fenced_.store(false, std::memory_order_relaxed);
 }
 
@@ -114,7 +115,7 @@ void Queue::call(MPIX_Host_function* function, void* argument) {
 void Queue::begin_graph() {
   check_usable();
   auto graph = std::make_shared<Graph>();
-  check(ms_queue_begin_graph(core_));
+  check(ms_queue_begin_graph(core_, 0));
   const std::scoped_lock lock(mutex_);
   recording_ = std::move(graph);
   is_recording_ = true;

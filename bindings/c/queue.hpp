@@ -43,7 +43,7 @@ class Queue {
   void serve(const std::shared_ptr<Context>& context);
   [[nodiscard]] MPI_Comm errors_to();
 
-  void start(std::span<ms_request* const> requests);
+  void start(std::span<ms_request* const> requests, bool waits);
   void wait(std::span<ms_request* const> requests);
   void wait_started();
   void call(MPIX_Host_function* function, void* argument);

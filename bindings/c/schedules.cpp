@@ -1,6 +1,8 @@
 #include "schedules.hpp"
 
+#include <algorithm>
 #include <bit>
+#include <cstdlib>
 
 namespace ms::c {
 namespace {
@@ -8,12 +10,18 @@ namespace {
 // Below this, rounds cost more than bytes do.
 constexpr std::int64_t kHalvingBytes = std::int64_t{32} << 10;
 
+// As in mpistream/patterns/collectives/direct.py.
+constexpr int kMostDirectRanks = 16;
+constexpr std::int64_t kSmallBytes = std::int64_t{16} << 10;
+constexpr std::int64_t kMediumBytes = std::int64_t{4} << 20;
+constexpr std::int64_t kVectorBytes = 16;
+
 struct Span {
   std::int64_t begin = 0;
   std::int64_t count = 0;
 };
 
-// Writes rows, each of which has the same span in all of its buffers.
+// Writes rows, each of which has the same span in all of its buffers until it is changed.
 class Rows {
  public:
   void send(int peer, ms_buffer source, Span span, int flags = 0) {
@@ -32,6 +40,7 @@ class Rows {
     step.source_buffer = source;
   }
 
+  ms_flat_step& last() { return schedule.steps.back(); }
   void end_round() { ++round_; }
 
   Schedule schedule;
@@ -152,6 +161,40 @@ class Allreduce {
   Rows rows_;
 };
 
+// Within a node: one round of messages for a small vector, and two for a medium one.
+Schedule direct_allreduce(int rank, int size, std::int64_t count, std::int64_t itemsize,
+                          ms_buffer input) {
+  const bool is_small = count * itemsize <= kSmallBytes;
+  const auto share_of = [&](int owner) {
+    if (is_small) return Span{0, count};
+    const std::int64_t unit = std::max<std::int64_t>(1, kVectorBytes / itemsize);
+    const auto [each, more] = std::div((count + unit - 1) / unit, std::int64_t{size});
+    const std::int64_t begin = unit * (owner * each + std::min<std::int64_t>(owner, more));
+    return Span{begin, std::min(unit * (each + (owner < more ? 1 : 0)), count - begin)};
+  };
+  const Span own = share_of(rank);
+  const auto after = [&](int shift) { return (rank + shift) % size; };
+
+  Rows rows;
+  rows.schedule.scratch = size * own.count;
+  for (int shift = 1; shift < size; ++shift) rows.send(after(shift), input, share_of(after(shift)));
+  rows.copy(MS_SCRATCH, input, own);
+  rows.last().target = rank * own.count;
+  for (int shift = size - 1; shift > 0; --shift) {
+    rows.receive(after(shift), MS_SCRATCH, MS_NO_BUFFER, {after(shift) * own.count, own.count});
+  }
+  rows.end_round();
+  rows.copy(MS_OUTPUT, MS_SCRATCH, own, MS_FINAL);
+  rows.last().source = 0;
+  rows.last().terms = size;
+  rows.end_round();
+  for (int shift = 1; shift < size && !is_small; ++shift) {
+    rows.send(after(shift), MS_OUTPUT, own);
+    rows.receive(after(size - shift), MS_OUTPUT, MS_NO_BUFFER, share_of(after(size - shift)));
+  }
+  return rows.schedule;
+}
+
 }  // namespace
 
 // Dissemination: after each round a rank has heard, at some remove, from twice as many.
@@ -166,8 +209,11 @@ Schedule barrier_schedule(int rank, int size) {
 }
 
 Schedule allreduce_schedule(int rank, int size, std::int64_t count, std::int64_t itemsize,
-                            bool is_in_place) {
+                            bool is_in_place, bool is_on_one_node) {
   if (count == 0) return barrier_schedule(rank, size);
+  if (is_on_one_node && size > 2 && size <= kMostDirectRanks && count * itemsize <= kMediumBytes) {
+    return direct_allreduce(rank, size, count, itemsize, is_in_place ? MS_OUTPUT : MS_INPUT);
+  }
   return Allreduce(rank, size, count, itemsize, is_in_place).write();
 }
 

@@ -18,6 +18,6 @@ Schedule barrier_schedule(int rank, int size);
 
 // In place, the input is MS_OUTPUT. Every rank gets the same bits.
 Schedule allreduce_schedule(int rank, int size, std::int64_t count, std::int64_t itemsize,
-                            bool is_in_place);
+                            bool is_in_place, bool is_on_one_node);
 
 }  // namespace ms::c

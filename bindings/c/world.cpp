@@ -93,6 +93,11 @@ World& World::get() {
               "C++, and link the program with -lmpistream ahead of the MPI library");
 }
 
+bool World::shares_node(int rank) const {
+  const int run = settings_.ranks_per_node;
+  return std::ranges::binary_search(node_ranks_, rank) && (run == 0 || rank / run == rank_ / run);
+}
+
 ms_comm* World::core() {
   const std::scoped_lock lock(mutex_);
   if (!bad_settings_ && core_ == nullptr) connect();

@@ -23,6 +23,8 @@ class World {
   static World& get();
   ms_comm* core();
 
+  [[nodiscard]] bool shares_node(int rank) const;
+
   // Reads the match records that have arrived, which also lets MPI make progress.
   static void poll();
 

@@ -104,9 +104,14 @@ class Load(NamedTuple):
         lengths = _sums(is_head.cumsum() - 1, sizes * ~(is_local | is_remote), 0)
         longest = np.zeros(count)
         np.maximum.at(longest, index[is_head], lengths)
-        is_folded = steps["with_buffer"] != Buffer.NONE.value
-        is_copied = ~is_folded & (is_local | (is_recv & (flags & Flag.PIPED.value != 0)))
-        copied, reduced = (_sums(index, sizes * x, count) for x in (is_copied, is_folded))
+        # A fold touches three vectors, and a reduction of several terms one more than it has.
+        folds = np.where(
+            steps["terms"] > 1,
+            (steps["terms"] + 1.0) / 3,
+            steps["with_buffer"] != Buffer.NONE.value,
+        )
+        is_copied = (folds == 0) & (is_local | (is_recv & (flags & Flag.PIPED.value != 0)))
+        copied, reduced = (_sums(index, sizes * x, count) for x in (is_copied, folds))
         links = messages[0], carried[0], messages[1], carried[1]
         return cls(rounds[is_first], *links, longest, copied, reduced)
 

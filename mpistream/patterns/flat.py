@@ -12,6 +12,9 @@ round has begun. The steps of a round run in any order, so none may write what a
 writes. A step's target may be exactly its own `with` or source, and otherwise overlaps neither.
 Every op is commutative to the bit.
 
+A copy with two or more `terms` has no `with`. Its source is that many vectors of `count` elements,
+end to end, which it reduces in order into another buffer. It has its round to itself.
+
 The n-th message to a peer with some tag pairs with that peer's n-th from this rank with that tag.
 The two have the same total count, and agree on PIPED and STRIPED.
 """
@@ -69,7 +72,7 @@ STEP = np.dtype(
         ("target_buffer", np.uint8),
         ("source_buffer", np.uint8),
         ("with_buffer", np.uint8),
-        ("unused", np.uint8),
+        ("terms", np.uint8),
     ]
 )
 

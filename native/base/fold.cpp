@@ -135,7 +135,7 @@ void Fold::run(std::byte* target, const std::byte* with, const std::byte* source
                std::size_t last) const {
   const Combine combine = combiner(op, element);
   const std::size_t width = size(true);
-  if (!is_half(element) && divisor == 0) {
+  if (!is_half(element) && divisor == 0 && terms == 1) {
     const std::size_t at = first * width;
     return combine(target + at, with + at, source + at, (last - first) * width);
   }
@@ -153,9 +153,12 @@ void Fold::run(std::byte* target, const std::byte* with, const std::byte* source
     };
     const bool narrows = is_half(element) && !is_target_wide;
     std::byte* result = narrows ? left.data() : target + at * width;
-    const std::byte* value = widened(source, is_source_wide, right.data());
-    if (with != nullptr) {
-      combine(result, widened(with, is_with_wide, left.data()), value, count * width);
+    const bool has_with = with != nullptr;
+    const std::byte* value =
+        widened(has_with ? with : source, has_with ? is_with_wide : is_source_wide, left.data());
+    for (int term = has_with ? 0 : 1; term < terms; ++term) {
+      const std::byte* next = widened(source + term * term_bytes, is_source_wide, right.data());
+      combine(result, value, next, count * width);
       value = result;
     }
     if (divisor != 0) {

@@ -8,7 +8,7 @@ namespace ms {
 
 // A collective's arithmetic, on contiguous elements: target = op(with, source) / divisor. Without a
 // `with` it only converts and divides. 16-bit floats are combined in float32, and an operand that
-// is wide stays that.
+// is wide stays that. In place of a `with`, the source may hold several terms, end to end.
 struct Fold {
   ms_op op = MS_OP_SUM;
   Element element = Element::kFloat32;
@@ -16,6 +16,8 @@ struct Fold {
   bool is_with_wide = false;
   bool is_source_wide = false;
   int divisor = 0;  // none
+  int terms = 1;
+  std::size_t term_bytes = 0;
 
   [[nodiscard]] std::size_t size(bool is_wide) const {
     return is_wide && is_half(element) ? sizeof(float) : size_of(element);

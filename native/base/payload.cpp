@@ -17,6 +17,10 @@ void Payload::add(const Run& run) {
   runs_.push_back(run);
 }
 
+bool Payload::folds() const {
+  return std::ranges::any_of(runs_, [](const Run& run) { return run.fold.has_value(); });
+}
+
 std::optional<std::span<std::byte>> Payload::as_one_run() const {
   std::span<std::byte> whole;
   const auto extend = [&](std::byte* address, std::size_t bytes) {

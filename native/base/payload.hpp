@@ -29,6 +29,9 @@ class Payload {
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] std::size_t count() const { return count_; }
 
+  // Whether a receive does arithmetic on what arrives.
+  [[nodiscard]] bool folds() const;
+
   // Its memory, if that is gapless, in order, and just as it travels.
   [[nodiscard]] std::optional<std::span<std::byte>> as_one_run() const;
 

@@ -164,6 +164,10 @@ ms_place ms_queue_place(const ms_queue* queue) {
   return {queue->stream().place().vendor, queue->stream().place().device};
 }
 
+ms_status ms_enqueue(ms_queue* queue, ms_request* const* requests, size_t count) {
+  return enqueue(&ms::Queue::start_and_wait, queue, requests, count);
+}
+
 ms_status ms_enqueue_start(ms_queue* queue, ms_request* const* requests, size_t count) {
   return enqueue(&ms::Queue::start, queue, requests, count);
 }
@@ -217,8 +221,16 @@ int ms_queue_has_failed(const ms_queue* queue) {
   return queue->stream().failure() != nullptr ? 1 : 0;
 }
 
-ms_status ms_queue_begin_graph(ms_queue* queue) {
-  return outside_kernels([&] { queue->begin_graph(); });
+ms_status ms_queue_begin_graph(ms_queue* queue, int by_caller) {
+  return outside_kernels([&] { queue->begin_graph(by_caller != 0); });
+}
+
+void* ms_queue_capture_stream(const ms_queue* queue) { return queue->stream().capture_stream(); }
+
+void ms_queue_divert(ms_queue* queue, void* stream) { queue->stream().divert(stream); }
+
+ms_status ms_queue_end_lease_with_capture(ms_queue* queue, uint64_t lease) {
+  return outside_kernels([&] { queue->keep_for_foreign_graph(ms::lease::begin(lease)); });
 }
 
 ms_status ms_queue_end_graph(ms_queue* queue, ms_graph** graph) {

@@ -43,7 +43,7 @@ Audit::Audit(const ms_schedule& schedule, const Outline& outline) {
   }
   if (sent_.bytes() == 0) return;
   const Place place = to_place(schedule.place);
-  copies_ = place.is_gpu() ? gpu::allocate(place, 2 * sent_.bytes())
+  copies_ = place.is_gpu() ? gpu::allocate(place, 2 * sent_.bytes(), gpu::Sharing::kPrivate)
                            : std::shared_ptr<std::byte>(new std::byte[2 * sent_.bytes()],
                                                         std::default_delete<std::byte[]>());
 }

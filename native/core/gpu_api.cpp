@@ -1,7 +1,4 @@
 // The C API's calls about GPUs and their memory.
-#include <map>
-#include <mutex>
-
 #include "core/guard.hpp"
 #include "core/lease.hpp"
 #include "gpu/compiler.hpp"
@@ -42,17 +39,12 @@ ms_status ms_gpu_locate(ms_vendor vendor, void* address, int* device) {
 }
 
 ms_status ms_gpu_intake_stream(ms_place place, void** stream) {
-  return guard([&] {
-    static std::mutex mutex;
-    static std::map<ms::Place, void*> streams;
-    const std::scoped_lock lock(mutex);
-    void*& known = streams[ms::to_place(place)];
-    const ms::gpu::On api(ms::to_place(place));
-    if (known == nullptr) {
-      api->require(api->stream_create(&known, ms::gpu::kNonBlocking), "making a stream");
-    }
-    *stream = known;
-  });
+  return guard(
+      [&] { *stream = ms::gpu::own_stream(ms::to_place(place), ms::gpu::Purpose::kIntake); });
+}
+
+ms_status ms_gpu_capture_id(ms_place place, void* stream, uint64_t* id) {
+  return guard([&] { *id = ms::gpu::On(ms::to_place(place))->capture_of(stream).id; });
 }
 
 ms_status ms_gpu_allocate(ms_place place, size_t bytes, void* stream, ms_gpu_memory** owner,
@@ -64,7 +56,7 @@ ms_status ms_gpu_allocate(ms_place place, size_t bytes, void* stream, ms_gpu_mem
           MS_ERR_USAGE,
           "make the array before the stream is captured, or every replay would zero it");
     }
-    auto memory = ms::gpu::allocate(ms::to_place(place), bytes);
+    auto memory = ms::gpu::allocate(ms::to_place(place), bytes, ms::gpu::Sharing::kWritten);
     api->require(api->fill(memory.get(), 0, bytes, api->native(stream)), "zeroing GPU memory");
     *address = memory.get();
     *owner = new ms_gpu_memory{std::move(memory)};

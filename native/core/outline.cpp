@@ -48,26 +48,38 @@ Payload::Run source_of(const ms_flat& flat, const ms_flat_step& step) {
           static_cast<std::size_t>(step.count), element_size(flat, step.source_buffer == MS_WIDE)};
 }
 
+Fold fold_of(const ms_flat& flat, const ms_flat_step& step, bool is_source_wide) {
+  return {flat.op,
+          reducible(flat.element, flat.op),
+          step.target_buffer == MS_WIDE,
+          step.with_buffer == MS_WIDE,
+          is_source_wide,
+          (step.flags & MS_FINAL) != 0 ? flat.divisor : 0};
+}
+
 Payload::Run target_of(const ms_flat& flat, const ms_flat_step& step, bool is_source_wide) {
   if (step.target_buffer == MS_INPUT) throw Error(MS_ERR_USAGE, "a step writes the send buffer");
   Payload::Run run{locate(flat, step.target_buffer, step.target, step.count),
                    static_cast<std::size_t>(step.count), element_size(flat, is_source_wide)};
-  const bool is_target_wide = step.target_buffer == MS_WIDE;
-  const int divisor = (step.flags & MS_FINAL) != 0 ? flat.divisor : 0;
+  const bool divides = (step.flags & MS_FINAL) != 0 && flat.divisor != 0;
   if (step.with_buffer != MS_NO_BUFFER) {
     run.with = locate(flat, step.with_buffer, step.with, step.count);
-  } else if (divisor == 0 && run.size == element_size(flat, is_target_wide)) {
+  } else if (!divides && run.size == element_size(flat, step.target_buffer == MS_WIDE)) {
     return run;
   }
-  run.fold = Fold{flat.op,        reducible(flat.element, flat.op),
-                  is_target_wide, step.with_buffer == MS_WIDE,
-                  is_source_wide, divisor};
+  run.fold = fold_of(flat, step, is_source_wide);
   return run;
 }
 
 void add_copy(Copy& local, const ms_flat& flat, const ms_flat_step& step) {
   const Payload::Run from = source_of(flat, step);
-  const Payload::Run to = target_of(flat, step, step.source_buffer == MS_WIDE);
+  Payload::Run to = target_of(flat, step, step.source_buffer == MS_WIDE);
+  if (step.terms > 1) {
+    locate(flat, step.source_buffer, step.source, step.terms * step.count);
+    to.fold = fold_of(flat, step, step.source_buffer == MS_WIDE);
+    to.fold->terms = step.terms;
+    to.fold->term_bytes = from.count * from.size;
+  }
   if (to.address == from.address && !to.fold) return;
   local.append(to.address, from.address, from.count * from.size, to.fold, to.with);
 }

@@ -26,6 +26,69 @@ Queue::Queue(Duration timeout, ms_vendor vendor, void* stream) : number_(++last_
                               : Stream::on_gpu(vendor, stream, timeout, on_failure);
 }
 
+// Every call that enqueues begins with this.
+void Queue::find_recording() {
+  if (own_graph_ || !stream_->place().is_gpu()) return;
+  recording_ = nullptr;
+  foreign_ = nullptr;
+  const std::uint64_t capture = stream_->find_foreign_capture();
+  if (capture == 0) return;
+  if (const Error* failure = stream_->failure()) throw Error(*failure);
+  auto known = foreign_graphs_.find(capture);
+  if (known == foreign_graphs_.end()) {
+    Graph graph(number_, stream_->join_foreign_capture());
+    known = foreign_graphs_.emplace(capture, ForeignGraph{std::move(graph)}).first;
+    has_foreign_graphs_ = true;
+  }
+  foreign_ = &known->second;
+  recording_ = &foreign_->graph;
+}
+
+void Queue::refuse_foreign_capture(std::string_view what) {
+  if (own_graph_ || !stream_->place().is_gpu()) return;
+  recording_ = nullptr;
+  foreign_ = nullptr;
+  if (stream_->find_foreign_capture() == 0) return;
+  throw Error(MS_ERR_USAGE, "the stream is being captured by somebody else, and ", what,
+              " cannot be part of that graph; starts, waits and kernels can");
+}
+
+// Its replays may come at any time, so the request stays on this queue, and keeps its plan.
+void Queue::add_to_foreign_graph(Request& request) {
+  Request::Booking& booking = request.booking;
+  if (booking.revision != nullptr) {
+    const Command command = Command::install(request.executable(), booking.revision);
+    recording_->add({&command, 1}, {});
+    booking.revision = nullptr;
+    request.note_install();
+  }
+  book(request, 0);
+  booking.has_final_plan = true;
+}
+
+void Queue::let_go(ForeignGraph& foreign) {
+  if (std::exchange(foreign.has_let_go, true)) return;
+  for (const auto& [request, starts] : foreign.graph.starts()) --request->booking.foreign_graphs;
+}
+
+void Queue::drop_destroyed_graphs() {
+  for (auto next = foreign_graphs_.begin(); next != foreign_graphs_.end();) {
+    const auto entry = next++;
+    ForeignGraph& foreign = entry->second;
+    if (!foreign.graph.recording().is_destroyed()) continue;
+    let_go(foreign);
+    foreign.triggers.close(*stream_);
+    foreign_graphs_.erase(entry);
+  }
+  has_foreign_graphs_ = !foreign_graphs_.empty();
+}
+
+void Queue::keep_for_foreign_graph(std::shared_ptr<void> thing) {
+  const std::scoped_lock lock(enqueue_mutex);
+  find_recording();
+  if (foreign_ != nullptr) foreign_->kept.push_back(std::move(thing));
+}
+
 bool Queue::is_started(const Request& request) const {
   return recording_ ? recording_->is_started(request) : request.booking.is_started();
 }
@@ -52,11 +115,16 @@ void Queue::check_startable(Request& request, std::uint64_t call) const {
   check_usable(request, call);
   if (is_started(request))
     refuse(request, "the request is already started; enqueue its wait first");
-  if (request.booking.lacks_plan && !recording_) {
+  if (own_graph_) return;  // the rest is checked when it is replayed
+  if (request.booking.lacks_plan) {
     refuse(request, "the request has no counts; call set_counts first");
   }
-  const Queue* other = request.booking.queue;
-  if (recording_ || other == nullptr || other == this) return;
+  Queue* other = request.booking.queue;
+  if (other == nullptr || other == this) return;
+  other->drop_destroyed_graphs();
+  if (request.booking.foreign_graphs > 0) {
+    refuse(request, "the request is in a graph that was captured on another queue's stream");
+  }
   if (other->stream_->completed() < request.booking.last_use ||
       other->stream_->failure() != nullptr) {
     refuse(request, "the request is in use on another queue; synchronize that queue first");
@@ -64,16 +132,21 @@ void Queue::check_startable(Request& request, std::uint64_t call) const {
 }
 
 void Queue::submit(Forecast&& forecast) {
-  if (recording_) {
-    recording_->add(batch_, std::move(forecast));
-    return;
+  if (foreign_ != nullptr && !forecast.empty()) {
+    announces_in_stream_ = true;
+    recording_->recording().call_back(foreign_->triggers.announcement(std::exchange(forecast, {})));
   }
-  if (!forecast.empty() && !is_broken_) triggers_.announce(std::move(forecast));
+  if (recording_ != nullptr) return recording_->add(batch_, std::move(forecast));
+  if (!forecast.empty() && announces_in_stream_) {
+    stream_->call_back(triggers_.announcement(std::move(forecast)));
+  } else if (!forecast.empty() && !is_broken_) {
+    triggers_.announce(std::move(forecast));
+  }
   stream_->submit(batch_);
 }
 
-// Call before submitting the batch that uses the request.
-void Queue::book(Request& request) {
+// Call before submitting the batch of so many commands that uses the request.
+void Queue::book(Request& request, std::size_t commands) {
   Request::Booking& booking = request.booking;
   if (booking.queue != this) {
     booked_.insert(request.shared_from_this());
@@ -85,7 +158,7 @@ void Queue::book(Request& request) {
       request.hang_up();
     }
   }
-  booking.last_use = stream_->submitted() + batch_.size();
+  booking.last_use = stream_->submitted() + commands;
 }
 
 void Queue::unbook(Request& request) {
@@ -109,6 +182,11 @@ void Queue::replan(Request& request, const ms_flat& flat) {
   Rounds rounds = request.lower(flat);
   const std::scoped_lock lock(enqueue_mutex);
   Request::Booking& booking = request.booking;
+  if (booking.has_final_plan) {
+    refuse(request,
+           "its counts are fixed, as it was captured in somebody else's graph; use queue.record(), "
+           "whose replays take new counts");
+  }
   if (booking.queue != nullptr) recycle_revisions(request, booking.queue->retired());
   Revision* unused = std::exchange(booking.revision, request.revise(std::move(rounds)));
   if (unused != nullptr) request.executable()->recycle(unused);
@@ -122,7 +200,7 @@ std::uint64_t Queue::starts(const Request& request) {
 
 void Queue::install_revision(Request& request) {
   Revision* revision = std::exchange(request.booking.revision, nullptr);
-  book(request);
+  book(request, 1);
   request.note_install();
   const Command command = Command::install(request.executable(), revision);
   stream_->submit({&command, 1});
@@ -136,9 +214,10 @@ void Queue::recycle_revisions(Request& request, Ticket retired) {
   }
 }
 
-bool Queue::start(Requests requests) {
+bool Queue::start(Requests requests, bool waits) {
   {
     const std::scoped_lock lock(enqueue_mutex);
+    find_recording();
     const std::uint64_t call = ++last_call;
     batch_.clear();
     bool needs_arming = false;
@@ -147,21 +226,26 @@ bool Queue::start(Requests requests) {
       check_startable(*request, call);
       batch_.push_back(Command::start(request->executable()));
       needs_arming |= !request->armings().empty();
-      revised += request->booking.revision != nullptr && !recording_ ? 1 : 0;
+      revised += request->booking.revision != nullptr && recording_ == nullptr ? 1 : 0;
     }
     Forecast forecast;
-    if (needs_arming) triggers_.plan(stream_->place(), requests, batch_, forecast);
+    Triggers& triggers = foreign_ != nullptr ? foreign_->triggers : triggers_;
+    if (needs_arming) triggers.plan(stream_->place(), requests, batch_, forecast);
+    for (Request* request : waits ? requests : Requests()) {
+      batch_.push_back(Command::wait(request->executable()));
+    }
     if (!has_room(revised)) return false;
+    if (recording_ != nullptr) {
+      record_starts(requests, waits, std::move(forecast));
+      return true;
+    }
     for (Request* request : revised > 0 ? requests : Requests()) {
       if (request->booking.revision != nullptr) install_revision(*request);
     }
     for (Request* request : requests) {
-      if (recording_) {
-        recording_->note_start(*request);
-        continue;
-      }
-      book(*request);
+      book(*request, batch_.size());
       ++request->booking.starts;
+      if (waits) continue;
       request->booking.started_index = started_.size();
       started_.push_back(request);
       has_started_.store(true, std::memory_order_relaxed);
@@ -172,8 +256,22 @@ bool Queue::start(Requests requests) {
   return true;
 }
 
+void Queue::record_starts(Requests requests, bool waits, Forecast&& forecast) {
+  for (Request* request : foreign_ != nullptr ? requests : Requests()) {
+    add_to_foreign_graph(*request);
+  }
+  submit(std::move(forecast));
+  for (Request* request : requests) {
+    const bool is_new = !recording_->starts().contains(request->shared_from_this());
+    if (foreign_ != nullptr && is_new) ++request->booking.foreign_graphs;
+    recording_->note_start(*request);
+    if (waits) recording_->note_wait(*request);
+  }
+}
+
 bool Queue::wait(Requests requests) {
   const std::scoped_lock lock(enqueue_mutex);
+  find_recording();
   const std::uint64_t call = ++last_call;
   for (Request* request : requests) {
     check_usable(*request, call);
@@ -190,6 +288,7 @@ bool Queue::wait(Requests requests) {
 
 bool Queue::wait_all(bool senders_only) {
   const std::scoped_lock lock(enqueue_mutex);
+  find_recording();
   awaited_ = recording_ ? recording_->started() : started_;
   if (senders_only) std::erase_if(awaited_, [](Request* request) { return !request->sends(); });
   return wait_locked(awaited_);
@@ -199,13 +298,14 @@ bool Queue::wait_locked(Requests requests) {
   batch_.clear();
   for (Request* request : requests) batch_.push_back(Command::wait(request->executable()));
   if (!has_room()) return false;
+  if (recording_ != nullptr) {
+    submit();
+    for (Request* request : requests) recording_->note_wait(*request);
+    return true;
+  }
   for (Request* request : requests) {
-    if (recording_) {
-      recording_->note_wait(*request);
-    } else {
-      book(*request);
-      unstart(*request);
-    }
+    book(*request, batch_.size());
+    unstart(*request);
   }
   submit();
   return true;
@@ -214,6 +314,7 @@ bool Queue::wait_locked(Requests requests) {
 bool Queue::replay(const Graph& graph, std::uint64_t& times) {
   do {
     const std::scoped_lock lock(enqueue_mutex);
+    refuse_foreign_capture("one of our graphs");
     if (graph.queue_number() != number_) {
       throw Error(MS_ERR_USAGE, "a graph can be replayed only on the queue that recorded it");
     }
@@ -232,7 +333,7 @@ bool Queue::replay(const Graph& graph, std::uint64_t& times) {
         if (request->booking.revision != nullptr) install_revision(*request);
       }
       for (const auto& [request, starts] : graph.starts()) {
-        book(*request);
+        book(*request, batch_.size());
         request->booking.starts += taken * starts;
       }
     }
@@ -245,8 +346,11 @@ bool Queue::replay(const Graph& graph, std::uint64_t& times) {
 
 bool Queue::submit_one(const Command& command) {
   const std::scoped_lock lock(enqueue_mutex);
-  if (recording_ && command.op != Command::Op::kKernel) {
-    throw Error(MS_ERR_USAGE, "an event cannot be part of a graph");
+  if (command.op == Command::Op::kKernel) {
+    find_recording();
+  } else {
+    refuse_foreign_capture("an event");
+    if (own_graph_) throw Error(MS_ERR_USAGE, "an event cannot be part of a graph");
   }
   batch_.assign(1, command);
   if (!has_room()) return false;
@@ -266,15 +370,24 @@ bool Queue::call(ms_kernel kernel, void* context, const char* name) {
 
 bool Queue::mark_event() { return submit_one(Command::event()); }
 
-void Queue::begin_graph() {
+bool Queue::has_room_for_one() {
   const std::scoped_lock lock(enqueue_mutex);
-  if (recording_) throw Error(MS_ERR_USAGE, "the queue is already recording a graph");
-  recording_ = std::make_unique<Graph>(number_, stream_->record());
+  find_recording();
+  return recording_ != nullptr || stream_->has_room(1);
+}
+
+void Queue::begin_graph(bool by_caller) {
+  const std::scoped_lock lock(enqueue_mutex);
+  if (own_graph_) throw Error(MS_ERR_USAGE, "the queue is already recording a graph");
+  refuse_foreign_capture("a recording");
+  own_graph_ = std::make_unique<Graph>(number_, stream_->record(by_caller));
+  recording_ = own_graph_.get();
 }
 
 std::unique_ptr<Graph> Queue::end_graph() {
   const std::scoped_lock lock(enqueue_mutex);
-  std::unique_ptr<Graph> graph = std::move(recording_);
+  std::unique_ptr<Graph> graph = std::move(own_graph_);
+  recording_ = nullptr;
   if (!graph) throw Error(MS_ERR_USAGE, "the queue is not recording a graph");
   if (!graph->started().empty()) {
     refuse(*graph->started().front(), "a graph must wait for every request that it starts");
@@ -298,7 +411,7 @@ bool Queue::synchronize(Duration patience) {
 bool Queue::conclude(bool is_reached, const Error* failure) {
   if (is_reached && needs_verifying_) verify();
   if (failure != nullptr) break_requests();  // before the user can know
-  if (has_freed_) {
+  if (has_freed_ || has_foreign_graphs_) {
     const std::scoped_lock lock(enqueue_mutex);
     close_freed();
   }
@@ -328,6 +441,7 @@ void Queue::break_requests() {
   const std::scoped_lock lock(enqueue_mutex);
   is_broken_ = true;
   triggers_.abandon();
+  for (auto& [capture, foreign] : foreign_graphs_) foreign.triggers.abandon();
   for (const RequestPtr& request : booked_) {
     request->booking.is_broken = true;
     request->hang_up();
@@ -339,13 +453,16 @@ Ticket Queue::retired() const {
 }
 
 bool Queue::is_idle() const {
-  return stream_->has_stopped() || (!has_started_ && retired() == stream_->submitted());
+  if (stream_->has_stopped()) return true;
+  return !has_started_ && retired() == stream_->submitted() && !stream_->has_foreign_graphs();
 }
 
 void Queue::close_freed() {
+  drop_destroyed_graphs();
   std::erase_if(freed_, [this](Request* request) {
     const Request::Booking& booking = request->booking;
-    const bool is_in_use = booking.is_started() || stream_->completed() < booking.last_use;
+    const bool is_in_use = booking.is_started() || booking.foreign_graphs > 0 ||
+                           stream_->completed() < booking.last_use;
     if (is_in_use && !stream_->has_stopped()) return false;
     try {
       request->verify();  // its last chance
@@ -377,13 +494,15 @@ bool Queue::close() {
   {
     // Requests that have had their waits leave unharmed, and can go on to another queue.
     const std::scoped_lock lock(enqueue_mutex);
-    recording_.reset();
+    own_graph_.reset();
+    recording_ = nullptr;
+    for (auto& [capture, foreign] : foreign_graphs_) let_go(foreign);
     close_freed();
     for (const RequestPtr& request : std::vector(booked_.begin(), booked_.end())) {
       if (!request->booking.is_started() && stream_->failure() == nullptr) unbook(*request);
     }
   }
-  if (stream_->failure() == nullptr) stream_->fail(Error(MS_ERR_USAGE, "the queue was freed"));
+  stream_->close();
   break_requests();
   stream_->await(stream_->submitted() + 1, 500ms);
   if (!stream_->has_stopped()) return false;
@@ -392,6 +511,8 @@ bool Queue::close() {
   close_freed();
   while (!booked_.empty()) unbook(*RequestPtr(*booked_.begin()));
   triggers_.close(*stream_);
+  for (auto& [capture, foreign] : foreign_graphs_) foreign.triggers.close(*stream_);
+  foreign_graphs_.clear();
   return true;
 }
 

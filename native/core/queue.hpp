@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <unordered_set>
@@ -24,7 +25,8 @@ class Queue {
 
   [[nodiscard]] Stream& stream() const { return *stream_; }
 
-  bool start(Requests requests);
+  bool start(Requests requests) { return start(requests, false); }
+  bool start_and_wait(Requests requests) { return start(requests, true); }
   bool wait(Requests requests);
   bool wait_all(bool senders_only);
   // Takes from `times` as many replays as there is room for.
@@ -32,9 +34,11 @@ class Queue {
   bool follow(const Queue& other, Ticket ticket);
   bool call(ms_kernel kernel, void* context, const char* name);
   bool mark_event();
-  bool has_room_for_one() { return recording_ || stream_->has_room(1); }
+  bool has_room_for_one();
+  // Until the graph that somebody else is capturing has been destroyed.
+  void keep_for_foreign_graph(std::shared_ptr<void> thing);
 
-  void begin_graph();
+  void begin_graph(bool by_caller);
   std::unique_ptr<Graph> end_graph();
 
   // Returns whether the ticket was reached. Throws the stream's failure, if it came first.
@@ -58,6 +62,22 @@ class Queue {
   static void free(Request& request);
 
  private:
+  // What we have added to a capture that somebody else began. It is replayed without our knowledge,
+  // perhaps beside the queue's own work, and so rings its own doorbells.
+  struct ForeignGraph {
+    Graph graph;
+    Triggers triggers;
+    std::vector<std::shared_ptr<void>> kept;
+    bool has_let_go = false;  // of its requests
+  };
+
+  bool start(Requests requests, bool waits);
+  void record_starts(Requests requests, bool waits, Forecast&& forecast);
+  void find_recording();
+  void refuse_foreign_capture(std::string_view what);
+  void add_to_foreign_graph(Request& request);
+  static void let_go(ForeignGraph& foreign);
+  void drop_destroyed_graphs();
   void check_usable(Request& request, std::uint64_t call) const;
   void check_startable(Request& request, std::uint64_t call) const;
   [[nodiscard]] bool is_started(const Request& request) const;
@@ -71,15 +91,21 @@ class Queue {
   bool conclude(bool is_reached, const Error* failure);
   void submit(Forecast&& forecast = {});
   void verify();
-  void book(Request& request);
+  void book(Request& request, std::size_t commands);
   void unbook(Request& request);
   void unstart(Request& request);
   void close_freed();
   void break_requests();
 
   const std::uint64_t number_;
-  Sequence batch_;  // the commands of the current call
-  std::unique_ptr<Graph> recording_;
+  Sequence batch_;              // the commands of the current call
+  Graph* recording_ = nullptr;  // what the current call adds to, which is one of these:
+  std::unique_ptr<Graph> own_graph_;
+  ForeignGraph* foreign_ = nullptr;
+  std::map<std::uint64_t, ForeignGraph> foreign_graphs_;  // by their captures' ids
+  std::atomic<bool> has_foreign_graphs_{false};
+  // Only the stream knows how their starts and ours are ordered, so from then on it announces all.
+  bool announces_in_stream_ = false;
   std::unordered_set<RequestPtr> booked_;
   std::vector<Request*> started_;
   std::vector<Request*> awaited_;

@@ -29,6 +29,8 @@ class Request final : public std::enable_shared_from_this<Request> {
     std::uint64_t starts = 0;
     Revision* revision = nullptr;                        // to be installed before the next start
     std::deque<std::pair<Ticket, Revision*>> installed;  // each is in use until its ticket
+    std::size_t foreign_graphs = 0;  // that others captured it in, and that still exist
+    bool has_final_plan = false;     // such a graph's replays cannot be given another
     bool lacks_plan = false;
     bool is_freed = false;
     bool is_broken = false;

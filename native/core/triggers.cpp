@@ -32,6 +32,20 @@ void Triggers::announce(Forecast&& forecast) {
   }
 }
 
+std::function<void()> Triggers::announcement(Forecast&& forecast) const {
+  // As a graph, a batch is armed by the transport's own thread, which may call the GPU's driver.
+  std::vector<std::pair<std::weak_ptr<Trigger>, Leg>> graphs;
+  for (auto& [armourer, legs] : forecast) {
+    graphs.emplace_back(bells_.at(armourer).trigger,
+                        Leg{.repeated = std::make_shared<Leg::Legs>(std::move(legs)), .times = 1});
+  }
+  return [graphs = std::move(graphs)] {
+    for (const auto& [known, leg] : graphs) {
+      if (const auto trigger = known.lock()) trigger->expect(leg);
+    }
+  };
+}
+
 void Triggers::abandon() {
   for (auto& [armourer, bell] : bells_) bell.trigger->abandon();
 }

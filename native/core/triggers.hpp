@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -20,12 +21,14 @@ class Triggers {
             Forecast& forecast);
 
   void announce(Forecast&& forecast);
+  // The same, for a stream's host function to do. It is harmless once the triggers have closed.
+  [[nodiscard]] std::function<void()> announcement(Forecast&& forecast) const;
   void abandon();
   void close(Stream& stream);
 
  private:
   struct Bell {
-    std::unique_ptr<Trigger> trigger;
+    std::shared_ptr<Trigger> trigger;
     std::unique_ptr<Executable> ring;
   };
 

@@ -9,6 +9,8 @@ namespace ms::gpu {
 
 using Handle = void*;  // a stream, event, graph, module, function, context or program
 
+using HostFunction = void (*)(void*);
+
 struct IpcHandle {
   std::array<char, 64> bytes;
 };
@@ -39,11 +41,16 @@ struct IpcHandle {
      void**))                                                                                      \
   X(stream_create, cuStreamCreate, hipStreamCreateWithFlags, (Handle*, unsigned))                  \
   X(stream_query, cuStreamQuery, hipStreamQuery, (Handle))                                         \
+  X(stream_synchronize, cuStreamSynchronize, hipStreamSynchronize, (Handle))                       \
+  X(launch_host_function, cuLaunchHostFunc, hipLaunchHostFunc, (Handle, HostFunction, void*))      \
   X(stream_wait_event, cuStreamWaitEvent, hipStreamWaitEvent, (Handle, Handle, unsigned))          \
   X(event_create, cuEventCreate, hipEventCreateWithFlags, (Handle*, unsigned))                     \
   X(event_record, cuEventRecord, hipEventRecord, (Handle, Handle))                                 \
   X(event_query, cuEventQuery, hipEventQuery, (Handle))                                            \
-  X(is_capturing, cuStreamIsCapturing, hipStreamIsCapturing, (Handle, int*))                       \
+  X(capture_info, cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2,                           \
+    (Handle, int*, unsigned long long*, Handle*, void*, std::size_t*))                             \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode,  \
+    (int*))                                                                                        \
   X(begin_capture, cuStreamBeginCapture_v2, hipStreamBeginCapture, (Handle, int))                  \
   X(end_capture, cuStreamEndCapture, hipStreamEndCapture, (Handle, Handle*))                       \
   X(graph_instantiate, cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags,                  \
@@ -51,6 +58,13 @@ struct IpcHandle {
   X(graph_launch, cuGraphLaunch, hipGraphLaunch, (Handle, Handle))                                 \
   X(graph_destroy, cuGraphDestroy, hipGraphDestroy, (Handle))                                      \
   X(graph_exec_destroy, cuGraphExecDestroy, hipGraphExecDestroy, (Handle))
+
+// Likewise, but null before ROCm 5.3.
+#define MS_USER_OBJECT_CALLS(X)                                      \
+  X(user_object_create, cuUserObjectCreate, hipUserObjectCreate,     \
+    (Handle*, void*, HostFunction, unsigned, unsigned))              \
+  X(graph_retain, cuGraphRetainUserObject, hipGraphRetainUserObject, \
+    (Handle, Handle, unsigned, unsigned))
 
 // X(symbol, result, parameters), where the vendors differ.
 #define MS_CUDA_CALLS(X)                           \
@@ -74,6 +88,7 @@ struct IpcHandle {
 #define MS_RTC_CALLS(X)                                                                \
   X(create, nvrtcCreateProgram, hiprtcCreateProgram,                                   \
     (Handle*, const char*, const char*, int, const char**, const char**))              \
+  X(version, nvrtcVersion, hiprtcVersion, (int*, int*))                                \
   X(compile, nvrtcCompileProgram, hiprtcCompileProgram, (Handle, int, const char**))   \
   X(log_size, nvrtcGetProgramLogSize, hiprtcGetProgramLogSize, (Handle, std::size_t*)) \
   X(log, nvrtcGetProgramLog, hiprtcGetProgramLog, (Handle, char*))                     \
@@ -85,6 +100,7 @@ struct IpcHandle {
 #define MS_GPU_CONSTANTS(X)                                                                       \
   X(kOutOfMemory, 2, CUDA_ERROR_OUT_OF_MEMORY, hipErrorOutOfMemory)                               \
   X(kNotReady, 600, CUDA_ERROR_NOT_READY, hipErrorNotReady)                                       \
+  X(kImplicitCapture, 906, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, hipErrorStreamCaptureImplicit)     \
   X(kIsManaged, 8, CU_POINTER_ATTRIBUTE_IS_MANAGED, HIP_POINTER_ATTRIBUTE_IS_MANAGED)             \
   X(kDeviceOrdinal, 9, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL) \
   X(kRegisterPortable, 1, CU_MEMHOSTREGISTER_PORTABLE, hipHostRegisterPortable)                   \
@@ -92,10 +108,16 @@ struct IpcHandle {
   X(kRegisterIo, 4, CU_MEMHOSTREGISTER_IOMEMORY, hipHostRegisterIoMemory)                         \
   X(kMostThreads, 0, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,                                     \
     HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)                                                     \
+  X(kBlocking, 0, CU_STREAM_DEFAULT, hipStreamDefault)                                            \
   X(kNonBlocking, 1, CU_STREAM_NON_BLOCKING, hipStreamNonBlocking)                                \
   X(kNoTiming, 2, CU_EVENT_DISABLE_TIMING, hipEventDisableTiming)                                 \
   X(kNotCapturing, 0, CU_STREAM_CAPTURE_STATUS_NONE, hipStreamCaptureStatusNone)                  \
+  X(kCapturing, 1, CU_STREAM_CAPTURE_STATUS_ACTIVE, hipStreamCaptureStatusActive)                 \
   X(kRelaxedCapture, 2, CU_STREAM_CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed)
+
+#define MS_USER_OBJECT_CONSTANTS(X)                                                         \
+  X(kNoDestructorSync, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, hipUserObjectNoDestructorSync) \
+  X(kMoveReference, 1, CU_GRAPH_USER_OBJECT_MOVE, hipGraphUserObjectMove)
 
 // X(our name, value, the vendor's name)
 #define MS_CUDA_CONSTANTS(X)                                         \
@@ -103,12 +125,18 @@ struct IpcHandle {
   X(kComputeMajor, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) \
   X(kComputeMinor, 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
 
-#define MS_HIP_CONSTANTS(X) X(kFineGrained, 1, hipDeviceMallocFinegrained)
+#define MS_HIP_CONSTANTS(X)                    \
+  X(kCoarseGrained, 0, hipDeviceMallocDefault) \
+  X(kFineGrained, 1, hipDeviceMallocFinegrained)
+
+#define MS_NEWER_HIP_CONSTANTS(X) X(kUncached, 3, hipDeviceMallocUncached)
 
 #define MS_DEFINE_CONSTANT(name, value, ...) inline constexpr int name = value;
 MS_GPU_CONSTANTS(MS_DEFINE_CONSTANT)
 MS_CUDA_CONSTANTS(MS_DEFINE_CONSTANT)
 MS_HIP_CONSTANTS(MS_DEFINE_CONSTANT)
+MS_NEWER_HIP_CONSTANTS(MS_DEFINE_CONSTANT)
+MS_USER_OBJECT_CONSTANTS(MS_DEFINE_CONSTANT)
 #undef MS_DEFINE_CONSTANT
 
 }  // namespace ms::gpu

@@ -1,7 +1,9 @@
 #include "gpu/compiler.hpp"
 
+#include <filesystem>
 #include <mutex>
 
+#include "gpu/code_cache.hpp"
 #include "gpu/libraries.hpp"
 
 namespace ms::gpu {
@@ -32,13 +34,31 @@ std::vector<std::string> candidates(ms_vendor vendor) {
 // A fused multiply-add would make a complex product depend on the order of its operands.
 std::vector<std::string> options(const Api& api, int device) {
   if (!api.is_cuda()) return {"-std=c++17", "-O3", "-ffp-contract=off"};  // for the current GPU
-  int major = 0;
-  int minor = 0;
-  api.require(api.cuDeviceGetAttribute(&major, kComputeMajor, device), "asking the GPU's model");
-  api.require(api.cuDeviceGetAttribute(&minor, kComputeMinor, device), "asking the GPU's model");
   // Without a default, NVRTC takes a lambda with an `auto` parameter for host code.
   return {"--std=c++17", "--fmad=false", "--device-as-default-execution-space",
-          text("--gpu-architecture=sm_", major, minor)};
+          "--gpu-architecture=" + api.architecture(device)};
+}
+
+// A compiler's version leaves out its patch level, which its file's name or size shows.
+std::string identify(const Compiler& compiler) {
+  int major = 0;
+  int minor = 0;
+  compiler.version(&major, &minor);
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(compiler.version), &library);
+  std::error_code ignored;
+  const auto file = std::filesystem::canonical(library.dli_fname, ignored);
+  return text(major, '.', minor, ' ', file.filename(), ' ',
+              std::filesystem::file_size(file, ignored));
+}
+
+// All that the compiled code depends on.
+std::string cache_key(const Compiler& compiler, std::span<const Source> sources, const Api& api,
+                      int device) {
+  std::string key = text(identify(compiler), '\n', api.architecture(device), '\n');
+  for (const std::string& option : options(api, device)) key += option + '\n';
+  for (const Source& source : sources) key += text(source.name, '\n', source.text);
+  return key;
 }
 
 std::string compile(const Compiler& compiler, std::span<const Source> sources,
@@ -84,10 +104,16 @@ Handle compile_and_load(Place place, std::span<const Source> sources) {
     void* library = dlopen(name.c_str(), RTLD_NOW);
     if (library == nullptr) continue;
     try {
-      const std::string code =
-          compile(Compiler(library, api->is_cuda()), sources, options(*api, place.device));
+      const Compiler compiler(library, api->is_cuda());
+      const CachedCode cached(cache_key(compiler, sources, *api, place.device));
       Handle module = nullptr;
+      if (const auto code = cached.read();
+          code && api->tolerate(api->module_load(&module, code->data()))) {
+        return module;
+      }
+      const std::string code = compile(compiler, sources, options(*api, place.device));
       api->require(api->module_load(&module, code.data()), "loading its output");
+      cached.write(code);
       return module;
     } catch (const Error& error) {
       failures += text("; ", name, ": ", error.what());

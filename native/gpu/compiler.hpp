@@ -16,7 +16,7 @@ struct Source {
 void add_compiler(std::string path);
 
 // Compiles the first source, which may include the others, for that very GPU, and loads it. So a
-// build needs no GPU toolkit, and serves every vendor and architecture.
+// build needs no GPU toolkit, and serves every vendor and architecture. The code is cached on disk.
 Handle compile_and_load(Place place, std::span<const Source> sources);
 
 }  // namespace ms::gpu

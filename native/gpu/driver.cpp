@@ -15,6 +15,7 @@ namespace {
 struct Pools {
   std::mutex mutex;
   std::map<int, Handle> contexts;
+  std::map<std::pair<Place, Purpose>, Handle> streams;
   std::map<Place, std::vector<Handle>> events;
 };
 
@@ -34,11 +35,17 @@ Api::Api(ms_vendor vendor) : vendor_(vendor) {
   }
 #define MS_FIND_SHARED(name, cuda, hip, parameters) find(library, name, is_cuda() ? #cuda : #hip);
 #define MS_FIND_OWN(name, result, parameters) find(library, name, #name);
+#define MS_FIND_IF_THERE(name, cuda, hip, parameters) \
+  name = reinterpret_cast<decltype(name)>(dlsym(library, is_cuda() ? #cuda : #hip));
   MS_GPU_CALLS(MS_FIND_SHARED)
+  MS_USER_OBJECT_CALLS(MS_FIND_IF_THERE)
   if (is_cuda()) {
     MS_CUDA_CALLS(MS_FIND_OWN)
   } else {
     MS_HIP_CALLS(MS_FIND_OWN)
+    constexpr const char* kSinceRocm6 = "hipGetDevicePropertiesR0600";
+    find(library, hip_properties_,
+         dlsym(library, kSinceRocm6) != nullptr ? kSinceRocm6 : "hipGetDeviceProperties");
   }
   require(init(0), text("starting the ", brand, " driver"));
   require(device_count(&devices_), "counting the GPUs");
@@ -96,6 +103,20 @@ std::string Api::pci(int device) const {
   return lower;
 }
 
+std::string Api::architecture(int device) const {
+  if (is_cuda()) {
+    int major = 0;
+    int minor = 0;
+    require(cuDeviceGetAttribute(&major, kComputeMajor, device), "asking the GPU's model");
+    require(cuDeviceGetAttribute(&minor, kComputeMinor, device), "asking the GPU's model");
+    return text("sm_", major, minor);
+  }
+  // The structure differs from release to release, but its last "gfx" always begins this name.
+  std::string properties(8192, '\0');
+  require(hip_properties_(properties.data(), device), "asking the GPU's model");
+  return properties.c_str() + std::min(properties.rfind("gfx"), properties.size());
+}
+
 Handle Api::primary_context(int device) const {
   const std::scoped_lock lock(pools().mutex);
   Handle& context = pools().contexts[device];
@@ -108,23 +129,23 @@ void Api::select(int device) const {
           "selecting the GPU");
 }
 
-bool Api::is_captured(Handle stream) const {
-  int status = kNotCapturing;
-  return tolerate(is_capturing(native(stream), &status)) && status != kNotCapturing;
+CaptureState Api::capture_of(Handle stream) const {
+  int state = kNotCapturing;
+  unsigned long long id = 0;
+  Handle graph = nullptr;
+  const int status = capture_info(native(stream), &state, &id, &graph, nullptr, nullptr);
+  if (!tolerate(status)) return {status == kImplicitCapture};
+  return state == kCapturing ? CaptureState{true, id, graph} : CaptureState{state != kNotCapturing};
 }
 
 int Api::device_of_stream(Handle stream) const {
-  // 0 and 1 name the legacy default stream, and 2 whichever is the calling thread's default.
-  if (reinterpret_cast<std::uintptr_t>(stream) <= 2) {
-    throw Error(
-        MS_ERR_USAGE,
-        "a queue cannot use a default stream: a wait there would hold up other streams, and "
-        "it cannot be captured. Make one, as with cupy.cuda.Stream(non_blocking=True)");
-  }
   int device = 0;
   if (!is_cuda()) {
     require(hipGetDevice(&device), "finding the current GPU");  // older HIP cannot name a stream's
     return device;
+  }
+  if (is_legacy_stream(stream) || is_per_thread_stream(stream)) {
+    return tolerate(cuCtxGetDevice(&device)) ? device : 0;  // as the runtime would choose
   }
   Handle context = nullptr;
   Handle earlier = nullptr;
@@ -149,9 +170,11 @@ On::On(Place place) : api_(Api::of(place.vendor)) {
     has_switched_ = earlier_device_ != place.device;
   }
   if (has_switched_) api_.select(place.device);
+  static_cast<void>(api_.tolerate(api_.exchange_capture_mode(&capture_mode_)));
 }
 
 On::~On() {
+  static_cast<void>(api_.tolerate(api_.exchange_capture_mode(&capture_mode_)));
   if (!has_switched_) return;
   if (api_.is_cuda()) {
     api_.cuCtxSetCurrent(earlier_context_);
@@ -160,7 +183,26 @@ On::~On() {
   }
 }
 
-Event::Event(Place place, Handle stream) : place_(place) {
+Handle own_stream(Place place, Purpose purpose) {
+  const On api(place);
+  const std::scoped_lock lock(pools().mutex);
+  Handle& stream = pools().streams[{place, purpose}];
+  // While a blocking stream is captured, work for the legacy one is refused, and not run by
+  // mistake.
+  const int flags = purpose == Purpose::kCapture ? kBlocking : kNonBlocking;
+  if (stream == nullptr) api->require(api->stream_create(&stream, flags), "making a stream");
+  return stream;
+}
+
+void run_now(Place place, std::string_view what,
+             const std::function<int(const Api&, Handle)>& submit) {
+  Handle stream = own_stream(place, Purpose::kService);
+  const On api(place);
+  api->require(submit(*api, stream), what);
+  api->require(api->stream_synchronize(stream), what);
+}
+
+Event::Event(Place place, Handle stream) : place_(place), stream_(stream) {
   const On api(place);
   {
     const std::scoped_lock lock(pools().mutex);

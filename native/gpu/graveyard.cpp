@@ -26,14 +26,14 @@ Graveyard& graveyard() {
   return *graveyard;
 }
 
-std::list<Grave> take_ready() {
+std::list<Grave> take_ready(bool is_waiting_anyway) {
   Graveyard& yard = graveyard();
   const std::scoped_lock lock(yard.mutex);
   std::list<Grave> ready;
-  if (std::any_of(yard.occupants.begin(), yard.occupants.end(),
-                  [](const Occupant* occupant) { return occupant->may_block(); })) {
-    return ready;
-  }
+  const auto may_block = [&](const Occupant* occupant) {
+    return occupant->may_block() || (!is_waiting_anyway && occupant->may_block_unseen());
+  };
+  if (std::ranges::any_of(yard.occupants, may_block)) return ready;
   for (auto next = yard.graves.begin(); next != yard.graves.end();) {
     const auto grave = next++;
     if (!grave->is_ready || grave->is_ready()) ready.splice(ready.end(), yard.graves, grave);
@@ -58,9 +58,10 @@ void defer(std::function<void()> clean_up, std::function<bool()> is_ready) {
   graveyard().graves.push_back({std::move(clean_up), std::move(is_ready)});
 }
 
-void sweep() noexcept {
+void sweep(bool is_waiting_anyway) noexcept {
   // One clean-up may defer another.
-  for (auto ready = take_ready(); !ready.empty(); ready = take_ready()) {
+  for (auto ready = take_ready(is_waiting_anyway); !ready.empty();
+       ready = take_ready(is_waiting_anyway)) {
     for (; !ready.empty(); ready.pop_front()) {
       try {
         ready.front().clean_up();

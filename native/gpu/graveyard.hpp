@@ -9,8 +9,9 @@ namespace ms::gpu {
 
 class Occupant {
  public:
-  // Without calling the driver.
+  // Both without calling the driver. The second is for work that we are not told of.
   [[nodiscard]] virtual bool may_block() const = 0;
+  [[nodiscard]] virtual bool may_block_unseen() const = 0;
 
  protected:
   ~Occupant() = default;
@@ -22,7 +23,7 @@ void remove_occupant(const Occupant* occupant);
 // `clean_up` is run, and then dropped with all that it holds, by a sweep that finds it ready.
 void defer(std::function<void()> clean_up, std::function<bool()> is_ready = {});
 
-// Call holding no lock.
-void sweep() noexcept;
+// Call holding no lock. Only a caller that is waiting for the GPU anyway risks unseen work.
+void sweep(bool is_waiting_anyway = false) noexcept;
 
 }  // namespace ms::gpu

@@ -44,15 +44,24 @@ Allocations& allocations() {
   return *allocations;
 }
 
+int allocate_on_amd(const Api& api, void** address, std::size_t bytes, Sharing sharing) {
+  // Older runtimes have no uncached memory. Their fine-grained kind may be polled.
+  if (sharing == Sharing::kPolled &&
+      api.tolerate(api.hipExtMallocWithFlags(address, bytes, kUncached))) {
+    return 0;
+  }
+  const int kind = sharing == Sharing::kPrivate ? kCoarseGrained : kFineGrained;
+  return api.hipExtMallocWithFlags(address, bytes, kind);
+}
+
 }  // namespace
 
-std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes) {
+std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes, Sharing sharing) {
   const On api(place);
   void* address = nullptr;
   bytes = std::max<std::size_t>(bytes, 1);
-  // On AMD, only fine-grained memory shows a running kernel what others have written.
   api->require(api->is_cuda() ? api->cuMemAlloc_v2(&address, bytes)
-                              : api->hipExtMallocWithFlags(&address, bytes, kFineGrained),
+                              : allocate_on_amd(*api, &address, bytes, sharing),
                text("allocating ", bytes, " bytes on ", place.name()));
   {
     const std::scoped_lock lock(allocations().mutex);

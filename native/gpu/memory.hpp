@@ -9,8 +9,15 @@
 
 namespace ms::gpu {
 
-// Device memory that peers and NICs can write, even during a kernel. It is freed by a later sweep.
-std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes);
+// What peers and NICs do to memory while a kernel runs. AMD has a kind of memory for each.
+enum class Sharing : std::uint8_t {
+  kPrivate,  // nothing
+  kWritten,  // they write it, and then raise a flag
+  kPolled    // they write it while the kernel is looking
+};
+
+// Device memory, which a later sweep frees.
+std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes, Sharing sharing);
 
 // Whether a running kernel sees what peers and NICs write there. On AMD, only in ours.
 bool shows_writes_to_kernels(Place place, const std::byte* address);

@@ -62,6 +62,9 @@ ms_status ms_gpu_locate(ms_vendor vendor, void* address, int* device);
 /* A stream of ours, for an array's library to order its pending work before. */
 ms_status ms_gpu_intake_stream(ms_place place, void** stream);
 
+/* Zero unless the stream is being captured. */
+ms_status ms_gpu_capture_id(ms_place place, void* stream, uint64_t* id);
+
 /* Memory that peers write directly, zeroed in `stream`. */
 ms_status ms_gpu_allocate(ms_place place, size_t bytes, void* stream, ms_gpu_memory** owner,
                           void** address);
@@ -233,7 +236,8 @@ typedef struct {
   int32_t peer;
   uint16_t tag;
   uint8_t kind, flags;
-  uint8_t target_buffer, source_buffer, with_buffer, unused;
+  uint8_t target_buffer, source_buffer, with_buffer;
+  uint8_t terms; /* of a copy: if 2 or more, its source is so many vectors, which it reduces */
 } ms_flat_step;
 
 typedef enum {
@@ -336,6 +340,7 @@ ms_place ms_queue_place(const ms_queue* queue);
 
 /* Enqueueing is pending while the backlog is full. Contexts and graphs must stay alive until
  * ms_queue_retired has reached the ticket that ms_queue_ticket gave after enqueueing them. */
+ms_status ms_enqueue(ms_queue* queue, ms_request* const* requests, size_t count); /* both */
 ms_status ms_enqueue_start(ms_queue* queue, ms_request* const* requests, size_t count);
 ms_status ms_enqueue_wait(ms_queue* queue, ms_request* const* requests, size_t count);
 ms_status ms_enqueue_wait_all(ms_queue* queue);
@@ -356,10 +361,20 @@ ms_status ms_queue_check_room(ms_queue* queue);
 void ms_queue_await_room(ms_queue* queue, double seconds);
 int ms_queue_has_failed(const ms_queue* queue);
 
-/* Between these two calls, enqueueing adds to the graph and runs nothing. */
-ms_status ms_queue_begin_graph(ms_queue* queue);
+/* Between these two calls, enqueueing adds to the graph and runs nothing. With `by_caller`, the
+ * caller captures the GPU's stream in between. It then launches each replay itself, after
+ * enqueueing the graph no times, and before enqueueing it as often as it was launched. */
+ms_status ms_queue_begin_graph(ms_queue* queue, int by_caller);
 ms_status ms_queue_end_graph(ms_queue* queue, ms_graph** graph);
 void ms_graph_free(ms_graph* graph);
+
+/* The GPU stream that is captured for a graph: the queue's own, unless that is the default one. */
+void* ms_queue_capture_stream(const ms_queue* queue);
+
+/* Starts, waits and kernels also go into a capture that somebody else began. That is a capture of
+ * the queue's stream, or of one that is named here, until this is called again with null. */
+void ms_queue_divert(ms_queue* queue, void* stream);
+ms_status ms_queue_end_lease_with_capture(ms_queue* queue, uint64_t lease);
 
 /* A ticket stands for all the work enqueued so far. To wait for one, enqueue an event first. */
 uint64_t ms_queue_ticket(const ms_queue* queue);

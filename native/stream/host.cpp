@@ -2,6 +2,7 @@
 // That is usually its worker. But ranks tend to be pinned to one core, where a switch of threads
 // costs more than a message, so a caller that would only wait drives the stream itself. It never
 // runs a kernel, which could outlast its time-out.
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <limits>
@@ -55,7 +56,7 @@ class HostStream final : public Stream {
         worker_(spawn("ms-stream", [this] { work(); })) {}
 
   ~HostStream() override {
-    fail(Error(MS_ERR_USAGE, "the queue was freed"));
+    close();
     worker_.join();
   }
 
@@ -68,7 +69,7 @@ class HostStream final : public Stream {
 
   [[nodiscard]] std::uint64_t most_replays() const override { return kNoTicket; }
 
-  std::unique_ptr<Recording> record() override { return std::make_unique<Script>(); }
+  std::unique_ptr<Recording> record(bool) override { return std::make_unique<Script>(); }
 
   void submit(std::span<const Command> commands) override {
     if (commands.empty() || commands.front().op == Op::kEvent) return;  // every ticket is one
@@ -86,11 +87,13 @@ class HostStream final : public Stream {
     submitted_.store(tail, std::memory_order_seq_cst);
     const bool is_long = was_empty && commands.front().op == Op::kReplay;
     if (asleep_.load(std::memory_order_seq_cst) || is_long) wake_worker();
-    is_worth_nudging_.store(was_empty, std::memory_order_relaxed);
+    // The caller has time for starts, but not for the waits behind them.
+    const auto waits = std::ranges::count(commands, Op::kWait, &Command::op);
+    nudge_until_.store(was_empty ? tail - waits : 0, std::memory_order_relaxed);
   }
 
   void nudge() override {
-    if (is_worth_nudging_) borrow_caller(submitted(), Duration::zero(), kNudgeBytes);
+    if (const Ticket until = nudge_until_) borrow_caller(until, Duration::zero(), kNudgeBytes);
   }
 
   [[nodiscard]] Ticket submitted() const override {
@@ -357,7 +360,7 @@ class HostStream final : public Stream {
   const std::unique_ptr<Command[]> ring_ = std::make_unique_for_overwrite<Command[]>(kBacklog);
   alignas(kCacheLine) std::atomic<Ticket> submitted_{0};
   Ticket origin_ = 0;  // of the ring; it moves only while no command is left to run
-  std::atomic<bool> is_worth_nudging_{false};
+  std::atomic<Ticket> nudge_until_{0};
   bool holds_only_installs_ = false;
   alignas(kCacheLine) std::atomic<Ticket> completed_{0};
   std::atomic<bool> is_driven_{false};

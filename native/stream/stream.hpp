@@ -83,6 +83,11 @@ class Recording {
 
   virtual void add(std::span<const Command> commands) = 0;
   virtual void finish() = 0;
+
+  // These are for a capture that somebody else began: a host function to run in each replay, and
+  // whether no replay can come any more.
+  virtual void call_back(std::function<void()> /*function*/) {}
+  [[nodiscard]] virtual bool is_destroyed() const { return false; }
 };
 
 // One thread at a time submits. Everything else may be called from any thread.
@@ -103,13 +108,25 @@ class Stream {
   virtual bool has_room(std::size_t commands) = 0;
   // How many replays one command may ask for, when there is room.
   [[nodiscard]] virtual std::uint64_t most_replays() const = 0;
-  // A batch is starts and then rings, or waits, or installs, or one command of another kind.
+  // A batch is starts, rings and waits, in that order; or installs; or one command of another kind.
   virtual void submit(std::span<const Command> commands) = 0;
   // A hint that the submitter holds no lock, and can spare the time to run a few starts.
   virtual void nudge() {}
-  virtual std::unique_ptr<Recording> record() = 0;
+  // With `by_caller`, the caller begins and ends a GPU's capture, and launches its replays.
+  virtual std::unique_ptr<Recording> record(bool by_caller) = 0;
   // It has run for the last time on this stream.
   virtual void release(const Executable&) {}
+
+  // Only a GPU's stream has these. The vendor's stream that record() captures:
+  [[nodiscard]] virtual void* capture_stream() const { return nullptr; }
+  // Null, or another stream whose capture the work is to go into.
+  virtual void divert(void* /*stream*/) {}
+  // The id of a capture by somebody else that the work would go into, or zero.
+  virtual std::uint64_t find_foreign_capture() { return 0; }
+  virtual std::unique_ptr<Recording> join_foreign_capture() { return nullptr; }
+  [[nodiscard]] virtual bool has_foreign_graphs() const { return false; }
+  // Runs a host function in stream order.
+  virtual void call_back(std::function<void()> /*function*/) {}
 
   [[nodiscard]] virtual Ticket submitted() const = 0;
   virtual Ticket completed() = 0;
@@ -128,6 +145,12 @@ class Stream {
     });
     interrupt();
   }
+  // Ends it, which is a failure like any other for the work that is left.
+  void close() {
+    if (failure() != nullptr) return;
+    is_closed_ = true;
+    fail(Error(MS_ERR_USAGE, "the queue was freed"));
+  }
   [[nodiscard]] const Error* failure() const {
     return failure_.load(std::memory_order_acquire);  // pairs with fail()
   }
@@ -141,6 +164,8 @@ class Stream {
   explicit Stream(Place place) : place_(place) {}
 
   virtual void interrupt() = 0;
+  // Whether that is its only failure.
+  [[nodiscard]] bool is_closed() const { return is_closed_; }
 
   void fail_after(const Stream& followed) {
     fail(Error(MS_ERR_PEER, "this queue waited for an event of a queue that failed: ",
@@ -149,6 +174,7 @@ class Stream {
 
  private:
   Place place_;
+  std::atomic<bool> is_closed_{false};
   std::once_flag first_failure_;
   std::optional<Error> error_;
   std::atomic<const Error*> failure_{nullptr};

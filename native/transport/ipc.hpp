@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "base/shared_file.hpp"
 #include "gpu/memory.hpp"
@@ -9,8 +10,11 @@
 
 namespace ms {
 
-// The payload's path between two GPUs of a node: the sender's kernel writes the receiver's buffer,
-// or its staging if that buffer is strided or cannot be exported. The flags stay in shared memory.
+// One end of a channel between two GPUs of a node. Each end has an inbox on its own GPU, which
+// holds the flags that it waits for, and which the other end's kernel writes.
+//
+// A small message goes into the receiver's inbox, as packets. A larger one is written into the
+// receiver's buffer, or into its staging if that buffer is strided or cannot be exported.
 class IpcEnd {
  public:
   explicit IpcEnd(const Message& message);
@@ -22,22 +26,37 @@ class IpcEnd {
   [[nodiscard]] const Bytes& address() const { return address_; }
 
   // Both ends give the same answer.
-  [[nodiscard]] bool can_reach(std::string_view peer_address) const;
+  [[nodiscard]] bool can_reach(std::string_view peer_address, bool is_same_process) const;
 
-  // A lane with the copy that this end needs, and no flags yet.
-  Lane connect(const Terms& terms, std::string_view peer_address, std::shared_ptr<SharedFile> peer);
+  // `presence` is marked in the peer's file for as long as its end is open.
+  Lane connect(const Terms& terms, std::string_view peer_address, std::shared_ptr<SharedFile> peer,
+               Extent presence);
 
   [[nodiscard]] std::string method() const;
 
  private:
+  enum class Path : std::uint8_t { kPackets, kStaged, kDirect };
+  struct Memory;
+  struct Address;
+
+  std::byte* map(const Memory& memory, std::size_t bytes);
+  [[nodiscard]] Lane packet_lane(const Terms& terms, std::uint64_t* peer_inbox) const;
+  Lane flagged_lane(const Terms& terms, std::uint64_t* peer_inbox, const Memory& target);
+  [[nodiscard]] std::uint64_t* inbox() const {
+    return reinterpret_cast<std::uint64_t*>(inbox_.get());
+  }
+
   Message message_;
   Bytes address_;
-  bool is_staged_ = false;
-  std::shared_ptr<WireBuffer> buffer_;  // a receiver's
-  std::shared_ptr<std::byte> mapped_;   // a sender's view of it
+  Path path_ = Path::kPackets;  // the receiver's choice
+  std::shared_ptr<std::byte> inbox_;
+  std::shared_ptr<WireBuffer> buffer_;  // a receiver's, unless it takes packets
+  std::vector<std::shared_ptr<std::byte>> mappings_;
 
-  // The sender marks this until it has unmapped the buffer, which must not be freed before then.
+  // An end marks the other's for as long as it maps that end's memory, which is not freed until
+  // then.
   Extent mapping_mark_;
+  std::optional<Extent> peer_mapping_mark_;
   std::shared_ptr<SharedFile> peer_file_;
 };
 

@@ -23,12 +23,21 @@ struct Signal {
   std::uint64_t* flag = nullptr;
   std::size_t slot_stride = 0;  // in words, where every slot has its own flag
   bool is_doorbell = false;     // a device register that adds what is stored: store 1
+  bool is_packet = false;       // transport/packets.hpp
 };
 
 struct Gate {
   const std::uint64_t* flag = nullptr;
   std::size_t slot_stride = 0;
   std::int64_t lag = 0;  // opens when the flag is within this many of the count
+  bool is_packet = false;
+};
+
+// How a receiver on a GPU takes its buffer back from a sender that writes it directly. Both words
+// lie on the sender's GPU.
+struct Revocation {
+  std::uint64_t* gate = nullptr;
+  const std::uint64_t* intent = nullptr;
 };
 
 // Software that stands between a lane's flags and the network. A thread that waits for the lane
@@ -77,6 +86,11 @@ struct Lane {
 
   std::byte* first_slot = nullptr;  // of a pipe, whose own lane has no copy yet
   std::uint64_t* length = nullptr;  // gets each piece's bytes, before its signal
+
+  // These are for GPU streams alone. With `packets`, the staged side of `copy` travels in them.
+  std::uint64_t* packets = nullptr;
+  std::uint64_t* intent = nullptr;  // gets each piece's count, before the gate is passed
+  Revocation revocation;
 
   // For core/audit.hpp. A lane with an alarm copies nothing: it sets the alarm if the two sides of
   // its copy differ, or if `early` is open for more pieces than its starts so far have had.

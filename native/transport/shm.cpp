@@ -81,7 +81,9 @@ bool suits_kernel_copy(const Message& message) {
 class ShmChannel final : public Channel {
  public:
   ShmChannel(const Message& message, bool uses_ipc) : message_(message) {
-    if (uses_ipc && message.place.is_gpu() && message.bytes > 0) ipc_.emplace(message);
+    // A barrier's messages have no buffer, and may yet run on the host.
+    const bool has_buffer = message.bytes > 0 || !message.payload.regions().empty();
+    if (uses_ipc && message.place.is_gpu() && has_buffer) ipc_.emplace(message);
     SharedFile& file = *SharedFile::own();
     own_.file = file.name();
     if (message.is_send()) {
@@ -123,7 +125,10 @@ class ShmChannel final : public Channel {
     const Bytes peer_ipc = reader.get_text();
     if (message_.is_send()) layout_ = reader.get_text();
     peer_file_ = open_peer_file(terms);
-    if (ipc_ && !ipc_->can_reach(peer_ipc)) ipc_.reset();
+    if (ipc_ && ipc_->can_reach(peer_ipc, peer_file_ == SharedFile::own())) {
+      return ipc_->connect(terms, peer_ipc, peer_file_, peer_.presence);
+    }
+    ipc_.reset();
     const Staging staging(terms);
     const Address& sender = message_.is_send() ? own_ : peer_;
     const Address& receiver = message_.is_send() ? peer_ : own_;
@@ -131,7 +136,7 @@ class ShmChannel final : public Channel {
     const auto is_in_reach = [&](const Address& end) {
       return end.buffer.bytes >= terms.bytes && !staging.is_inline && !involves_gpu();
     };
-    if (ipc_ || is_in_reach(receiver) || !layout_.empty()) {
+    if (is_in_reach(receiver) || !layout_.empty()) {
       path_ = Path::kWritten;
     } else if (is_in_reach(sender)) {
       path_ = Path::kPulled;
@@ -148,7 +153,7 @@ class ShmChannel final : public Channel {
 
     if (path_ == Path::kPulled) return pulled_lane(terms);
     const bool is_staged = path_ == Path::kStaged;
-    Lane lane = is_staged ? staged_lane(terms, staging) : direct_lane(terms, peer_ipc);
+    Lane lane = is_staged ? staged_lane(terms, staging) : direct_lane(terms);
     lane.host_memory.push_back({block_.pages()});
     lane.is_read_by_peer = message_.is_send();
     if (terms.is_pipe && is_staged) return lane;  // its ring is all the flow control that it needs
@@ -221,30 +226,24 @@ class ShmChannel final : public Channel {
 
   [[nodiscard]] bool involves_gpu() const { return own_.is_on_gpu != 0 || peer_.is_on_gpu != 0; }
 
-  Lane direct_lane(const Terms& terms, std::string_view peer_ipc) {
+  Lane direct_lane(const Terms& terms) {
     Lane lane;
-    if (message_.is_send() && !peer_file_->is_marked(peer_.presence)) {
-      lane.gate.flag = &flags().started;  // its buffer may be gone; a start will stall and say so
-      lane.first_slot = block_.data();    // so a pipe's is never touched
-      lane.piece_bytes = terms.bytes;
+    if (!message_.is_send()) {
+      lane.gate.flag = &flags().filled;
       return lane;
     }
-    if (ipc_) {
-      lane = ipc_->connect(terms, peer_ipc, peer_file_);
-    } else if (message_.is_send()) {
-      if (layout_.empty()) {
-        targets_.push_back(peer_file_->map({peer_.buffer.offset, terms.bytes}));
-        lane.copy = message_.payload.pack(targets_.back().data());
-      } else {
-        lane.copy = shared_layout::write_into(layout_, *peer_file_, message_, targets_);
-      }
-      lane.bytes = terms.bytes;
+    if (!peer_file_->is_marked(peer_.presence)) {
+      lane.gate.flag = &flags().started;  // its buffer may be gone; a start will stall and say so
+      return lane;
     }
-    if (message_.is_send()) {
-      lane.signal.flag = &flags().filled;
+    if (layout_.empty()) {
+      targets_.push_back(peer_file_->map({peer_.buffer.offset, terms.bytes}));
+      lane.copy = message_.payload.pack(targets_.back().data());
     } else {
-      lane.gate.flag = &flags().filled;
+      lane.copy = shared_layout::write_into(layout_, *peer_file_, message_, targets_);
     }
+    lane.bytes = terms.bytes;
+    lane.signal.flag = &flags().filled;
     return lane;
   }
 

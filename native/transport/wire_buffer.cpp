@@ -23,7 +23,7 @@ WireBuffer::WireBuffer(const Message& message, bool is_pinned)
   is_staged_ = true;
   const std::size_t bytes = slots * message.bytes;
   if (place_.is_gpu()) {
-    device_staging_ = gpu::allocate(place_, bytes);
+    device_staging_ = gpu::allocate(place_, bytes, gpu::Sharing::kWritten);
     memory_ = {device_staging_.get(), bytes};
   } else {
     host_staging_ = Pages(bytes);

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from harness.launch import ROOT
 
-from mpistream.patterns.collectives import Call
+from mpistream.patterns.collectives import Call, schedule
 from mpistream.patterns.flat import STEP, FlatSchedule
+from mpistream.patterns.topology import Topology
 from mpistream.patterns.verifier import verify
 
 SIZES = [*range(1, 65), 2048]
@@ -24,10 +25,12 @@ def generate(tmp_path_factory):
     subprocess.run(command, check=True, timeout=300)
     function = ctypes.CDLL(path).generate
 
-    def generate(rank, size, length=0, itemsize=0, in_place=False):
+    def generate(rank, size, length=0, itemsize=0, in_place=False, on_one_node=False):
         steps, scratch = np.zeros(64, STEP), ctypes.c_int64()
         address = ctypes.c_void_p(steps.ctypes.data)
-        count = function(rank, size, length, itemsize, in_place, address, ctypes.byref(scratch))
+        count = function(
+            rank, size, length, itemsize, in_place, on_one_node, address, ctypes.byref(scratch)
+        )
         return FlatSchedule(steps[:count], scratch.value)
 
     return generate
@@ -46,7 +49,25 @@ def test_allreduce(generate, length):
         calls = [Call("allreduce", length, 8, in_place=each) for each in in_place]
         schedules = [generate(rank, size, length, 8, in_place[rank]) for rank in range(size)]
         verify(calls, schedules)
-        assert max(schedule.scratch for schedule in schedules) <= length
+        assert max(each.scratch for each in schedules) <= length
+
+
+@pytest.mark.parametrize("length", [1, 2048, 2049, 4099, 1 << 19])
+def test_within_a_node_it_is_pythons_direct_allreduce(generate, length):
+    def rows(plan):
+        """Without the offsets into buffers that a row does not use."""
+        steps = plan.steps.copy()
+        for role in ("target", "source", "with"):
+            steps[role] *= steps[role + "_buffer"] != 0
+        return sorted(steps.tolist()), plan.scratch
+
+    for size in range(3, 17):
+        calls = [Call("allreduce", length, 8, in_place=rank % 3 == 0) for rank in range(size)]
+        plans = [generate(r, size, length, 8, calls[r].in_place, True) for r in range(size)]
+        verify(calls, plans)
+        for rank, plan in enumerate(plans):
+            pythons = schedule(calls[rank], "hierarchical-recursive", Topology([0] * size), rank)
+            assert rows(plan) == rows(pythons)
 
 
 def test_a_long_allreduce_sends_less_than_twice_its_length(generate):

@@ -10,6 +10,8 @@
 #include <hip/hiprtc.h>
 #define VENDORS(cuda, hip) hip
 #else
+// Drivers keep every version of a call, but the header shows the older ones only like this.
+#define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
 #include <nvrtc.h>
 #define VENDORS(cuda, hip) cuda
@@ -64,7 +66,14 @@ struct Declared<Result(Ours...)> {
 MS_GPU_CALLS(CHECK_COMMON)
 MS_RTC_CALLS(CHECK_COMMON)
 MS_GPU_CONSTANTS(CHECK_CONSTANT)
+#if !defined(__HIP_PLATFORM_AMD__) || HIP_VERSION >= 50300000
+MS_USER_OBJECT_CALLS(CHECK_COMMON)
+MS_USER_OBJECT_CONSTANTS(CHECK_CONSTANT)
+#endif
 #ifdef __HIP_PLATFORM_AMD__
+#if HIP_VERSION >= 50700000
+MS_NEWER_HIP_CONSTANTS(CHECK_OWN_CONSTANT)
+#endif
 MS_HIP_CALLS(CHECK_OWN)
 MS_HIP_CONSTANTS(CHECK_OWN_CONSTANT)
 #else

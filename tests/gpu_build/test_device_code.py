@@ -48,7 +48,7 @@ def test_hipcc(tmp_path):
         "-std=c++17",
         "--offload-arch=gfx90a",
         "--genco",
-        "-O0",  # likewise
+        "-O1",  # likewise; at -O0, clang 15 cannot compile its own __syncthreads_or
         "-Wall",
         "-Wextra",
         "-Werror",

@@ -44,6 +44,11 @@ def interpret(schedules, buffers, finish=lambda values: values, order=list):
         assert len(part) == row["count"]
         return part
 
+    def read(rank, row):
+        starts = [row["source"] + nth * row["count"] for nth in range(max(1, row["terms"]))]
+        terms = [view(rank, row | {"source": start}, "source") for start in starts]
+        return sum(term.astype(memory[rank][Buffer.WIDE].dtype) for term in terms)
+
     def store(rank, row, values):
         values = values.astype(memory[rank][Buffer.WIDE].dtype)
         if row["with_buffer"]:
@@ -63,7 +68,7 @@ def interpret(schedules, buffers, finish=lambda values: values, order=list):
         for kind, sender, receiver, *name in order(ready):
             rows = waiting[receiver].pop((kind, sender, receiver, *name))
             sent = rows if kind == Kind.COPY else waiting[sender].pop((0, sender, receiver, *name))
-            values = np.concatenate([view(sender, row, "source") for row in sent])
+            values = np.concatenate([read(sender, row) for row in sent])
             assert len(values) == sum(row["count"] for row in rows)
             for row in rows:
                 store(receiver, row, values[: row["count"]])

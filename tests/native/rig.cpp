@@ -183,7 +183,7 @@ void Queue::kernel(std::function<void()> body) {
 }
 
 Graph Queue::record(const std::function<void()>& enqueue) {
-  ok(ms_queue_begin_graph(queue_));
+  ok(ms_queue_begin_graph(queue_, 0));
   enqueue();
   ms_graph* graph = nullptr;
   ok(ms_queue_end_graph(queue_, &graph));

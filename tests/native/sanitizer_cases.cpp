@@ -50,7 +50,7 @@ CASE(graphs_that_are_never_freed) {
   for (int count = 0; count < 2; ++count) {
     ms_queue* queue = nullptr;
     ok(ms_queue_create(kPatience, MS_HOST, nullptr, &queue));
-    ok(ms_queue_begin_graph(queue));
+    ok(ms_queue_begin_graph(queue, 0));
     ms_graph* graph = nullptr;
     ok(ms_queue_end_graph(queue, &graph));
     eventually([&] { return ms_queue_close(queue) == MS_OK; });

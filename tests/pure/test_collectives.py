@@ -118,8 +118,12 @@ def test_scratch_is_at_most_twice_the_vector(algorithm):
     kinds = product(COLLECTIVES[3:], (1, 512, 513, 2048, 10**7 + 1), (False, True))
     for labels, (collective, length, is_wide) in product(topologies, kinds):
         call = Call(collective, length, 2, is_wide=is_wide, in_place=True)
-        plans = everybodys(call, algorithm, Topology(labels))
-        assert all(within_scratch_limit(call, plan) for plan in plans)
+        for plan in everybodys(call, algorithm, Topology(labels)):
+            if plan.steps["terms"].any():  # in one round, a short vector comes from every rank
+                assert (plan.scratch, plan.wide) == (len(labels) * length, 0)
+                assert call.nbytes <= 16 << 10
+            else:
+                assert within_scratch_limit(call, plan)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

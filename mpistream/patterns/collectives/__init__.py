@@ -3,7 +3,7 @@
 Both ends of a message give it the same round number, so no schedule here can deadlock.
 """
 
-from mpistream.patterns.collectives import broadcast, one_level, small, two_level
+from mpistream.patterns.collectives import broadcast, direct, one_level, small, two_level
 from mpistream.patterns.collectives.call import Call, block
 from mpistream.patterns.collectives.table import Table
 from mpistream.patterns.flat import FlatSchedule
@@ -27,6 +27,8 @@ def schedule(call: Call, algorithm: str, topology: Topology, rank: int) -> FlatS
         (broadcast.two_level if has_two_levels else broadcast.one_level)(table, is_ring)
     elif topology.size == 1:
         one_level.alone(table)
+    elif is_hierarchical and not is_ring and direct.suits(call, topology):
+        direct.allreduce(table)
     elif small.suits(call, topology.size) and (topology.size == 2 or not is_ring):
         small.allreduce(table, has_two_levels)
     elif has_two_levels:

@@ -16,6 +16,7 @@ class Call:
     in_place: bool = False
 
     small_bytes: int = 4 << 10  # up to here a vector travels whole, since only latency counts
+    medium_bytes: int = 4 << 20  # up to here fewer rounds are worth another pass over scratch
     chunk_bytes: int = 512 << 10  # a pipeline cuts no message to less than this
     stripe_bytes: int = 1 << 20  # from here a message that a network would stage is striped
 

@@ -18,6 +18,7 @@ _SEND, _RECV, _COPY = map(int, (Kind.SEND, Kind.RECV, Kind.COPY))
 _FIELDS = (
     *("round", "peer", "tag", "flags", "kind", "count"),
     *("target_buffer", "target", "source_buffer", "source", "with_buffer", "with"),
+    "terms",
 )
 _BYTES = np.dtype((np.void, STEP.itemsize))  # NumPy concatenates these faster than records
 
@@ -52,7 +53,7 @@ class Table:
         return Place(buffer, self._reserved[buffer] - count)
 
     def send(self, when: Ints, route: Route, count: Ints, source: Place) -> None:
-        self._add(when, *route, _SEND, count, *NOWHERE, *source, *NOWHERE)
+        self._add(when, *route, _SEND, count, *NOWHERE, *source, *NOWHERE, 0)
 
     def recv(
         self,
@@ -64,10 +65,12 @@ class Table:
         flags: Ints = 0,
     ) -> None:
         flags = route.flags | flags
-        self._add(when, route.peer, route.tag, flags, _RECV, count, *target, *NOWHERE, *with_)
+        self._add(when, route.peer, route.tag, flags, _RECV, count, *target, *NOWHERE, *with_, 0)
 
-    def copy(self, when: int, count: Ints, target: Place, source: Place, flags: int = 0) -> None:
-        self._add(when, 0, 0, flags, _COPY, count, *target, *source, *NOWHERE)
+    def copy(
+        self, when: int, count: Ints, target: Place, source: Place, flags: int = 0, terms: int = 0
+    ) -> None:
+        self._add(when, 0, 0, flags, _COPY, count, *target, *source, *NOWHERE, terms)
 
     def _add(self, *values: Ints) -> None:
         batch = np.zeros(np.broadcast(*values[:6]).shape, STEP)

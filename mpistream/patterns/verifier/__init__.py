@@ -3,6 +3,7 @@
 The proof is exact: it runs the schedules on symbols instead of numbers. Every send is taken to wait
 for its receive, and no round may hold a race, so the order that it runs them in stands for all.
 
+    terms    a reduction of several terms becomes a chain of folds
     form     each row obeys the format, and the messages pair
     cells    a long vector shrinks to the runs of elements that always move together
     races    no step of a round writes what another reads or writes
@@ -14,7 +15,7 @@ from collections.abc import Iterable, Sequence
 
 from mpistream.patterns.collectives import Call
 from mpistream.patterns.flat import FlatSchedule
-from mpistream.patterns.verifier import cells, form, races, results, running
+from mpistream.patterns.verifier import cells, form, races, results, running, terms
 from mpistream.patterns.verifier.world import Goal, ScheduleError, World
 
 __all__ = ["Goal", "ScheduleError", "prove", "verify"]
@@ -34,7 +35,7 @@ def verify(
 
 def prove(goal: Goal, schedules: Iterable[FlatSchedule]) -> None:
     """Raises ScheduleError, or UsageError if the schedules are too large to prove."""
-    world = World.of(goal, schedules)
+    world = World.of(goal, map(terms.as_folds, schedules))
     partners = form.check(world)
     world = cells.shrink(world, partners)
     races.check(world)

@@ -1,10 +1,10 @@
-// base/arithmetic.hpp and base/fold.hpp, for one element.
+// base/arithmetic.hpp, for a vector of elements.
 #ifndef MS_STREAM_GPU_ARITHMETIC_CUH
 #define MS_STREAM_GPU_ARITHMETIC_CUH
 
 #define MS_PORTABLE __device__ inline
 #include "halves.hpp"
-#include "tables.hpp"
+#include "vectors.cuh"
 
 namespace ms_device {
 
@@ -65,27 +65,85 @@ __device__ Complex<T> divide(Complex<T> value, int divisor) {
   return {value.real / divisor, value.imaginary / divisor};
 }
 
-template <class T>
-__device__ void read(T& value, const char* array, u64 index, u32, Element) {
-  value = reinterpret_cast<const T*>(array)[index];
+// Calls `visit` with a value of the type that the element's arithmetic is done in.
+template <class Visit>
+MS_INLINE Vector with_type_of(Element element, Visit visit) {
+  switch (element) {
+    case kI8:
+      return visit(static_cast<signed char>(0));
+    case kI16:
+      return visit(short{});
+    case kI32:
+      return visit(int{});
+    case kI64:
+      return visit(i64{});
+    case kU8:
+      return visit(static_cast<unsigned char>(0));
+    case kU16:
+      return visit(static_cast<unsigned short>(0));
+    case kU32:
+      return visit(u32{});
+    case kU64:
+      return visit(u64{});
+    case kF16:
+    case kB16:
+    case kF32:
+      return visit(float{});
+    case kF64:
+      return visit(double{});
+    case kC64:
+      return visit(Complex<float>{});
+    case kC128:
+      return visit(Complex<double>{});
+  }
+  return {};
 }
 
 template <class T>
-__device__ void write(T value, char* array, u64 index, u32, Element) {
-  reinterpret_cast<T*>(array)[index] = value;
+MS_INLINE Vector combine_each(Op op, Vector left, Vector right) {
+  Elements<T> a{left};
+  const Elements<T> b{right};
+  MS_UNROLLED
+  for (u32 i = 0; i < a.kCount; ++i) a.at[i] = combine(op, a.at[i], b.at[i]);
+  return a.vector;
 }
 
-// A float may be stored in `size` two.
-__device__ inline void read(float& value, const char* array, u64 index, u32 size, Element element) {
-  if (size == sizeof(float)) return read<float>(value, array, index, size, element);
-  const auto half = reinterpret_cast<const ms_halves::Half*>(array)[index];
-  value = element == kF16 ? ms_halves::from_float16(half) : ms_halves::from_bfloat16(half);
+MS_OUT_OF_LINE Vector combine_vectors(Op op, Element element, Vector left, Vector right) {
+  return with_type_of(element,
+                      [&](auto type) { return combine_each<decltype(type)>(op, left, right); });
 }
 
-__device__ inline void write(float value, char* array, u64 index, u32 size, Element element) {
-  if (size == sizeof(float)) return write<float>(value, array, index, size, element);
-  reinterpret_cast<ms_halves::Half*>(array)[index] =
-      element == kF16 ? ms_halves::to_float16(value) : ms_halves::to_bfloat16(value);
+MS_OUT_OF_LINE Vector divide_vector(Element element, Vector vector, int divisor) {
+  return with_type_of(element, [&](auto type) {
+    Elements<decltype(type)> values{vector};
+    MS_UNROLLED
+    for (u32 i = 0; i < values.kCount; ++i) values.at[i] = divide(values.at[i], divisor);
+    return values.vector;
+  });
+}
+
+// Four 16-bit floats to four of 32 bits, and back.
+MS_INLINE Vector widen(Element element, u64 halves) {
+  Elements<float> singles{};
+  MS_UNROLLED
+  for (u32 i = 0; i < singles.kCount; ++i) {
+    const auto half = static_cast<ms_halves::Half>(halves >> 16 * i);
+    singles.at[i] =
+        element == kF16 ? ms_halves::from_float16(half) : ms_halves::from_bfloat16(half);
+  }
+  return singles.vector;
+}
+
+MS_INLINE u64 narrow(Element element, Vector vector) {
+  const Elements<float> singles{vector};
+  u64 halves = 0;
+  MS_UNROLLED
+  for (u32 i = 0; i < singles.kCount; ++i) {
+    const float value = singles.at[i];
+    const u64 half = element == kF16 ? ms_halves::to_float16(value) : ms_halves::to_bfloat16(value);
+    halves |= half << 16 * i;
+  }
+  return halves;
 }
 
 }  // namespace ms_device

@@ -16,17 +16,22 @@ Error not_capturable(const Error& cause) {
 
 }  // namespace
 
-Capture::Capture(Place place, Handle stream, const StreamState& state, std::atomic<bool>& is_open)
-    : place_(place), stream_(stream), is_open_(&is_open), launcher_(place, stream, state) {
+Capture::Capture(Place place, Handle stream, const StreamState& state, std::atomic<bool>& is_open,
+                 bool by_caller)
+    : place_(place),
+      stream_(stream),
+      is_open_(&is_open),
+      by_caller_(by_caller),
+      launcher_(place, stream, state) {
   const On api(place);
   // Relaxed, so that a memory pool may grow, and other threads may go on using the GPU.
-  api->require(api->begin_capture(stream, kRelaxedCapture), "capturing the stream");
+  if (!by_caller) api->require(api->begin_capture(stream, kRelaxedCapture), "capturing the stream");
   is_open = true;
 }
 
 Capture::~Capture() {
   try {
-    if (is_open_ != nullptr) On(place_)->graph_destroy(end());
+    if (Handle graph = is_open_ != nullptr ? end() : nullptr) On(place_)->graph_destroy(graph);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is being discarded anyway
   }
   if (graph_ == nullptr) return;
@@ -36,10 +41,22 @@ Capture::~Capture() {
 Handle Capture::end() {
   const On api(place_);
   Handle graph = nullptr;
-  const int status = api->end_capture(stream_, &graph);
+  const int status = by_caller_ ? 0 : api->end_capture(stream_, &graph);
+  if (!api->is_cuda() && api->is_captured(stream_)) revive_stream(*api);
   *std::exchange(is_open_, nullptr) = false;
   api->require(status, "ending the capture");
   return graph;
+}
+
+// HIP leaves a stream unusable when its capture has failed, until another one has succeeded. The
+// query first invalidates a capture that still counts as active.
+void Capture::revive_stream(const Api& api) const {
+  Handle empty = nullptr;
+  static_cast<void>(api.tolerate(api.stream_query(stream_)));
+  if (api.tolerate(api.begin_capture(stream_, kRelaxedCapture)) &&
+      api.tolerate(api.end_capture(stream_, &empty))) {
+    api.graph_destroy(empty);
+  }
 }
 
 void Capture::add(std::span<const Command> commands) {
@@ -48,8 +65,7 @@ void Capture::add(std::span<const Command> commands) {
     throw Error(MS_ERR_USAGE, "on a GPU, one graph cannot be replayed inside another");
   }
   try {
-    const bool is_wait = commands.front().op == Command::Op::kWait;
-    launches_ += is_wait ? launcher_.wait(commands) : launcher_.start(commands);
+    launches_ += launcher_.run(commands);
   } catch (const Error& error) {
     throw not_capturable(error);
   }
@@ -62,6 +78,7 @@ void Capture::finish() {
   try {
     const On api(place_);
     Handle graph = end();
+    if (by_caller_) return;
     const int status = api->graph_instantiate(&graph_, graph, 0);
     api->graph_destroy(graph);
     api->require(status, "instantiating the graph");
@@ -70,9 +87,10 @@ void Capture::finish() {
   }
 }
 
-void Capture::replay() const {
+void Capture::replay(Handle stream) const {
+  if (by_caller_) return;
   const On api(place_);
-  api->require(api->graph_launch(graph_, stream_), "launching a graph");
+  api->require(api->graph_launch(graph_, stream), "launching a graph");
 }
 
 }  // namespace ms::gpu

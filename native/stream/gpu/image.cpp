@@ -15,18 +15,26 @@ constexpr std::size_t kUsualRevisionBytes = std::size_t{256} << 10;
 constexpr int kUsualRevisionsAtOnce = 4;
 
 std::size_t head_bytes(const Program& program) {
-  return sizeof(device::Request) + program.channels * sizeof(device::u64);
+  return round_up(sizeof(device::Request) + program.channels * sizeof(device::u64), 256);
 }
 
 }  // namespace
 
 Image::Image(Program source, const Rounds& rounds)
+    : Image(std::move(source), rounds, WordTable(rounds, !source.capacity)) {}
+
+Image::Image(Program&& source, const Rounds& rounds, WordTable words)
     : Executable(std::move(source)),
-      first_(program().place, head_bytes(program()) + TableWriter::bytes_for(rounds)) {
+      first_(program().place,
+             head_bytes(program()) + words.bytes() + TableWriter::bytes_for(rounds)),
+      has_fast_path_(words.has_fast_path()),
+      is_revocable_(std::ranges::any_of(
+          rounds.lanes, [](const Lane& lane) { return lane.revocation.gate != nullptr; })) {
   const Place place = program().place;
   const std::size_t head = head_bytes(program());
-  first_.bytes = head + TableWriter::bytes_for(rounds);
-  device_ = allocate(place, first_.bytes);
+  const std::size_t tables = head + words.bytes();
+  first_.bytes = tables + TableWriter::bytes_for(rounds);
+  device_ = allocate(place, first_.bytes, Sharing::kPrivate);
   Kernel::on(place);
   const auto pin = [&](const HostMemory& memory) -> const Pin& {
     return pins_.try_emplace(memory.pages.data(), place, memory.pages, memory.is_register)
@@ -34,8 +42,10 @@ Image::Image(Program source, const Rounds& rounds)
   };
   for (const HostMemory& memory : program().host_memory) pin(memory);
 
-  TableWriter writer(pins_, first_.pages.data() + head, device_.get() + head);
-  device::Request request{writer.write(rounds)};
+  entry_ = words.write(first_.pages.data() + head, device_.get() + head);
+  entry_.request = reinterpret_cast<device::Request*>(device_.get());
+  TableWriter writer(pins_, first_.pages.data() + tables, device_.get() + tables);
+  device::Request request{writer.write(rounds, words)};
   request.marks = pin({marks_.span()}).on_device(&*marks_);
   request.is_traced = program().label.peers.empty() ? 0 : 1;
   request.pieces_by_channel = reinterpret_cast<device::u64*>(on_device() + 1);
@@ -58,10 +68,12 @@ std::uint64_t Image::finishes() const {
 std::uint64_t Image::starts() const { return __atomic_load_n(&marks_->started, __ATOMIC_RELAXED); }
 std::uint64_t Image::waits() const { return __atomic_load_n(&marks_->awaited, __ATOMIC_RELAXED); }
 
-void Image::upload(Handle stream) {
+void Image::upload(Handle stream, std::optional<Handle> captured) {
   if (is_uploaded_) return;
   const On api(program().place);
   for (const auto& producer : program().producers) {
+    // That stream's earlier work comes before the replays of its capture anyway.
+    if (producer->stream() == captured) continue;
     api->require(api->stream_wait_event(stream, producer->get(), 0), "following an array's stream");
   }
   api->require(api->upload(device_.get(), first_.pages.data(), first_.bytes, stream),
@@ -71,7 +83,7 @@ void Image::upload(Handle stream) {
 
 std::byte* Image::room_for(std::size_t bytes) {
   if (bytes > room_bytes_) {
-    rooms_.push_back(allocate(program().place, std::bit_ceil(bytes)));
+    rooms_.push_back(allocate(program().place, std::bit_ceil(bytes), Sharing::kPrivate));
     room_bytes_ = std::bit_ceil(bytes);
   }
   return rooms_.back().get();
@@ -90,7 +102,7 @@ Revision* Image::revise(Rounds rounds) {
   parcel.bytes = bytes;
   parcel.destination = room_for(bytes);
   TableWriter writer(pins_, parcel.pages.data() + sizeof(device::Course), parcel.destination);
-  const device::Course course = writer.write(rounds);
+  const device::Course course = writer.write(rounds, WordTable());
   std::memcpy(parcel.pages.data(), &course, sizeof course);
   parcel.is_taken = true;
   return &parcel;

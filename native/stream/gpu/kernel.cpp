@@ -34,7 +34,7 @@ Kernel::Kernel(Place place) : place_(place) {
   threads_ = std::clamp(static_cast<unsigned>(most), 1U, ms_device::kMostThreads);
 }
 
-int Kernel::launch(Handle stream, unsigned blocks, ms_device::Launch arguments) const {
+int Kernel::launch(Handle stream, unsigned blocks, ms_device::Launch& arguments) const {
   void* parameter = &arguments;
   return On(place_)->launch(function_, blocks, 1, 1, threads_, 1, 1, 0, stream, &parameter,
                             nullptr);

@@ -13,7 +13,7 @@ class Kernel {
   static const Kernel& on(Place place);
 
   // Returns the driver's status.
-  int launch(Handle stream, unsigned blocks, ms_device::Launch arguments) const;
+  int launch(Handle stream, unsigned blocks, ms_device::Launch& arguments) const;
 
  private:
   explicit Kernel(Place place);

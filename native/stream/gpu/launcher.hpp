@@ -2,17 +2,22 @@
 
 #include <memory>
 #include <span>
+#include <unordered_set>
 
 #include "base/pages.hpp"
 #include "gpu/memory.hpp"
+#include "stream/gpu/image.hpp"
 #include "stream/gpu/kernel.hpp"
 #include "stream/stream.hpp"
 
 namespace ms::gpu {
 
-// What the kernel keeps for one stream, on the device and on the host. Destroy it only in a sweep.
+// What the kernel keeps, on the device and on the host, for launches that run one after another.
 struct StreamState {
-  StreamState(Place place, Handle stream);
+  // It is made ready in `stream`, or at once if there is none. Dropping it leaves it to a sweep.
+  static std::shared_ptr<StreamState> make(Place place, std::optional<Handle> stream);
+
+  explicit StreamState(Place place);
 
   FlagPage<ms_device::Status> status;
   Pin status_pin;
@@ -24,24 +29,33 @@ class Launcher {
  public:
   Launcher(Place place, Handle stream, const StreamState& state);
 
-  // Each returns how many launches it made.
-  std::uint64_t start(std::span<const Command> commands);
-  std::uint64_t wait(std::span<const Command> commands);
+  // These two return how many launches they made.
+  std::uint64_t run(std::span<const Command> commands);
   std::uint64_t follow(std::uint64_t host_events);
+
+  // Takes back the buffers that peers write directly.
+  void revoke(std::span<const Image* const> images);
 
   // Whether a start has had no wait yet.
   [[nodiscard]] bool has_unawaited() const { return unawaited_ > 0; }
 
  private:
-  void launch(const ms_device::Launch& arguments, std::uint64_t blocks) const;
+  using Images = std::span<const Image* const>;
+
+  void launch(ms_device::Launch arguments, Images images, Images rings);
+  [[nodiscard]] bool takes_fast_path(const ms_device::Launch& arguments, Images images) const;
+  void launch_in_parts(const ms_device::Launch& arguments, Images images, Images rings);
+  void submit(ms_device::Launch& arguments, Images images, std::uint64_t blocks);
 
   Place place_;
   Handle stream_;
   const Kernel& kernel_;
   ms_device::Launch blank_{};
-  // A wait advances all that is in flight, and so needs blocks for all of it.
-  std::uint64_t unawaited_blocks_ = 0;
+  std::uint64_t launches_ = 0;
   std::atomic<std::uint64_t> unawaited_{0};
+  // The unawaited starts whose lanes are open. Every wait must advance them, with blocks for all.
+  std::unordered_set<const Image*> in_lanes_;
+  std::uint64_t blocks_in_lanes_ = 0;
 };
 
 }  // namespace ms::gpu

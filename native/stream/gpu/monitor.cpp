@@ -1,5 +1,6 @@
 #include "stream/gpu/monitor.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "stream/ledger.hpp"
@@ -11,8 +12,10 @@ namespace {
 // is then a small price for a free core.
 constexpr Duration kSpinFor = 100ms;
 
-ms_device::u64 read(const ms_device::u64& word) {
-  return __atomic_load_n(&word, __ATOMIC_ACQUIRE);  // orders a report's number before its contents
+ms_device::u64 read(const ms_device::u64& word) { return __atomic_load_n(&word, __ATOMIC_RELAXED); }
+
+std::uintptr_t address_of(const Image& image) {
+  return reinterpret_cast<std::uintptr_t>(image.on_device());
 }
 
 }  // namespace
@@ -29,7 +32,7 @@ Monitor::~Monitor() { ProgressThread::standby().remove(this); }
 
 void Monitor::adopt(const Image& image) {
   const std::scoped_lock lock(mutex_);
-  if (!images_.emplace(image.on_device(), &image).second) return;
+  if (!images_.emplace(address_of(image), &image).second) return;
   if (sampler_) sampler_->adopt(image);
   for (Driver* driver : image.program().drivers) ++drivers_[driver];
   has_drivers_ = !drivers_.empty();
@@ -37,12 +40,55 @@ void Monitor::adopt(const Image& image) {
 
 void Monitor::release(const Image& image) {
   const std::scoped_lock lock(mutex_);
-  if (images_.erase(image.on_device()) == 0) return;
+  if (images_.erase(address_of(image)) == 0) return;
   if (sampler_) sampler_->release(image);
   for (Driver* driver : image.program().drivers) {
     if (--drivers_[driver] == 0) drivers_.erase(driver);
   }
   has_drivers_ = !drivers_.empty();
+}
+
+std::vector<const Image*> Monitor::revocable_images() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<const Image*> images;
+  for (const auto& [address, image] : images_) {
+    if (image->is_revocable()) images.push_back(image);
+  }
+  return images;
+}
+
+void Monitor::watch(std::shared_ptr<ForeignGraph> graph) {
+  {
+    const std::scoped_lock lock(foreign_mutex_);
+    foreign_graphs_.push_back(std::move(graph));
+  }
+  ProgressThread::standby().alert();
+}
+
+std::vector<std::shared_ptr<ForeignGraph>> Monitor::foreign_graphs() const {
+  const std::scoped_lock lock(foreign_mutex_);
+  // One that has been misused stays, for find_misuse().
+  std::erase_if(foreign_graphs_, [](const auto& graph) {
+    return graph->is_destroyed && read(graph->state->status->restarted) == 0;
+  });
+  return foreign_graphs_;
+}
+
+std::optional<Error> Monitor::find_misuse() const {
+  const auto has_restarted = [](auto& graph) { return read(graph->state->status->restarted) != 0; };
+  if (read(status_.restarted) == 0 && std::ranges::none_of(foreign_graphs(), has_restarted)) {
+    return std::nullopt;
+  }
+  return Error(MS_ERR_USAGE,
+               "a request was started again before its wait had run; a captured graph must wait "
+               "for every request that it starts, and must not run beside other uses of them");
+}
+
+void Monitor::abort(ms_device::Status::Abort level) {
+  __atomic_store_n(&status_.abort, level, __ATOMIC_RELAXED);
+  for (const auto& graph : foreign_graphs()) {
+    __atomic_store_n(&graph->state->status->abort, level, __ATOMIC_RELAXED);
+  }
 }
 
 void Monitor::note_launches(std::uint64_t count) {
@@ -86,23 +132,27 @@ std::optional<Error> Monitor::find_fault() const {
   return std::nullopt;
 }
 
+const Image* Monitor::image_awaited(const ms_device::Status& status) const {
+  const auto image = images_.find(read(status.request));
+  return read(status.report) != 0 && image != images_.end() ? image->second : nullptr;
+}
+
 // A sample: whatever holds up the stream now is taken to have done so since the last visit.
-void Monitor::charge(Duration span) {
-  if (read(status_.report) == 0) return;
-  const auto image = images_.find(status_.request);
-  const auto count = std::min<ms_device::u64>(read(status_.lane_count), ms_device::kMostReported);
-  for (std::size_t index = 0; image != images_.end() && index < count; ++index) {
-    const auto channel = static_cast<std::uint32_t>(read(status_.channels[index]));
-    const Program& program = image->second->program();
+void Monitor::charge(const ms_device::Status& status, Duration span) {
+  const Image* image = image_awaited(status);
+  const auto count = std::min<ms_device::u64>(read(status.lane_count), ms_device::kMostReported);
+  for (std::size_t index = 0; image != nullptr && index < count; ++index) {
+    const auto channel = static_cast<std::uint32_t>(read(status.channels[index]));
+    const Program& program = image->program();
     program.account->charge(channel, span / static_cast<int>(count));
     if (sampler_ && index + 1 == count) sampler_->blame(program.label.peer_on(channel), span);
   }
 }
 
-void Monitor::review(Time now) {
-  const auto report = read(status_.report);
-  const auto launches = read(status_.launches);
-  const auto progress = read(status_.progress);
+void Monitor::review(const ms_device::Status& status, Time now) {
+  const auto report = read(status.report);
+  const auto launches = read(status.launches);
+  const auto progress = read(status.progress);
   const bool has_moved = launches != seen_.launches || progress != seen_.progress;
   const bool has_polled = report != seen_.report;
   seen_.report = report;
@@ -111,14 +161,13 @@ void Monitor::review(Time now) {
   if (has_moved) last_change_ = now;
   if (has_moved || report == 0) return stall_.clear();
 
-  const auto image = images_.find(status_.request);
-  if (!has_polled || image == images_.end()) return;
-  const Program& program = image->second->program();
+  const Image* image = image_awaited(status);
+  if (!has_polled || image == nullptr) return;
   const auto look = [&] {
-    Stuck stuck{program.witness, read(status_.step), {}, read(status_.lane_count)};
+    Stuck stuck{image->program().witness, read(status.step), {}, read(status.lane_count)};
     for (std::size_t index = 0;
          index < std::min<std::size_t>(stuck.count, ms_device::kMostReported); ++index) {
-      stuck.channels.push_back(static_cast<std::uint32_t>(read(status_.channels[index])));
+      stuck.channels.push_back(static_cast<std::uint32_t>(read(status.channels[index])));
     }
     return stuck;
   };
@@ -136,7 +185,9 @@ Need Monitor::attend() noexcept {
     return Need::kNothing;
   }
   const Time now = Clock::now();
-  const bool is_idle = !has_launches_pending() && !owner_.has_unawaited();
+  const auto foreign = foreign_graphs();
+  const bool is_idle = !has_launches_pending() && !owner_.has_unawaited() && foreign.empty();
+  if (const auto misuse = find_misuse()) owner_.give_up(*misuse);
   if (sampler_) {
     const std::scoped_lock lock(mutex_);
     sampler_->sample();
@@ -154,8 +205,20 @@ Need Monitor::attend() noexcept {
     stall_.clear();
   }
   pass_on_events();
-  if (const Time before = std::exchange(last_visit_, now); before != Time{}) charge(now - before);
-  review(now);
+
+  // One stuck launch is enough to watch.
+  const ms_device::Status* status = &status_;
+  std::uint64_t launches = 0;
+  for (const auto& graph : foreign) {
+    const ms_device::Status& theirs = *graph->state->status;
+    launches += read(theirs.launches);
+    if (read(status->report) == 0 && read(theirs.report) != 0) status = &theirs;
+  }
+  if (std::exchange(launches_seen_, launches) != launches) last_change_ = now;
+  if (const Time before = std::exchange(last_visit_, now); before != Time{}) {
+    charge(*status, now - before);
+  }
+  review(*status, now);
   const bool is_on_the_path = !drivers_.empty() || !relays_.empty() || sampler_;
   return is_on_the_path && now - last_change_ < kSpinFor ? Need::kMore : Need::kWatch;
 }

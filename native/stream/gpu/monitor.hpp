@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/progress_thread.hpp"
+#include "stream/gpu/foreign_capture.hpp"
 #include "stream/gpu/sampler.hpp"
 #include "stream/stall.hpp"
 #include "stream/stream.hpp"
@@ -37,6 +38,18 @@ class Monitor final : private ProgressThread::Client {
   void adopt(const Image& image);
   void release(const Image& image);
 
+  // Of the adopted images, those that peers write directly.
+  [[nodiscard]] std::vector<const Image*> revocable_images();
+
+  // Until it is destroyed.
+  void watch(std::shared_ptr<ForeignGraph> graph);
+  [[nodiscard]] std::vector<std::shared_ptr<ForeignGraph>> foreign_graphs() const;
+  // What such a graph has done wrong, which only the kernel can see.
+  [[nodiscard]] std::optional<Error> find_misuse() const;
+
+  // Tells every launch, ours or theirs, which will notice if it is stuck.
+  void abort(ms_device::Status::Abort level);
+
   void note_launches(std::uint64_t count);
   [[nodiscard]] bool has_launches_pending() const;
 
@@ -54,16 +67,20 @@ class Monitor final : private ProgressThread::Client {
   Need attend() noexcept override;
   void pass_on_events();
   [[nodiscard]] std::optional<Error> find_fault() const;
-  void review(Time now);
-  void charge(Duration span);
+  void review(const ms_device::Status& status, Time now);
+  void charge(const ms_device::Status& status, Duration span);
+  [[nodiscard]] const Image* image_awaited(const ms_device::Status& status) const;
 
   Owner& owner_;
   ms_device::Status& status_;
   std::atomic<std::uint64_t> launches_{0};
   std::atomic<bool> has_drivers_{false};
 
+  mutable std::mutex foreign_mutex_;
+  mutable std::vector<std::shared_ptr<ForeignGraph>> foreign_graphs_;
+
   std::mutex mutex_;
-  std::map<const ms_device::Request*, const Image*> images_;
+  std::map<std::uintptr_t, const Image*> images_;  // by their addresses on the device
   std::map<Driver*, std::size_t> drivers_;
   std::deque<Relay> relays_;
   std::uint64_t relays_asked_ = 0;
@@ -72,6 +89,7 @@ class Monitor final : private ProgressThread::Client {
   // The standby's own.
   Stall stall_;
   ms_device::Status seen_{};
+  std::uint64_t launches_seen_ = 0;  // of foreign graphs
   Time last_change_{};
   Time last_visit_{};  // zero while the stream is idle
   bool has_announced_ = false;

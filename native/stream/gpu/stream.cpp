@@ -2,9 +2,13 @@
 // event now and then tells the host how far it has come.
 #include "stream/stream.hpp"
 
+#include <cstdio>
 #include <deque>
+#include <thread>
+#include <tuple>
 
 #include "base/backoff.hpp"
+#include "gpu/flag_pool.hpp"
 #include "gpu/graveyard.hpp"
 #include "stream/gpu/capture.hpp"
 #include "stream/gpu/monitor.hpp"
@@ -18,15 +22,19 @@ using Op = Command::Op;
 // Half of what a driver queues before it blocks the caller, out of reach of time-outs and Ctrl-C.
 constexpr std::uint64_t kBacklog = 512;
 constexpr std::uint64_t kOperationsPerMarker = 32;
+// No copy between GPUs takes this long, so a peer that is still in the middle of one has died.
+constexpr Duration kLongestWrite = 10s;
 
 class GpuStream final : public Stream, private Monitor::Owner, private Occupant {
  public:
   GpuStream(Place place, Handle stream, Duration timeout, std::function<void()> on_failure)
       : Stream(place),
-        stream_(stream),
+        stream_(Api::of(place.vendor).native(stream)),
+        capture_stream_(is_legacy_stream(stream) ? own_stream(place, Purpose::kCapture) : stream),
         on_failure_(std::move(on_failure)),
-        state_(new_state()),
-        launcher_(place, stream, *state_),
+        flag_pool_(hold_flag_pool(place)),
+        state_(StreamState::make(place, is_captured() ? std::nullopt : std::optional(stream_))),
+        launcher_(place, stream_, *state_),
         monitor_(*this, *state_->status, timeout, track_.get()) {
     add_occupant(this);
   }
@@ -35,7 +43,6 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
 
   bool has_room(std::size_t) override {
     if (failure() != nullptr) return true;
-    refuse_foreign_capture();
     const std::scoped_lock lock(mutex_);
     if (operations_ - operations_done_ >= kBacklog) poll();
     return operations_ - operations_done_ < kBacklog;
@@ -52,16 +59,62 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
       submitted_ += commands.size();
       operations_ += operations;
       if (failure() != nullptr) return;
-      if (commands.front().op == Op::kEvent || operations_ - marked_ >= kOperationsPerMarker)
-        mark();
+      const bool is_event = commands.front().op == Op::kEvent;
+      const bool is_due = operations_ - marked_ >= kOperationsPerMarker;
+      // Events are all that other threads can see of this one's default stream.
+      if (is_event || is_due || is_per_thread_stream(stream_)) mark();
     } catch (const Error& error) {
       fail(error);
     }
   }
 
-  std::unique_ptr<Recording> record() override {
-    refuse_foreign_capture();
-    return std::make_unique<Capture>(place(), stream_, *state_, is_recording_);
+  std::unique_ptr<Recording> record(bool by_caller) override {
+    const std::scoped_lock lock(mutex_);
+    poll();  // HIP will not tell us of events while the capture lasts
+    return std::make_unique<Capture>(place(), capture_stream_, *state_, is_recording_, by_caller);
+  }
+
+  [[nodiscard]] void* capture_stream() const override { return capture_stream_; }
+  void divert(void* stream) override { diverted_to_ = stream; }
+
+  std::uint64_t find_foreign_capture() override {
+    if (!is_on_this_thread()) {
+      throw Error(MS_ERR_USAGE,
+                  "the queue has another thread's default stream, which this one cannot use");
+    }
+    enqueuer_ = std::this_thread::get_id();
+    target_ = diverted_to_ != nullptr ? diverted_to_ : stream_;
+    const CaptureState capture = On(place())->capture_of(target_);
+    if (capture.is_captured && capture.id == 0) {
+      throw Error(
+          MS_ERR_USAGE,
+          is_legacy_stream(target_)
+              ? "the default stream cannot be used while a blocking stream is being captured"
+              : "the stream is being captured by somebody else, and that capture has failed");
+    }
+    return capture.id;
+  }
+
+  std::unique_ptr<Recording> join_foreign_capture() override {
+    return std::make_unique<ForeignCapture>(place(), target_, monitor_);
+  }
+
+  [[nodiscard]] bool has_foreign_graphs() const override {
+    return !monitor_.foreign_graphs().empty();
+  }
+
+  void call_back(std::function<void()> function) override {
+    using Function = std::function<void()>;
+    const auto call = [](void* own) {
+      (*std::unique_ptr<Function>(static_cast<Function*>(own)))();
+    };
+    if (failure() != nullptr) return;
+    const On api(place());
+    auto own = std::make_unique<Function>(std::move(function));
+    if (has_succeeded(api->launch_host_function(stream_, call, own.get())))
+      std::ignore = own.release();
+    const std::scoped_lock lock(mutex_);
+    ++operations_;
   }
 
   void release(const Executable& executable) override {
@@ -77,7 +130,13 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
   }
 
   void await(Ticket ticket, Duration patience) override {
-    poll_until(patience, [&] { return completed() >= ticket; });
+    if (poll_until(patience, [&] { return completed() >= ticket; })) return;
+    const bool is_own_capture = enqueuer_ == std::this_thread::get_id() && hides_events();
+    if (is_own_capture && patience > Duration::zero() && failure() == nullptr) {
+      throw Error(MS_ERR_USAGE,
+                  "HIP cannot tell whether an event has come while its stream is being captured; "
+                  "wait for it before the capture begins");
+    }
   }
 
   void await_room(Duration patience) override {
@@ -89,16 +148,20 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
   }
 
   bool await_all(Duration patience) override {
-    if (failure() == nullptr) refuse_foreign_capture();
-    return poll_until(patience, [&] {
+    if (failure() == nullptr && is_captured()) {
+      throw Error(MS_ERR_USAGE, "the queue cannot be waited for, as its stream is being captured");
+    }
+    const bool has_run = poll_until(patience, [&] {
       const std::scoped_lock lock(mutex_);
       return settle() && failure() == nullptr;
     });
+    if (has_run && has_foreign_graphs()) sweep(true);
+    return has_run;
   }
 
   bool has_stopped() override {
     const std::scoped_lock lock(mutex_);
-    if (!stopped_ && failure() != nullptr) stopped_ = settle();
+    if (!stopped_ && failure() != nullptr) stopped_ = settle() && has_revoked();
     return stopped_;
   }
 
@@ -116,19 +179,17 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
     Ticket ticket;
   };
 
-  std::shared_ptr<StreamState> new_state() {
-    refuse_foreign_capture();
-    return {new StreamState(place(), stream_),
-            [](StreamState* state) { defer([state] { delete state; }); }};
+  [[nodiscard]] bool is_on_this_thread() const {
+    return !is_per_thread_stream(stream_) || std::this_thread::get_id() == creator_;
   }
 
-  [[nodiscard]] bool is_captured() const { return On(place())->is_captured(stream_); }
+  [[nodiscard]] bool is_captured() const {
+    return is_on_this_thread() && On(place())->is_captured(stream_);
+  }
 
-  void refuse_foreign_capture() const {
-    if (!is_captured()) return;
-    throw Error(MS_ERR_USAGE,
-                "the stream is being captured by somebody else, whose replays mpistream could not "
-                "arm or watch; use queue.record(), which captures your kernels too");
+  // On ROCm 6.2, asking after an earlier event would spoil the capture.
+  [[nodiscard]] bool hides_events() const {
+    return place().vendor == MS_HIP && (is_recording_ || is_captured());
   }
 
   void prepare(Image& image) {
@@ -146,7 +207,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
         for (const Command& command : commands) {
           if (Image* image = image_of(command)) prepare(*image);
         }
-        launches = launcher_.start(commands);
+        launches = launcher_.run(commands);
         break;
       case Op::kInstall:
         for (const Command& command : commands) {
@@ -155,7 +216,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
         }
         return 2 * commands.size();
       case Op::kWait:
-        launches = launcher_.wait(commands);
+        launches = launcher_.run(commands);
         break;
       case Op::kReplay:
         if (first.times > 0) note_enqueued(0, first.times);
@@ -184,7 +245,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
     for (Image* image : capture.images()) prepare(*image);
     for (std::uint64_t done = 0; done < times; ++done) {
       monitor_.note_launches(capture.launches());  // first, in case the driver blocks us
-      capture.replay();
+      capture.replay(stream_);
     }
     return times;
   }
@@ -205,25 +266,30 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
     return 1;
   }
 
-  // These four need the lock.
+  bool has_succeeded(int status) {
+    try {
+      Api::of(place().vendor).require(status, "work in the GPU's stream");
+    } catch (const Error& error) {
+      fail(error);
+    }
+    return status == 0;
+  }
+
+  // From here to poll_until(), they need the lock.
   void mark() {
     markers_.push_back({submitted_, operations_, std::make_shared<Event>(place(), stream_)});
     marked_ = operations_;
   }
 
   bool has_finished(int status) {
-    try {
-      const Api& api = Api::of(place().vendor);
-      if (status == kNotReady) return api.tolerate(status);
-      api.require(status, "work in the GPU's stream");
-    } catch (const Error& error) {
-      fail(error);
-    }
+    if (status == kNotReady) return Api::of(place().vendor).tolerate(status);
+    has_succeeded(status);
     return true;
   }
 
   // A wait that was given up ends like any other, so nothing counts as done after a failure.
   void reach(Ticket ticket, std::uint64_t operations) {
+    if (const auto misuse = monitor_.find_misuse()) fail(*misuse);
     for (; !followed_.empty() && followed_.front().own_ticket <= ticket; followed_.pop_front()) {
       const Followed& followed = followed_.front();
       if (failure() != nullptr) return;
@@ -238,6 +304,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
   }
 
   void poll() {
+    if (hides_events()) return;
     const On api(place());
     while (!markers_.empty() && failure() == nullptr) {
       if (!has_finished(api->event_query(markers_.front().event->get()))) return;
@@ -248,8 +315,47 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
 
   // Whether the stream is empty. Asking would spoil a capture.
   bool settle() {
-    if (is_captured() || !has_finished(On(place())->stream_query(stream_))) return false;
+    if (is_recording_ || is_captured()) return false;
+    const On api(place());
+    int status = 0;
+    if (is_on_this_thread()) {
+      status = api->stream_query(stream_);
+    } else if (!markers_.empty()) {
+      status = api->event_query(markers_.back().event->get());
+    }
+    if (!has_finished(status)) return false;
     reach(submitted_, operations_);
+    return true;
+  }
+
+  // Once the stream has stopped: shuts out foreign graphs, and the peers that write users' buffers.
+  bool has_revoked() {
+    try {
+      if (!revocation_ && !begin_revoking()) return true;
+      if (Clock::now() > revoked_at_ + kLongestWrite) {
+        monitor_.abort(ms_device::Status::kGiveUpRevoking);
+      }
+      return has_finished(On(place())->event_query(revocation_->get()));
+    } catch (const Error&) {
+      return true;  // the GPU has failed, and its memory with it
+    }
+  }
+
+  // Returns whether there is anything to do.
+  bool begin_revoking() {
+    const auto images = monitor_.revocable_images();
+    const auto graphs = monitor_.foreign_graphs();
+    if (images.empty() && graphs.empty()) return false;
+    Handle service = own_stream(place(), Purpose::kService);
+    const On api(place());
+    static_assert(offsetof(ms_device::Queue, health) == 0);
+    const unsigned char health = is_closed() ? ms_device::Queue::kFreed : ms_device::Queue::kFailed;
+    for (const auto& graph : graphs) {
+      api->require(api->fill(graph->state->queue.get(), health, 1, service), "ending a graph");
+    }
+    Launcher(place(), service, *state_).revoke(images);
+    revocation_.emplace(place(), service);
+    revoked_at_ = Clock::now();
     return true;
   }
 
@@ -262,9 +368,9 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
     return true;
   }
 
-  // The next wait to poll sees this and ends, and so does every later launch of ours.
+  // The next wait that is stuck sees this and ends. Later launches of ours then do nothing.
   void interrupt() override {
-    __atomic_store_n(&state_->status->abort, 1, __ATOMIC_RELAXED);
+    if (!is_interrupted_.exchange(true)) monitor_.abort(ms_device::Status::kGiveUpWaits);
     ProgressThread::standby().wake();
   }
 
@@ -272,18 +378,36 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
     return is_recording_ || (!stopped_ && monitor_.has_launches_pending());
   }
 
+  [[nodiscard]] bool may_block_unseen() const override { return !stopped_ && has_foreign_graphs(); }
+
   [[nodiscard]] bool has_failed() const override { return failure() != nullptr; }
   [[nodiscard]] bool has_unawaited() const override { return launcher_.has_unawaited(); }
-  void give_up(const Error& error) override { fail(error); }
+  void give_up(const Error& error) override {
+    // A program that replays its own graph may not call us again until it exits.
+    if (failure() == nullptr && has_foreign_graphs()) {
+      std::ignore = std::fprintf(stderr, "mpistream: a queue with captured graphs has failed: %s\n",
+                                 error.what());
+    }
+    fail(error);
+  }
   void give_up_after(const Stream& followed) override { fail_after(followed); }
   void announce_failure() override { on_failure_(); }
 
+  const std::thread::id creator_ = std::this_thread::get_id();
   Handle stream_;
+  Handle capture_stream_;
   std::function<void()> on_failure_;
+  std::shared_ptr<void> flag_pool_;
   std::shared_ptr<StreamState> state_;
   Launcher launcher_;
   const std::unique_ptr<trace::Track> track_ = trace::Track::make(true);
   std::atomic<bool> is_recording_{false};
+  std::atomic<bool> is_interrupted_{false};
+
+  // The submitter's own.
+  Handle diverted_to_ = nullptr;
+  Handle target_ = nullptr;
+  std::atomic<std::thread::id> enqueuer_;
 
   std::mutex mutex_;
   std::atomic<Ticket> submitted_{0};
@@ -293,6 +417,8 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
   std::uint64_t marked_ = 0;
   std::deque<Marker> markers_;
   std::deque<Followed> followed_;
+  std::optional<Event> revocation_;
+  Time revoked_at_{};
   std::atomic<bool> stopped_{false};
 
   Monitor monitor_;  // last, so that it stops first

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/pages.hpp"
 
@@ -32,6 +33,17 @@ std::uint32_t unit_of(const device::Move& lowered, const Copy::Move& move, const
   return static_cast<std::uint32_t>(bits & -bits);
 }
 
+device::Axis axis_of(std::uint64_t count, std::int64_t to_stride, std::int64_t from_stride) {
+  return {count, ~std::uint64_t{0} / count, to_stride, from_stride};
+}
+
+// How much of a piece one block takes at a time.
+std::uint64_t chunk_bytes_for(const device::Move& largest, std::uint64_t piece_bytes) {
+  std::uint64_t least = largest.unit * kUnitsPerChunk;
+  if (largest.is_fold != 0) least = kWidestUnit * kUnitsPerChunk / (largest.terms > 2 ? 4 : 1);
+  return std::max(least, round_up(piece_bytes / kMostChunks, 4096));
+}
+
 void check_alignment(std::uint64_t bits, std::size_t alignment) {
   if (bits % alignment == 0) return;
   throw Error(MS_ERR_USAGE, "a GPU can reduce only an array whose elements are aligned");
@@ -42,6 +54,8 @@ void describe_fold(device::Move& lowered, const Fold& fold, const std::byte* wit
   lowered.element = static_cast<device::Element>(fold.element);
   lowered.is_fold = 1;
   lowered.divisor = static_cast<device::u32>(fold.divisor);
+  lowered.terms = static_cast<device::u32>(fold.terms);
+  lowered.element_size = static_cast<device::u32>(size_of(fold.element));
   lowered.target_size = static_cast<device::u32>(fold.size(fold.is_target_wide));
   lowered.with_size = static_cast<device::u32>(fold.size(fold.is_with_wide));
   lowered.source_size = static_cast<device::u32>(fold.size(fold.is_source_wide));
@@ -77,12 +91,17 @@ T* TableWriter::append(const std::vector<T>& items) {
   return reinterpret_cast<T*>(on_device_ + at);
 }
 
-device::Course TableWriter::write(const Rounds& rounds) {
+device::Course TableWriter::write(const Rounds& rounds, const WordTable& words) {
   std::vector<device::Lane> lanes;
   lanes.reserve(rounds.lanes.size());
-  for (const Lane& lane : rounds.lanes) lanes.push_back(lower(lane));
+  for (const Lane& lane : rounds.lanes) lanes.push_back(lower(lane, words.of_lane(lanes.size())));
 
   device::Course course{};
+  course.moves = append(moves_);
+  for (device::Lane& lane : lanes) {
+    lane.moves =
+        course.moves + std::exchange(course.move_count, course.move_count + lane.move_count);
+  }
   course.lanes = append(lanes);
   course.lane_count = static_cast<device::u32>(lanes.size());
   course.round_ends = append(std::vector<device::u32>(rounds.ends.begin(), rounds.ends.end()));
@@ -96,9 +115,21 @@ std::ptrdiff_t TableWriter::shift_of(const void* address) const {
   return after == pins_.begin() ? 0 : std::prev(after)->second.shift_of(address).value_or(0);
 }
 
-device::Flag TableWriter::flag(const std::uint64_t* word, std::size_t slot_stride) const {
+device::u64* TableWriter::mapped(const std::uint64_t* word) const {
   auto* host = reinterpret_cast<char*>(const_cast<std::uint64_t*>(word));
-  return {reinterpret_cast<device::u64*>(host + shift_of(word)), slot_stride, 0, 0};
+  return reinterpret_cast<device::u64*>(host + shift_of(word));
+}
+
+device::Flag TableWriter::lower(const Signal& signal) const {
+  using Flag = device::Flag;
+  const auto kind = signal.is_doorbell ? Flag::kDoorbell : Flag::kCounter;
+  return {mapped(signal.flag), signal.slot_stride, 0, signal.is_packet ? Flag::kInPacket : kind};
+}
+
+device::Flag TableWriter::lower(const Gate& gate) const {
+  using Flag = device::Flag;
+  return {mapped(gate.flag), gate.slot_stride, gate.lag,
+          gate.is_packet ? Flag::kInPacket : Flag::kCounter};
 }
 
 device::Move TableWriter::lower(const Copy::Move& move, const Lane& lane) {
@@ -113,11 +144,6 @@ device::Move TableWriter::lower(const Copy::Move& move, const Lane& lane) {
   lowered.from = reinterpret_cast<const char*>(move.from) + shift_of(first.from);
   lowered.offset = move.offset;
   lowered.bytes = move.bytes;
-  lowered.run = move.run;
-  for (auto axis = move.axes.rbegin(); axis != move.axes.rend(); ++axis) {
-    lowered.axes[lowered.axis_count++] = {static_cast<device::u64>(axis->count), axis->to_stride,
-                                          axis->from_stride};
-  }
   if (move.rows) {
     std::vector<device::Row> rows;
     for (const Row& row : *move.rows) rows.push_back({row.to, row.from});
@@ -128,56 +154,77 @@ device::Move TableWriter::lower(const Copy::Move& move, const Lane& lane) {
     lowered.op = static_cast<device::Op>(reduction->op + 1);
     lowered.element = static_cast<device::Element>(reduction->element);
     check_alignment(lowered.unit, alignment_of(reduction->element));
+    lowered.unit = std::max<device::u32>(lowered.unit, size_of(reduction->element));
+  }
+  if (move.run > lowered.unit) {
+    lowered.axes[lowered.axis_count++] =
+        axis_of(move.run / lowered.unit, lowered.unit, lowered.unit);
+  }
+  for (auto axis = move.axes.rbegin(); axis != move.axes.rend(); ++axis) {
+    lowered.axes[lowered.axis_count++] = axis_of(axis->count, axis->to_stride, axis->from_stride);
   }
   if (move.fold) describe_fold(lowered, *move.fold, move.with);
   if (move.coding) lowered.coding = append(std::vector{*move.coding});
   return lowered;
 }
 
-device::Lane TableWriter::lower(const Lane& lane) {
+device::Lane TableWriter::lower(const Lane& lane, const WordTable::Span& words) {
   device::Lane lowered{};
-  lowered.open = flag(lane.open.flag, 0);
-  lowered.open.is_doorbell = lane.open.is_doorbell ? 1 : 0;
-  lowered.gate = flag(lane.gate.flag, lane.gate.slot_stride);
-  lowered.gate.lag = lane.gate.lag;
-  lowered.signal = flag(lane.signal.flag, lane.signal.slot_stride);
-  lowered.signal.is_doorbell = lane.signal.is_doorbell ? 1 : 0;
-  lowered.close = flag(lane.close.flag, 0);
-  lowered.close.lag = lane.close.lag;
-  lowered.length = flag(lane.length, 0).word;
-  lowered.alarm = flag(lane.alarm, 0).word;
-  lowered.early = flag(lane.early.flag, 0);
-  lowered.early.lag = lane.early.lag;
+  lowered.open = lower(lane.open);
+  lowered.gate = lower(lane.gate);
+  lowered.signal = lower(lane.signal);
+  lowered.close = lower(lane.close);
+  lowered.length = mapped(lane.length);
+  lowered.intent = mapped(lane.intent);
+  lowered.revocable_gate = mapped(lane.revocation.gate);
+  lowered.peer_intent = mapped(lane.revocation.intent);
+  lowered.alarm = mapped(lane.alarm);
+  lowered.early = lower(lane.early);
   lowered.early_pieces = lane.early_pieces;
   lowered.closes_at_wait = lane.closes_at_wait ? 1 : 0;
   lowered.channel = lane.channel;
   lowered.is_piped = lane.is_piped ? 1 : 0;
-
-  std::vector<device::Move> moves;
-  std::uint64_t largest = 0;
-  std::uint64_t unit = 1;  // of the largest move
-  for (const Copy::Move& move : lane.copy.moves()) {
-    moves.push_back(lower(move, lane));
-    if (move.bytes > largest) unit = moves.back().unit;
-    largest = std::max<std::uint64_t>(largest, move.bytes);
-  }
-  lowered.moves = append(moves);
-  lowered.move_count = static_cast<device::u32>(moves.size());
-  lowered.is_ordered = lane.copy.reduces() ? 1 : 0;
-  lowered.bytes = lane.bytes;
-  lowered.pieces = lane.copy.reduces() ? moves.size() : lane.pieces;
-  lowered.piece_bytes = lane.pieces > 1 ? lane.piece_bytes : lane.bytes;
-
-  const std::uint64_t piece = lane.copy.reduces() ? largest : lowered.piece_bytes;
-  lowered.chunk_bytes = std::max(unit * kUnitsPerChunk, round_up(piece / kMostChunks, 4096));
-  lowered.chunks =
-      std::max<std::uint64_t>(1, round_up(piece, lowered.chunk_bytes) / lowered.chunk_bytes);
   lowered.slots = lane.slots.count;
   lowered.slot_stride = lane.slots.stride;
   lowered.stages_target = lane.staging == Lane::Staging::kTarget ? 1 : 0;
   lowered.stages_source = lane.staging == Lane::Staging::kSource ? 1 : 0;
-  if (lane.bytes > 0) blocks_ += lowered.chunks;
+  lowered.words = words.first;
+  lowered.word_count = words.count;
+  lowered.receives_words = words.are_received ? 1 : 0;
+  lowered.is_ordered = lane.copy.reduces() ? 1 : 0;
+  lowered.bytes = lane.bytes;
+  lowered.pieces = lane.pieces;
+  lowered.piece_bytes = lane.pieces > 1 ? lane.piece_bytes : lane.bytes;
+
+  device::Move largest{.unit = 1};
+  if (words.count == 0 || folds(lane)) {
+    for (const Copy::Move& move : lane.copy.moves()) {
+      moves_.push_back(lower(move, lane));
+      if (move.bytes > largest.bytes) largest = moves_.back();
+      ++lowered.move_count;
+    }
+  }
+  cut_into_chunks(lowered, largest);
+  blocks_ += lowered.chunks;
   return lowered;
+}
+
+void TableWriter::cut_into_chunks(device::Lane& lane, const device::Move& largest) {
+  if (lane.bytes == 0 && lane.word_count == 0) return;
+  // Sharing a move among blocks takes a few microseconds, in which one block moves this much.
+  const bool has_short_moves = lane.bytes <= lane.move_count * kWidestUnit * kUnitsPerChunk;
+  if (lane.word_count > 0 || (lane.is_ordered != 0 && has_short_moves)) {
+    lane.chunks = 1;
+    lane.chunk_bytes = lane.bytes;
+    return;
+  }
+  if (lane.is_ordered != 0) {
+    lane.has_piece_per_move = 1;
+    lane.pieces = lane.move_count;
+    lane.piece_bytes = largest.bytes;
+  }
+  lane.chunk_bytes = chunk_bytes_for(largest, lane.piece_bytes);
+  lane.chunks = round_up(lane.piece_bytes, lane.chunk_bytes) / lane.chunk_bytes;
 }
 
 }  // namespace ms::gpu

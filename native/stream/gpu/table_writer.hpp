@@ -4,6 +4,7 @@
 
 #include "gpu/memory.hpp"
 #include "stream/gpu/tables.hpp"
+#include "stream/gpu/word_table.hpp"
 #include "stream/program.hpp"
 
 namespace ms::gpu {
@@ -21,7 +22,7 @@ class TableWriter {
   TableWriter(const Pins& pins, std::byte* on_host, std::byte* on_device)
       : pins_(pins), on_host_(on_host), on_device_(on_device) {}
 
-  ms_device::Course write(const Rounds& rounds);
+  ms_device::Course write(const Rounds& rounds, const WordTable& words);
 
   // How many blocks the rounds can keep busy.
   [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
@@ -30,14 +31,18 @@ class TableWriter {
   template <class T>
   T* append(const std::vector<T>& items);
   [[nodiscard]] std::ptrdiff_t shift_of(const void* address) const;
-  [[nodiscard]] ms_device::Flag flag(const std::uint64_t* word, std::size_t slot_stride) const;
+  [[nodiscard]] ms_device::u64* mapped(const std::uint64_t* word) const;
+  [[nodiscard]] ms_device::Flag lower(const Signal& signal) const;
+  [[nodiscard]] ms_device::Flag lower(const Gate& gate) const;
   ms_device::Move lower(const Copy::Move& move, const Lane& lane);
-  ms_device::Lane lower(const Lane& lane);
+  ms_device::Lane lower(const Lane& lane, const WordTable::Span& words);
+  static void cut_into_chunks(ms_device::Lane& lane, const ms_device::Move& largest);
 
   const Pins& pins_;
   std::byte* on_host_;
   std::byte* on_device_;
   std::size_t used_ = 0;
+  std::vector<ms_device::Move> moves_;
   std::uint64_t blocks_ = 0;
 };
 

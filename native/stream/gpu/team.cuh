@@ -5,8 +5,6 @@
 #include "arithmetic.cuh"
 #include "coding.h"
 
-// Every process compiles the kernel, and unrolled loops would make that take half as long again.
-#define MS_ROLLED _Pragma("unroll 1")
 #define MS_ROW_LOOP MS_ROLLED
 
 namespace ms_device {

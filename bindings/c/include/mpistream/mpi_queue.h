@@ -58,6 +58,9 @@ int MPI_Enqueue_startall(MPI_Queue* queue, int count, MPI_Request requests[]);
 int MPI_Enqueue_wait(MPI_Queue* queue, MPI_Request* request, MPI_Status* status);
 int MPI_Enqueue_waitall(MPI_Queue* queue, int count, MPI_Request requests[], MPI_Status* statuses);
 
+/* MPI_Enqueue_startall and MPI_Enqueue_waitall together, which on a GPU is one launch. */
+int MPIX_Enqueue(MPI_Queue* queue, int count, MPI_Request requests[]);
+
 /* A wait for every start on this queue that has none yet. */
 int MPIX_Enqueue_wait_started(MPI_Queue* queue);
 

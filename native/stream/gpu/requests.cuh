@@ -1,0 +1,34 @@
+// A request's counts of its starts, waits and finishes, and what the host is told of them.
+#ifndef MS_STREAM_GPU_REQUESTS_CUH
+#define MS_STREAM_GPU_REQUESTS_CUH
+
+#include "atomics.cuh"
+
+namespace ms_device {
+
+MS_INLINE bool is_in_flight(const Request& request) { return request.started != request.finished; }
+
+// The host checks that starts and waits alternate, except in a graph that somebody else replays.
+MS_INLINE bool count_start(Request& request, Status& status) {
+  if (is_in_flight(request)) {
+    poke(status.restarted, reinterpret_cast<u64>(&request));
+    return false;
+  }
+  ++request.started;
+  if (request.is_traced) poke(request.marks->started, request.started);
+  return true;
+}
+
+MS_INLINE void count_wait(Request& request) {
+  request.awaited = request.started;
+  if (request.is_traced) poke(request.marks->awaited, request.started);
+}
+
+MS_INLINE void count_finish(Request& request) {
+  request.finished = request.started;
+  poke(request.marks->finished, request.started);
+}
+
+}  // namespace ms_device
+
+#endif

@@ -32,8 +32,7 @@ ms.schedules.verify([bruck(rank, comm.size, n) for rank in range(comm.size)], "a
 mine, gathered = np.arange(n) + comm.rank * n, comm.zeros(comm.size * n, int)
 gather = comm.schedule_init(bruck(comm.rank, comm.size, n), mine, gathered)
 ms.match(gather)
-queue.enqueue_start(gather)
-queue.enqueue_wait(gather)
+queue.enqueue(gather)
 queue.synchronize()
 
 np.testing.assert_array_equal(gathered, np.arange(comm.size * n))

@@ -51,14 +51,11 @@ def solve(comm: ms.Comm, b: Array) -> Array | None:
 
     with ms.Queue() as queue:
         with queue.record() as iteration:
-            queue.enqueue_start(halo)
-            queue.enqueue_wait(halo)
+            queue.enqueue(halo)
             queue.enqueue_kernel(multiply, p, q, pq)
-            queue.enqueue_start(sum_pq)
-            queue.enqueue_wait(sum_pq)
+            queue.enqueue(sum_pq)
             queue.enqueue_kernel(advance, x, r, p, q, pq, rr, old_rr)
-            queue.enqueue_start(sum_rr)
-            queue.enqueue_wait(sum_rr)
+            queue.enqueue(sum_rr)
             queue.enqueue_kernel(turn, p, r, rr, old_rr)
         while rr[0] > TOLERANCE**2:  # every rank has the same bits, so all stop together
             queue.enqueue_graph(iteration, times=BATCH)

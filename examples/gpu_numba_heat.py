@@ -33,8 +33,7 @@ ms.match(*halos)
 
 with queue.record() as two_steps:
     for halo, fields in zip(halos, [(u, v), (v, u)], strict=True):
-        queue.enqueue_start(halo)
-        queue.enqueue_wait(halo)
+        queue.enqueue(halo)
         queue.enqueue_kernel(launch, *fields)
 queue.enqueue_graph(two_steps, times=STEPS // 2)
 queue.synchronize()

@@ -45,12 +45,10 @@ for _ in range(STEPS):
     order = np.argsort(chosen, axis=None, kind="stable")  # rows are packed in rank order
     outgoing[:] = tokens[order // top_k]
     counts = dispatch.set_counts(np.bincount(chosen.ravel(), minlength=comm.size))
-    queue.enqueue_start(dispatch)
-    queue.enqueue_wait()
+    queue.enqueue(dispatch)
     queue.enqueue_kernel(apply_expert, arrived[: counts.sum()], answers[: counts.sum()])
     combine.set_counts(counts)  # planned while the stream is busy
-    queue.enqueue_start(combine)
-    queue.enqueue_wait()
+    queue.enqueue(combine)
     queue.synchronize()
     tokens += np.einsum(
         "tk,tkw->tw", weights, returned[np.argsort(order)].reshape(TOKENS, -1, WIDTH)

@@ -56,11 +56,9 @@ ms.match(gather, scatter)
 
 queue = ms.Queue()
 with queue.record() as step:
-    queue.enqueue_start(gather)
-    queue.enqueue_wait()
+    queue.enqueue(gather)
     queue.enqueue_kernel(add_fluxes, u, change, edges)
-    queue.enqueue_start(scatter)
-    queue.enqueue_wait()
+    queue.enqueue(scatter)
     queue.enqueue_kernel(update, u, change)
 queue.enqueue_graph(step, times=STEPS)
 queue.synchronize()

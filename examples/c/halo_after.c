@@ -6,7 +6,6 @@
 int main(int argc, char** argv) {
   Field field;
   MPI_Request halo[4];
-  MPI_Status statuses[4];
   MPI_Init(&argc, &argv);
   set_up(&field, halo);
 
@@ -14,8 +13,7 @@ int main(int argc, char** argv) {
   MPI_Queue_init(&queue, MPI_QUEUE_TYPE_HOST, NULL);
   MPI_Matchall(4, halo);
   for (int step = 0; step < kSteps; ++step) {
-    MPI_Enqueue_startall(&queue, 4, halo);
-    MPI_Enqueue_waitall(&queue, 4, halo, statuses);
+    MPIX_Enqueue(&queue, 4, halo);
     MPIX_Enqueue_host_function(&queue, smooth, &field);
   }
   MPI_Queue_fence(&queue);

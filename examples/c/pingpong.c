@@ -54,9 +54,7 @@ static void set_up(Contender* own, int kind, int bytes) {
   MPI_Matchall(2, requests);
   MPI_Queue_init(&own->queue, MPI_QUEUE_TYPE_HOST, NULL);
   MPIX_Graph_begin(&own->queue);
-  MPI_Enqueue_startall(&own->queue, 2, requests);
-  MPI_Enqueue_wait(&own->queue, &requests[kSend], MPI_STATUS_IGNORE);
-  MPI_Enqueue_wait(&own->queue, &requests[kReceive], MPI_STATUS_IGNORE);
+  MPIX_Enqueue(&own->queue, 2, requests);
   MPIX_Enqueue_host_function(&own->queue, echo, own);
   MPIX_Graph_end(&own->queue, &own->trip);
 }
@@ -101,15 +99,11 @@ static void run_in_mpi(Contender* own, int trips) {
 
 static void run_in_queue(Contender* own, int trips) {
   if (rank == 1) {
-    MPI_Enqueue_start(&own->queue, &own->requests[kReceive]);
-    MPIX_Enqueue_wait_started(&own->queue);
+    MPIX_Enqueue(&own->queue, 1, &own->requests[kReceive]);
     MPIX_Enqueue_host_function(&own->queue, echo, own);
   }
   MPIX_Enqueue_graph(&own->queue, own->trip, trips - rank);
-  if (rank == 1) {
-    MPI_Enqueue_start(&own->queue, &own->requests[kSend]);
-    MPIX_Enqueue_wait_started(&own->queue);
-  }
+  if (rank == 1) MPIX_Enqueue(&own->queue, 1, &own->requests[kSend]);
   MPI_Queue_fence(&own->queue);
 }
 

@@ -84,6 +84,14 @@ class SpaceQueue {
     return DirectBuffer<Value>(base);
   }
 
+  // Starts the requests, and waits for them.
+  void enqueue(int count, MPI_Request* requests) {
+    if constexpr (kIsHost<Space>) space_.fence();
+    check(MPIX_Enqueue(&queue_, count, requests));
+    if constexpr (kIsHost<Space>) check(MPI_Queue_fence(&queue_));
+  }
+
+  // The same in two parts, for kernels to run in between.
   void enqueueStart(int count, MPI_Request* requests) {
     if constexpr (kIsHost<Space>) space_.fence();
     check(MPI_Enqueue_startall(&queue_, count, requests));

@@ -91,10 +91,7 @@ class StreamHalo {
   Value* transfer() {
     turn_ = 1 - turn_;
     std::vector<MPI_Request>& requests = turns_.requests[turn_];
-    if (!requests.empty()) {
-      queue_.enqueueStart(requests.size(), requests.data());
-      queue_.enqueueWait();
-    }
+    if (!requests.empty()) queue_.enqueue(requests.size(), requests.data());
     return incoming(turn_);
   }
 

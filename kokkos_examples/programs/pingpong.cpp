@@ -36,14 +36,12 @@ class Rally {
 
     const double seconds = secondsFor([&] {
       if (!serves_) {
-        queue.enqueueStart(1, receive);
-        queue.enqueueWait();
+        queue.enqueue(1, receive);
       }
       for (int trip = 0; trip < trips_; ++trip) {
         increment(space_, received, sent);
         const bool is_answered = serves_ || trip + 1 < trips_;
-        queue.enqueueStart(is_answered ? 2 : 1, requests);
-        queue.enqueueWait();
+        queue.enqueue(is_answered ? 2 : 1, requests);
       }
       queue.fence();
     });

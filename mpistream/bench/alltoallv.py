@@ -39,8 +39,7 @@ def _streamed(queue: ms.Queue, request: Any, send_counts: Indices | None) -> Run
         for _ in range(steps):
             if send_counts is not None:
                 request.set_counts(send_counts)
-            queue.enqueue_start(request)
-            queue.enqueue_wait(request)
+            queue.enqueue(request)
             queue.synchronize()
 
     return run

@@ -31,8 +31,7 @@ class _Contender:
         )
         ms.match(self.request)
         with queue.record() as self.graph:
-            queue.enqueue_start(self.request)
-            queue.enqueue_wait(self.request)
+            queue.enqueue(self.request)
 
     def run(self, times: int) -> None:
         self.queue.enqueue_graph(self.graph, times=times)

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 import mpistream as ms
-from mpistream import _gpu
+from mpistream.bench import gpu_peers
 from mpistream.bench.pingpong import replayed
 from mpistream.bench.timing import Run, interleave, require
 from mpistream.life.gpu_support import MpiBuffer
@@ -56,20 +56,6 @@ def _mpi4py(comm: ms.Comm, stream: Any, outgoing: Any, incoming: Any, stack: Exi
     return _taking_turns(comm, stream, send, receive)
 
 
-def _open_nccl(comm: ms.Comm) -> Any:
-    """Collective. None if NCCL is absent, or if the ranks share a GPU, which it refuses."""
-    try:
-        from cupy.cuda import nccl
-    except ImportError:
-        nccl = None
-    from mpi4py import MPI
-
-    gpus = set(comm.mpi.allgather((MPI.Get_processor_name(), _gpu.current_pci_address())))
-    if not all(comm.mpi.allgather(nccl is not None and nccl.available)) or len(gpus) < 2:
-        return None
-    return nccl.NcclCommunicator(2, comm.mpi.bcast(nccl.get_unique_id()), comm.rank)
-
-
 def _nccl(
     group: Any, comm: ms.Comm, stream: Any, outgoing: Any, incoming: Any, _: ExitStack
 ) -> Run:
@@ -97,7 +83,7 @@ def measure(
     comm: ms.Comm, sizes: Sequence[int], rounds: int, seconds: float
 ) -> Iterator[dict[str, float]]:
     builders: dict[str, Callable[..., Run]] = {"mpistream": _streamed, "mpi4py": _mpi4py}
-    if group := _open_nccl(comm):
+    if group := gpu_peers.open_nccl(comm.mpi):
         builders["nccl"] = partial(_nccl, group)
     stream = cupy.cuda.Stream(non_blocking=True)
     for size in sizes:

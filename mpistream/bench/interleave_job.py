@@ -34,8 +34,7 @@ def _transfers(comm: ms.Comm, nbytes: int, pauses: Sequence[float]) -> Iterator[
         gradients.fill(iteration + comm.rank)
         _sleep_until(due)
         began = time.monotonic()
-        queue.enqueue_start(request)
-        queue.enqueue_wait(request)
+        queue.enqueue(request)
         queue.synchronize()
         ended = time.monotonic()
         due = ended + pause

@@ -59,12 +59,10 @@ def replayed(
     recv = stack.enter_context(comm.recv_init(incoming, 1 - comm.rank))
     ms.match(send, recv)
     with queue.record() as ping:
-        queue.enqueue_start(recv, send)
-        queue.enqueue_wait(send, recv)
+        queue.enqueue(recv, send)
         queue.enqueue_kernel(echo, outgoing, incoming)
     with queue.record() as first:
-        queue.enqueue_start(recv)
-        queue.enqueue_wait(recv)
+        queue.enqueue(recv)
         queue.enqueue_kernel(echo, outgoing, incoming)
 
     def run(trips: int) -> None:
@@ -73,8 +71,7 @@ def replayed(
         else:
             queue.enqueue_graph(first)
             queue.enqueue_graph(ping, times=trips - 1)
-            queue.enqueue_start(send)
-            queue.enqueue_wait(send)
+            queue.enqueue(send)
         queue.synchronize()
 
     return run

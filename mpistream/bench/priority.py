@@ -23,8 +23,7 @@ class _Urgent:
         time.sleep(after if is_first else 0)
         stamp = self._word[0] = time.perf_counter_ns() if is_first else 0
         for request in self._legs if is_first else reversed(self._legs):
-            self._queue.enqueue_start(request)
-            self._queue.enqueue_wait(request)
+            self._queue.enqueue(request)
         self._queue.synchronize()
         return (time.perf_counter_ns() - int(stamp)) / 1e9
 
@@ -37,8 +36,7 @@ class _Bulk:
         ms.match(request)
         replaying(self._queue, request)(2)
         with self._queue.record() as self._graph:
-            self._queue.enqueue_start(request)
-            self._queue.enqueue_wait(request)
+            self._queue.enqueue(request)
 
     def time_with(self, urgent: _Urgent | None, after: float, stamp: int) -> tuple[float, float]:
         """The seconds of the transfer, and of a round trip in the middle of it."""

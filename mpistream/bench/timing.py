@@ -21,8 +21,7 @@ class WrongResult(Error):
 def replaying(queue: Queue, request: Request) -> Run:
     """A matched request's start and wait, replayed from a graph."""
     with queue.record() as graph:
-        queue.enqueue_start(request)
-        queue.enqueue_wait(request)
+        queue.enqueue(request)
 
     def run(times: int) -> None:
         queue.enqueue_graph(graph, times=times)

@@ -91,8 +91,7 @@ class _Trial:
             for requests, sent, received, expected in phases:
                 queue.enqueue_kernel(_advance, sent)
                 queue.enqueue_kernel(_advance, expected)
-                queue.enqueue_start(*requests)
-                queue.enqueue_wait(*requests)
+                queue.enqueue(*requests)
                 queue.enqueue_kernel(_tally, self._wrong, received, expected)
         queue.enqueue_graph(graph, times)
         queue.synchronize(self._timeout)

@@ -58,6 +58,5 @@ class StreamedLife:
         self._generation += generations
 
     def _enqueue_generation(self, parity: int) -> None:
-        self._queue.enqueue_start(self._halos[parity])
-        self._queue.enqueue_wait()
+        self._queue.enqueue(self._halos[parity])
         self._queue.enqueue_kernel(self._step, self._cells[parity], self._cells[1 - parity])

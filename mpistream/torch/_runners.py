@@ -69,8 +69,7 @@ class GpuRunner:
 
     def start(self, request: Request, result: torch.Tensor) -> torch.futures.Future:
         self._stream.wait_stream(torch.cuda.current_stream(self._device))
-        self._queue.enqueue_start(request)
-        self._queue.enqueue_wait(request)  # a collective's later rounds run in its wait
+        self._queue.enqueue(request)
         future = torch.futures.Future(devices=[self._device])
         with torch.cuda.stream(self._stream):
             future.set_result(result)  # records an event, which DDP makes its stream wait for

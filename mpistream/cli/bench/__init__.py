@@ -10,6 +10,7 @@ from mpistream.cli.bench import (
     ddp,
     halo,
     interleave,
+    latency,
     life,
     pingpong,
     planning,
@@ -20,6 +21,7 @@ from mpistream.cli.bench import (
 _BENCHMARKS = (
     pingpong,
     calls,
+    latency,
     life,
     halo,
     collectives,

@@ -47,12 +47,16 @@ def _run(
             f"this benchmark needs {ranks} ranks, not {world.size}: "
             f"run `mpiexec -n {ranks} mpistream bench {name}`"
         )
+    notes: list[str] = []
     if options.device == "host":
         is_pinned = pin_to_core(world)
     else:  # not pinned, as the driver and the proxy have threads of their own
         open_gpu(options.device)
         is_pinned = False
-        text = options.gpu_legend()
+        from mpistream.bench import gpu_peers
+
+        notes = gpu_peers.notes(world)
+        text = "\n".join([options.gpu_legend(), *notes])
     rows = measure(ms.Comm(), options)
     if options.json:
         result = {
@@ -62,6 +66,7 @@ def _run(
             "ranks": world.size,
             "device": options.device,
             "pinned": is_pinned,
+            "notes": notes,
             "rows": list(rows),
         }
         if world.rank == 0:

@@ -54,7 +54,7 @@ def test_pooled_arrays_and_a_slice_each_get_their_own_bytes(ctx):
 
 @pytest.mark.parametrize("allocator", ["malloc_async", "malloc_managed"])
 def test_memory_that_cannot_be_exported_is_visibly_staged(ctx, allocator):
-    with ctx.cupy.cuda.using_allocator(getattr(ctx.cupy.cuda, allocator)):
+    with ctx.cupy.cuda.using_allocator(getattr(ctx, allocator)):
         blank = ctx.array(0 * VALUES)
     assert "staged" in send_into(ctx, blank)
 

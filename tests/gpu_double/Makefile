@@ -12,23 +12,40 @@ LINK = mkdir -p $(@D) && $(CXX) -shared -pthread -Wl,-z,nodelete,-z,defs,-soname
 	-Wl,-Bsymbolic-functions,-rpath,'$$ORIGIN' $(LDFLAGS) -o $@ $^ -ldl
 objects = $(patsubst %,$(OUT)/objects/%.o,$(1))
 
-FACES := $(OUT)/cuda/libcuda.so.1 $(OUT)/cuda/libnvrtc.so.13 $(OUT)/hip/libamdhip64.so
+ROCM := libamdhip64.so.7 libhiprtc.so.7 librocfft.so.0 libroctracer64.so.4
+CUDA := libcuda.so.1 libnvrtc.so.13
+# CuPy is a ROCm build on both machines. It links rocFFT and takes nothing from it.
+ON_CUDA := $(addprefix $(OUT)/cuda/,$(CUDA) $(ROCM))
+ON_HIP := $(addprefix $(OUT)/hip/,$(ROCM))
+on_both = $(OUT)/cuda/$(1) $(OUT)/hip/$(1)
 
 .PHONY: all
-all: $(FACES)
-.SECONDARY:
+all: $(ON_CUDA) $(ON_HIP) $(OUT)/hip/libamdhip64.so $(OUT)/rocm
 
-$(OUT)/cuda/libcuda.so.1: $(call objects,cuda) $(OUT)/cuda/libgpu_double.so
-$(OUT)/cuda/libnvrtc.so.13: $(call objects,nvrtc) $(OUT)/cuda/libgpu_double.so
-$(OUT)/hip/libamdhip64.so: $(call objects,hip) $(OUT)/hip/libgpu_double.so
-$(FACES):
+$(OUT)/cuda/libcuda.so.1: $(call objects,cuda)
+$(OUT)/cuda/libnvrtc.so.13: $(call objects,nvrtc)
+$(call on_both,libamdhip64.so.7): $(call objects,hip)
+$(call on_both,libhiprtc.so.7): $(call objects,hiprtc)
+$(call on_both,libroctracer64.so.4): $(call objects,roctracer)
+$(call on_both,libroctracer64.so.4): private LDFLAGS += -Wl,--version-script=src/roctracer.map
+$(ON_CUDA): $(OUT)/cuda/libgpu_double.so
+$(ON_HIP): $(OUT)/hip/libgpu_double.so
+$(ON_CUDA) $(ON_HIP):
 	$(LINK)
 
-$(OUT)/%/libgpu_double.so: $(call objects,support engine blocks compiler vendor-%)
+$(OUT)/hip/libamdhip64.so: $(OUT)/hip/libamdhip64.so.7
+	ln -sf $(<F) $@
+
+# A new copy, since the compiler's cache knows a folder of headers by its age.
+$(OUT)/rocm: $(shell find rocm -type f)
+	rm -rf $@ && mkdir -p $(@D) && cp -r rocm $@
+
+$(call on_both,libgpu_double.so): $(OUT)/%/libgpu_double.so: \
+		$(call objects,support engine blocks compiler vendor-%)
 	$(LINK)
 
 $(call objects,blocks): CXXFLAGS += -O2
-$(call objects,compiler): src/shim.hpp src/kernel_abi.hpp
+$(call objects,compiler): src/shim.hpp src/kernel_abi.hpp src/hip_builtins.hpp
 
 # As one unit, these read the standard headers once.
 ENGINE := captures controls devices events graphs kernels memory streams

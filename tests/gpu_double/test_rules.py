@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from gpu_double.scenarios import ALL, captures, kernels, memory, streams  # noqa: F401
+from gpu_double.scenarios import ALL, captures, kernels, memory, streams, under_cupy  # noqa: F401
 from harness import gpu_double
 from harness.launch import run
 

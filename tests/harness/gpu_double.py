@@ -1,5 +1,7 @@
 """Builds the GPU double, and gives a rank its controls."""
 
+import ctypes
+import functools
 import os
 
 from harness import doubles
@@ -10,9 +12,13 @@ _FOLDER = ROOT / "build" / "gpu_double"
 
 def environment(vendor, **settings):
     """The settings are those of tests/gpu_double/README.md, without their prefix."""
+    python_path = [TESTS, TESTS / "gpu_double" / "site"] if vendor == "cuda" else [TESTS]
     return {
         "LD_LIBRARY_PATH": str(_FOLDER / vendor),
-        "PYTHONPATH": os.pathsep.join(map(str, [TESTS, TESTS / "gpu_double" / "python"])),
+        "PYTHONPATH": os.pathsep.join(map(str, python_path)),
+        "ROCM_HOME": str(_FOLDER / "rocm"),
+        "CUPY_CACHE_IN_MEMORY": "1",  # the double has a cache, which knows when it is stale
+        "CUPY_CACHE_DIR": str(_FOLDER / "cupy"),
         **{f"GPU_DOUBLE_{name}": str(value) for name, value in settings.items()},
     }
 
@@ -25,15 +31,21 @@ def build():
     return doubles.build(_FOLDER.name)
 
 
-def _library():
-    from cupy._driver import library
-
-    return library
+@functools.cache
+def library():
+    found = ctypes.CDLL("libgpu_double.so")
+    found.gpu_double_statistic.restype = ctypes.c_int64
+    found.gpu_double_memory_kind.restype = ctypes.c_char_p
+    return found
 
 
 def statistics(*names):
-    return {name: _library().gpu_double_statistic(name.encode()) for name in names}
+    return {name: library().gpu_double_statistic(name.encode()) for name in names}
+
+
+def memory_kind(address):
+    return library().gpu_double_memory_kind(ctypes.c_void_p(address)).decode()
 
 
 def inject_error(status):
-    _library().gpu_double_inject_error(status)
+    library().gpu_double_inject_error(status)

@@ -93,11 +93,14 @@ class Job:
             command = [ROOT / ".ci/two-hosts", _PROGRAMS[mpi] / "mpiexec", *command]
         elif ranks is not None:
             command = [_PROGRAMS[mpi] / "mpiexec", *_MPIEXEC_OPTIONS[mpi], "-n", ranks, *command]
+        variables = _environment(mpi, self._folder) | self.mpi_settings | (environment or {})
+        if rocm := (environment or {}).get("ROCM_HOME"):  # CuPy looks for hipcc only on the PATH
+            variables["PATH"] = f"{rocm}/bin{os.pathsep}{variables['PATH']}"
         with (self._folder / "stdout").open("w") as out, (self._folder / "stderr").open("w") as err:
             self._process = subprocess.Popen(
                 [str(word) for word in command],
                 cwd=self._folder,
-                env=_environment(mpi, self._folder) | self.mpi_settings | (environment or {}),
+                env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,

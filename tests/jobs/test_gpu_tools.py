@@ -1,10 +1,10 @@
-"""`--device`, on the driver double."""
+"""`--device` and the GPU page's example, under CuPy on the driver double."""
 
 import json
 
 import pytest
-from harness import gpu_double
-from harness.launch import UNCOMPILED, run
+from harness import gpu_double, pages
+from harness.launch import ROOT, UNCOMPILED, run
 
 GAME = ("life", "--size", "37x41", "--steps", "41", "--rule", "B36/S23", "--json")
 
@@ -31,6 +31,26 @@ def test_life_on_a_gpu_equals_life_on_the_host(on_host, vendor, mode, dtype, ran
     assert result["checksum"] == on_host["checksum"]
 
 
+def test_a_pattern_on_four_gpus_equals_the_hosts():
+    game = ("life", "--pattern", ROOT / "examples/r-pentomino.rle", "--json")
+    game += ("--size", "32x32", "--steps", "100")  # the double would take minutes at the defaults
+    result = json.loads(on_double("hip", *game, "--device", "hip", ranks=4).output())
+    expected = json.loads(run("mpistream", *game, environment=UNCOMPILED).output())
+    assert result["device"] == "hip"
+    assert result["population"] == expected["population"] > 5
+    assert result["checksum"] == expected["checksum"]
+
+
+def test_the_gpu_pages_example_runs():
+    """The manual's own tests run the page on CUDA."""
+    gpu_double.build()
+    source = pages.blocks(ROOT / "docs/gpu.md", "python")[0]
+    source += "from harness import gpu_double\n"
+    source += "assert gpu_double.statistics('graph_launches')['graph_launches'] > 0\n"
+    environment = gpu_double.environment("hip")
+    run("python", "-W", "error", "-c", source, ranks=2, environment=environment).output()
+
+
 def test_the_ping_pong_runs_beside_mpi():
     flags = ("--device", "cuda", "--sizes", "32,64K", "--rounds", "1", "--json")
     rows = json.loads(on_double("cuda", "bench", "pingpong", *flags).output())["rows"]
@@ -44,7 +64,8 @@ def test_the_wrong_vendor_is_named_once():
     assert outcome.stderr.count("the installed CuPy is built for cuda") == 1
 
 
-def test_without_cupy_the_install_line_is_given():
-    outcome = run("mpistream", *GAME, "--device", "cuda")
+def test_without_cupy_the_install_line_is_given(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['cupy'] = None")
+    outcome = run("mpistream", *GAME, "--device", "cuda", environment={"PYTHONPATH": str(tmp_path)})
     assert outcome.status == 2
     assert "pip install cupy-cuda13x" in outcome.stderr

@@ -80,9 +80,10 @@ class GpuDouble:
 
     def __init__(self):
         import cupy
+        from harness import python_kernels
 
         ms.select_gpu()
-        self._cupy = cupy
+        self._cupy, self._launch = cupy, python_kernels.launch
 
     def queue(self):
         return ms.Queue(self._cupy.cuda.Stream(non_blocking=True))
@@ -96,7 +97,7 @@ class GpuDouble:
         return array
 
     def enqueue_turn(self, queue, memory, *rest):
-        queue.enqueue_kernel(self._cupy.enqueue, lambda view: turn(view, *rest), memory)
+        queue.enqueue_kernel(self._launch, lambda view: turn(view, *rest), memory)
 
     def enqueue_nap(self, queue, seconds):
-        queue.enqueue_kernel(self._cupy.enqueue, lambda: time.sleep(seconds))
+        queue.enqueue_kernel(self._launch, lambda: time.sleep(seconds))

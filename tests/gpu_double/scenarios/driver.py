@@ -141,7 +141,9 @@ def registered_page():
 
 def call_compiler(name, *arguments):
     if IS_HIP:
-        return getattr(library(), "hiprtc" + name.replace("CUBIN", "Code"))(*arguments)
+        return getattr(ctypes.CDLL("libhiprtc.so.7"), "hiprtc" + name.replace("CUBIN", "Code"))(
+            *arguments
+        )
     return getattr(ctypes.CDLL("libnvrtc.so.13"), "nvrtc" + name)(*arguments)
 
 

@@ -15,6 +15,8 @@ struct Module {
   Place* (*find_place)();
   Range image;
   size_t shared_bytes;  // its thread-local storage
+  bool has_fixed_block_size;
+  bool is_loaded = true;
 };
 
 struct alignas(16) ParameterUnit {

@@ -20,8 +20,12 @@ asm(".pushsection .rodata\n"
     ".incbin \"src/kernel_abi.hpp\"\n"
     ".incbin \"src/shim.hpp\"\n"
     ".byte 0\n"
+    "gpu_double_hip_builtins:\n"
+    ".incbin \"src/hip_builtins.hpp\"\n"
+    ".byte 0\n"
     ".popsection");
-extern "C" __attribute__((visibility("hidden"))) const char gpu_double_prelude[];
+extern "C" __attribute__((visibility("hidden"))) const char gpu_double_prelude[],
+    gpu_double_hip_builtins[];
 
 namespace gpu_double::compiler {
 
@@ -65,6 +69,12 @@ fs::path cache_folder() {
   return fs::absolute(library.dli_fname).parent_path().parent_path() / "kernels";
 }
 
+// A folder of headers is replaced as a whole, so its age stands for their contents.
+string installation_time(const fs::path& folder) {
+  std::error_code ignored;
+  return std::to_string(fs::last_write_time(folder, ignored).time_since_epoch().count());
+}
+
 string without_comments(string text) {
   for (size_t at = 0; (at = text.find('/', at)) != string::npos; ++at) {
     if (text[at + 1] == '/') {
@@ -96,8 +106,9 @@ std::set<string> kernel_names(const string& source) {
   return names;
 }
 
-string translation_unit(const string& source) {
-  string unit = gpu_double_prelude + ("#line 1\n" + source) + "\n";
+string translation_unit(const string& source, bool is_hip) {
+  string unit = gpu_double_prelude;
+  unit += (is_hip ? gpu_double_hip_builtins : "") + ("#line 1\n" + source) + "\n";
   for (const string& name : kernel_names(without_comments(source))) {
     unit += "extern \"C\" const gpu_double::Entry gpu_double_entry_" + name +
             " = gpu_double::Signature<" + name + ">::kEntry;\n";
@@ -113,7 +124,7 @@ bool build(Program& program, const string& unit, const string& command, const fs
     fs::create_directories((folder / name).parent_path());
     std::ofstream(folder / name) << text;
   }
-  string line = "cd " + shell_word(folder) + " && " + command + " -lgcc >log 2>&1";
+  string line = "cd " + shell_word(folder) + " && " + command + " -lgcc -lm >log 2>&1";
   bool has_built = std::system(line.c_str()) == 0;
   program.log = read_file(folder / "log");
   if (has_built) fs::rename(folder / "module.so", result);
@@ -122,6 +133,12 @@ bool build(Program& program, const string& unit, const string& command, const fs
 }
 
 }  // namespace
+
+const char* describe(int status) {
+  if (status == kInvalidOption) return "invalid option";
+  if (status == kCompilationFailed) return "compilation failed";
+  return status ? "invalid input" : "success";
+}
 
 // hipRTC says 9.0 in every release.
 int version(int* major, int* minor, bool is_hip) {
@@ -144,12 +161,13 @@ int create(Program** program, const char* source, const char*, int header_count,
 int compile(Program* program, int option_count, const char** options, bool is_hip) {
   ++statistics.compilations;
   string command = kCommand;
-  command += is_hip ? " -D__HIP__ -D__HIPCC_RTC__" : " -D__CUDACC__ -D__CUDACC_RTC__";
+  command += is_hip ? " -D__HIP__ -D__HIPCC__ -D__HIPCC_RTC__" : " -D__CUDACC__ -D__CUDACC_RTC__";
   if (setting("GPU_DOUBLE_CHECK_ACCESSES", 1)) command += kAccessChecks;
-  string chip = is_hip ? architecture() : "";
+  string chip = is_hip ? architecture() : "", installations;
   for (int i = 0; i < option_count; ++i) {
     string option = options[i];
-    if (option.starts_with("-D")) command += " " + shell_word(option);
+    if (option.starts_with("-D") || option.starts_with("-I")) command += " " + shell_word(option);
+    if (option.starts_with("-I")) installations += installation_time(option.substr(2));
     for (const char* flag : {"-arch=", "--gpu-architecture=", "--offload-arch="}) {
       if (!option.starts_with(flag)) continue;
       chip = option.substr(std::strlen(flag));
@@ -157,21 +175,27 @@ int compile(Program* program, int option_count, const char** options, bool is_hi
     }
   }
 
-  string unit = translation_unit(program->source), device_text = program->source;
+  string unit = translation_unit(program->source, is_hip), device_text = program->source;
   for (auto& [name, text] : program->headers) device_text += name + '\n' + text;
   fs::path folder = cache_folder();
-  fs::path result = folder / std::to_string(std::hash<string>{}(command + unit + device_text));
+  fs::path result =
+      folder / std::to_string(std::hash<string>{}(command + installations + unit + device_text));
   fs::create_directories(folder);
-  int lock = open(folder.c_str(), O_RDONLY | O_CLOEXEC);  // One rank builds; the others wait.
-  if (!fs::exists(result)) flock(lock, LOCK_EX);
-  bool has_built = fs::exists(result) || build(*program, unit, command, result);
-  close(lock);
+  bool has_built = fs::exists(result);
+  if (!has_built) {  // One rank builds, and the others wait.
+    int lock = open((result.string() + ".lock").c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0666);
+    flock(lock, LOCK_EX);
+    has_built = fs::exists(result) || build(*program, unit, command, result);
+    close(lock);
+  }
   if (!has_built) return kCompilationFailed;
   if (!is_hip && !chip.starts_with("sm_")) return kSuccess;  // A virtual chip gets only PTX.
 
   string object = read_file(result);
+  auto has = [&](const char* text) { return device_text.find(text) != string::npos; };
+  // CuPy's reductions do not ask how large a block may be.
   ImageHeader header{
-      kImageMagic, object.size(), device_text.find("__syncthreads") != string::npos, {}};
+      kImageMagic, object.size(), has("__syncthreads"), has("<cupy/carray.cuh>"), {}};
   chip.copy(header.architecture, sizeof header.architecture - 1);
   program->image = string(reinterpret_cast<char*>(&header), sizeof header) + object;
   return kSuccess;

@@ -7,6 +7,7 @@ namespace gpu_double::compiler {
 
 struct Program;
 
+const char* describe(int status);
 int version(int* major, int* minor, bool is_hip);
 int create(Program** program, const char* source, const char* name, int header_count,
            const char** headers, const char** header_names);
@@ -21,6 +22,7 @@ int destroy(Program** program);
 
 #define GPU_DOUBLE_COMPILER_FACE(prefix, Code, is_hip)                                           \
   namespace gpu_double::compiler {                                                               \
+  GPU_DOUBLE_EXPORT const char* prefix##GetErrorString(int status) { return describe(status); }  \
   GPU_DOUBLE_EXPORT int prefix##Version(int* major, int* minor) {                                \
     return version(major, minor, is_hip);                                                        \
   }                                                                                              \

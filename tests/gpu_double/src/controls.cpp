@@ -35,8 +35,6 @@ GPU_DOUBLE_EXPORT const char* gpu_double_memory_kind(const void* address) {
 
 GPU_DOUBLE_EXPORT void gpu_double_inject_error(int status) { device_error = status; }
 
-GPU_DOUBLE_EXPORT void gpu_double_wait_until_idle() { wait_until_idle(); }
-
 // The function stands for a kernel, so it may touch device memory.
 GPU_DOUBLE_EXPORT int gpu_double_launch_function(void* stream, void (*function)(size_t),
                                                  size_t argument) {

@@ -7,7 +7,6 @@ namespace {
 struct Context {};
 
 Context contexts[kMostDevices];
-std::atomic<bool> is_initialized;
 
 int retain(Context** context, int device) {
   if (!is_device(device)) return kInvalidDevice;
@@ -48,23 +47,20 @@ int device_attribute(int* value, int attribute, int device) {
 int finish_call(int status) { return status; }
 
 int check(Needs needs) {
-  if (!is_initialized) return kNotInitialized;
+  if (!is_initialized()) return kNotInitialized;
   if (needs == Needs::kContext && !current()) return kInvalidContext;
   return needs == Needs::kDriver ? kSuccess : device_error.load();
 }
 
-GPU_DOUBLE_EXPORT int cuInit(unsigned flags) {
-  if (flags) return kInvalidValue;
-  is_initialized = device_count() > 0;
-  return is_initialized ? kSuccess : kNoDevice;
-}
+GPU_DOUBLE_EXPORT int cuInit(unsigned flags) { return flags ? kInvalidValue : initialize(); }
 
 GPU_DOUBLE_EXPORT int cuGetErrorString(int status, const char** text) {
   return answer(text, describe(status));
 }
 
 #define CUDA_CALL(cuda, hip, ...) GPU_DOUBLE_DEFINE(cuda, __VA_ARGS__)
-GPU_DOUBLE_CALLS(CUDA_CALL)
+GPU_DOUBLE_COMMON_CALLS(CUDA_CALL)
+GPU_DOUBLE_DRIVER_CALLS(CUDA_CALL)
 GPU_DOUBLE_DEFINE(cuDriverGetVersion, kDriver, (int* version), answer(version, 13000))
 GPU_DOUBLE_DEFINE(cuDevicePrimaryCtxRetain, kDriver, (Context * *c, int device), retain(c, device))
 GPU_DOUBLE_DEFINE(cuCtxGetCurrent, kDriver, (Context * *c), answer(c, current()))

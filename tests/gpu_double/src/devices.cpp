@@ -8,6 +8,7 @@
 namespace gpu_double {
 
 static thread_local int current = -1;
+static std::atomic<bool> has_initialized;
 
 int current_device() { return current; }
 void make_current(int device) { current = device; }
@@ -17,6 +18,13 @@ int device_count() {
   return count;
 }
 
+int initialize() {
+  has_initialized = device_count() > 0;
+  return has_initialized ? kSuccess : kNoDevice;
+}
+
+bool is_initialized() { return has_initialized; }
+int warp_size() { return kIsHip ? 64 : 32; }
 bool is_device(int device) { return device >= 0 && device < device_count(); }
 
 int count_devices(int* count) {

@@ -12,6 +12,7 @@ extern const bool kIsHip;  // whose rules apply
 
 // devices.cpp
 inline constexpr int kMostDevices = 16, kProcessors = 4;
+inline constexpr size_t kMemoryBytes = size_t{16} << 30;
 
 struct Version {
   int major, minor;
@@ -20,6 +21,9 @@ struct Version {
 int current_device();  // negative without a context
 void make_current(int device);
 int device_count();
+int initialize();
+bool is_initialized();
+int warp_size();
 bool is_device(int device);
 int count_devices(int* count);
 std::string architecture();
@@ -34,7 +38,16 @@ void refuse_in_callback(const char* call);
 int launch_host_function(void* stream, void (*function)(void*), void* argument);
 
 // memory.cpp
-enum class Kind { kDevice, kFineGrained, kUncached, kPool, kManaged, kImported, kRegistered };
+enum class Kind {
+  kDevice,
+  kFineGrained,
+  kUncached,
+  kPool,
+  kManaged,
+  kPinned,
+  kImported,
+  kRegistered
+};
 
 struct Range {
   uintptr_t begin = 0, end = 0;
@@ -50,6 +63,12 @@ struct IpcHandle {
   char padding[32];
 };
 
+// As both runtimes begin theirs.
+struct PointerAttributes {
+  int type, device;
+  void *on_device, *on_host;
+};
+
 void admit_thread_to_device_memory();
 std::optional<Range> reachable_range(uintptr_t address, int device);
 const char* memory_kind(const void* pointer);
@@ -58,6 +77,8 @@ int free_memory(void* pointer);
 int free_in_stream(void* pointer, void* stream);
 int address_range(void** base, size_t* bytes, void* pointer);
 int pointer_attribute(void* value, int attribute, void* pointer);
+int pointer_attributes(PointerAttributes* attributes, void* pointer);
+int memory_info(size_t* unused, size_t* total);
 int host_register(void* pointer, size_t bytes, unsigned flags);
 int host_unregister(void* pointer);
 int host_on_device(void** device_pointer, void* pointer, unsigned flags);
@@ -72,8 +93,9 @@ int fill(void* pointer, unsigned char value, size_t bytes, void* stream);
 using Work = std::function<void()>;
 int submit(void* stream, Work work, std::atomic<int64_t>* statistic = nullptr);
 void require_idle_device(const char* call);
-void wait_until_idle();
-int stream_create(void** stream, unsigned flags);
+int stream_create(void** stream, unsigned flags, int priority = 0);
+int stream_flags(void* stream, unsigned* flags);
+int stream_priority(void* stream, int* priority);
 int stream_destroy(void* stream);
 int stream_device(void* stream, int* device);
 int stream_query(void* stream);
@@ -87,6 +109,7 @@ int event_destroy(void* event);
 int event_record(void* event, void* stream);
 int event_query(void* event);
 int event_synchronize(void* event);
+int event_elapsed(float* milliseconds, void* from, void* to);
 
 // captures.cpp
 int check_unsafe_call();  // for calls that only a relaxed capture or a relaxed thread allows
@@ -111,6 +134,7 @@ int graph_retain_user_object(void* graph, void* object, unsigned count, unsigned
 
 // kernels.cpp
 int module_load(void** module, const void* image);
+int module_unload(void* module);
 int module_function(void** function, void* module, const char* name);
 int function_attribute(int* value, int attribute, void* function);
 int launch(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,

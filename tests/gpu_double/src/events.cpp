@@ -37,9 +37,10 @@ int join_capture(Stream& stream, const Event& event) {
 
 }  // namespace
 
-int event_create(void** event, unsigned) {
+int event_create(void** event, unsigned flags) {
+  constexpr unsigned kDisableTiming = 2;
   Lock lock(state.mutex);
-  *event = state.events.add({current_device()});
+  *event = state.events.add({current_device(), !(flags & kDisableTiming)});
   return kSuccess;
 }
 
@@ -53,13 +54,31 @@ int event_record(void* event_handle, void* stream_handle) {
   Stream* stream = find_stream(stream_handle);
   Event* event = state.events.get(event_handle);
   if (!stream || !event || stream->device != event->device) return kInvalidHandle;
+  Event recorded{event->device, event->is_timed, stream->handle};
   if (stream->capture) {
     if (stream->capture->is_invalid) return kCaptureInvalidated;
-  } else if (int status = enqueue(lock, *stream, {}, &statistics.event_records)) {
-    return status;
+    recorded.capture = stream->capture;
+    recorded.frontier = stream->frontier;
+  } else {
+    Work stamp;
+    if (event->is_timed) {
+      recorded.time = std::make_shared<std::chrono::steady_clock::time_point>();
+      stamp = [time = recorded.time] { *time = std::chrono::steady_clock::now(); };
+    }
+    if (int status = enqueue(lock, *stream, {stamp, {}}, &statistics.event_records)) return status;
+    recorded.mark = stream->last;
   }
-  *event = {event->device, stream->handle, stream->last, stream->capture, stream->frontier};
+  *event = recorded;
   return kSuccess;
+}
+
+int event_elapsed(float* milliseconds, void* from_handle, void* to_handle) {
+  Lock lock(state.mutex);
+  Event *from = state.events.get(from_handle), *to = state.events.get(to_handle);
+  if (!from || !to || !from->time || !to->time) return kInvalidHandle;
+  if (int status = observe(lock, {from->mark, to->mark}, false)) return status;
+  std::chrono::duration<float, std::milli> elapsed = *to->time - *from->time;
+  return answer(milliseconds, elapsed.count());
 }
 
 int stream_wait_event(void* stream_handle, void* event_handle, unsigned flags) {

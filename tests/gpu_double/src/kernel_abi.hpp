@@ -26,7 +26,7 @@ struct Entry {
 
 // A shared object follows it.
 struct ImageHeader {
-  unsigned long magic, bytes, has_barriers;
+  unsigned long magic, bytes, has_barriers, has_fixed_block_size;
   char architecture[40];
 };
 constexpr unsigned long kImageMagic = 0x656c62756f647067;

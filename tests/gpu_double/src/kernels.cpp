@@ -7,6 +7,7 @@
 #include <cstring>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "blocks.hpp"
 
@@ -34,7 +35,8 @@ int measure(dl_phdr_info* object, size_t, void* data) {
 
 unsigned most_threads(const Function& function) {
   static const unsigned with_barriers = setting("GPU_DOUBLE_BARRIER_THREADS", 4);
-  return function.module->has_barriers ? with_barriers : 1024;
+  const Module& module = *function.module;
+  return module.has_barriers && !module.has_fixed_block_size ? with_barriers : 1024;
 }
 
 size_t units(size_t bytes) { return (bytes + sizeof(ParameterUnit) - 1) / sizeof(ParameterUnit); }
@@ -69,16 +71,27 @@ int module_load(void** handle, const void* image) {
   link_map* map;
   dlinfo(library, RTLD_DI_LINKMAP, &map);
   auto find_place = reinterpret_cast<Place* (*)()>(dlsym(library, "gpu_double_find_place"));
-  *handle = new Module{library,    current_device(), header.has_barriers != 0,
-                       find_place, {map->l_addr, 0}, 0};
+  *handle = new Module{library,
+                       current_device(),
+                       header.has_barriers != 0,
+                       find_place,
+                       {map->l_addr, 0},
+                       0,
+                       header.has_fixed_block_size != 0};
   dl_iterate_phdr(measure, *handle);
   ++statistics.module_loads;
   return kSuccess;
 }
 
+// The code stays mapped, for launches that are still queued.
+int module_unload(void* handle) {
+  auto* module = static_cast<Module*>(handle);
+  return module && std::exchange(module->is_loaded, false) ? kSuccess : kInvalidHandle;
+}
+
 int module_function(void** function, void* handle, const char* name) {
   auto* module = static_cast<Module*>(handle);
-  if (!module) return kInvalidHandle;
+  if (!module || !module->is_loaded) return kInvalidHandle;
   void* entry = dlsym(module->library, (std::string("gpu_double_entry_") + name).c_str());
   if (!entry || !dlsym(module->library, name)) return kNotFound;  // It must be extern "C".
   *function = new Function{module, static_cast<Entry*>(entry)};
@@ -98,8 +111,8 @@ int launch(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsi
   auto* function = static_cast<Function*>(handle);
   int device;
   if (int status = stream_device(stream, &device)) return status;
-  if (!function || function->module->device != device || device != current_device())
-    return kInvalidHandle;
+  if (!function || !function->module->is_loaded) return kInvalidHandle;
+  if (function->module->device != device || device != current_device()) return kInvalidHandle;
   if (shared_bytes || extra)
     violation("dynamic shared memory and packed parameters are not modelled");
   uint64_t threads = uint64_t{block_x} * block_y * block_z;

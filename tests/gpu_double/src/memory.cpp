@@ -19,6 +19,7 @@ namespace {
 constexpr size_t kPage = 4096, kLargestStagedUpload = 64 << 10;
 constexpr unsigned kRegisterIo = 4;
 constexpr int kMemoryType = 2, kIsManaged = 8, kDeviceOrdinal = 9;
+enum MemoryType { kPageableType, kHostType, kDeviceType, kManagedType };
 
 struct Region {
   Kind kind;
@@ -116,7 +117,7 @@ void release(const Region& region) {
 
 std::optional<Region> allocation_at(void* pointer) {
   auto region = look_up(pointer);
-  if (!region || region->range.begin != number(pointer) || region->kind > Kind::kManaged) return {};
+  if (!region || region->range.begin != number(pointer) || region->kind > Kind::kPinned) return {};
   return region;
 }
 
@@ -141,10 +142,13 @@ Mapping mapping_of(Range range) {
   return mapping;
 }
 
+bool is_on_host(Kind kind) { return kind == Kind::kPinned || kind == Kind::kRegistered; }
+bool is_anyones(Kind kind) { return is_on_host(kind) || kind == Kind::kManaged; }
+
 bool suits(const std::optional<Region>& region, Side side, const void* pointer, size_t bytes) {
   if (!region) return side != Side::kDevice;
   if (!region->range.holds(number(pointer), bytes)) return false;
-  return side != Side::kHost || region->kind == Kind::kRegistered || region->kind == Kind::kManaged;
+  return side != Side::kHost || is_anyones(region->kind);
 }
 
 }  // namespace
@@ -157,13 +161,13 @@ std::optional<Range> reachable_range(uintptr_t address, int device) {
   std::lock_guard lock(mutex);
   Region* region = find(device_view, address);
   if (!region) return {};
-  bool is_anyones = region->kind == Kind::kManaged || region->kind == Kind::kRegistered;
-  if (!is_anyones && region->device != device) return {};
+  if (!is_anyones(region->kind) && region->device != device) return {};
   return region->range;
 }
 
 const char* memory_kind(const void* pointer) {
-  static constexpr const char* kOwn[] = {"device", "fine-grained", "uncached", "pool", "managed"};
+  static constexpr const char* kOwn[] = {"device", "fine-grained", "uncached",
+                                         "pool",   "managed",      "pinned"};
   static constexpr const char* kImported[] = {"imported device", "imported fine-grained",
                                               "imported uncached"};
   auto region = look_up(pointer);
@@ -183,7 +187,7 @@ int allocate(void** pointer, size_t bytes, Kind kind) {
   void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory_file(), offset);
   if (mapped == MAP_FAILED) return kOutOfMemory;
   std::memset(mapped, kGarbage, size);
-  if (kind != Kind::kManaged) hide_from_host(mapped, size);
+  if (!is_anyones(kind)) hide_from_host(mapped, size);
   int device = current_device();
   device_view[number(mapped)] = {kind,
                                  device,
@@ -223,7 +227,7 @@ int pointer_attribute(void* value, int attribute, void* pointer) {
   int& answer = *static_cast<int*>(value);
   switch (attribute) {
     case kMemoryType:
-      answer = (region->kind == Kind::kRegistered ? 1 : 2) - kIsHip;
+      answer = is_on_host(region->kind) ? kHostType : kDeviceType;
       break;
     case kIsManaged:
       answer = region->kind == Kind::kManaged;
@@ -233,6 +237,29 @@ int pointer_attribute(void* value, int attribute, void* pointer) {
       break;
     default:
       violation("pointer attribute %d is not modelled", attribute);
+  }
+  return kSuccess;
+}
+
+int pointer_attributes(PointerAttributes* attributes, void* pointer) {
+  auto region = look_up(pointer);
+  if (!region) return answer(attributes, PointerAttributes{kPageableType, -2, nullptr, pointer});
+  PointerAttributes found{kDeviceType, region->device, pointer, nullptr};
+  if (is_anyones(region->kind)) {
+    found.type = is_on_host(region->kind) ? kHostType : kManagedType;
+    found.on_host = pointer;
+    host_on_device(&found.on_device, pointer, 0);
+  }
+  return answer(attributes, found);
+}
+
+int memory_info(size_t* unused, size_t* total) {
+  std::lock_guard lock(mutex);
+  *unused = *total = kMemoryBytes;
+  for (auto& [address, region] : device_view) {
+    if (region.kind <= Kind::kPool && region.device == current_device()) {
+      *unused -= std::min(*unused, size_of(region.range));
+    }
   }
   return kSuccess;
 }
@@ -285,7 +312,9 @@ int host_unregister(void* pointer) {
 
 int host_on_device(void** device_pointer, void* pointer, unsigned flags) {
   std::lock_guard lock(mutex);
-  Region* region = find(registrations, number(pointer));
+  Region* region = find(device_view, number(pointer));
+  if (region && region->kind == Kind::kPinned && !flags) return answer(device_pointer, pointer);
+  region = find(registrations, number(pointer));
   if (!region || flags) return kInvalidValue;
   *device_pointer = pointer_to(region->on_device + number(pointer) - region->range.begin);
   return kSuccess;

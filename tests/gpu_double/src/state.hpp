@@ -63,6 +63,7 @@ struct Stream {
   int device;
   bool is_blocking, is_legacy;
   int queue_number;
+  int priority = 0;  // It changes nothing.
   Mark last{};
   std::shared_ptr<Capture> capture{};
   Frontier frontier{};
@@ -73,10 +74,12 @@ struct Stream {
 
 struct Event {
   int device;
+  bool is_timed;
   void* stream = nullptr;
   Mark mark{};
   std::shared_ptr<Capture> capture{};
   Frontier frontier{};
+  std::shared_ptr<std::chrono::steady_clock::time_point> time{};
 };
 
 void* new_handle();  // Handles are never reused, so a stale one is noticed.

@@ -152,16 +152,24 @@ void require_idle_device(const char* call) {
   }
 }
 
-void wait_until_idle() {
-  Lock lock(state.mutex);
-  wait_for(lock, all_work());
-}
-
-int stream_create(void** stream, unsigned flags) {
+int stream_create(void** stream, unsigned flags, int priority) {
   if (flags > 1) return kInvalidValue;
   Lock lock(state.mutex);
   *stream = add_stream(flags == 0, false);
+  state.streams.at(*stream).priority = priority;
   return kSuccess;
+}
+
+int stream_flags(void* handle, unsigned* flags) {
+  Lock lock(state.mutex);
+  Stream* stream = find_stream(handle);
+  return stream ? answer(flags, !stream->is_blocking) : kInvalidHandle;
+}
+
+int stream_priority(void* handle, int* priority) {
+  Lock lock(state.mutex);
+  Stream* stream = find_stream(handle);
+  return stream ? answer(priority, stream->priority) : kInvalidHandle;
 }
 
 int stream_device(void* handle, int* device) {

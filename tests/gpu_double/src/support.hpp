@@ -7,6 +7,9 @@
 #include <string>
 
 #define GPU_DOUBLE_EXPORT extern "C" __attribute__((visibility("default")))
+// For a symbol that a library must find in order to load, and that no test uses.
+#define GPU_DOUBLE_UNMODELLED(name) \
+  GPU_DOUBLE_EXPORT int name() { gpu_double::violation(#name " is not modelled"); }
 
 namespace gpu_double {
 

@@ -1,5 +1,5 @@
-"""The hook's order of work on a GPU, over the double. Torch cannot use the double, so CuPy's
-streams and arrays stand in for its own, and a small class for its future."""
+"""The hook's order of work on a GPU, over the double. Torch's kernels cannot run there, so
+CuPy's streams and arrays stand in for its own, and a small class for its future."""
 
 import contextlib
 import threading

@@ -13,7 +13,7 @@ LINK = mkdir -p $(@D) && $(CXX) -shared -pthread -Wl,-z,nodelete,-z,defs,-soname
 objects = $(patsubst %,$(OUT)/objects/%.o,$(1))
 
 ROCM := libamdhip64.so.7 libhiprtc.so.7 librocfft.so.0 libroctracer64.so.4
-CUDA := libcuda.so.1 libnvrtc.so.13
+CUDA := libcuda.so.1 libcudart.so.13 libnvrtc.so.13
 # CuPy is a ROCm build on both machines. It links rocFFT and takes nothing from it.
 ON_CUDA := $(addprefix $(OUT)/cuda/,$(CUDA) $(ROCM))
 ON_HIP := $(addprefix $(OUT)/hip/,$(ROCM))
@@ -23,6 +23,7 @@ on_both = $(OUT)/cuda/$(1) $(OUT)/hip/$(1)
 all: $(ON_CUDA) $(ON_HIP) $(OUT)/hip/libamdhip64.so $(OUT)/rocm
 
 $(OUT)/cuda/libcuda.so.1: $(call objects,cuda)
+$(OUT)/cuda/libcudart.so.13: $(call objects,cudart)
 $(OUT)/cuda/libnvrtc.so.13: $(call objects,nvrtc)
 $(call on_both,libamdhip64.so.7): $(call objects,hip)
 $(call on_both,libhiprtc.so.7): $(call objects,hiprtc)
@@ -30,6 +31,8 @@ $(call on_both,libroctracer64.so.4): $(call objects,roctracer)
 $(call on_both,libroctracer64.so.4): private LDFLAGS += -Wl,--version-script=src/roctracer.map
 $(ON_CUDA): $(OUT)/cuda/libgpu_double.so
 $(ON_HIP): $(OUT)/hip/libgpu_double.so
+# NVIDIA gives their symbols a version, which is the library's name.
+$(OUT)/cuda/libcudart.so.13 $(OUT)/cuda/libnvrtc.so.13: private LDFLAGS += -Wl,--default-symver
 $(ON_CUDA) $(ON_HIP):
 	$(LINK)
 

@@ -153,6 +153,8 @@ def double_row(vendor, label, environment=None, **settings):
 
 DOUBLES = double_row("cuda", "shm") + double_row("hip", "shm")
 GPUS = DOUBLES
+# For cases that use `ctx.torch`. They are kept apart, as mpistream acts on a loaded torch.
+TORCH_DOUBLE = double_row("cuda", "torch")
 if REAL_GPU:
     CONFIGURATIONS = [
         _on_real_gpu("shm", {}, _what_shares_one_gpu, ranks=3),

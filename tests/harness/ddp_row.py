@@ -1,4 +1,4 @@
-"""The one launch that all cases of tests/ddp share. Only its ranks import torch."""
+"""The one launch that all cases of tests/ddp share. Its torch sees no GPU."""
 
 import os
 
@@ -10,6 +10,6 @@ from harness.pool import ADDRESS_VARIABLE
 
 IS_RANK = ADDRESS_VARIABLE in os.environ
 
-# Torch's CUDA build links the real NVRTC, which cannot share a process with the double's.
+# On the AMD machine, which CuPy can use and torch's CUDA build cannot.
 _ENVIRONMENT = gpu_double.environment("hip") | {"GLOO_SOCKET_IFNAME": "lo"}
 ON_TORCH = pytest.mark.rows(Configuration("mpich-torch", "mpich", "shm", _ENVIRONMENT, ranks=2))

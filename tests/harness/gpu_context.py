@@ -38,6 +38,13 @@ class GpuContext(Context):
     backlog = 512
     can_skip_kernels = False
 
+    @property
+    def torch(self):
+        import torch
+
+        torch.cuda.init()
+        return torch
+
     def new_stream(self):
         return cupy.cuda.Stream(non_blocking=True)
 

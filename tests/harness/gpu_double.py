@@ -12,10 +12,9 @@ _FOLDER = ROOT / "build" / "gpu_double"
 
 def environment(vendor, **settings):
     """The settings are those of tests/gpu_double/README.md, without their prefix."""
-    python_path = [TESTS, TESTS / "gpu_double" / "site"] if vendor == "cuda" else [TESTS]
     return {
         "LD_LIBRARY_PATH": str(_FOLDER / vendor),
-        "PYTHONPATH": os.pathsep.join(map(str, python_path)),
+        "PYTHONPATH": os.pathsep.join(map(str, [TESTS, TESTS / "gpu_double" / "site"])),
         "ROCM_HOME": str(_FOLDER / "rocm"),
         "CUPY_CACHE_IN_MEMORY": "1",  # the double has a cache, which knows when it is stale
         "CUPY_CACHE_DIR": str(_FOLDER / "cupy"),

@@ -45,6 +45,14 @@ bool is_joined(Stream& origin) {
   });
 }
 
+// A graph is run as a chain, so the latest of a stream's dependencies stands for them all.
+void* last_node_behind(const Stream& stream) {
+  size_t count = 0;
+  for (auto [source, behind] : stream.frontier) count = std::max(count, behind);
+  Graph* graph = state.graphs.get(stream.capture->graph);
+  return graph && count && count <= graph->nodes.size() ? graph->nodes[count - 1].handle : nullptr;
+}
+
 }  // namespace
 
 int invalidate(Capture& capture, int status) {
@@ -56,7 +64,7 @@ int capture_work(Stream& stream, Work work) {
   if (stream.capture->is_invalid) return kCaptureInvalidated;
   Graph* graph = state.graphs.get(stream.capture->graph);
   if (!graph || stream.capture->has_stale_nodes) return kInvalidValue;
-  graph->nodes.push_back(std::move(work));
+  graph->nodes.push_back({new_handle(), std::move(work)});
   stream.frontier[stream.handle] = graph->nodes.size();
   return kSuccess;
 }
@@ -98,7 +106,6 @@ int exchange_capture_mode(int* mode) {
 int capture_info(void* handle, int* status, uint64_t* id, void** graph, const void** dependencies,
                  size_t* dependency_count) {
   if (!status) return kInvalidValue;
-  if (dependencies || dependency_count) violation("a capture's dependencies are not modelled");
   Lock lock(state.mutex);
   Stream* stream = find_stream(handle);
   if (!stream) return kInvalidHandle;
@@ -107,6 +114,9 @@ int capture_info(void* handle, int* status, uint64_t* id, void** graph, const vo
   if (!stream->is_actively_captured()) return kSuccess;
   if (id) *id = stream->capture->id;
   if (graph) *graph = stream->capture->graph;
+  stream->last_node = last_node_behind(*stream);
+  if (dependencies) *dependencies = &stream->last_node;
+  if (dependency_count) *dependency_count = stream->last_node != nullptr;
   return kSuccess;
 }
 

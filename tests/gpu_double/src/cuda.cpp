@@ -10,6 +10,7 @@ Context contexts[kMostDevices];
 
 int retain(Context** context, int device) {
   if (!is_device(device)) return kInvalidDevice;
+  create_context(device);
   return answer(context, &contexts[device]);
 }
 
@@ -27,19 +28,10 @@ int context_of(void* stream, Context** context) {
   return answer(context, &contexts[device]);
 }
 
-int device_attribute(int* value, int attribute, int device) {
-  constexpr int kProcessorCount = 16, kComputeMajor = 75, kComputeMinor = 76;
+int context_state(int device, unsigned* flags, int* is_active) {
   if (!is_device(device)) return kInvalidDevice;
-  switch (attribute) {
-    case kProcessorCount:
-      return answer(value, kProcessors);
-    case kComputeMajor:
-      return answer(value, compute_capability().major);
-    case kComputeMinor:
-      return answer(value, compute_capability().minor);
-    default:
-      violation("device attribute %d is not modelled", attribute);
-  }
+  *flags = 0;
+  return answer(is_active, has_context(device));
 }
 
 }  // namespace
@@ -69,6 +61,20 @@ GPU_DOUBLE_DEFINE(cuCtxGetDevice, kDriver, (int* device),
                   current() ? answer(device, current_device()) : kInvalidContext)
 GPU_DOUBLE_DEFINE(cuStreamGetCtx, kDriver, (void* stream, Context** c), context_of(stream, c))
 GPU_DOUBLE_DEFINE(cuDeviceGetAttribute, kDriver, (int* value, int which, int device),
-                  device_attribute(value, which, device))
+                  cuda_device_attribute(value, which, device))
+GPU_DOUBLE_DEFINE(cuDeviceGet, kDriver, (int* device, int ordinal),
+                  is_device(ordinal) ? answer(device, ordinal) : kInvalidDevice)
+GPU_DOUBLE_DEFINE(cuDevicePrimaryCtxGetState, kDriver,
+                  (int device, unsigned* flags, int* is_active),
+                  context_state(device, flags, is_active))
+
+// clang-format off
+#define X GPU_DOUBLE_UNMODELLED
+X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate) X(cuMemExportToShareableHandle)
+X(cuMemGetAllocationGranularity) X(cuMemGetAllocationPropertiesFromHandle)
+X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemRelease) X(cuMemRetainAllocationHandle)
+X(cuMemSetAccess) X(cuMemUnmap) X(cuMemsetD32Async) X(cuStreamWriteValue32)
+#undef X
+// clang-format on
 
 }  // namespace gpu_double

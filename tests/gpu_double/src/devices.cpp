@@ -8,10 +8,16 @@
 namespace gpu_double {
 
 static thread_local int current = -1;
-static std::atomic<bool> has_initialized;
+static std::atomic<bool> has_initialized, contexts_created[kMostDevices];
 
 int current_device() { return current; }
-void make_current(int device) { current = device; }
+bool has_context(int device) { return contexts_created[device]; }
+void create_context(int device) { contexts_created[device] = true; }
+
+void make_current(int device) {
+  if (device >= 0) create_context(device);
+  current = device;
+}
 
 int device_count() {
   static const int count = std::min<long>(setting("GPU_DOUBLE_DEVICES", 2), kMostDevices);
@@ -47,6 +53,21 @@ Version compute_capability() {
   if (kIsHip) digits.pop_back();
   int number = std::atoi(digits.c_str());
   return {number / 10, number % 10};
+}
+
+int cuda_device_attribute(int* value, int attribute, int device) {
+  constexpr int kProcessorCount = 16, kComputeMajor = 75, kComputeMinor = 76;
+  if (!is_device(device)) return kInvalidDevice;
+  switch (attribute) {
+    case kProcessorCount:
+      return answer(value, kProcessors);
+    case kComputeMajor:
+      return answer(value, compute_capability().major);
+    case kComputeMinor:
+      return answer(value, compute_capability().minor);
+    default:
+      violation("device attribute %d is not modelled", attribute);
+  }
 }
 
 int pci_bus(int device) { return 0x1A + 0x10 * device % 0xE0; }

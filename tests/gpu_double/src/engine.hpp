@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "kernel_abi.hpp"
 #include "support.hpp"
 
 namespace gpu_double {
@@ -19,6 +20,8 @@ struct Version {
 };
 
 int current_device();  // negative without a context
+bool has_context(int device);
+void create_context(int device);
 void make_current(int device);
 int device_count();
 int initialize();
@@ -28,6 +31,7 @@ bool is_device(int device);
 int count_devices(int* count);
 std::string architecture();
 Version compute_capability();
+int cuda_device_attribute(int* value, int attribute, int device);
 int pci_bus(int device);
 int pci_address(char* text, int room, int device);
 int can_access_peer(int* can, int device, int peer);
@@ -123,6 +127,7 @@ int end_capture(void* stream, void** graph);
 
 // graphs.cpp
 int graph_instantiate(void** executable, void* graph, unsigned long long flags);
+int graph_nodes(void* graph, void** nodes, size_t* count);
 int graph_launch(void* executable, void* stream);
 int graph_destroy(void* graph);
 int graph_exec_destroy(void* executable);
@@ -137,6 +142,7 @@ int module_load(void** module, const void* image);
 int module_unload(void* module);
 int module_function(void** function, void* module, const char* name);
 int function_attribute(int* value, int attribute, void* function);
+bool is_launchable(Triple grid, Triple block, unsigned most_threads);
 int launch(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
            unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
            void** parameters, void** extra);

@@ -64,6 +64,15 @@ int graph_instantiate(void** executable, void* handle, unsigned long long) {
   return kSuccess;
 }
 
+int graph_nodes(void* handle, void** nodes, size_t* count) {
+  Lock lock(state.mutex);
+  Graph* graph = state.graphs.get(handle);
+  if (!graph || !count) return kInvalidValue;
+  *count = nodes ? std::min(*count, graph->nodes.size()) : graph->nodes.size();
+  for (size_t i = 0; nodes && i < *count; ++i) nodes[i] = graph->nodes[i].handle;
+  return kSuccess;
+}
+
 int graph_launch(void* executable, void* handle) {
   Lock lock(state.mutex);
   Stream* stream = find_stream(handle);
@@ -75,8 +84,8 @@ int graph_launch(void* executable, void* handle) {
     stream->launched.push_back(graph);
   }
   Work replay = [graph] {
-    for (const Work& work : graph->nodes) {
-      if (!device_error) work();
+    for (const Node& node : graph->nodes) {
+      if (!device_error) node.work();
     }
   };
   return enqueue(lock, *stream, {std::move(replay), {}}, &statistics.graph_launches);

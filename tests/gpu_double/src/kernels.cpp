@@ -105,6 +105,12 @@ int function_attribute(int* value, int attribute, void* function) {
   return kSuccess;
 }
 
+bool is_launchable(Triple grid, Triple block, unsigned most_threads) {
+  uint64_t threads = uint64_t{block.x} * block.y * block.z;
+  if (!threads || threads > most_threads || block.z > 64) return false;
+  return grid.x && grid.y && grid.z && grid.y <= 65535 && grid.z <= 65535;
+}
+
 int launch(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
            unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
            void** parameters, void** extra) {
@@ -115,13 +121,9 @@ int launch(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsi
   if (function->module->device != device || device != current_device()) return kInvalidHandle;
   if (shared_bytes || extra)
     violation("dynamic shared memory and packed parameters are not modelled");
-  uint64_t threads = uint64_t{block_x} * block_y * block_z;
-  if (!threads || threads > most_threads(*function) || block_z > 64) return kInvalidValue;
-  if (!grid_x || !grid_y || !grid_z || grid_y > 65535 || grid_z > 65535) return kInvalidValue;
-  auto grid = std::make_shared<Grid>(Grid{function->module,
-                                          function->entry,
-                                          {grid_x, grid_y, grid_z},
-                                          {block_x, block_y, block_z},
+  Triple size{grid_x, grid_y, grid_z}, block_size{block_x, block_y, block_z};
+  if (!is_launchable(size, block_size, most_threads(*function))) return kInvalidValue;
+  auto grid = std::make_shared<Grid>(Grid{function->module, function->entry, size, block_size,
                                           copy_parameters(*function->entry, parameters)});
   return submit(stream, [grid] { run_grid(*grid); }, &statistics.kernel_launches);
 }

@@ -41,8 +41,13 @@ struct References {
   uint64_t count;
 };
 
+struct Node {
+  void* handle;
+  Work work;
+};
+
 struct Graph {
-  std::vector<Work> nodes;  // in the order of capture, which respects every dependency
+  std::vector<Node> nodes;  // in the order of capture, which respects every dependency
   std::vector<UserObject> user_objects;
 };
 
@@ -67,6 +72,7 @@ struct Stream {
   Mark last{};
   std::shared_ptr<Capture> capture{};
   Frontier frontier{};
+  void* last_node = nullptr;                       // what capture_info points to
   std::vector<std::shared_ptr<Graph>> launched{};  // HIP holds them until a synchronisation
 
   bool is_actively_captured() const { return capture && !capture->is_invalid; }

@@ -33,7 +33,7 @@ def test_life_on_a_gpu_equals_life_on_the_host(on_host, vendor, mode, dtype, ran
 
 def test_a_pattern_on_four_gpus_equals_the_hosts():
     game = ("life", "--pattern", ROOT / "examples/r-pentomino.rle", "--json")
-    game += ("--size", "32x32", "--steps", "100")  # the double would take minutes at the defaults
+    game += ("--size", "32x32", "--steps", "100")  # the defaults take the double about a minute
     result = json.loads(on_double("hip", *game, "--device", "hip", ranks=4).output())
     expected = json.loads(run("mpistream", *game, environment=UNCOMPILED).output())
     assert result["device"] == "hip"

@@ -7,10 +7,10 @@ namespace {
 struct Context {};
 
 Context contexts[kMostDevices];
-std::atomic<bool> is_initialized;
 
 int retain(Context** context, int device) {
   if (!is_device(device)) return kInvalidDevice;
+  create_context(device);
   return answer(context, &contexts[device]);
 }
 
@@ -28,19 +28,10 @@ int context_of(void* stream, Context** context) {
   return answer(context, &contexts[device]);
 }
 
-int device_attribute(int* value, int attribute, int device) {
-  constexpr int kProcessorCount = 16, kComputeMajor = 75, kComputeMinor = 76;
+int context_state(int device, unsigned* flags, int* is_active) {
   if (!is_device(device)) return kInvalidDevice;
-  switch (attribute) {
-    case kProcessorCount:
-      return answer(value, kProcessors);
-    case kComputeMajor:
-      return answer(value, compute_capability().major);
-    case kComputeMinor:
-      return answer(value, compute_capability().minor);
-    default:
-      violation("device attribute %d is not modelled", attribute);
-  }
+  *flags = 0;
+  return answer(is_active, has_context(device));
 }
 
 }  // namespace
@@ -48,23 +39,20 @@ int device_attribute(int* value, int attribute, int device) {
 int finish_call(int status) { return status; }
 
 int check(Needs needs) {
-  if (!is_initialized) return kNotInitialized;
+  if (!is_initialized()) return kNotInitialized;
   if (needs == Needs::kContext && !current()) return kInvalidContext;
   return needs == Needs::kDriver ? kSuccess : device_error.load();
 }
 
-GPU_DOUBLE_EXPORT int cuInit(unsigned flags) {
-  if (flags) return kInvalidValue;
-  is_initialized = device_count() > 0;
-  return is_initialized ? kSuccess : kNoDevice;
-}
+GPU_DOUBLE_EXPORT int cuInit(unsigned flags) { return flags ? kInvalidValue : initialize(); }
 
 GPU_DOUBLE_EXPORT int cuGetErrorString(int status, const char** text) {
   return answer(text, describe(status));
 }
 
 #define CUDA_CALL(cuda, hip, ...) GPU_DOUBLE_DEFINE(cuda, __VA_ARGS__)
-GPU_DOUBLE_CALLS(CUDA_CALL)
+GPU_DOUBLE_COMMON_CALLS(CUDA_CALL)
+GPU_DOUBLE_DRIVER_CALLS(CUDA_CALL)
 GPU_DOUBLE_DEFINE(cuDriverGetVersion, kDriver, (int* version), answer(version, 13000))
 GPU_DOUBLE_DEFINE(cuDevicePrimaryCtxRetain, kDriver, (Context * *c, int device), retain(c, device))
 GPU_DOUBLE_DEFINE(cuCtxGetCurrent, kDriver, (Context * *c), answer(c, current()))
@@ -73,6 +61,20 @@ GPU_DOUBLE_DEFINE(cuCtxGetDevice, kDriver, (int* device),
                   current() ? answer(device, current_device()) : kInvalidContext)
 GPU_DOUBLE_DEFINE(cuStreamGetCtx, kDriver, (void* stream, Context** c), context_of(stream, c))
 GPU_DOUBLE_DEFINE(cuDeviceGetAttribute, kDriver, (int* value, int which, int device),
-                  device_attribute(value, which, device))
+                  cuda_device_attribute(value, which, device))
+GPU_DOUBLE_DEFINE(cuDeviceGet, kDriver, (int* device, int ordinal),
+                  is_device(ordinal) ? answer(device, ordinal) : kInvalidDevice)
+GPU_DOUBLE_DEFINE(cuDevicePrimaryCtxGetState, kDriver,
+                  (int device, unsigned* flags, int* is_active),
+                  context_state(device, flags, is_active))
+
+// clang-format off
+#define X GPU_DOUBLE_UNMODELLED
+X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate) X(cuMemExportToShareableHandle)
+X(cuMemGetAllocationGranularity) X(cuMemGetAllocationPropertiesFromHandle)
+X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemRelease) X(cuMemRetainAllocationHandle)
+X(cuMemSetAccess) X(cuMemUnmap) X(cuMemsetD32Async) X(cuStreamWriteValue32)
+#undef X
+// clang-format on
 
 }  // namespace gpu_double

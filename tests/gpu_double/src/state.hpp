@@ -41,8 +41,13 @@ struct References {
   uint64_t count;
 };
 
+struct Node {
+  void* handle;
+  Work work;
+};
+
 struct Graph {
-  std::vector<Work> nodes;  // in the order of capture, which respects every dependency
+  std::vector<Node> nodes;  // in the order of capture, which respects every dependency
   std::vector<UserObject> user_objects;
 };
 
@@ -63,9 +68,11 @@ struct Stream {
   int device;
   bool is_blocking, is_legacy;
   int queue_number;
+  int priority = 0;  // It changes nothing.
   Mark last{};
   std::shared_ptr<Capture> capture{};
   Frontier frontier{};
+  void* last_node = nullptr;                       // what capture_info points to
   std::vector<std::shared_ptr<Graph>> launched{};  // HIP holds them until a synchronisation
 
   bool is_actively_captured() const { return capture && !capture->is_invalid; }
@@ -73,10 +80,12 @@ struct Stream {
 
 struct Event {
   int device;
+  bool is_timed;
   void* stream = nullptr;
   Mark mark{};
   std::shared_ptr<Capture> capture{};
   Frontier frontier{};
+  std::shared_ptr<std::chrono::steady_clock::time_point> time{};
 };
 
 void* new_handle();  // Handles are never reused, so a stale one is noticed.

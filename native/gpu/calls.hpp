@@ -81,6 +81,7 @@ struct IpcHandle {
   X(hipGetErrorString, const char*, (int)) \
   X(hipGetLastError, int, ())              \
   X(hipGetDevice, int, (int*))             \
+  X(hipRuntimeGetVersion, int, (int*)) \
   X(hipSetDevice, int, (int))              \
   X(hipExtMallocWithFlags, int, (void**, std::size_t, unsigned))
 

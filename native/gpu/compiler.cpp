@@ -40,10 +40,11 @@ std::vector<std::string> options(const Api& api, int device) {
 }
 
 // A compiler's version leaves out its patch level, which its file's name or size shows.
-std::string identify(const Compiler& compiler) {
+std::string identify(const Compiler& compiler, const Api& api) {
   int major = 0;
   int minor = 0;
   compiler.version(&major, &minor);
+  if (!api.is_cuda()) api.hipRuntimeGetVersion(&minor);  // hipRTC's own is always 9.0
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(compiler.version), &library);
   std::error_code ignored;
@@ -55,7 +56,7 @@ std::string identify(const Compiler& compiler) {
 // All that the compiled code depends on.
 std::string cache_key(const Compiler& compiler, std::span<const Source> sources, const Api& api,
                       int device) {
-  std::string key = text(identify(compiler), '\n', api.architecture(device), '\n');
+  std::string key = text(identify(compiler, api), '\n', api.architecture(device), '\n');
   for (const std::string& option : options(api, device)) key += option + '\n';
   for (const Source& source : sources) key += text(source.name, '\n', source.text);
   return key;

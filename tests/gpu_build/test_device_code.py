@@ -8,13 +8,12 @@ from ctypes.util import find_library
 from pathlib import Path
 
 import pytest
+from harness.sanitized import device_sources
 
 HERE = Path(__file__).parent
 NATIVE = HERE.parents[1] / "native"
-KERNEL = NATIVE / "stream" / "gpu" / "advance.cu"
+KERNEL, *HEADERS = device_sources()
 CODEC = NATIVE / "base" / "codec"
-HEADERS = (*KERNEL.parent.glob("*.cuh"), KERNEL.with_name("tables.hpp"), NATIVE / "base/halves.hpp")
-HEADERS += (CODEC / "coding.h", *CODEC.glob("*.hpp"))
 INCLUDES = (f"-I{NATIVE}/base", f"-I{CODEC}")
 
 

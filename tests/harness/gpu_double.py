@@ -18,6 +18,8 @@ def environment(vendor, **settings):
         "ROCM_HOME": str(_FOLDER / "rocm"),
         "CUPY_CACHE_IN_MEMORY": "1",  # the double has a cache, which knows when it is stale
         "CUPY_CACHE_DIR": str(_FOLDER / "cupy"),
+        # A kernel here depends on the settings, so mpistream must cache it in the job's own TMPDIR.
+        "XDG_CACHE_HOME": os.devnull,
         **{f"GPU_DOUBLE_{name}": str(value) for name, value in settings.items()},
     }
 

@@ -30,14 +30,27 @@ ONE_THREAD = ("codec_cases.cpp", "device_flag_cases.cpp", "fuzz_cases.cpp", "wra
 WRAPPED = ("mmap", "munmap", "fallocate", "stat")  # by system_calls.cpp
 
 
+def fixed_addresses():
+    """Newer kernels randomise into the sanitizers' own ranges. A container may forbid the cure."""
+    command = ["setarch", "--addr-no-randomize"]
+    return command * (subprocess.run([*command, "true"], check=False).returncode == 0)
+
+
 def core_sources():
     folders = ("base", "core", "gpu", "stream", "transport")
     sources = sorted(source for name in folders for source in (CORE / name).rglob("*.cpp"))
     return [source for source in sources if source.name != "absent.cpp"]
 
 
+def device_sources():
+    """The kernel, and then the headers that it may include."""
+    kernel, codec = CORE / "stream/gpu", CORE / "base/codec"
+    headers = [*kernel.glob("*.cuh"), kernel / "tables.hpp", CORE / "base/halves.hpp"]
+    return [kernel / "advance.cu", *sorted([*headers, *codec.glob("*.h*")])]
+
+
 def case_sources(sanitizer):
-    left_out = ONE_THREAD if sanitizer == "thread" else ()
+    left_out = ONE_THREAD if sanitizer == "thread" else ("gpu_cases.cpp",)
     return [source for source in sorted(HERE.glob("*.cpp")) if source.name not in left_out]
 
 
@@ -73,7 +86,7 @@ def compile_unit(sources, flags):
 def build():
     OUT.mkdir(parents=True, exist_ok=True)
     embed = [sys.executable, CORE / "stream/gpu/embed.py", OUT / "device_sources.inc"]
-    subprocess.run([*embed, CORE / "stream/gpu/advance.cu"], check=True)  # is never launched here
+    subprocess.run([*embed, *device_sources()], check=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = {
             name: [

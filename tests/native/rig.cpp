@@ -129,6 +129,7 @@ Job::Job(Route route, int size, bool checks, ms_sharing sharing) : world(size), 
                                 .size = size,
                                 .shm_peers = everybody.data(),
                                 .shm_peer_count = route == Route::kShm ? everybody.size() : 0,
+                                .uses_gpu_ipc = 1,
                                 .uses_proxy = route == Route::kProxy,
                                 .checks = checks,
                                 .sharing = sharing};
@@ -163,7 +164,7 @@ void Job::run(const std::function<void(const Rank&)>& body) {
   for (const Rank& rank : ranks) threads.emplace_back(body, rank);
 }
 
-Queue::Queue(double timeout) { ok(ms_queue_create(timeout, MS_HOST, nullptr, &queue_)); }
+Queue::Queue(double timeout, ms_vendor vendor, void* stream) { ok(ms_queue_create(timeout, vendor, stream, &queue_)); }
 
 Queue::~Queue() {
   eventually([&] { return ms_queue_close(queue_) == MS_OK; });

@@ -85,7 +85,7 @@ class Job {
 
 class Queue {
  public:
-  explicit Queue(double timeout = kPatience);
+  explicit Queue(double timeout = kPatience, ms_vendor vendor = MS_HOST, void* stream = nullptr);
   Queue(const Queue&) = delete;
   ~Queue();
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import cxi_model
+from harness.sanitized import fixed_addresses
 
 HERE = Path(__file__).parent
 ROUTES = ("shm", "proxy", "ofi")
@@ -38,12 +39,6 @@ def run(programs, cxi_model_build, tmp_path):
         )
 
     return run
-
-
-def fixed_addresses():
-    """Newer kernels randomise into the sanitizers' own ranges. A container may forbid the cure."""
-    command = ["setarch", "--addr-no-randomize"]
-    return command * (subprocess.run([*command, "true"], check=False).returncode == 0)
 
 
 def assert_passes(result, group):

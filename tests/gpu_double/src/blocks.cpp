@@ -1,4 +1,5 @@
 // A block's threads are fibers that switch at barriers, and a few resident blocks take turns.
+// Under ThreadSanitizer each resident block has a thread, and only barriers order its fibers.
 #include "blocks.hpp"
 
 #include <dlfcn.h>
@@ -11,6 +12,11 @@
 #include <chrono>
 #include <cstring>
 #include <random>
+#include <thread>
+#include <utility>
+
+#include "ordering.hpp"
+#include "thread_sanitizer.hpp"
 
 #ifndef __x86_64__
 #error "The fiber switch is written for x86-64 only."
@@ -42,6 +48,8 @@ struct Block {
   std::vector<void*> fibers;  // their stack pointers; none once the block has ended
   std::vector<char> shared;
   unsigned votes = 0;  // at the barrier where it stands
+  int64_t depth = 0;   // likewise: ordering::depth
+  std::vector<void*> sanitizer_fibers;
 };
 
 struct Run {
@@ -54,6 +62,12 @@ struct Run {
   void** fiber = nullptr;
   int site = 0;                        // the barrier at which the last fiber stopped
   unsigned votes = 0, last_votes = 0;  // at the barriers that end and begin this turn
+  int64_t deepest = 0;
+
+  // For the sanitizer. A turn acquires one of the barriers, and releases the other.
+  void* sanitizer_scheduler = nullptr;
+  char barriers[2]{};
+  uint64_t turn = 0;
 };
 // Every checked load and store reads it, and the default model makes that a call.
 [[gnu::tls_model("initial-exec")]] thread_local Run* running;
@@ -87,17 +101,36 @@ void check_access(unsigned long address, unsigned long bytes) {
   if (!known.holds(address, bytes)) learn_range(known, address, bytes);
 }
 
+void check_load(unsigned long address, unsigned long bytes) {
+  check_access(address, bytes);
+  if (ordering::is_counting() && !running->own[4].holds(address, bytes)) {
+    ordering::count_read(address);
+  }
+}
+
+void pass_barrier(Run& run) {
+  if (is_sanitized()) __tsan_acquire(&run.barriers[run.turn % 2]);
+}
+
+void reach_barrier(Run& run) {
+  if (is_sanitized()) __tsan_release(&run.barriers[(run.turn + 1) % 2]);
+}
+
 unsigned stop_at(int site, bool vote) {
   Run& run = *running;
   run.site = site;
   run.votes += vote;
+  reach_barrier(run);
+  if (is_sanitized()) __tsan_switch_to_fiber(run.sanitizer_scheduler, kSwitchWithoutOrder);
   gpu_double_switch(run.fiber, run.scheduler);
+  pass_barrier(run);
   return run.last_votes;
 }
 
 void run_thread(Grid& grid) { grid.entry->run(reinterpret_cast<void**>(grid.parameters.data())); }
 
 void fiber_main() {
+  pass_barrier(*running);
   run_thread(running->grid);
   stop_at(kEnded, false);
 }
@@ -112,14 +145,18 @@ Range thread_stack() {
   return range_of(base, bytes);
 }
 
+struct Stacks : Range {
+  ~Stacks() { munmap(reinterpret_cast<void*>(begin), end - begin); }
+};
+
 Range fiber_stacks(size_t count) {
-  thread_local Range stacks;
+  thread_local Stacks stacks;
   size_t bytes = count * kStackBytes, held = stacks.end - stacks.begin;
   if (held >= bytes) return stacks;
   if (held) munmap(reinterpret_cast<void*>(stacks.begin), held);
   void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) violation("no memory for fibers");
-  return stacks = range_of(mapped, bytes);
+  return stacks.Range::operator=(range_of(mapped, bytes));
 }
 
 void start_block(Run& run, Block& block, uint64_t number, uintptr_t stacks) {
@@ -130,26 +167,41 @@ void start_block(Run& run, Block& block, uint64_t number, uintptr_t stacks) {
     entry[0] = reinterpret_cast<void*>(fiber_main);
     entry[1] = nullptr;  // where a return address would be
     block.fibers.push_back(entry - kSavedRegisters);
+    if (is_sanitized()) block.sanitizer_fibers.push_back(__tsan_create_fiber(0));
   }
+  block.depth = ordering::depth_at_launch();
+}
+
+void end_block(Run& run, Block& block) {
+  block.fibers.clear();
+  run.deepest = std::max(run.deepest, block.depth);
+  pass_barrier(run);
+  for (void* fiber : std::exchange(block.sanitizer_fibers, {})) __tsan_destroy_fiber(fiber);
 }
 
 // Takes every thread to the next barrier. Both orders are used, so a missing barrier shows.
 void take_turn(Run& run, Block& block, bool is_reversed) {
-  std::memcpy(run.shared, block.shared.data(), block.shared.size());
+  // The sanitizer would see the copies, and there a block has the shared memory to itself anyway.
+  if (!is_sanitized()) std::memcpy(run.shared, block.shared.data(), block.shared.size());
   *run.place = {{}, block.index, run.grid.block_size, run.grid.size};
   run.votes = 0;
   run.last_votes = block.votes;
+  int64_t depth = block.depth;
   for (size_t step = 0, count = block.fibers.size(); step < count; ++step) {
     size_t thread = is_reversed ? count - 1 - step : step;
     int site = run.site;
     run.place->thread = coordinates(thread, run.grid.block_size);
     run.fiber = &block.fibers[thread];
+    ordering::depth = depth;
+    if (is_sanitized()) __tsan_switch_to_fiber(block.sanitizer_fibers[thread], kSwitchWithoutOrder);
     gpu_double_switch(&run.scheduler, *run.fiber);
     if (step > 0 && run.site != site) violation("a block's threads diverged at a barrier");
+    block.depth = std::max(block.depth, ordering::depth);
   }
-  std::memcpy(block.shared.data(), run.shared, block.shared.size());
+  if (!is_sanitized()) std::memcpy(block.shared.data(), run.shared, block.shared.size());
   block.votes = run.votes;
-  if (run.site == kEnded) block.fibers.clear();
+  ++run.turn;
+  if (run.site == kEnded) end_block(run, block);
 }
 
 // The kernel may be waiting for another process that needs this core.
@@ -161,22 +213,30 @@ void share_core(Clock::duration elapsed) {
   }
 }
 
-void run_with_fibers(Run& run) {
-  static const uint64_t most_resident = std::max(1L, setting("GPU_DOUBLE_RESIDENT_BLOCKS", 3));
+uint64_t most_resident() {
+  static const uint64_t most = std::max(1L, setting("GPU_DOUBLE_RESIDENT_BLOCKS", 3));
+  return most;
+}
+
+// Runs the blocks from `next` on, `stride` apart, of which `at_once` are resident.
+void run_with_fibers(Run& run, uint64_t next, uint64_t stride, uint64_t at_once) {
   thread_local std::minstd_rand random(setting("GPU_DOUBLE_SEED", 1));
   uint64_t total = volume(run.grid.size), threads = volume(run.grid.block_size);
-  std::vector<Block> resident(std::min(most_resident, total));
+  std::vector<Block> resident(std::min(at_once, total));
   Range stacks = run.own[4] = fiber_stacks(resident.size() * threads);
+  if (is_sanitized()) run.sanitizer_scheduler = __tsan_get_current_fiber();
   auto began = Clock::now();
-  for (uint64_t started = 0, ended = 0, turns = 0; ended < total && !device_error;) {
+  for (uint64_t unfinished = 0, turns = 0; (next < total || unfinished) && !device_error;) {
     size_t slot = random() % resident.size();
     Block& block = resident[slot];
     if (block.fibers.empty()) {
-      if (started == total) continue;
-      start_block(run, block, started++, stacks.begin + slot * threads * kStackBytes);
+      if (next >= total) continue;
+      start_block(run, block, next, stacks.begin + slot * threads * kStackBytes);
+      next += stride;
+      ++unfinished;
     }
     take_turn(run, block, random() & 256);
-    ended += block.fibers.empty();
+    unfinished -= block.fibers.empty();
     if (++turns % (kTurnsPerYield * resident.size()) == 0) share_core(Clock::now() - began);
   }
 }
@@ -187,16 +247,14 @@ void run_as_loop(Run& run) {
     *run.place = {{}, coordinates(block, grid.size), grid.block_size, grid.size};
     for (uint64_t thread = 0; thread < volume(grid.block_size); ++thread) {
       run.place->thread = coordinates(thread, grid.block_size);
+      ordering::depth = ordering::depth_at_launch();
       run_thread(grid);
+      run.deepest = std::max(run.deepest, ordering::depth);
     }
   }
 }
 
-}  // namespace
-
-const Hooks kHooks{stop_at, check_access, [](const char* rule) { violation("%s", rule); }};
-
-void run_grid(Grid& grid) {
+void run_blocks(Grid& grid, uint64_t first, uint64_t stride, uint64_t at_once) {
   thread_local const Range stack = thread_stack();
   const Module& module = *grid.module;
   Run run{grid, nullptr};
@@ -207,8 +265,27 @@ void run_grid(Grid& grid) {
   run.own[1] = module.image;
   run.own[2] = range_of(run.shared, module.shared_bytes);
   run.own[3] = range_of(grid.parameters.data(), grid.parameters.size() * sizeof(ParameterUnit));
-  module.has_barriers ? run_with_fibers(run) : run_as_loop(run);
+  module.has_barriers ? run_with_fibers(run, first, stride, at_once) : run_as_loop(run);
+  ordering::end_launch(run.deepest);
   running = nullptr;
+}
+
+}  // namespace
+
+const Hooks kHooks{stop_at,
+                   check_load,
+                   check_access,
+                   [](const char* rule) { violation("%s", rule); },
+                   ordering::before_atomic,
+                   ordering::after_atomic,
+                   ordering::fence};
+
+void run_grid(Grid& grid) {
+  if (!is_sanitized() || !grid.module->has_barriers) return run_blocks(grid, 0, 1, most_resident());
+  std::vector<std::jthread> threads;
+  for (uint64_t first = 0; first < std::min(most_resident(), volume(grid.size)); ++first) {
+    threads.emplace_back(run_blocks, std::ref(grid), first, most_resident(), 1);
+  }
 }
 
 }  // namespace gpu_double

@@ -14,6 +14,7 @@
 
 #include "engine.hpp"
 #include "kernel_abi.hpp"
+#include "thread_sanitizer.hpp"
 
 asm(".pushsection .rodata\n"
     "gpu_double_prelude:\n"
@@ -116,6 +117,15 @@ string translation_unit(const string& source, bool is_hip) {
   return unit;
 }
 
+// So that a test can show what a kernel would do without one of its safeguards.
+void apply_edit(Program& program) {
+  string before = text_setting("GPU_DOUBLE_REPLACE", "");
+  for (auto& [name, text] : program.headers) {
+    size_t at = before.empty() ? string::npos : text.find(before);
+    if (at != string::npos) text.replace(at, before.size(), text_setting("GPU_DOUBLE_WITH", ""));
+  }
+}
+
 bool build(Program& program, const string& unit, const string& command, const fs::path& result) {
   fs::path folder = result.string() + ".build";
   fs::create_directories(folder);
@@ -162,7 +172,12 @@ int compile(Program* program, int option_count, const char** options, bool is_hi
   ++statistics.compilations;
   string command = kCommand;
   command += is_hip ? " -D__HIP__ -D__HIPCC__ -D__HIPCC_RTC__" : " -D__CUDACC__ -D__CUDACC_RTC__";
-  if (setting("GPU_DOUBLE_CHECK_ACCESSES", 1)) command += kAccessChecks;
+  if (is_sanitized()) {
+    command += " -O1 -fsanitize=thread -Wno-tsan";
+  } else if (setting("GPU_DOUBLE_CHECK_ACCESSES", 1)) {
+    command += kAccessChecks;
+  }
+  apply_edit(*program);
   string chip = is_hip ? architecture() : "", installations;
   for (int i = 0; i < option_count; ++i) {
     string option = options[i];

@@ -70,7 +70,7 @@ int cuda_device_attribute(int* value, int attribute, int device) {
   }
 }
 
-int pci_bus(int device) { return 0x1A + 0x10 * device % 0xE0; }
+int pci_bus(int device) { return 0x1A + 0x10 * device % 0xE0 + device / 14; }
 
 int pci_address(char* text, int room, int device) {
   if (!is_device(device)) return kInvalidDevice;

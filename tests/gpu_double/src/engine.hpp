@@ -12,7 +12,7 @@ namespace gpu_double {
 extern const bool kIsHip;  // whose rules apply
 
 // devices.cpp
-inline constexpr int kMostDevices = 16, kProcessors = 4;
+inline constexpr int kMostDevices = 32, kProcessors = 4;
 inline constexpr size_t kMemoryBytes = size_t{16} << 30;
 
 struct Version {
@@ -76,6 +76,8 @@ struct PointerAttributes {
 void admit_thread_to_device_memory();
 std::optional<Range> reachable_range(uintptr_t address, int device);
 const char* memory_kind(const void* pointer);
+bool is_private(const void* pointer);      // to its GPU
+uint64_t identity_of(const void* pointer);  // the same in every process that maps it
 int allocate(void** pointer, size_t bytes, Kind kind);
 int free_memory(void* pointer);
 int free_in_stream(void* pointer, void* stream);

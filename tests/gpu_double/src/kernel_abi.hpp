@@ -14,8 +14,12 @@ struct Place {
 
 struct Hooks {
   unsigned (*barrier)(int site, bool vote);  // returns how many threads voted true
-  void (*access)(unsigned long address, unsigned long bytes);
+  void (*load)(unsigned long address, unsigned long bytes);
+  void (*store)(unsigned long address, unsigned long bytes);
   void (*fault)(const char* rule);
+  void (*before_atomic)(const void* word, bool writes, int order, int scope);
+  void (*after_atomic)(const void* word, bool reads, int order, int scope);
+  void (*fence)();  // of system scope
 };
 
 struct Entry {

@@ -27,6 +27,7 @@ struct Region {
   Range range;
   IpcHandle handle{};
   uintptr_t on_device = 0;  // of a registration
+  bool is_exported = false;
 };
 using Regions = std::map<uintptr_t, Region>;
 
@@ -176,6 +177,18 @@ const char* memory_kind(const void* pointer) {
   return (region->kind == Kind::kImported ? kImported : kOwn)[int(region->handle.kind)];
 }
 
+bool is_private(const void* pointer) {
+  auto region = look_up(pointer);
+  return !region || (region->kind <= Kind::kPool && !region->is_exported);
+}
+
+uint64_t identity_of(const void* pointer) {
+  auto region = look_up(pointer);
+  if (!region || region->kind == Kind::kRegistered) return number(pointer);
+  uint64_t offset = region->handle.offset + number(pointer) - region->range.begin;
+  return uint64_t(region->handle.process) << 40 | offset;
+}
+
 int allocate(void** pointer, size_t bytes, Kind kind) {
   if (bytes == 0) return kInvalidValue;
   if (bytes > size_t(setting("GPU_DOUBLE_LARGEST_ALLOCATION", 1L << 32))) return kOutOfMemory;
@@ -323,6 +336,8 @@ int host_on_device(void** device_pointer, void* pointer, unsigned flags) {
 int ipc_export(IpcHandle* handle, void* pointer) {
   auto region = look_up(pointer);
   if (!region || region->kind > Kind::kUncached) return kInvalidValue;
+  std::lock_guard lock(mutex);
+  device_view.at(region->range.begin).is_exported = true;
   *handle = region->handle;
   return kSuccess;
 }

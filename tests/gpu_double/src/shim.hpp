@@ -30,7 +30,10 @@ int printf(const char*, ...);
 
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline void __threadfence_block() { __threadfence(); }
-inline void __threadfence_system() { __threadfence(); }
+inline void __threadfence_system() {
+  __threadfence();
+  gpu_double_hooks.fence();
+}
 inline long long clock64() { return static_cast<long long>(__builtin_ia32_rdtsc()); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned long long>(static_cast<unsigned __int128>(a) * b >> 64);
@@ -44,31 +47,43 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 
 // Macros, because g++ takes an order that is not a constant for the strongest.
 #define __hip_atomic_load(word, order, scope) \
-  __atomic_load_n(gpu_double::atomic_word(word, scope), order)
+  __atomic_load_n(gpu_double::Atomic(word, true, false, order, scope).address, order)
 #define __hip_atomic_store(word, value, order, scope) \
-  __atomic_store_n(gpu_double::atomic_word(word, scope), value, order)
+  __atomic_store_n(gpu_double::Atomic(word, false, true, order, scope).address, value, order)
 #define __hip_atomic_fetch_add(word, value, order, scope) \
-  __atomic_fetch_add(gpu_double::atomic_word(word, scope), value, order)
+  __atomic_fetch_add(gpu_double::Atomic(word, true, true, order, scope).address, value, order)
 #define __hip_atomic_exchange(word, value, order, scope) \
-  __atomic_exchange_n(gpu_double::atomic_word(word, scope), value, order)
+  __atomic_exchange_n(gpu_double::Atomic(word, true, true, order, scope).address, value, order)
 
 namespace gpu_double {
 
-// The alignment sanitizer does not look into the builtins.
+// A temporary, which tells the engine before the operation and after it.
 template <class T>
-T* atomic_word(T* word, int scope) {
-  if (reinterpret_cast<size_t>(word) % sizeof(T)) {
-    gpu_double_hooks.fault("misaligned access in a kernel");
+struct Atomic {
+  Atomic(T* word, bool reads, bool writes, int order, int scope)
+      : address(word), reads(reads), order(order), scope(scope) {
+    // The alignment sanitizer does not look into the builtins.
+    if (reinterpret_cast<size_t>(word) % sizeof(T)) {
+      gpu_double_hooks.fault("misaligned access in a kernel");
+    }
+    if (scope < __HIP_MEMORY_SCOPE_SINGLETHREAD || scope > __HIP_MEMORY_SCOPE_SYSTEM) {
+      gpu_double_hooks.fault("an atomic has no valid scope");
+    }
+    gpu_double_hooks.before_atomic(word, writes, order, scope);
   }
-  if (scope < __HIP_MEMORY_SCOPE_SINGLETHREAD || scope > __HIP_MEMORY_SCOPE_SYSTEM) {
-    gpu_double_hooks.fault("an atomic has no valid scope");
+  ~Atomic() {
+    gpu_double_hooks.after_atomic(address, reads, order, scope);
   }
-  return word;
-}
+
+  T* address;
+  bool reads;
+  int order, scope;
+};
 
 template <class T, class Change>
 T update(T* word, Change change) {
-  T seen = *static_cast<volatile T*>(word);
+  T seen;
+  __atomic_load(word, &seen, __ATOMIC_RELAXED);
   for (;;) {
     T next = change(seen);
     if (__atomic_compare_exchange(word, &seen, &next, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
@@ -94,14 +109,14 @@ struct Signature<Kernel> {
 // The sanitizers' instrumentation calls these, in place of their own libraries.
 #define GPU_DOUBLE_CHECK(kind, bytes)                                     \
   static void kind##bytes(size_t) asm("__asan_" #kind #bytes "_noabort"); \
-  GPU_DOUBLE_UNCHECKED void kind##bytes(size_t address) { gpu_double_hooks.access(address, bytes); }
+  GPU_DOUBLE_UNCHECKED void kind##bytes(size_t address) { gpu_double_hooks.kind(address, bytes); }
 // clang-format off
 #define GPU_DOUBLE_CHECKS(kind)                                                    \
   GPU_DOUBLE_CHECK(kind, 1) GPU_DOUBLE_CHECK(kind, 2) GPU_DOUBLE_CHECK(kind, 4)    \
   GPU_DOUBLE_CHECK(kind, 8) GPU_DOUBLE_CHECK(kind, 16)                             \
   static void kind(size_t, size_t) asm("__asan_" #kind "N_noabort");               \
   GPU_DOUBLE_UNCHECKED void kind(size_t address, size_t bytes) {                   \
-    gpu_double_hooks.access(address, bytes);                                       \
+    gpu_double_hooks.kind(address, bytes);                                       \
   }
 // clang-format on
 GPU_DOUBLE_CHECKS(load)

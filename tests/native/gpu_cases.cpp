@@ -1,0 +1,146 @@
+// The device kernel, on the GPU double. In each case the accesses that a flag orders lie in launches
+// that overlap, so the driver's own locks cannot stand in for it.
+#include <dlfcn.h>
+
+#include "gpu/driver.hpp"
+#include "rig.hpp"
+
+namespace {
+
+constexpr ms_place kGpu{MS_HIP, 0};
+constexpr std::uint32_t kExchanges = 6;
+
+class GpuRank {
+ public:
+  explicit GpuRank(const Rank& rank) : rank_(rank), stream_(new_stream()) {}
+
+  Array array(std::int64_t count, Memory memory = Memory::kPrivate) const {
+    Array made(count, memory);
+    ms_gpu_memory* owner = nullptr;
+    void* address = nullptr;
+    const ms_region region = made.region();
+    ok(ms_gpu_allocate(kGpu, region.shape[0] * region.strides[0], stream_, &owner, &address));
+    made.data.reset(static_cast<std::uint32_t*>(address), [owner](void*) { ms_gpu_free(owner); });
+    return made;
+  }
+
+  Request message(ms_step_kind kind, const Array& array, int tag, ms_mode mode) const {
+    const ms_region region = array.region();
+    const ms_step step{kind, 0, &region, 1, "uint32", 1 - rank_.number, tag, mode};
+    return rank_.request({.steps = &step, .step_count = 1, .place = kGpu}, {array});
+  }
+
+  // A function in the stream, which may touch the GPU's memory.
+  void kernel(std::function<void()> body) {
+    using Launch = int(void*, void (*)(std::function<void()>*), std::function<void()>*);
+    auto* launch = reinterpret_cast<Launch*>(
+        dlsym(dlopen("libgpu_double.so", RTLD_NOW), "gpu_double_launch_function"));
+    CHECK(launch(stream_, [](auto* own) { (*own)(); }, &kernels_.emplace_back(body)) == 0);
+  }
+
+  // Both ranks send `sent` and receive `received`, by turns in one launch and in two.
+  void exchange(const std::vector<ms_request*>& requests, const std::vector<Array>& sent,
+                const std::vector<Array>& received) {
+    Queue queue(kPatience, kGpu.vendor, stream_);
+    rank_.match(requests);
+    ok(queue.finish());
+    rank_.meet();
+    for (std::uint32_t step = 0; step < kExchanges; ++step) {
+      kernel([=, stamp = 2 * step + rank_.number] {
+        for (const Array& array : sent) array.fill(stamp);
+      });
+      if (step % 3 == 2) {
+        queue.start(requests);
+        queue.wait();
+      } else {
+        ok(ms_enqueue(queue, requests.data(), requests.size()));
+      }
+      kernel([=, stamp = 2 * step + 1 - rank_.number] {
+        for (const Array& array : received) CHECK(array.holds(stamp));
+      });
+    }
+    ok(queue.finish());
+    kernels_.clear();
+    rank_.meet();
+  }
+
+ private:
+  static void* new_stream() {
+    void* stream = nullptr;
+    CHECK(ms::gpu::Api::of(kGpu.vendor).stream_create(&stream, ms::gpu::kNonBlocking) == 0);
+    return stream;
+  }
+
+  const Rank& rank_;
+  void* stream_;
+  std::deque<std::function<void()>> kernels_;
+};
+
+void on_two_ranks(const std::function<void(const Rank&)>& body) {
+  Job job(Route::kShm, 2);
+  job.run(body);
+  ms_gpu_sweep();
+}
+
+void swap_messages(int messages, std::int64_t count, ms_mode mode, std::string_view method) {
+  on_two_ranks([&](const Rank& rank) {
+    GpuRank gpu(rank);
+    std::vector<Array> sent, received;
+    std::vector<Request> owned;
+    std::vector<ms_request*> requests;
+    for (int tag = 0; tag < messages; ++tag) {
+      sent.push_back(gpu.array(count));
+      received.push_back(gpu.array(count, Memory::kStrided));
+      for (const auto kind : {MS_STEP_SEND, MS_STEP_RECV}) {
+        const Array& array = kind == MS_STEP_SEND ? sent.back() : received.back();
+        requests.push_back(owned.emplace_back(gpu.message(kind, array, tag, mode)).get());
+      }
+    }
+    gpu.exchange(requests, sent, received);
+    CHECK(travels(owned.back(), method));
+  });
+}
+
+}  // namespace
+
+CASE(packets_are_shared_among_blocks) {
+  swap_messages(3, 3000, MS_MODE_ALTERNATING, "in packets");
+  swap_messages(2, 10, MS_MODE_STANDARD, "in packets");
+}
+
+CASE(large_messages_are_shared_among_blocks) {
+  swap_messages(2, 40'000, MS_MODE_ALTERNATING, "staged on the receiver's GPU");
+}
+
+// The first round reads the very elements that the peer writes in the second.
+CASE(a_direct_write_waits_for_its_clearance) {
+  constexpr std::int64_t kCount = 20'000;
+  on_two_ranks([&](const Rank& rank) {
+    GpuRank gpu(rank);
+    const int peer = 1 - rank.number;
+    const Plan plan{{{.count = kCount,
+                      .target = kCount,
+                      .kind = MS_FLAT_COPY,
+                      .target_buffer = MS_OUTPUT,
+                      .source_buffer = MS_OUTPUT},
+                     {.count = kCount,
+                      .round = 1,
+                      .peer = peer,
+                      .kind = MS_FLAT_SEND,
+                      .source_buffer = MS_INPUT},
+                     {.count = kCount,
+                      .round = 1,
+                      .peer = peer,
+                      .kind = MS_FLAT_RECV,
+                      .target_buffer = MS_OUTPUT}},
+                    gpu.array(kCount),
+                    gpu.array(2 * kCount)};
+    Array first_half(kCount);
+    first_half.data = plan.output.data;
+    const ms_flat flat = plan.flat();
+    const Request request =
+        rank.request({.flat = &flat, .sequence = 1, .place = kGpu}, {plan.input, plan.output});
+    gpu.exchange({request.get()}, {plan.input}, {first_half});
+    CHECK(travels(request, "written directly"));
+  });
+}

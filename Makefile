@@ -32,7 +32,7 @@ SOURCES := $(NATIVE) meson.build meson.options pyproject.toml \
 AT_ONCE := --jobs --output-sync=target --no-print-directory WERROR=$(WERROR)
 LANES := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo dist test test-all test-dist test-gpu soak lint format bench clean
+.PHONY: install demo dist test test-all test-dist test-gpu gpu-costs soak lint format bench clean
 .PHONY: test-packages built-and-linted sanitized doubles lint-python lint-native
 
 install: build/installed
@@ -63,6 +63,9 @@ test-dist: dist
 
 test-gpu:
 	.ci/test-gpu
+
+gpu-costs: install
+	@PYTHONPATH=tests python -P -m harness.gpu_costs
 
 soak: SEED ?= 2
 soak: test-packages $(MPICH)/has-test $(OPENMPI)/ready

@@ -79,6 +79,8 @@ core_library = static_library(
     'core/matcher.cpp',
     'core/outline.cpp',
     'core/queue.cpp',
+    'core/queue_ending.cpp',
+    'core/queue_foreign.cpp',
     'core/record.cpp',
     'core/request.cpp',
     'core/roll_call.cpp',

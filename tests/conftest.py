@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from harness import cxi_model
+from harness import cxi_model, gpu_double
 from harness.configurations import CONFIGURATIONS, REAL_GPU
 from harness.dispatcher import Dispatcher
 from harness.placement import MARKS, placements
@@ -21,7 +21,12 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path):
     """These have no use for a real GPU, and need what its machine may lack."""
-    names = ("test_life[._]*", "gpu/test_machines.py")
+    names = (
+        "test_life[._]*",
+        "gpu/test_machines.py",
+        "gpu/test_kernel_cache.py",
+        "gpu/test_costs.py",
+    )
     return True if REAL_GPU and any(map(collection_path.match, names)) else None
 
 
@@ -53,3 +58,8 @@ def pytest_make_collect_report():
 @pytest.fixture(scope="session")
 def cxi_model_build():
     return cxi_model.build()
+
+
+@pytest.fixture(scope="session")
+def gpu_double_build():
+    return None if REAL_GPU else gpu_double.build()

@@ -3,14 +3,11 @@
 #include <mutex>
 #include <utility>
 
-#include "stream/trace/scribe.hpp"
+#include "stream/trace/recorder.hpp"
 
 namespace ms {
 namespace {
 
-// One lock for all bookings, since requests move between queues and are freed on any thread. It is
-// never held while waiting, and a running stream takes it only to fail.
-std::mutex enqueue_mutex;
 std::uint64_t last_call = 0;
 std::atomic<std::uint64_t> last_queue_number{0};
 
@@ -24,69 +21,6 @@ Queue::Queue(Duration timeout, ms_vendor vendor, void* stream) : number_(++last_
   const auto on_failure = [this] { break_requests(); };
   stream_ = vendor == MS_HOST ? Stream::on_host(timeout, on_failure)
                               : Stream::on_gpu(vendor, stream, timeout, on_failure);
-}
-
-// Every call that enqueues begins with this.
-void Queue::find_recording() {
-  if (own_graph_ || !stream_->place().is_gpu()) return;
-  recording_ = nullptr;
-  foreign_ = nullptr;
-  const std::uint64_t capture = stream_->find_foreign_capture();
-  if (capture == 0) return;
-  if (const Error* failure = stream_->failure()) throw Error(*failure);
-  auto known = foreign_graphs_.find(capture);
-  if (known == foreign_graphs_.end()) {
-    Graph graph(number_, stream_->join_foreign_capture());
-    known = foreign_graphs_.emplace(capture, ForeignGraph{std::move(graph)}).first;
-    has_foreign_graphs_ = true;
-  }
-  foreign_ = &known->second;
-  recording_ = &foreign_->graph;
-}
-
-void Queue::refuse_foreign_capture(std::string_view what) {
-  if (own_graph_ || !stream_->place().is_gpu()) return;
-  recording_ = nullptr;
-  foreign_ = nullptr;
-  if (stream_->find_foreign_capture() == 0) return;
-  throw Error(MS_ERR_USAGE, "the stream is being captured by somebody else, and ", what,
-              " cannot be part of that graph; starts, waits and kernels can");
-}
-
-// Its replays may come at any time, so the request stays on this queue, and keeps its plan.
-void Queue::add_to_foreign_graph(Request& request) {
-  Request::Booking& booking = request.booking;
-  if (booking.revision != nullptr) {
-    const Command command = Command::install(request.executable(), booking.revision);
-    recording_->add({&command, 1}, {});
-    booking.revision = nullptr;
-    request.note_install();
-  }
-  book(request, 0);
-  booking.has_final_plan = true;
-}
-
-void Queue::let_go(ForeignGraph& foreign) {
-  if (std::exchange(foreign.has_let_go, true)) return;
-  for (const auto& [request, starts] : foreign.graph.starts()) --request->booking.foreign_graphs;
-}
-
-void Queue::drop_destroyed_graphs() {
-  for (auto next = foreign_graphs_.begin(); next != foreign_graphs_.end();) {
-    const auto entry = next++;
-    ForeignGraph& foreign = entry->second;
-    if (!foreign.graph.recording().is_destroyed()) continue;
-    let_go(foreign);
-    foreign.triggers.close(*stream_);
-    foreign_graphs_.erase(entry);
-  }
-  has_foreign_graphs_ = !foreign_graphs_.empty();
-}
-
-void Queue::keep_for_foreign_graph(std::shared_ptr<void> thing) {
-  const std::scoped_lock lock(enqueue_mutex);
-  find_recording();
-  if (foreign_ != nullptr) foreign_->kept.push_back(std::move(thing));
 }
 
 bool Queue::is_started(const Request& request) const {
@@ -180,7 +114,7 @@ void Queue::unstart(Request& request) {
 
 void Queue::replan(Request& request, const ms_flat& flat) {
   Rounds rounds = request.lower(flat);
-  const std::scoped_lock lock(enqueue_mutex);
+  const std::scoped_lock lock(mutex_);
   Request::Booking& booking = request.booking;
   if (booking.has_final_plan) {
     refuse(request,
@@ -194,7 +128,7 @@ void Queue::replan(Request& request, const ms_flat& flat) {
 }
 
 std::uint64_t Queue::starts(const Request& request) {
-  const std::scoped_lock lock(enqueue_mutex);
+  const std::scoped_lock lock(mutex_);
   return request.booking.starts;
 }
 
@@ -216,7 +150,7 @@ void Queue::recycle_revisions(Request& request, Ticket retired) {
 
 bool Queue::start(Requests requests, bool waits) {
   {
-    const std::scoped_lock lock(enqueue_mutex);
+    const std::scoped_lock lock(mutex_);
     find_recording();
     const std::uint64_t call = ++last_call;
     batch_.clear();
@@ -270,7 +204,7 @@ void Queue::record_starts(Requests requests, bool waits, Forecast&& forecast) {
 }
 
 bool Queue::wait(Requests requests) {
-  const std::scoped_lock lock(enqueue_mutex);
+  const std::scoped_lock lock(mutex_);
   find_recording();
   const std::uint64_t call = ++last_call;
   for (Request* request : requests) {
@@ -287,7 +221,7 @@ bool Queue::wait(Requests requests) {
 }
 
 bool Queue::wait_all(bool senders_only) {
-  const std::scoped_lock lock(enqueue_mutex);
+  const std::scoped_lock lock(mutex_);
   find_recording();
   awaited_ = recording_ ? recording_->started() : started_;
   if (senders_only) std::erase_if(awaited_, [](Request* request) { return !request->sends(); });
@@ -313,7 +247,7 @@ bool Queue::wait_locked(Requests requests) {
 
 bool Queue::replay(const Graph& graph, std::uint64_t& times) {
   do {
-    const std::scoped_lock lock(enqueue_mutex);
+    const std::scoped_lock lock(mutex_);
     refuse_foreign_capture("one of our graphs");
     if (graph.queue_number() != number_) {
       throw Error(MS_ERR_USAGE, "a graph can be replayed only on the queue that recorded it");
@@ -345,7 +279,7 @@ bool Queue::replay(const Graph& graph, std::uint64_t& times) {
 }
 
 bool Queue::submit_one(const Command& command) {
-  const std::scoped_lock lock(enqueue_mutex);
+  const std::scoped_lock lock(mutex_);
   if (command.op == Command::Op::kKernel) {
     find_recording();
   } else {
@@ -371,13 +305,13 @@ bool Queue::call(ms_kernel kernel, void* context, const char* name) {
 bool Queue::mark_event() { return submit_one(Command::event()); }
 
 bool Queue::has_room_for_one() {
-  const std::scoped_lock lock(enqueue_mutex);
+  const std::scoped_lock lock(mutex_);
   find_recording();
   return recording_ != nullptr || stream_->has_room(1);
 }
 
 void Queue::begin_graph(bool by_caller) {
-  const std::scoped_lock lock(enqueue_mutex);
+  const std::scoped_lock lock(mutex_);
   if (own_graph_) throw Error(MS_ERR_USAGE, "the queue is already recording a graph");
   refuse_foreign_capture("a recording");
   own_graph_ = std::make_unique<Graph>(number_, stream_->record(by_caller));
@@ -385,7 +319,7 @@ void Queue::begin_graph(bool by_caller) {
 }
 
 std::unique_ptr<Graph> Queue::end_graph() {
-  const std::scoped_lock lock(enqueue_mutex);
+  const std::scoped_lock lock(mutex_);
   std::unique_ptr<Graph> graph = std::move(own_graph_);
   recording_ = nullptr;
   if (!graph) throw Error(MS_ERR_USAGE, "the queue is not recording a graph");
@@ -394,126 +328,6 @@ std::unique_ptr<Graph> Queue::end_graph() {
   }
   graph->recording().finish();
   return graph;
-}
-
-bool Queue::await(Ticket ticket, Duration patience) {
-  stream_->await(ticket, patience);
-  const Error* failure = stream_->failure();
-  const bool is_reached = stream_->completed() >= ticket;
-  return conclude(is_reached, is_reached ? nullptr : failure);
-}
-
-bool Queue::synchronize(Duration patience) {
-  const bool is_reached = conclude(stream_->await_all(patience), nullptr);
-  return stream_->failure() == nullptr ? is_reached : conclude(false, stream_->failure());
-}
-
-bool Queue::conclude(bool is_reached, const Error* failure) {
-  if (is_reached && needs_verifying_) verify();
-  if (failure != nullptr) break_requests();  // before the user can know
-  if (has_freed_ || has_foreign_graphs_) {
-    const std::scoped_lock lock(enqueue_mutex);
-    close_freed();
-  }
-  if (failure == nullptr) return is_reached;
-  trace::Scribe::get().note_failure(failure->what());  // the caller may end the job at once
-  throw Error(*failure);
-}
-
-void Queue::verify() {
-  try {
-    const std::scoped_lock lock(enqueue_mutex);
-    for (const RequestPtr& request : booked_) request->verify();
-  } catch (const Error& error) {
-    stream_->fail(error);
-    break_requests();
-    throw;
-  }
-}
-
-void Queue::abort() {
-  stream_->fail(Error(MS_ERR_USAGE, "the queue was aborted"));
-  break_requests();  // now, as a running kernel may keep the stream from stopping for a while
-  stream_->await(stream_->submitted() + 1, 500ms);
-}
-
-void Queue::break_requests() {
-  const std::scoped_lock lock(enqueue_mutex);
-  is_broken_ = true;
-  triggers_.abandon();
-  for (auto& [capture, foreign] : foreign_graphs_) foreign.triggers.abandon();
-  for (const RequestPtr& request : booked_) {
-    request->booking.is_broken = true;
-    request->hang_up();
-  }
-}
-
-Ticket Queue::retired() const {
-  return stream_->has_stopped() ? stream_->submitted() : stream_->completed();
-}
-
-bool Queue::is_idle() const {
-  if (stream_->has_stopped()) return true;
-  return !has_started_ && retired() == stream_->submitted() && !stream_->has_foreign_graphs();
-}
-
-void Queue::close_freed() {
-  drop_destroyed_graphs();
-  std::erase_if(freed_, [this](Request* request) {
-    const Request::Booking& booking = request->booking;
-    const bool is_in_use = booking.is_started() || booking.foreign_graphs > 0 ||
-                           stream_->completed() < booking.last_use;
-    if (is_in_use && !stream_->has_stopped()) return false;
-    try {
-      request->verify();  // its last chance
-    } catch (const Error& error) {
-      stream_->fail(error);
-    }
-    const RequestPtr kept = request->shared_from_this();
-    unbook(*request);
-    request->close();
-    return true;
-  });
-  has_freed_ = !freed_.empty();
-}
-
-void Queue::free(Request& request) {
-  const std::scoped_lock lock(enqueue_mutex);
-  request.booking.is_freed = true;
-  Queue* queue = request.booking.queue;
-  if (queue == nullptr) {
-    request.close();
-    return;
-  }
-  queue->freed_.push_back(&request);
-  queue->close_freed();
-}
-
-bool Queue::close() {
-  if (retired() < stream_->submitted()) return false;
-  {
-    // Requests that have had their waits leave unharmed, and can go on to another queue.
-    const std::scoped_lock lock(enqueue_mutex);
-    own_graph_.reset();
-    recording_ = nullptr;
-    for (auto& [capture, foreign] : foreign_graphs_) let_go(foreign);
-    close_freed();
-    for (const RequestPtr& request : std::vector(booked_.begin(), booked_.end())) {
-      if (!request->booking.is_started() && stream_->failure() == nullptr) unbook(*request);
-    }
-  }
-  stream_->close();
-  break_requests();
-  stream_->await(stream_->submitted() + 1, 500ms);
-  if (!stream_->has_stopped()) return false;
-
-  const std::scoped_lock lock(enqueue_mutex);
-  close_freed();
-  while (!booked_.empty()) unbook(*RequestPtr(*booked_.begin()));
-  triggers_.close(*stream_);
-  for (auto& [capture, foreign] : foreign_graphs_) foreign.triggers.close(*stream_);
-  foreign_graphs_.clear();
-  return true;
 }
 
 }  // namespace ms

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <unordered_set>
 #include <vector>
@@ -96,6 +97,10 @@ class Queue {
   void unstart(Request& request);
   void close_freed();
   void break_requests();
+
+  // One lock for all bookings, since requests move between queues and are freed on any thread. It
+  // is never held while waiting, and a running stream takes it only to fail.
+  static inline std::mutex mutex_;
 
   const std::uint64_t number_;
   Sequence batch_;              // the commands of the current call

@@ -42,7 +42,6 @@ struct IpcHandle {
   X(stream_create, cuStreamCreate, hipStreamCreateWithFlags, (Handle*, unsigned))                  \
   X(stream_query, cuStreamQuery, hipStreamQuery, (Handle))                                         \
   X(stream_synchronize, cuStreamSynchronize, hipStreamSynchronize, (Handle))                       \
-  X(launch_host_function, cuLaunchHostFunc, hipLaunchHostFunc, (Handle, HostFunction, void*))      \
   X(stream_wait_event, cuStreamWaitEvent, hipStreamWaitEvent, (Handle, Handle, unsigned))          \
   X(event_create, cuEventCreate, hipEventCreateWithFlags, (Handle*, unsigned))                     \
   X(event_record, cuEventRecord, hipEventRecord, (Handle, Handle))                                 \
@@ -59,8 +58,9 @@ struct IpcHandle {
   X(graph_destroy, cuGraphDestroy, hipGraphDestroy, (Handle))                                      \
   X(graph_exec_destroy, cuGraphExecDestroy, hipGraphExecDestroy, (Handle))
 
-// Likewise, but null before ROCm 5.3.
-#define MS_USER_OBJECT_CALLS(X)                                      \
+// Likewise, but null in ROCm 5.2. Only joining somebody else's capture needs them.
+#define MS_FOREIGN_CAPTURE_CALLS(X)                                      \
+  X(launch_host_function, cuLaunchHostFunc, hipLaunchHostFunc, (Handle, HostFunction, void*)) \
   X(user_object_create, cuUserObjectCreate, hipUserObjectCreate,     \
     (Handle*, void*, HostFunction, unsigned, unsigned))              \
   X(graph_retain, cuGraphRetainUserObject, hipGraphRetainUserObject, \

@@ -38,7 +38,7 @@ Api::Api(ms_vendor vendor) : vendor_(vendor) {
 #define MS_FIND_IF_THERE(name, cuda, hip, parameters) \
   name = reinterpret_cast<decltype(name)>(dlsym(library, is_cuda() ? #cuda : #hip));
   MS_GPU_CALLS(MS_FIND_SHARED)
-  MS_USER_OBJECT_CALLS(MS_FIND_IF_THERE)
+  MS_FOREIGN_CAPTURE_CALLS(MS_FIND_IF_THERE)
   if (is_cuda()) {
     MS_CUDA_CALLS(MS_FIND_OWN)
   } else {

@@ -1,6 +1,7 @@
 #include "gpu/memory.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -11,12 +12,12 @@ namespace {
 
 // For destructors: a device that has failed has said so elsewhere.
 template <class Call>
-void quietly(Place place, Call call) noexcept {
+bool quietly(Place place, Call call) noexcept {
   try {
     const On api(place);
-    static_cast<void>(api->tolerate(call(*api)));
+    return api->tolerate(call(*api));
   } catch (const Error&) {
-    return;
+    return false;
   }
 }
 
@@ -27,6 +28,7 @@ struct Imports {
   };
   std::mutex mutex;
   std::map<std::pair<Place, std::array<char, sizeof(IpcHandle)>>, Entry> entries;
+  std::atomic<bool> are_stuck{false};
 };
 
 Imports& imports() {
@@ -127,9 +129,12 @@ std::shared_ptr<std::byte> import_memory(Place place, const IpcHandle& handle) {
             const std::scoped_lock dropping(imports().mutex);
             if (--imports().entries.at(key).users > 0) return;
             imports().entries.erase(key);
-            quietly(key.first, [&](const Api& driver) { return driver.ipc_close(address); });
+            const auto close = [&](const Api& driver) { return driver.ipc_close(address); };
+            if (!quietly(key.first, close)) imports().are_stuck = true;
           }};
 }
+
+bool has_stuck_imports() { return imports().are_stuck; }
 
 Pin::Pin(Place place, std::span<std::byte> pages, bool is_register) : place_(place), pages_(pages) {
   const On api(place);

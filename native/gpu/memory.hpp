@@ -37,6 +37,8 @@ std::optional<Export> export_memory(Place place, std::byte* address);
 
 // A peer's allocation, mapped once in a process. Drop it only in a sweep.
 std::shared_ptr<std::byte> import_memory(Place place, const IpcHandle& handle);
+// A GPU that has failed cannot unmap. The owners must then keep that memory while we live.
+bool has_stuck_imports();
 
 // Host pages, mapped for a device. Destroy it only in a sweep, and before the pages.
 class Pin {

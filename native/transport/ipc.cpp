@@ -81,7 +81,7 @@ IpcEnd::~IpcEnd() {
     gpu::defer(
         [mappings = std::move(mappings_), peer = peer_file_, mark = *peer_mapping_mark_]() mutable {
           mappings.clear();
-          peer->release(mark);
+          if (!gpu::has_stuck_imports()) peer->release(mark);
         });
   }
   gpu::defer([inbox = inbox_, buffer = buffer_, lease = buffer_ ? message_.lease : nullptr] {},

@@ -201,6 +201,22 @@ def test_collect_does_not_hang_on_a_rank_that_has_given_up(ctx, monkeypatch):
             grid.collect(field, root=1)
 
 
+@pytest.mark.only(transport="shm")
+@pytest.mark.parametrize("length", [1, 5000])
+def test_a_sender_may_go_before_its_receiver_has_finished_the_match(ctx, length):
+    request = ctx.one_way(ctx.array([0] * length))
+    pending = ms.imatch(request) if ctx.rank else None
+    ctx.barrier()
+    if ctx.rank == 0:
+        ms.match(request)
+        request.free()
+    ctx.barrier()
+    if ctx.rank == 1:
+        pending.wait()
+        with pytest.raises(ms.PeerError, match="rank 0"):
+            ctx.run(request)
+
+
 def test_a_send_to_a_rank_that_has_freed_its_comm_does_not_succeed(ctx):
     comm, buffer = ms.Comm(ctx.mpi), ctx.array([1])
     request = comm.send_init(buffer, 1) if ctx.rank == 0 else comm.recv_init(buffer, 0)

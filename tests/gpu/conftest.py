@@ -1,8 +1,15 @@
 import threading
 
 import pytest
+from harness.configurations import GPUS
 
 import mpistream as ms
+
+
+@pytest.fixture(params=GPUS, ids=lambda row: row.stream)
+def gpu_environment(request, gpu_double_build):
+    """For a launch of its own."""
+    return request.param.environment
 
 
 @pytest.fixture

@@ -1,5 +1,9 @@
 """Graphs that hold the user's own launches."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from harness.configurations import GPUS
@@ -33,57 +37,63 @@ def test_plain_cupy_lines_are_replayed_and_keep_their_temporaries(ctx):
     assert all((ctx.read(array) == 7).all() for array in bystanders)
 
 
-def test_a_request_may_be_made_while_recording(ctx):
-    """The arrays then name a stream that is being captured. On HIP, they do so through DLPack."""
-    outgoing, incoming = ctx.array([5]), ctx.array([0])
+def test_the_graph_owns_what_another_thread_allocates_for_it(ctx):
+    def allocate(stream):
+        with ctx.cupy.cuda.Device(device), stream:
+            return ctx.cupy.empty(50).data.ptr
+
+    device, other = ctx.cupy.cuda.Device().id, ctx.new_stream()
+    with ThreadPoolExecutor(1) as thread:
+        usual = thread.submit(allocate, other).result()
+        with ctx.queue.record() as _graph:
+            temporary = thread.submit(allocate, ctx.queue.stream).result()
+            assert thread.submit(allocate, other).result() == usual
+    with ctx.queue.stream:
+        bystanders = [ctx.cupy.empty(50) for _ in range(8)]
+    assert temporary not in [array.data.ptr for array in bystanders]
+    assert ctx.cupy.cuda.get_allocator() == ctx.cupy.get_default_memory_pool().malloc
+
+
+@pytest.mark.parametrize("has_interface", [True, False], ids=["interface", "dlpack"])
+def test_a_request_may_be_made_while_recording(ctx, has_interface):
+    """The arrays then name a stream that is being captured."""
+    arrays = outgoing, incoming = ctx.array([5]), ctx.array([0])
+    if not has_interface:
+        arrays = [
+            SimpleNamespace(__dlpack__=one.__dlpack__, __dlpack_device__=one.__dlpack_device__)
+            for one in (outgoing, incoming)
+        ]
     with ctx.queue.record() as graph:
-        ctx.queue.enqueue_start(*ctx.matched_ring(outgoing, incoming))
-        ctx.queue.enqueue_wait()
+        ctx.queue.enqueue(*ctx.matched_ring(*arrays))
     ctx.queue.enqueue_graph(graph)
     ctx.queue.synchronize()
     assert ctx.read(incoming) == 5
     ctx.assert_usable()
 
 
-def test_somebody_elses_capture_is_refused_and_left_intact(ctx):
-    queue, counter = ctx.queue, ctx.array([0])
+def test_earlier_work_may_be_asked_after_while_recording(ctx):
+    """On HIP, a query of one of the stream's events would end the capture."""
+    counter = ctx.array([0])
     requests = ctx.matched_ring(ctx.array([1]), ctx.array([0]))
-    with queue.record() as ours:
-        queue.enqueue_kernel(ctx.kernels.add, counter, 100)
-    with queue.stream as stream:
-        stream.begin_capture()
-        try:
-            ctx.kernels.add(counter, 1)
-            for call in (
-                lambda: queue.enqueue_start(*requests),
-                lambda: queue.enqueue_graph(ours),
-                lambda: queue.record().__enter__(),
-                lambda: ms.Queue(stream),
-                queue.enqueue_event,
-                queue.synchronize,
-            ):
-                with pytest.raises(ms.UsageError, match="captured by somebody else"):
-                    call()
-        finally:
-            theirs = stream.end_capture()
-        theirs.launch()
-    ctx.run(*requests)
-    assert ctx.read(counter) == 1
-
-
-def test_a_launcher_refused_in_somebody_elses_capture_has_launched_nothing(ctx):
-    calls = []
-    ctx.queue.stream.begin_capture()
-    try:
-        with pytest.raises(ms.UsageError, match="captured by somebody else"):
-            ctx.queue.enqueue_kernel(calls.append, "launched")
-    finally:
-        ctx.queue.stream.end_capture()
-    assert not calls
+    ctx.queue.enqueue_kernel(ctx.kernels.sleep, 0.05)
+    ctx.queue.enqueue(*requests)
+    event = ctx.queue.enqueue_event()
+    with ctx.queue.record() as graph:
+        for _ in range(20):
+            event.test()
+            ctx.queue.enqueue_kernel(ctx.kernels.add, counter, 1)
+            time.sleep(0.005)
+        for request in requests:
+            request.free()
+    ctx.queue.enqueue_graph(graph)
+    ctx.queue.synchronize()
+    assert (ctx.read(counter), event.test()) == (20, True)
 
 
 @pytest.mark.parametrize("is_swallowed", [False, True], ids=["raised", "swallowed"])
 def test_work_that_cannot_be_captured_is_refused(ctx, is_swallowed):
+    counter = ctx.array([0])
+
     def synchronize():
         try:
             ctx.queue.stream.synchronize()
@@ -96,6 +106,11 @@ def test_work_that_cannot_be_captured_is_refused(ctx, is_swallowed):
     with pytest.raises(ms.UsageError):
         ctx.queue.enqueue_graph(graph)
     ctx.assert_usable()
+    with ctx.queue.record() as graph:
+        ctx.queue.enqueue_kernel(ctx.kernels.add, counter, 1)
+    ctx.queue.enqueue_graph(graph)
+    ctx.queue.synchronize()
+    assert ctx.read(counter) == 1
 
 
 def test_a_graph_inside_a_graph_is_refused(ctx):

@@ -1,5 +1,7 @@
 """Where a buffer may lie, and how its bytes then travel."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from harness.configurations import DOUBLES, GPUS, double_row
@@ -39,17 +41,50 @@ def test_a_send_never_races_a_slow_packing_kernel(ctx):
     assert ctx.read(log)[1:].tolist() == list(range(steps))
 
 
-def test_pooled_arrays_and_a_slice_each_get_their_own_bytes(ctx):
-    shapes = [(4, 5), (7,), (3, 3), (7,), (20,)]
+@pytest.mark.parametrize(("scale", "method"), [(1, "in packets"), (400, "directly through IPC")])
+def test_pooled_arrays_and_a_slice_each_get_their_own_bytes(ctx, scale, method):
+    shapes = [(4, 5, scale), (7, scale), (3, 3, scale), (7, scale), (20, scale)]
     sent = [np.random.default_rng(i).random(shape) for i, shape in enumerate(shapes)]
     arrays = [ctx.array(values * (ctx.rank == 0)) for values in sent]
     requests = list(map(ctx.one_way, [arrays[0], arrays[2], arrays[4][5:11]]))
     ms.match(*requests)
     ctx.run(*requests)
-    assert all("directly through IPC" in request.explain() for request in requests)
+    assert all(method in request.explain() for request in requests)
     if ctx.rank == 1:
         sent[1][:] = sent[3][:] = sent[4][:5] = sent[4][11:] = 0
     assert all(map(np.array_equal, map(ctx.read, arrays), sent))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "c16"])
+def test_a_small_message_may_begin_and_end_at_any_byte(ctx, dtype):
+    cuts = [slice(start, start + 37 * step, step) for start in range(4) for step in (1, 3)]
+    sent = np.arange(1, 121).astype(dtype)
+    arrays = [ctx.array(sent * (ctx.rank == 0)) for _ in cuts]
+    requests = [ctx.one_way(array[cut]) for array, cut in zip(arrays, cuts, strict=True)]
+    ms.match(*requests)
+    ctx.run(*requests)
+    for array, cut in zip(arrays, cuts, strict=True):
+        expected = sent * (ctx.rank == 0)
+        expected[cut] = sent[cut]
+        assert np.array_equal(ctx.read(array), expected)
+
+
+@pytest.mark.parametrize("length", [10, 30_000])
+@pytest.mark.parametrize("ready", [False, True])
+def test_no_peer_writes_a_buffer_once_its_queue_is_aborted_and_freed(ctx, length, ready):
+    buffer = ctx.array(np.full(length, 1 - ctx.rank))
+    request, queue = ctx.matched_one_way(buffer, ready=ready), ms.Queue(ctx.new_stream())
+    if ctx.rank == 1:
+        queue.enqueue_start(request)
+        queue.synchronize()  # so the sender has its clearance
+        queue.abort()
+        queue.free()
+    ctx.barrier()
+    if ctx.rank == 0:
+        with contextlib.suppress(ms.PeerError), queue:
+            queue.enqueue(request)
+    ctx.barrier()
+    assert (ctx.read(buffer) == 1 - ctx.rank).all()
 
 
 @pytest.mark.parametrize("allocator", ["malloc_async", "malloc_managed"])

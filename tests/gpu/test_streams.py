@@ -3,6 +3,7 @@
 import ctypes
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -52,11 +53,50 @@ def test_any_librarys_stream_will_do(ctx, shape):
     assert ctx.cupy.cuda.get_current_stream().ptr == 0
 
 
-def test_default_streams_and_unknown_protocols_are_refused(ctx):
-    streams = ctx.cupy.cuda.Stream
-    for stream in (streams.null, streams.ptds, 0, 1, SimpleNamespace(handle=ctypes.c_void_p())):
-        with pytest.raises(ms.UsageError, match="default stream"):
-            ms.Queue(stream)
+DEFAULTS = {
+    "legacy": lambda cupy: cupy.cuda.Stream.null,
+    "per-thread": lambda cupy: cupy.cuda.Stream.ptds,
+    "handle": lambda cupy: 0,
+    "numba": lambda cupy: SimpleNamespace(handle=ctypes.c_void_p()),
+}
+
+
+@pytest.mark.ranks(1, 2)
+@pytest.mark.parametrize("default", DEFAULTS)
+def test_a_default_stream_will_do(ctx, default):
+    outgoing, incoming = ctx.array([0]), ctx.array([0])
+    requests, streams = ctx.matched_ring(outgoing, incoming), ctx.cupy.cuda.Stream
+
+    def step():
+        queue.enqueue(*requests)
+        ctx.kernels.copy(outgoing, incoming)
+        ctx.kernels.add(outgoing, 1)
+
+    current = streams.ptds if default == "per-thread" else streams.null
+    with current, ms.Queue(DEFAULTS[default](ctx.cupy)) as queue:
+        ctx.kernels.sleep(0.02)
+        ctx.kernels.fill(outgoing, 100)
+        step()
+        with queue.record() as graph:
+            step()
+        queue.enqueue_graph(graph, 5)
+        step()
+        assert ctx.read(outgoing) == 107
+
+
+def test_a_per_thread_stream_is_for_its_own_thread(ctx):
+    requests = ctx.matched_ring(ctx.array([5]), incoming := ctx.array([0]))
+    with ms.Queue(ctx.cupy.cuda.Stream.ptds) as queue, ThreadPoolExecutor(1) as thread:
+        with pytest.raises(ms.UsageError, match="another thread's default stream"):
+            thread.submit(queue.enqueue, *requests).result()
+        queue.enqueue_kernel(ctx.kernels.sleep, 0.05)
+        queue.enqueue(*requests)
+        thread.submit(queue.synchronize).result()
+        assert ctx.cupy.cuda.Stream.ptds.done
+    assert ctx.read(incoming) == 5
+
+
+def test_an_unknown_protocol_is_refused(ctx):
     with pytest.raises(ms.UsageError, match="version 1"):
         ms.Queue(SimpleNamespace(__cuda_stream__=lambda: (1, ctx.queue.stream.ptr)))
 
@@ -78,7 +118,6 @@ each_producer = pytest.mark.parametrize("is_default", [False, True], ids=["own",
 
 
 @each_producer
-@pytest.mark.only(stream="cuda")
 def test_the_interfaces_stream_is_followed(ctx, is_default):
     producer = ctx.cupy.cuda.Stream.null if is_default else ctx.new_stream()
     send_what_another_stream_is_still_writing(ctx, InterfaceOnly, producer)
@@ -90,7 +129,6 @@ def test_dlpacks_stream_is_followed(ctx, is_default):
     send_what_another_stream_is_still_writing(ctx, DlpackOnly, producer)
 
 
-@pytest.mark.only(stream="cuda")
 def test_a_bad_interface_is_refused(ctx):
     array = ctx.array([0])
     for change, words in [

@@ -155,12 +155,19 @@ DOUBLES = double_row("cuda", "shm") + double_row("hip", "shm")
 GPUS = DOUBLES
 # For cases that use `ctx.torch`. They are kept apart, as mpistream acts on a loaded torch.
 TORCH_DOUBLE = double_row("cuda", "torch")
+TORCH_GPUS = TORCH_DOUBLE
+NETWORKED_GPUS = [
+    _for_gpu_cases(row)
+    for row in CONFIGURATIONS
+    if row.name in ("cuda-proxy", "cuda-sockets", "cuda-cxi")
+]
 if REAL_GPU:
     CONFIGURATIONS = [
         _on_real_gpu("shm", {}, _what_shares_one_gpu, ranks=3),
         _on_real_gpu("proxy", PROXY, _what_a_pair_sends, ranks=2),
     ]
-    GPUS = [_for_gpu_cases(CONFIGURATIONS[0])]
+    GPUS, NETWORKED_GPUS = ([_for_gpu_cases(row)] for row in CONFIGURATIONS)
+    TORCH_GPUS = [replace(GPUS[0], name="gpu-real-torch")]
 
 # The model is there, but ctx.comm uses shm. So each case can open the NIC with its own settings.
 IDLE_NIC = Configuration("mpich-nic", "mpich", "shm", cxi_model.ENVIRONMENT)

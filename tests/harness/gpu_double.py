@@ -48,5 +48,10 @@ def memory_kind(address):
     return library().gpu_double_memory_kind(ctypes.c_void_p(address)).decode()
 
 
+def count_costs(period):
+    path = os.path.join(os.environ["TMPDIR"], "costs")
+    library().gpu_double_count_costs(os.fsencode(path), period)
+
+
 def inject_error(status):
     library().gpu_double_inject_error(status)

@@ -15,8 +15,9 @@ void drop_reference(void* pointer) {
 
 Reference attach_to_capture(Place place, Handle stream) {
   const On api(place);
-  if (api->user_object_create == nullptr) {
-    throw Error(MS_ERR_USAGE, "joining somebody else's capture needs ROCm 5.3; use queue.record()");
+  if (api->user_object_create == nullptr || api->launch_host_function == nullptr) {
+    throw Error(MS_ERR_USAGE,
+                "this ROCm is too old for joining somebody else's capture; use queue.record()");
   }
   auto graph = std::make_shared<ForeignGraph>();
   graph->state = StreamState::make(place, std::nullopt);

@@ -66,12 +66,20 @@ void Monitor::watch(std::shared_ptr<ForeignGraph> graph) {
 }
 
 std::vector<std::shared_ptr<ForeignGraph>> Monitor::foreign_graphs() const {
+  // Dropping a graph takes the graveyard's lock, whose holder may be waiting for ours.
+  std::vector<std::shared_ptr<ForeignGraph>> dropped_after_unlocking;
   const std::scoped_lock lock(foreign_mutex_);
+  dropped_after_unlocking = foreign_graphs_;
   // One that has been misused stays, for find_misuse().
   std::erase_if(foreign_graphs_, [](const auto& graph) {
     return graph->is_destroyed && read(graph->state->status->restarted) == 0;
   });
   return foreign_graphs_;
+}
+
+bool Monitor::has_foreign_graphs() const {
+  const std::scoped_lock lock(foreign_mutex_);
+  return std::ranges::any_of(foreign_graphs_, [](auto& graph) { return !graph->is_destroyed; });
 }
 
 std::optional<Error> Monitor::find_misuse() const {

@@ -44,6 +44,7 @@ class Monitor final : private ProgressThread::Client {
   // Until it is destroyed.
   void watch(std::shared_ptr<ForeignGraph> graph);
   [[nodiscard]] std::vector<std::shared_ptr<ForeignGraph>> foreign_graphs() const;
+  [[nodiscard]] bool has_foreign_graphs() const;
   // What such a graph has done wrong, which only the kernel can see.
   [[nodiscard]] std::optional<Error> find_misuse() const;
 

@@ -100,7 +100,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
   }
 
   [[nodiscard]] bool has_foreign_graphs() const override {
-    return !monitor_.foreign_graphs().empty();
+    return monitor_.has_foreign_graphs();
   }
 
   void call_back(std::function<void()> function) override {

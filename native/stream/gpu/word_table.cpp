@@ -85,7 +85,9 @@ WordTable::WordTable(const Rounds& rounds, bool is_fixed)
       places_.push_back(is_listed ? add_local_copy(lane) : Place{});
     }
     if (!has_fast_path_) continue;
-    if (lane.open.is_packet) sends_.push_back({packet_at(lane.open.flag), device::kNothing});
+    if (lane.open.is_packet && lane.open.flag != nullptr) {  // its sender may have gone
+      sends_.push_back({packet_at(lane.open.flag), device::kNothing});
+    }
     if (lane.close.is_packet) receives_.push_back({device::kNothing, packet_at(lane.close.flag)});
   }
 }

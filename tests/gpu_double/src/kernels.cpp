@@ -123,6 +123,7 @@ int launch(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsi
     violation("dynamic shared memory and packed parameters are not modelled");
   Triple size{grid_x, grid_y, grid_z}, block_size{block_x, block_y, block_z};
   if (!is_launchable(size, block_size, most_threads(*function))) return kInvalidValue;
+  statistics.most_blocks = std::max<int64_t>(statistics.most_blocks, grid_x * grid_y * grid_z);
   auto grid = std::make_shared<Grid>(Grid{function->module, function->entry, size, block_size,
                                           copy_parameters(*function->entry, parameters)});
   return submit(stream, [grid] { run_grid(*grid); }, &statistics.kernel_launches);

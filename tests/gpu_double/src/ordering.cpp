@@ -9,6 +9,8 @@
 
 #include <algorithm>
 #include <string_view>
+#include <tuple>
+#include <utility>
 
 #include "engine.hpp"
 #include "thread_sanitizer.hpp"
@@ -63,10 +65,19 @@ void after_atomic(const void* word, bool reads, int order, int scope) {
   if (!reads) return;
   last_loaded = word;
   if (!is_counting()) return;
+  if (scope == kSystemScope) {
+    ++statistics.polls;
+    statistics.cached_polls += std::string_view(memory_kind(word)) != "uncached";
+  }
   Record stored = record_of(word);
   if (stored.period != period) return;
   depth = std::max<int64_t>(depth, stored.depth);
-  depth += scope == kSystemScope && acquires(order) && stored.is_released;
+  if (scope != kSystemScope || !acquires(order) || !stored.is_released) return;
+  // A record is written just before its word, so several polls may meet one release.
+  thread_local std::tuple<const void*, int, int> last_met;
+  const decltype(last_met) met{word, stored.period, stored.depth};
+  bool is_again = std::exchange(last_met, met) == met && depth > stored.depth;
+  depth += !is_again;
 }
 
 // The sanitizer knows no fences. This one acquires the word that was loaded just before it.
@@ -78,6 +89,7 @@ void fence() {
 void count_read(uintptr_t address) {
   std::string_view kind = memory_kind(reinterpret_cast<void*>(address));
   if (kind == "registered" || kind == "pinned") ++statistics.host_reads;
+  if (kind.starts_with("imported")) ++statistics.peer_reads;
 }
 
 // Every process of a job passes the same file, and the same new period, from 1.
@@ -90,7 +102,8 @@ GPU_DOUBLE_EXPORT void gpu_double_count_costs(const char* path, int new_period) 
         mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
     close(file);
   }
-  statistics.serial_fences = statistics.host_reads = 0;
+  statistics.serial_fences = statistics.host_reads = statistics.peer_reads = 0;
+  statistics.polls = statistics.cached_polls = statistics.most_blocks = 0;
   period = new_period;
 }
 

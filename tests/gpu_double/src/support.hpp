@@ -51,7 +51,8 @@ const char* describe(int status);
 #define GPU_DOUBLE_STATISTICS(X)                                                              \
   X(operations) X(kernel_launches) X(graph_launches) X(event_records) X(host_synchronizations) \
   X(allocations) X(registrations) X(ipc_mappings) X(module_loads) X(compilations)             \
-  X(user_objects) X(is_memory_protected) X(serial_fences) X(host_reads)
+  X(user_objects) X(is_memory_protected) X(serial_fences) X(host_reads) X(peer_reads)         \
+  X(polls) X(cached_polls) X(most_blocks)
 // clang-format on
 
 struct Statistics {

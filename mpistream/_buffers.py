@@ -11,6 +11,7 @@ from mpistream import _dlpack, _gpu
 from mpistream._errors import UsageError
 
 _LONGEST_ELEMENT_NAME = 200
+_LEGACY_STREAM = 1
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,10 @@ def _from_numpy(array: np.ndarray[Any, Any], name: str) -> Buffer:
 
 def _from_cuda_interface(array: Any, name: str) -> Buffer:
     interface = array.__cuda_array_interface__
-    if interface.get("mask") is not None or interface.get("stream") == 0:
+    producer = interface.get("stream")
+    if hasattr(array, "__cuda_ndarray__"):  # Numba gives None or 0 for the default stream
+        producer = producer or _LEGACY_STREAM
+    if interface.get("mask") is not None or producer == 0:
         raise UsageError(f"{name} has a mask, or the forbidden stream 0, in its array interface")
     dtype = np.dtype(interface["typestr"])
     if dtype.kind == "V" and isinstance(getattr(array, "dtype", None), np.dtype):
@@ -96,7 +100,7 @@ def _from_cuda_interface(array: Any, name: str) -> Buffer:
         is_writable=not is_read_only,
         owner=array,
         place=_gpu.locate(address),
-        producer=interface.get("stream"),
+        producer=producer,
     )
 
 

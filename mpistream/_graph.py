@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from mpistream import _lifetime
 from mpistream._errors import UsageError
 
 
@@ -18,3 +19,9 @@ class Graph:
         if self._native is None:
             raise UsageError("the graph is still being recorded, or its recording failed")
         return self._native
+
+    @_lifetime.finalizer
+    def __del__(self) -> None:
+        """Promptly, as NCCL's destructor waits for the graphs that hold its calls."""
+        vars(self).clear()
+        _lifetime.collect_in_finalizer()

@@ -27,8 +27,8 @@ class Queue(QueueBase):
     512 on a GPU. Leaving a `with` block waits for the work, or aborts it after an exception.
     """
 
-    # QueueBase has enqueue, enqueue_start, enqueue_wait and synchronize. It passes what it cannot do
-    # at once to the methods here that have the same names after an underscore.
+    # QueueBase has enqueue, enqueue_start, enqueue_wait and synchronize. It passes what it cannot
+    # do at once to the methods here that have the same names after an underscore.
 
     def __init__(self, stream: Any = None) -> None:
         self._recording: Graph | None = None

@@ -20,14 +20,9 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path):
-    """These have no use for a real GPU, and need what its machine may lack."""
-    names = (
-        "test_life[._]*",
-        "gpu/test_machines.py",
-        "gpu/test_kernel_cache.py",
-        "gpu/test_costs.py",
-    )
-    return True if REAL_GPU and any(map(collection_path.match, names)) else None
+    """The others have no use for a real GPU, and need what its machine may lack."""
+    others = ("test_life[._]*", "gpu/test_machines.py", "gpu/test_kernel_cache.py", "test_costs.py")
+    return any(map(collection_path.match, others if REAL_GPU else ["real_gpu"])) or None
 
 
 def pytest_generate_tests(metafunc):

@@ -27,7 +27,7 @@ inline int worldSize() {
   return size;
 }
 
-// An instance with a stream of its own, because a queue cannot use a GPU's default stream.
+// An instance with a stream of its own, because a wait in the default one holds up the others.
 // The stream lasts as long as the process.
 inline Space makeInstance() {
 #if defined(KOKKOS_ENABLE_CUDA)

@@ -16,7 +16,7 @@ from mpi4py import MPI
 
 import mpistream as ms
 from mpistream.bench import gpu_peers
-from mpistream.bench.timing import Run, interleave, require
+from mpistream.bench.timing import Run, interleave_evenly, require
 
 Row = dict[str, float | str]
 Step = Callable[[], object]
@@ -81,7 +81,7 @@ class _Inputs:
 def _rows(
     work: str, mpi: MPI.Comm, runs: Mapping[str, Run], rounds: int, seconds: float
 ) -> list[Row]:
-    timings = interleave(mpi, runs, rounds, seconds)
+    timings = interleave_evenly(mpi, runs, rounds, seconds)
     ours = timings.microseconds("mpistream") / _STEPS
     return [
         {
@@ -128,14 +128,14 @@ def _halo(comm: ms.Comm, rounds: int, seconds: float) -> list[Row]:
     return rows
 
 
-def _allreduce(comm: ms.Comm, rounds: int, seconds: float) -> list[Row]:
+def _allreduce(comm: ms.Comm, group: Any, rounds: int, seconds: float) -> list[Row]:
     with ExitStack() as stack:
         streams = _Streams(1, stack)
         (queue,), vectors = streams.queues, cupy.zeros((2, 2, _WORDS), np.float32)
         request = stack.enter_context(comm.allreduce_init(*vectors[0]))
         ms.match(request)
         steps: dict[str, Step] = {"mpistream": partial(queue.enqueue, request)}
-        if group := gpu_peers.open_nccl(comm.mpi):
+        if group is not None:
             nccl, addresses = cupy.cuda.nccl, [vector.data.ptr for vector in vectors[1]]
             rest = _WORDS, nccl.NCCL_FLOAT32, nccl.NCCL_SUM, queue.stream.ptr
             steps["nccl"] = partial(group.allReduce, *addresses, *rest)
@@ -158,4 +158,6 @@ def measure(comm: ms.Comm, rounds: int, seconds: float) -> Iterator[Row]:
         yield from comm.mpi.bcast(rows)
     if comm.size > 1 and not gpu_peers.share_a_gpu(comm.mpi):
         yield from _halo(comm, rounds, seconds)
-        yield from _allreduce(comm, rounds, seconds)
+        group = gpu_peers.open_nccl(comm.mpi)  # it must outlive the graphs that hold its calls
+        yield from _allreduce(comm, group, rounds, seconds)
+        cupy.cuda.Device().synchronize()  # HIP destroys them only now

@@ -59,11 +59,11 @@ struct IpcHandle {
   X(graph_exec_destroy, cuGraphExecDestroy, hipGraphExecDestroy, (Handle))
 
 // Likewise, but null in ROCm 5.2. Only joining somebody else's capture needs them.
-#define MS_FOREIGN_CAPTURE_CALLS(X)                                      \
+#define MS_FOREIGN_CAPTURE_CALLS(X)                                                           \
   X(launch_host_function, cuLaunchHostFunc, hipLaunchHostFunc, (Handle, HostFunction, void*)) \
-  X(user_object_create, cuUserObjectCreate, hipUserObjectCreate,     \
-    (Handle*, void*, HostFunction, unsigned, unsigned))              \
-  X(graph_retain, cuGraphRetainUserObject, hipGraphRetainUserObject, \
+  X(user_object_create, cuUserObjectCreate, hipUserObjectCreate,                              \
+    (Handle*, void*, HostFunction, unsigned, unsigned))                                       \
+  X(graph_retain, cuGraphRetainUserObject, hipGraphRetainUserObject,                          \
     (Handle, Handle, unsigned, unsigned))
 
 // X(symbol, result, parameters), where the vendors differ.
@@ -81,7 +81,7 @@ struct IpcHandle {
   X(hipGetErrorString, const char*, (int)) \
   X(hipGetLastError, int, ())              \
   X(hipGetDevice, int, (int*))             \
-  X(hipRuntimeGetVersion, int, (int*)) \
+  X(hipRuntimeGetVersion, int, (int*))     \
   X(hipSetDevice, int, (int))              \
   X(hipExtMallocWithFlags, int, (void**, std::size_t, unsigned))
 
@@ -121,9 +121,11 @@ struct IpcHandle {
   X(kMoveReference, 1, CU_GRAPH_USER_OBJECT_MOVE, hipGraphUserObjectMove)
 
 // X(our name, value, the vendor's name)
-#define MS_CUDA_CONSTANTS(X)                                         \
-  X(kLazyPeerAccess, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)          \
-  X(kComputeMajor, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) \
+#define MS_CUDA_CONSTANTS(X)                                                     \
+  X(kLazyPeerAccess, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)                      \
+  X(kNicWriteOrdering, 118, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) \
+  X(kOrderedForOwner, 100, CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)             \
+  X(kComputeMajor, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)             \
   X(kComputeMinor, 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
 
 #define MS_HIP_CONSTANTS(X)                    \

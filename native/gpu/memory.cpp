@@ -86,6 +86,14 @@ bool shows_writes_to_kernels(Place place, const std::byte* address) {
          address < std::prev(after)->first + std::prev(after)->second;
 }
 
+bool orders_nic_writes(Place place) {
+  if (place.vendor != MS_CUDA) return true;
+  const Api& api = Api::of(place.vendor);
+  int ordering = 0;
+  return api.tolerate(api.cuDeviceGetAttribute(&ordering, kNicWriteOrdering, place.device)) &&
+         ordering >= kOrderedForOwner;
+}
+
 int device_of(ms_vendor vendor, void* address) {
   const Api& api = Api::of(vendor);
   int device = -1;

@@ -35,6 +35,10 @@ struct Export {
 // Nothing for managed, stream-ordered and virtual memory, which neither peers nor NICs can map.
 std::optional<Export> export_memory(Place place, std::byte* address);
 
+// Whether a running kernel that sees a NIC's flag also sees what it wrote to GPU memory before.
+// NVIDIA's GPUs before the H100 need a flush for that, which only the host can make.
+bool orders_nic_writes(Place place);
+
 // A peer's allocation, mapped once in a process. Drop it only in a sweep.
 std::shared_ptr<std::byte> import_memory(Place place, const IpcHandle& handle);
 // A GPU that has failed cannot unmap. The owners must then keep that memory while we live.

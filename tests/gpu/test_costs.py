@@ -131,7 +131,7 @@ def test_on_amd_flags_are_uncached_if_the_runtime_can(ctx, meter, length):
 @pytest.mark.ranks(1)
 @pytest.mark.parametrize("length", [10, 5000])
 def test_a_wait_seldom_reads_the_abort_word(ctx, meter, length):
-    send, receive = ctx.matched_ring(*(ctx.array(np.zeros(length)) for _ in range(2)))
+    _send, receive = ctx.matched_ring(*(ctx.array(np.zeros(length)) for _ in range(2)))
     gpu_double.count_costs(60_000)
     ctx.queue.enqueue(receive)
     wait_until(lambda: statistics("host_reads")["host_reads"] >= 3, seconds=60)
@@ -169,6 +169,19 @@ def test_a_replay_is_one_graph_launch(ctx):
     assert (cost["graph_launches"], cost["kernel_launches"]) == (STEPS, 0)
     assert cost["host_synchronizations"] == 0
     assert ctx.read(incoming) == 6
+
+
+@pytest.mark.ranks(1)
+def test_a_dropped_graph_is_destroyed_at_once(ctx):
+    """NCCL learns of it by a user object, and its destructor waits for that."""
+    before = statistics("user_objects")
+    with ctx.queue.record() as graph:
+        gpu_double.attach_user_object(ctx.queue.stream.ptr)
+    ctx.queue.enqueue_graph(graph)
+    ctx.queue.synchronize()
+    assert statistics("user_objects") != before
+    del graph
+    wait_until(lambda: ctx.queue.stream.synchronize() or statistics("user_objects") == before)
 
 
 @pytest.mark.parametrize("transport", ["shm", "proxy"])

@@ -129,6 +129,17 @@ def test_dlpacks_stream_is_followed(ctx, is_default):
     send_what_another_stream_is_still_writing(ctx, DlpackOnly, producer)
 
 
+@pytest.mark.parametrize("stream", [None, 0])
+def test_numbas_names_for_the_default_stream_are_followed(ctx, stream):
+    def as_numbas(array):
+        wrapped = InterfaceOnly(array)
+        wrapped.__cuda_ndarray__ = True
+        wrapped.__cuda_array_interface__ |= {"stream": stream}
+        return wrapped
+
+    send_what_another_stream_is_still_writing(ctx, as_numbas, ctx.cupy.cuda.Stream.null)
+
+
 def test_a_bad_interface_is_refused(ctx):
     array = ctx.array([0])
     for change, words in [

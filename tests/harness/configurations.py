@@ -13,6 +13,8 @@ REAL_GPU = os.environ.get("MPISTREAM_TEST_GPU")
 # `make test-all` sets it. Otherwise a row leaves out what other rows cover, to save time.
 IS_THOROUGH = bool(os.environ.get("THOROUGH") or REAL_GPU)
 
+_COLLECTIVES = ("test_collectives", "test_alltoall")
+
 
 def _everything(module, ranks):
     return True
@@ -36,7 +38,7 @@ def _what_a_vendor_affects(module, ranks):
 
 def _what_shares_one_gpu(module, ranks):
     """Ranks take turns on it, so each message costs a time slice."""
-    return ranks <= 2 or (ranks == 3 and module in ("test_halos", "test_mesh"))
+    return ranks <= 2 or module in (*_COLLECTIVES, "test_reductions", "test_halos", "test_mesh")
 
 
 def _what_a_pair_sends(module, ranks):
@@ -98,7 +100,6 @@ CONFIGURATIONS = [
 ]
 
 
-_COLLECTIVES = ("test_collectives", "test_alltoall")
 _SLOW = ("test_life", "test_sizes", "test_buffers", "test_codecs")
 
 
@@ -156,6 +157,7 @@ GPUS = DOUBLES
 # For cases that use `ctx.torch`. They are kept apart, as mpistream acts on a loaded torch.
 TORCH_DOUBLE = double_row("cuda", "torch")
 TORCH_GPUS = TORCH_DOUBLE
+AMPERE_ON_CXI = double_row("cuda", "ampere", CXI, ARCHITECTURE="sm_80")
 NETWORKED_GPUS = [
     _for_gpu_cases(row)
     for row in CONFIGURATIONS
@@ -163,7 +165,7 @@ NETWORKED_GPUS = [
 ]
 if REAL_GPU:
     CONFIGURATIONS = [
-        _on_real_gpu("shm", {}, _what_shares_one_gpu, ranks=3),
+        _on_real_gpu("shm", {}, _what_shares_one_gpu, ranks=4),
         _on_real_gpu("proxy", PROXY, _what_a_pair_sends, ranks=2),
     ]
     GPUS, NETWORKED_GPUS = ([_for_gpu_cases(row)] for row in CONFIGURATIONS)

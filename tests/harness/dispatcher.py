@@ -1,6 +1,8 @@
 """The plugin of the user's pytest: orders the tests, and passes cases to pools of ranks."""
 
 import gc
+import os
+import time
 from dataclasses import replace
 
 import pytest
@@ -15,11 +17,14 @@ _SHARED_BUILDS = {"c_api": "c_api", "kokkos": "c_api", "native": "native"}
 # These keep a core busy, and a rank that yields to one of them loses a whole time slice.
 _COMPUTING = ("c_api", "kokkos", "native", "spin", "gpu_build", "pure")
 _SHORT = ("cxi_model", "gpu_double")
+# .ci/test-gpu sets it, in seconds since the epoch. No test begins after it.
+_DEADLINE = float(os.environ.get("MPISTREAM_TEST_DEADLINE", "inf"))
 
 
 class Dispatcher:
     def __init__(self):
         self._pool = None
+        self._left_out = 0
         gc.set_threshold(100_000)  # or each collection walks thousands of cases, for little garbage
 
     @pytest.fixture
@@ -36,6 +41,15 @@ class Dispatcher:
         items.sort(key=lambda item: (_stage(item), _batch(item)))
         for item in items:
             item.add_marker(pytest.mark.xdist_group(_batch(item)))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self):
+        self._left_out += time.time() > _DEADLINE
+        return self._left_out > 0 or None
+
+    def pytest_terminal_summary(self, terminalreporter):
+        if self._left_out:
+            terminalreporter.line(f"LEFT OUT for lack of time: {self._left_out} tests")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem):
@@ -57,7 +71,7 @@ class Dispatcher:
             pool.close()
 
     def pytest_sessionfinish(self):
-        if self._pool:  # after Ctrl-C
+        if self._pool:  # after Ctrl-C, or the deadline
             self._pool.close()
 
 

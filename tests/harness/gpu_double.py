@@ -53,5 +53,16 @@ def count_costs(period):
     library().gpu_double_count_costs(os.fsencode(path), period)
 
 
+def attach_user_object(stream):
+    """To the stream's capture. Both machines have HIP's face."""
+    hip, pointer = ctypes.CDLL("libamdhip64.so.7"), ctypes.c_void_p
+    graph, made, status = pointer(), pointer(), ctypes.byref(ctypes.c_int())
+    assert not hip.hipStreamGetCaptureInfo_v2(
+        pointer(stream), status, None, ctypes.byref(graph), None, None
+    )
+    assert not hip.hipUserObjectCreate(ctypes.byref(made), None, ctypes.CDLL(None).free, 1, 1)
+    assert not hip.hipGraphRetainUserObject(graph, made, 1, 1)
+
+
 def inject_error(status):
     library().gpu_double_inject_error(status)

@@ -44,18 +44,27 @@ class Oddities(nn.Module):
         return (hidden.cfloat() @ self.complex).abs() + self.empty.sum()
 
 
-def batch(seed, size=32):
+def batch(seed, size=32, device="cpu"):
     """Each point's class is the largest of its first features."""
     inputs = torch.randn(size, FEATURES, generator=torch.Generator().manual_seed(seed))
-    return inputs, inputs[:, :CLASSES].argmax(1)
+    return inputs.to(device), inputs[:, :CLASSES].argmax(1).to(device)
 
 
 class Training:
     """With no `comm` it uses DDP's own all-reduce. The options are DDP's."""
 
-    def __init__(self, comm=None, make=Classifier, hook=allreduce_hook, compressor=None, **options):
+    def __init__(
+        self,
+        comm=None,
+        make=Classifier,
+        hook=allreduce_hook,
+        compressor=None,
+        device="cpu",
+        **options,
+    ):
         torch.manual_seed(0)
-        self.model = DistributedDataParallel(make(), **{"bucket_cap_mb": SMALL_BUCKETS} | options)
+        self.device, options = device, {"bucket_cap_mb": SMALL_BUCKETS} | options
+        self.model = DistributedDataParallel(make().to(device), **options)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.3)
         self.batches = 0
         if comm is not None:
@@ -65,7 +74,9 @@ class Training:
     def loss(self, **arguments):
         """On this rank's next batch."""
         self.batches += 1
-        inputs, classes = batch(100 * self.batches + torch.distributed.get_rank())
+        inputs, classes = batch(
+            100 * self.batches + torch.distributed.get_rank(), device=self.device
+        )
         return nn.functional.cross_entropy(self.model(inputs, **arguments), classes)
 
     def run(self, steps, accumulated=1, **arguments):
@@ -78,7 +89,7 @@ class Training:
         return self
 
     def held_out_loss(self):
-        inputs, classes = batch(0, size=2000)
+        inputs, classes = batch(0, size=2000, device=self.device)
         return nn.functional.cross_entropy(self.model.module(inputs), classes).item()
 
     def weights(self):

@@ -58,6 +58,21 @@ def test_the_ping_pong_runs_beside_mpi():
     assert all(row["mpistream/mpi4py"] > 0 for row in rows)
 
 
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_the_latency_benchmark_says_what_it_could_compare(gpus):
+    gpu_double.build()
+    command = ("mpistream", "bench", "latency", "--rounds", "1", "--json")
+    environment = gpu_double.environment("cuda", DEVICES=gpus, CHECK_ACCESSES=0)
+    result = json.loads(run(*command, ranks=2, environment=environment, timeout=200).output())
+    works = ["1 x 1 KiB", "26 x 1 KiB", "halo", "all-reduce"][: 2 * gpus]
+    assert [(row["work"], row["baseline"]) for row in result["rows"]] == [
+        (work, baseline) for work in works for baseline in ("empty kernel", "device copy")
+    ]
+    assert all(row["ratio"] > 0 for row in result["rows"])
+    assert ("RANKS SHARE A GPU" in result["notes"][0]) == (gpus == 1)
+    assert "NCCL was left out" in result["notes"][-1]
+
+
 def test_the_wrong_vendor_is_named_once():
     outcome = on_double("cuda", *GAME, "--device", "hip")
     assert outcome.status == 2

@@ -1,5 +1,5 @@
-// The device kernel, on the GPU double. In each case the accesses that a flag orders lie in launches
-// that overlap, so the driver's own locks cannot stand in for it.
+// The device kernel, on the GPU double. In each case the accesses that a flag orders lie in
+// launches that overlap, so the driver's own locks cannot stand in for it.
 #include <dlfcn.h>
 
 #include "gpu/driver.hpp"

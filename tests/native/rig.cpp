@@ -164,7 +164,9 @@ void Job::run(const std::function<void(const Rank&)>& body) {
   for (const Rank& rank : ranks) threads.emplace_back(body, rank);
 }
 
-Queue::Queue(double timeout, ms_vendor vendor, void* stream) { ok(ms_queue_create(timeout, vendor, stream, &queue_)); }
+Queue::Queue(double timeout, ms_vendor vendor, void* stream) {
+  ok(ms_queue_create(timeout, vendor, stream, &queue_));
+}
 
 Queue::~Queue() {
   eventually([&] { return ms_queue_close(queue_) == MS_OK; });

@@ -22,7 +22,8 @@ MS_INLINE void each_share(const Launch& launch, Body body) {
   MS_ROLLED
   for (u32 index = 0; index < launch.entry_count; ++index) {
     const Entry& entry = launch.entries[index];
-    const WordCopy* words = entry.words + (Receives ? entry.sends : 0);
+    const char* table = reinterpret_cast<const char*>(entry.request) + kWordsOffset;
+    const WordCopy* words = reinterpret_cast<const WordCopy*>(table) + (Receives ? entry.sends : 0);
     const u32 count = Receives ? entry.receives : entry.sends;
     MS_ROLLED
     for (u32 first = 0; first < count; first += kWordsPerBlock) {

@@ -14,8 +14,10 @@ namespace device = ms_device;
 constexpr std::size_t kUsualRevisionBytes = std::size_t{256} << 10;
 constexpr int kUsualRevisionsAtOnce = 4;
 
-std::size_t head_bytes(const Program& program) {
-  return round_up(sizeof(device::Request) + program.channels * sizeof(device::u64), 256);
+// The request and its words, and then a count for each channel.
+std::size_t head_bytes(const Program& program, const WordTable& words) {
+  return round_up(device::kWordsOffset + words.bytes() + program.channels * sizeof(device::u64),
+                  256);
 }
 
 }  // namespace
@@ -25,14 +27,12 @@ Image::Image(Program source, const Rounds& rounds)
 
 Image::Image(Program&& source, const Rounds& rounds, WordTable words)
     : Executable(std::move(source)),
-      first_(program().place,
-             head_bytes(program()) + words.bytes() + TableWriter::bytes_for(rounds)),
+      first_(program().place, head_bytes(program(), words) + TableWriter::bytes_for(rounds)),
       has_fast_path_(words.has_fast_path()),
       is_revocable_(std::ranges::any_of(
           rounds.lanes, [](const Lane& lane) { return lane.revocation.gate != nullptr; })) {
   const Place place = program().place;
-  const std::size_t head = head_bytes(program());
-  const std::size_t tables = head + words.bytes();
+  const std::size_t tables = head_bytes(program(), words);
   first_.bytes = tables + TableWriter::bytes_for(rounds);
   device_ = allocate(place, first_.bytes, Sharing::kPrivate);
   Kernel::on(place);
@@ -42,14 +42,15 @@ Image::Image(Program&& source, const Rounds& rounds, WordTable words)
   };
   for (const HostMemory& memory : program().host_memory) pin(memory);
 
-  entry_ = words.write(first_.pages.data() + head, device_.get() + head);
+  std::byte* table = device_.get() + device::kWordsOffset;
+  std::memset(first_.pages.data(), 0, tables);
+  entry_ = words.write(first_.pages.data() + device::kWordsOffset, table);
   entry_.request = reinterpret_cast<device::Request*>(device_.get());
   TableWriter writer(pins_, first_.pages.data() + tables, device_.get() + tables);
   device::Request request{writer.write(rounds, words)};
   request.marks = pin({marks_.span()}).on_device(&*marks_);
   request.is_traced = program().label.peers.empty() ? 0 : 1;
-  request.pieces_by_channel = reinterpret_cast<device::u64*>(on_device() + 1);
-  std::memset(first_.pages.data(), 0, head);
+  request.pieces_by_channel = reinterpret_cast<device::u64*>(table + words.bytes());
   std::memcpy(first_.pages.data(), &request, sizeof request);
 
   blocks_ = writer.blocks();

@@ -99,9 +99,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
     return std::make_unique<ForeignCapture>(place(), target_, monitor_);
   }
 
-  [[nodiscard]] bool has_foreign_graphs() const override {
-    return monitor_.has_foreign_graphs();
-  }
+  [[nodiscard]] bool has_foreign_graphs() const override { return monitor_.has_foreign_graphs(); }
 
   void call_back(std::function<void()> function) override {
     using Function = std::function<void()>;

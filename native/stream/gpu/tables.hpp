@@ -194,9 +194,12 @@ struct Queue {
   Job jobs[kMostThreads];
 };
 
+// The fast path's words lie this far behind a request: those that it sends, then those it receives.
+constexpr u64 kWordsOffset = 256;
+static_assert(sizeof(Request) <= kWordsOffset);
+
 struct Entry {
   Request* request;
-  const WordCopy* words;  // for the fast path: those that it sends, then those that it receives
   u32 sends, receives;
 };
 
@@ -212,6 +215,9 @@ struct Launch {
   Request* rings[kMostRings];
   Entry entries[kMostRequests];
 };
+// HIP blocks its caller at 768 KiB of pending arguments, and adds 256 bytes to each launch's. That
+// must not come before a full backlog of 512.
+static_assert(sizeof(Launch) <= 1280);
 
 }  // namespace ms_device
 

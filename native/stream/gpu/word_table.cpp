@@ -152,7 +152,7 @@ device::Entry WordTable::write(std::byte* on_host, const std::byte* on_device) {
     }
   }
   std::ranges::copy(std::as_bytes(std::span(scattered_)), on_host);
-  return {nullptr, on_device_, static_cast<device::u32>(sends_.size()),
+  return {nullptr, static_cast<device::u32>(sends_.size()),
           static_cast<device::u32>(receives_.size())};
 }
 

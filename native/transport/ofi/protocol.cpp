@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/clock.hpp"
+#include "gpu/memory.hpp"
 
 namespace ms::ofi {
 namespace {
@@ -22,7 +23,8 @@ End::End(Endpoint& endpoint, Budget& budget, const Message& message, std::uint64
       budget_(budget),
       number_(number),
       message_(message),
-      buffer_(message, (endpoint.provider().extra_capabilities & FI_HMEM) != 0),
+      buffer_(message, (endpoint.provider().extra_capabilities & FI_HMEM) != 0 &&
+                           (message.is_send() || gpu::orders_nic_writes(message.place))),
       receipt_(endpoint.take_receipt()) {
   words_->flag = message.is_send() ? 0 : 1;
 }

@@ -77,6 +77,24 @@ CASE(a_graph_replays_messages_and_kernels) {
   OK(MPIX_Free_direct(incoming));
 }
 
+CASE(one_call_is_one_launch_on_the_default_stream) {
+  MPI_Request ring[2];
+  use_gpu();
+  long long (*count)(const char*) = dlsym(driver, "gpu_double_statistic");
+  stream = NULL;
+  OK(MPI_Queue_free(&queue));
+  OK(MPI_Queue_init(&queue, vendor(), &stream));
+  incoming = to_device(-1);
+  ring_init(incoming, to_device(rank), 100, 0, MPI_COMM_WORLD, ring);
+  OK(MPI_Matchall(2, ring));
+  const long long before = count("kernel_launches");
+  OK(MPIX_Enqueue(&queue, 2, ring));
+  EXPECT(count("kernel_launches") == before + 1);
+  EXPECT(read_at(incoming + 99) == previous); /* a copy that the default stream orders */
+  OK(MPI_Queue_fence(&queue));
+  free_all(2, ring);
+}
+
 CASE(vectors_and_empty_messages_run_on_a_gpu) {
   MPI_Datatype thirds;
   MPI_Request requests[4];

@@ -54,6 +54,23 @@ CASE(any_memory_and_size_goes_round_a_ring) {
   }
 }
 
+CASE(one_call_starts_and_waits) {
+  int incoming = -1, outgoing = rank;
+  Relay relay = {&incoming, &outgoing, 1};
+  MPI_Request requests[3] = {MPI_REQUEST_NULL};
+  ring_init(&incoming, &outgoing, 1, 0, MPI_COMM_WORLD, requests + 1);
+  FAILS(MPIX_Enqueue(&queue, 3, requests), MPI_ERR_REQUEST, "not matched");
+  OK(MPI_Matchall(3, requests));
+  OK(MPIX_Enqueue(&queue, 0, NULL));
+  for (int step = 0; step < size; ++step) {
+    OK(MPIX_Enqueue(&queue, 3, requests));
+    OK(MPIX_Enqueue_host_function(&queue, pass_on, &relay));
+  }
+  OK(MPI_Queue_fence(&queue));
+  EXPECT(outgoing == rank + size);
+  free_all(2, requests + 1);
+}
+
 CASE(statuses_give_the_source_the_tag_and_what_was_sent) {
   static const int outgoing[3] = {7, 8, 9}; /* on a page that cannot be written */
   int incoming[5] = {0, 0, 0, -1, -1}, counts[5];

@@ -47,10 +47,9 @@ CASE(misuse_of_a_request_leaves_the_queue_usable) {
 CASE(bad_arguments_are_named) {
   MPI_Queue other, stale;
   MPIX_Graph graph = MPIX_GRAPH_NULL;
-  void *memory, *default_stream = NULL;
+  void* memory;
   FAILS(MPI_Queue_init(&other, 9, NULL), MPI_ERR_ARG, "MPI_QUEUE_TYPE_HOST");
   FAILS(MPI_Queue_init(&other, MPI_QUEUE_TYPE_CUDA, NULL), MPI_ERR_ARG, "stream");
-  FAILS(MPI_Queue_init(&other, MPI_QUEUE_TYPE_HIP, &default_stream), MPI_ERR_ARG, "default stream");
   FAILS(MPI_Queue_fence(&other), MPI_ERR_ARG, "MPI_QUEUE_NULL");
   FAILS(MPI_Queue_fence(NULL), MPI_ERR_ARG, "null pointer");
   OK(MPI_Queue_init(&other, MPI_QUEUE_TYPE_HOST, NULL));

@@ -112,6 +112,8 @@ X(cudaMemPoolSetAccess) X(cudaMemPoolSetAttribute) X(cudaMemPoolTrimTo) X(cudaMe
 X(cudaMemcpyToSymbol) X(cudaOccupancyMaxActiveBlocksPerMultiprocessor)
 X(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags) X(cudaProfilerStart) X(cudaProfilerStop)
 X(cudaStreamAddCallback) X(cudaStreamBeginCaptureToGraph) X(cudaStreamUpdateCaptureDependencies)
+X(cudaGraphDebugDotPrint) X(cudaGraphInstantiate) X(cudaLibraryGetGlobal) X(cudaLibraryGetKernelCount)
+X(cudaLibraryGetManaged) X(cudaLibraryGetUnifiedFunction) X(cudaLibraryLoadFromFile) X(cudaMallocHost)
 #undef X
 // clang-format on
 

@@ -56,11 +56,14 @@ Version compute_capability() {
 }
 
 int cuda_device_attribute(int* value, int attribute, int device) {
-  constexpr int kProcessorCount = 16, kComputeMajor = 75, kComputeMinor = 76;
+  constexpr int kProcessorCount = 16, kComputeMajor = 75, kComputeMinor = 76,
+                kNicWriteOrdering = 118;
   if (!is_device(device)) return kInvalidDevice;
   switch (attribute) {
     case kProcessorCount:
       return answer(value, kProcessors);
+    case kNicWriteOrdering:
+      return answer(value, compute_capability().major >= 9 ? 100 : 0);
     case kComputeMajor:
       return answer(value, compute_capability().major);
     case kComputeMinor:

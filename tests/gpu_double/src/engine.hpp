@@ -76,7 +76,7 @@ struct PointerAttributes {
 void admit_thread_to_device_memory();
 std::optional<Range> reachable_range(uintptr_t address, int device);
 const char* memory_kind(const void* pointer);
-bool is_private(const void* pointer);      // to its GPU
+bool is_private(const void* pointer);       // to its GPU
 uint64_t identity_of(const void* pointer);  // the same in every process that maps it
 int allocate(void** pointer, size_t bytes, Kind kind);
 int free_memory(void* pointer);

@@ -71,9 +71,7 @@ struct Atomic {
     }
     gpu_double_hooks.before_atomic(word, writes, order, scope);
   }
-  ~Atomic() {
-    gpu_double_hooks.after_atomic(address, reads, order, scope);
-  }
+  ~Atomic() { gpu_double_hooks.after_atomic(address, reads, order, scope); }
 
   T* address;
   bool reads;

@@ -86,7 +86,7 @@ class Recording {
 
   // These are for a capture that somebody else began: a host function to run in each replay, and
   // whether no replay can come any more.
-  virtual void call_back(std::function<void()> /*function*/) {}
+  virtual void call_back(std::function<void()>&& /*function*/) {}
   [[nodiscard]] virtual bool is_destroyed() const { return false; }
 };
 
@@ -126,7 +126,7 @@ class Stream {
   virtual std::unique_ptr<Recording> join_foreign_capture() { return nullptr; }
   [[nodiscard]] virtual bool has_foreign_graphs() const { return false; }
   // Runs a host function in stream order.
-  virtual void call_back(std::function<void()> /*function*/) {}
+  virtual void call_back(std::function<void()>&& /*function*/) {}
 
   [[nodiscard]] virtual Ticket submitted() const = 0;
   virtual Ticket completed() = 0;

@@ -25,8 +25,8 @@ def run_page(page):
     return run("python", "-W", "error", "-c", source, ranks=2, environment=environment).output()
 
 
-def test_the_readmes_loop_has_15_lines_and_prints_what_it_says():
-    assert len([line for line in pages.program(README).splitlines() if line]) == 15
+def test_the_readmes_loop_has_14_lines_and_prints_what_it_says():
+    assert len([line for line in pages.program(README).splitlines() if line]) == 14
     assert run_page(README).count("1000.0") == 2
 
 

@@ -74,7 +74,7 @@ void ForeignCapture::prepare(Image& image, const Revision* revision) {
   monitor_.adopt(image);
 }
 
-void ForeignCapture::call_back(std::function<void()> function) {
+void ForeignCapture::call_back(std::function<void()>&& function) {
   const On api(place_);
   const auto call = [](void* kept) { (*static_cast<std::function<void()>*>(kept))(); };
   api->require(api->launch_host_function(stream_, call,

@@ -28,7 +28,7 @@ class ForeignCapture final : public Recording {
 
   void add(std::span<const Command> commands) override;
   void finish() override {}
-  void call_back(std::function<void()> function) override;
+  void call_back(std::function<void()>&& function) override;
   [[nodiscard]] bool is_destroyed() const override { return graph_->is_destroyed; }
 
  private:

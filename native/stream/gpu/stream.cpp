@@ -101,7 +101,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
 
   [[nodiscard]] bool has_foreign_graphs() const override { return monitor_.has_foreign_graphs(); }
 
-  void call_back(std::function<void()> function) override {
+  void call_back(std::function<void()>&& function) override {
     using Function = std::function<void()>;
     const auto call = [](void* own) {
       (*std::unique_ptr<Function>(static_cast<Function*>(own)))();
@@ -329,7 +329,8 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
   // Once the stream has stopped: shuts out foreign graphs, and the peers that write users' buffers.
   bool has_revoked() {
     try {
-      if (!revocation_ && !begin_revoking()) return true;
+      if (!revocation_) begin_revoking();
+      if (!revocation_) return true;
       if (Clock::now() > revoked_at_ + kLongestWrite) {
         monitor_.abort(ms_device::Status::kGiveUpRevoking);
       }
@@ -339,11 +340,10 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
     }
   }
 
-  // Returns whether there is anything to do.
-  bool begin_revoking() {
+  void begin_revoking() {
     const auto images = monitor_.revocable_images();
     const auto graphs = monitor_.foreign_graphs();
-    if (images.empty() && graphs.empty()) return false;
+    if (images.empty() && graphs.empty()) return;
     Handle service = own_stream(place(), Purpose::kService);
     const On api(place());
     static_assert(offsetof(ms_device::Queue, health) == 0);
@@ -354,7 +354,6 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
     Launcher(place(), service, *state_).revoke(images);
     revocation_.emplace(place(), service);
     revoked_at_ = Clock::now();
-    return true;
   }
 
   template <class Condition>

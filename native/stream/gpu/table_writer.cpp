@@ -121,13 +121,13 @@ device::u64* TableWriter::mapped(const std::uint64_t* word) const {
 }
 
 device::Flag TableWriter::lower(const Signal& signal) const {
-  using Flag = device::Flag;
+  using device::Flag;
   const auto kind = signal.is_doorbell ? Flag::kDoorbell : Flag::kCounter;
   return {mapped(signal.flag), signal.slot_stride, 0, signal.is_packet ? Flag::kInPacket : kind};
 }
 
 device::Flag TableWriter::lower(const Gate& gate) const {
-  using Flag = device::Flag;
+  using device::Flag;
   return {mapped(gate.flag), gate.slot_stride, gate.lag,
           gate.is_packet ? Flag::kInPacket : Flag::kCounter};
 }

@@ -16,8 +16,8 @@ from mpistream._alltoall_lines import Lines
 from mpistream._core import check, ffi, lib
 from mpistream._dispatcher import Dispatcher
 from mpistream._errors import Timeout, TransportError
-from mpistream._library import PrivateComms
 from mpistream._mpi import MPI
+from mpistream._private_comms import PrivateComms
 from mpistream._sharing import Sharing
 from mpistream._version import __version__
 from mpistream._waiting import in_background, poll_until

@@ -16,6 +16,7 @@ typedef struct {
   PyObject ob_base;
   unsigned long long address; /* of the native object; zero sends every call the slow way */
   char holds_objects;         /* the queue has Python objects to let go of when it synchronizes */
+  char may_move;              /* the request has arrays that can change their memory */
 } Handle;
 
 typedef ms_status (*Enqueue)(ms_queue*, ms_request* const*, size_t);
@@ -46,11 +47,20 @@ static PyObject* call_slowly(PyObject* self, const char* name, PyObject* const* 
   return result;
 }
 
+static int has_moved(PyObject* request) {
+  PyObject* answer = PyObject_CallMethod(request, "_has_moved", NULL);
+  if (!answer) PyErr_Clear();
+  const int has = answer != Py_False;
+  Py_XDECREF(answer);
+  return has;
+}
+
 static int try_enqueue(Enqueue call, PyObject* self, PyObject* const* args, Py_ssize_t count) {
   ms_request* requests[MOST_REQUESTS];
   if (!native(self) || count == 0 || count > MOST_REQUESTS) return 0;
   for (Py_ssize_t i = 0; i < count; ++i) {
     if (!PyObject_TypeCheck(args[i], request_type) || !native(args[i])) return 0;
+    if (call != core.wait && ((Handle*)args[i])->may_move && has_moved(args[i])) return 0;
     requests[i] = native(args[i]);
   }
   return call(native(self), requests, (size_t)count) == MS_OK;
@@ -122,6 +132,7 @@ static PyMethodDef queue_methods[] = {
 static PyMemberDef members[] = {
     {"_address", T_ULONGLONG, offsetof(Handle, address), 0, NULL},
     {"_holds_objects", T_BOOL, offsetof(Handle, holds_objects), 0, NULL},
+    {"_may_move", T_BOOL, offsetof(Handle, may_move), 0, NULL},
     {NULL, 0, 0, 0, NULL}};
 
 static PyObject* add_type(PyObject* module, const char* name, PyMethodDef* methods) {

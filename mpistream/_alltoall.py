@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 
-from mpistream import _alltoall_costs, _gpu, _operands, _settings
+from mpistream import _alltoall_costs, _gpu, _operands, _pending, _settings
 from mpistream._alltoall_exchange import CountExchange
 from mpistream._arguments import one_of
 from mpistream._buffers import Buffer
@@ -55,12 +55,16 @@ class AlltoallvRequest(Request):
         """Collective. Later starts send `send_counts[r]` rows to rank r, packed in rank order.
 
         Returns the rows that will come from each rank; `recv_counts`, if given, must equal them.
-        It waits for the other ranks, never for a stream. After bad counts the old ones remain.
+        It waits for the other ranks, and for queued work only if that uses the counts.
+        After bad counts the old ones remain.
         A time-out or Ctrl-C frees the request, since the others may go on with the new ones.
         """
         context = self._comm._open_context()
         if self._routes is None:
             self._await_agreement()
+        for counts in (send_counts, recv_counts):
+            if counts is not None and type(counts) is not list:
+                _pending.wait_briefly_for(counts, "set_counts")
         try:
             return self._exchange.run(context, self, send_counts, recv_counts)
         finally:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpistream import _host_copies
+from mpistream._adapters import refuse_masked
 from mpistream._errors import UsageError
 from mpistream.patterns.topology import Indices
 
@@ -34,6 +35,7 @@ def _is_sound(array: np.ndarray[Any, Any]) -> bool:
 
 def as_counts(values: Any, name: str) -> Indices:
     """Whole numbers from 0 to 2^63 - 1, in C order."""
+    refuse_masked(values, name)
     try:
         is_plain = isinstance(values, np.ndarray | list | tuple)
         array = np.asarray(values) if is_plain else _host_copies.read(values)

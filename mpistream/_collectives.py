@@ -2,14 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from mpistream import _compressed, _gpu, _operands
+from mpistream import _compressed, _gpu, _operands, _reductions
 from mpistream._arguments import integer, one_of
 from mpistream._buffers import Buffer, as_buffer
 from mpistream._errors import UsageError
-from mpistream._flat import HALVES, Flat
+from mpistream._flat import Flat
 from mpistream._operands import NO_BUFFER, Operands
+from mpistream._reductions import Reduction
 from mpistream.compression import Compressor
 from mpistream.patterns import collectives, flat
 from mpistream.patterns.collectives import Call
@@ -19,24 +18,6 @@ if TYPE_CHECKING:
     from mpistream._comm import Comm, Plan
 
 _ALGORITHMS = ("auto", *collectives.ALGORITHMS, "mpi")
-_OPS = ("sum", "prod", "min", "max", "avg")
-_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_REDUCIBLE = {*_INTEGERS, *HALVES, "float32", "float64", "complex64", "complex128"}
-
-
-def _check_reduction(op: str, element: str) -> None:
-    one_of("op", op, _OPS)
-    if element not in _REDUCIBLE:
-        raise UsageError(
-            f"cannot reduce {element}: use an integer type, a float of 16, 32 or 64 bits, "
-            "complex64 or complex128"
-        )
-    if element.startswith("complex") and op in ("min", "max"):
-        raise UsageError(f"complex numbers have no minimum or maximum, so op cannot be {op!r}")
-
-
-def _arithmetic(op: str, ranks: int) -> dict[str, Any]:
-    return {"op": "sum", "divisor": ranks} if op == "avg" else {"op": op}
 
 
 def _choice(algorithm: str, chosen: str | None) -> str:
@@ -44,7 +25,12 @@ def _choice(algorithm: str, chosen: str | None) -> str:
 
 
 def _plan(
-    comm: "Comm", call: Call, operands: Operands, algorithm: str, what: str, op: str = "sum"
+    comm: "Comm",
+    call: Call,
+    operands: Operands,
+    algorithm: str,
+    what: str,
+    reduction: Reduction | None = None,
 ) -> "Plan":
     from mpistream import _library  # which starts MPI
 
@@ -56,24 +42,17 @@ def _plan(
         # MPI's own collective would bypass the window.
         may_use_mpi = obstacle is None and context.sharing.mlcc is None
         chosen = context.dispatcher.choose(call, context.topology, on_gpu, may_use_mpi)
-    library = None
-    if chosen != "mpi":
-        schedule = collectives.schedule(call, chosen, context.topology, comm.rank)
-    elif obstacle is None:
-        library = _library.LibraryCall(call, operands.output.element, op, comm.rank, comm.size)
-        schedule = library.schedule
-    else:
-        raise UsageError(f"algorithm='mpi' cannot be used: {obstacle}")
     # Where every rank's result needs every other's data, none can finish before all have begun.
     least = {"barrier": 0, "allreduce": 1}.get(call.collective, comm.size)
-    bound = Flat(
-        schedule,
-        operands,
-        algorithm=chosen,
-        is_synchronizing=call.collective != "bcast" and call.length >= least,
-        library=library,
-        **_arithmetic(op, comm.size),
-    )
+    is_synchronizing = call.collective != "bcast" and call.length >= least
+    options: dict[str, Any] = {"algorithm": chosen, "is_synchronizing": is_synchronizing}
+    if chosen != "mpi":
+        schedule = collectives.schedule(call, chosen, context.topology, comm.rank)
+        bound = Flat(schedule, operands, reduction=reduction, **options)
+    elif obstacle is None:
+        bound = _library.bind(call, operands, reduction, comm.rank, comm.size, **options)
+    else:
+        raise UsageError(f"algorithm='mpi' cannot be used: {obstacle}")
     return bound, [operands.input, operands.output], f"{what}, {_choice(algorithm, chosen)}"
 
 
@@ -114,50 +93,56 @@ def allgather(comm: "Comm", send: Any, recv: Any, algorithm: str) -> "Plan":
     return _plan(comm, call, operands, algorithm, what)
 
 
-def _reduction(collective: Any, source: Buffer, operands: Operands) -> Call:
-    is_wide = source.element in HALVES
-    return Call(collective, source.length, source.itemsize, 0, is_wide, operands.is_in_place)
+def _reduce(
+    comm: "Comm", name: Any, source: Buffer, operands: Operands, op: str, algorithm: str, what: str
+) -> "Plan":
+    reduction = Reduction.of(op, source, comm.size)
+    call = Call(
+        name,
+        source.length,
+        source.itemsize,
+        is_wide=reduction.is_wide(comm.size),
+        in_place=operands.is_in_place,
+        widening=reduction.widening,
+    )
+    return _plan(comm, call, operands, algorithm, what, reduction)
 
 
-def reduce_scatter(comm: "Comm", send: Any, recv: Any, op: str, algorithm: str) -> "Plan":
-    source, target = _operands.pair(send, recv)
-    _check_reduction(op, source.element)
-    operands = _with_blocks(comm, source, target, gathers=False)
+def reduce_scatter(comm: "Comm", send: Any, recv: Any, op: object, algorithm: str) -> "Plan":
+    source, target = _operands.pair(send, recv, reduces=True)
+    op = _reductions.op_name(op)
+    if _operands.is_mpis_in_place(send):
+        own = collectives.block(target.length, comm.size, comm.rank)
+        operands = _operands.of_vector_and_its_head(target, own.stop - own.start)
+    else:
+        operands = _with_blocks(comm, source, target, gathers=False)
     what = f"a reduce-scatter of {source.length} x {source.element}, op={op!r}"
-    call = _reduction("reduce_scatter", source, operands)
-    return _plan(comm, call, operands, algorithm, what, op)
+    return _reduce(comm, "reduce_scatter", source, operands, op, algorithm, what)
 
 
 def allreduce(
-    comm: "Comm", send: Any, recv: Any, op: str, algorithm: str, compressor: Compressor | None
+    comm: "Comm", send: Any, recv: Any, op: object, algorithm: str, compressor: Compressor | None
 ) -> "Plan":
-    source, target = _operands.pair(send, recv)
+    source, target = _operands.pair(send, recv, reduces=True)
+    op = _reductions.op_name(op)
     if compressor is not None:
         _compressed.check(compressor, source, op, algorithm)
-    _check_reduction(op, source.element)
     _operands.check_same_length(source, target)
     operands = _operands.of_whole_vectors(source, target)
     what = f"an all-reduce of {source.length} x {source.element}, op={op!r}"
     if compressor is None:
-        return _plan(comm, _reduction("allreduce", source, operands), operands, algorithm, what, op)
+        return _reduce(comm, "allreduce", source, operands, op, algorithm, what)
     one_of("algorithm", algorithm, _ALGORITHMS)
     operands.align()
+    like = recv if _operands.is_mpis_in_place(send) else send
     bound = _compressed.CompressedFlat(
-        comm._open_context(), comm.rank, compressor, operands, like=send, op=op, algorithm=algorithm
+        comm._open_context(), comm.rank, compressor, operands, like=like, op=op, algorithm=algorithm
     )
     what += f", compressor={compressor!r}, {_choice(algorithm, bound.algorithm)}"
     return bound, [source, target], what
 
 
-def _with_division(schedule: flat.FlatSchedule, length: int) -> flat.FlatSchedule:
-    last = np.zeros(1, flat.STEP)
-    last["round"] = schedule.steps["round"].max(initial=0) + 1
-    last["kind"], last["flags"], last["count"] = flat.Kind.COPY, flat.Flag.FINAL, length
-    last["target_buffer"] = last["source_buffer"] = flat.Buffer.OUTPUT
-    return flat.FlatSchedule(np.append(schedule.steps, last), schedule.scratch, schedule.wide)
-
-
-def custom(comm: "Comm", schedule: Schedule, send: Any, recv: Any, op: str) -> "Plan":
+def custom(comm: "Comm", schedule: Schedule, send: Any, recv: Any, op: object) -> "Plan":
     if not isinstance(schedule, Schedule):
         raise UsageError(f"schedule must be an ms.schedules.Schedule, not {schedule!r}")
     if (schedule.rank, schedule.size) != (comm.rank, comm.size):
@@ -169,18 +154,19 @@ def custom(comm: "Comm", schedule: Schedule, send: Any, recv: Any, op: str) -> "
     target = NO_BUFFER if recv is None else as_buffer(recv, "the receive buffer", writable=True)
     source = target.run(slice(0, 0)) if send is None else source
     target = source.run(slice(0, 0)) if recv is None else target
+    table, op, reduction = schedule._flat(), _reductions.op_name(op), None
+    if op == "avg" or table.steps["with_buffer"].any():
+        source, target = source.as_numbers(), target.as_numbers()
+        reduction = Reduction.of(op, target, comm.size)
     _operands.check_alike(source, target)
     if (source.length, target.length) != schedule._lengths:
         raise UsageError(
             "the schedule has an input of {} elements and an output of {}, but the buffers "
             "have {} and {}".format(*schedule._lengths, source.length, target.length)
         )
-    table = schedule._flat()
-    one_of("op", op, _OPS)
-    if op == "avg" or table.steps["with_buffer"].any():
-        _check_reduction(op, target.element)
-    if op == "avg":
-        table = _with_division(table, target.length)
+    if reduction and reduction.divisor:
+        table = flat.in_wide(table, source.length, target.length)
+        reduction = reduction.with_wide_total()
     operands = _operands.apart(source, target, keeps_output=True)
-    bound = Flat(table, operands, **_arithmetic(op, comm.size))
+    bound = Flat(table, operands, reduction=reduction)
     return bound, [source, target], f"a schedule on {target.element}, op={op!r}"

@@ -128,7 +128,7 @@ class Comm:
         )
 
     def reduce_scatter_init(
-        self, send: Any, recv: Any, op: str = "sum", algorithm: str = "auto"
+        self, send: Any, recv: Any, op: Any = "sum", algorithm: str = "auto"
     ) -> Request:
         """`recv` gets this rank's block of the reduction of every `send`.
 
@@ -142,15 +142,16 @@ class Comm:
         self,
         send: Any,
         recv: Any,
-        op: str = "sum",
+        op: Any = "sum",
         algorithm: str = "auto",
         *,
         compressor: Compressor | None = None,
     ) -> Request:
         """`recv` gets the "sum", "prod", "min", "max" or "avg" of every `send`, which it may be.
 
+        `op` may also be "land", "lor", "lxor", "band", "bor" or "bxor", or mpi4py's name for one.
         `algorithm` is "auto", "ring", "recursive", "hierarchical-ring", "hierarchical-recursive" or
-        "mpi". With any but the last, every rank gets the same bits. A `compressor` from
+        "mpi". Every rank gets the same bits. A `compressor` from
         `ms.compression` sends fewer bytes, for an approximate sum or average.
         """
         return self._collective_init(
@@ -175,7 +176,7 @@ class Comm:
         return _alltoall.alltoallv_init(self, send, recv, algorithm)
 
     def schedule_init(
-        self, schedule: "schedules.Schedule", send: Any, recv: Any, op: str = "sum"
+        self, schedule: "schedules.Schedule", send: Any, recv: Any, op: Any = "sum"
     ) -> Request:
         """A collective of your own, from this rank's `schedule`. An empty buffer may be None."""
         return self._collective_init(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # The core's name for each, and the bytes of its struct in native/base/codec/dense.hpp.
 _CODECS: dict[type, tuple[int, int]] = {
-    compression.Float16: (lib.MS_CODEC_FLOAT16, 2 * BLOCK),
+    compression.Float16: (lib.MS_CODEC_FLOAT16, 4 + 2 * BLOCK),
     compression.BFloat16: (lib.MS_CODEC_BFLOAT16, 2 * BLOCK),
     compression.Int8: (lib.MS_CODEC_INT8, 4 + BLOCK),
     compression.OneBit: (lib.MS_CODEC_ONE_BIT, 8 + BLOCK // 8),
@@ -63,6 +63,8 @@ class CompressedFlat(Flat):
         self._vectors, self._kept = vectors, 0
         self._codec, block_bytes = _CODECS[type(compressor)]
         self._divisor = topology.size if op == "avg" else 1
+        self._is_average = op == "avg"
+        self._scale = 0.5 ** (2 * topology.size - 1).bit_length()  # each rank adds a residual too
         workspace = 0
         if isinstance(compressor, compression.TopK):
             self._kept = min(length, max(1, round(compressor.fraction * length)))
@@ -135,6 +137,10 @@ class CompressedFlat(Flat):
             "divisor": self._divisor if step.is_final else 1,
             "output": ffi.cast("void*", target),
             "output_type": output_type,
+            "scale": self._scale,
+            "is_input_scaled": step.reads == "sums",
+            "is_output_scaled": step.writes == "sums",
+            "is_average": self._is_average,
             "kept": self._kept,
             "pass": step.selection_pass,
             "workspace": ffi.cast("void*", self._workspace.address),

@@ -11,7 +11,8 @@ from mpistream._errors import UsageError
 _HOST_DEVICES = {1, 3, 11}  # the CPU, and memory pinned by CUDA or ROCm
 _GPU_DEVICES = {2: lib.MS_CUDA, 13: lib.MS_CUDA, 10: lib.MS_HIP}  # 13 is managed memory
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_BOOL = 6
+_FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+_WHOLE_NAMES = {6: "bool"} | {7 + index: f"float8_{kind}" for index, kind in enumerate(_FLOAT8)}
 _READ_ONLY = 1
 _UNORDERED = -1  # inside a capture, ordering would pull our stream into the capture
 
@@ -54,7 +55,10 @@ def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
 
 
 def _place(array: Any, name: str) -> _gpu.Place:
-    kind, device = array.__dlpack_device__()
+    try:
+        kind, device = array.__dlpack_device__()
+    except (BufferError, RuntimeError, TypeError, ValueError) as cause:
+        raise UsageError(f"{name} is not in one device's memory: {cause}") from cause
     if kind in _HOST_DEVICES:
         return _gpu.HOST
     if kind not in _GPU_DEVICES:
@@ -79,7 +83,7 @@ def describe(array: Any, name: str) -> dict[str, Any]:
     is_captured = stream is not None and _gpu_streams.current_capture(place) is not None
     try:
         capsule = _export(array, _UNORDERED if is_captured else stream)
-    except (BufferError, RuntimeError) as cause:
+    except (BufferError, RuntimeError, TypeError) as cause:
         raise UsageError(f"{name} cannot be shared through DLPack: {cause}") from cause
     kind = _capsule_name(capsule)
     pointer = _capsule_pointer(capsule, kind)
@@ -104,7 +108,7 @@ def describe(array: Any, name: str) -> dict[str, Any]:
         "shape": shape,
         "strides": tuple(step * itemsize for step in steps),
         "itemsize": itemsize,
-        "element": "bool" if tensor.code == _BOOL else f"{family}{tensor.bits}",
+        "element": _WHOLE_NAMES.get(tensor.code, f"{family}{tensor.bits}"),
         "is_writable": is_writable,
         "owner": (capsule, array),
         "place": place,

@@ -7,6 +7,7 @@ def bind(
 
 class RequestBase:
     _address: int
+    _may_move: bool
 
 class QueueBase:
     _address: int

@@ -8,6 +8,7 @@ import numpy as np
 from mpistream._buffers import Buffer
 from mpistream._core import ffi, lib
 from mpistream._operands import Operands
+from mpistream._reductions import Reduction
 from mpistream._scratch import scratch_like
 from mpistream.patterns.flat import FlatSchedule
 from mpistream.patterns.schedule import Copy, Region, Schedule
@@ -15,13 +16,12 @@ from mpistream.patterns.schedule import Copy, Region, Schedule
 if TYPE_CHECKING:
     from mpistream._library import LibraryCall
 
-HALVES = ("float16", "bfloat16")
-
 
 class Flat:
     """`native` is the core's ms_flat. With `in_bytes`, the schedule counts bytes, not elements."""
 
     residual: Any = None  # of a compressor with error feedback
+    library: "LibraryCall | None" = None
 
     def __init__(
         self,
@@ -29,17 +29,16 @@ class Flat:
         operands: Operands,
         *,
         algorithm: str | None = None,
-        op: str = "sum",
-        divisor: int = 0,
+        reduction: Reduction | None = None,
         in_bytes: bool = False,
         is_synchronizing: bool = False,
         is_replannable: bool = False,
-        library: "LibraryCall | None" = None,
     ) -> None:
-        self.algorithm, self.library, self._operands = algorithm, library, operands
+        self.algorithm, self._operands = algorithm, operands
         model = replace(operands.output, place=operands.place)
         itemsize = 1 if in_bytes else model.itemsize
-        wide_size = 4 if model.element in HALVES else itemsize
+        reduction = reduction or Reduction("sum", "uint8" if in_bytes else model.element)
+        wide_size = itemsize * reduction.widening
         self._buffers = [
             operands.input,
             operands.output,
@@ -49,7 +48,7 @@ class Flat:
         scale = model.itemsize // itemsize
         lengths = [operands.input.length * scale, operands.output.length * scale]
         self._steps = ffi.from_buffer("char[]", np.ascontiguousarray(schedule.steps))
-        self._element = ffi.new("char[]", (b"uint8" if in_bytes else model.element.encode()))
+        self._element = ffi.new("char[]", reduction.element.encode())
         fields = {
             "steps": ffi.cast("ms_flat_step*", self._steps),
             "step_count": len(schedule.steps),
@@ -57,11 +56,12 @@ class Flat:
             "lengths": [0, *lengths, schedule.scratch, schedule.wide],
             "itemsize": itemsize,
             "element": self._element,
-            "op": getattr(lib, f"MS_OP_{op.upper()}"),
-            "divisor": divisor,
+            "op": getattr(lib, f"MS_OP_{reduction.op.upper()}"),
+            "divisor": reduction.divisor,
+            "wide_itemsize": wide_size,
+            "headroom": reduction.headroom,
             "is_synchronizing": is_synchronizing,
             "is_replannable": is_replannable,
-            "library": library.native if library else ffi.NULL,
         }
         self.native: Any = ffi.new("ms_flat*", fields)
 
@@ -72,7 +72,7 @@ class Flat:
         self.native.watchers, self.native.watcher_count = self._watchers, len(ranks)
 
     def packing(self) -> tuple[Schedule, list[Buffer]]:
-        """The copies before and after it, as two rounds, and every buffer that either uses."""
+        """The copies before and after it, as rounds, and every buffer that either uses."""
         buffers = list(self._buffers)
 
         def region(buffer: Buffer) -> Region:
@@ -81,6 +81,6 @@ class Flat:
 
         rounds = tuple(
             tuple(Copy(region(target), region(source)) for target, source in copies)
-            for copies in (self._operands.before, self._operands.after)
+            for copies in (self._operands.before, self._operands.finishing, self._operands.after)
         )
         return Schedule(rounds), buffers

@@ -80,6 +80,10 @@ def _current() -> tuple[Place, str]:
     return Place(place.vendor, place.device), text_of(pci_address[0])
 
 
+def current_place() -> Place:
+    return _current()[0]
+
+
 def current_pci_address() -> str:
     """Of the GPU that this thread is using, or empty."""
     return _current()[1]

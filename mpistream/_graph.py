@@ -1,10 +1,13 @@
 """Recorded work."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mpistream import _lifetime
 from mpistream._errors import UsageError
+
+if TYPE_CHECKING:
+    from mpistream._request import Request
 
 
 class Graph:
@@ -13,6 +16,8 @@ class Graph:
     def __init__(self) -> None:
         self._native: Any = None
         self._held: list[object] = []  # its requests, kernels and inner graphs
+        self._movable: set[Request] = set()  # those whose arrays may change their memory
+        self._may_draw = False  # from Numba's random generators
         self._launch: Callable[[], None] | None = None  # one replay, if torch did the capturing
 
     def _handle(self) -> Any:

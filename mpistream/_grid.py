@@ -1,10 +1,12 @@
 """Structured grids with ghost cells."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from mpistream import _halos
 from mpistream._arguments import integers
 from mpistream._buffers import Buffer, as_buffer
 from mpistream._comm import Comm, Plan, as_comm
@@ -12,7 +14,7 @@ from mpistream._errors import UsageError
 from mpistream._request import Request
 from mpistream.patterns import halo
 from mpistream.patterns.decomposition import Axis, Decomposition, choose_dims
-from mpistream.patterns.schedule import Box, Op, Schedule
+from mpistream.patterns.schedule import Box
 
 T = TypeVar("T")
 
@@ -101,23 +103,11 @@ class Grid:
         faces are filled. Ghost cells beyond a non-periodic edge stay untouched. Messages alternate
         between two private buffers and so need no handshake; `ready=False` keeps the handshake.
         """
-        return self._init(
-            "halo exchange",
-            fields,
-            corners,
-            f"ready={bool(ready)}",
-            lambda traffic: halo.gather(traffic, self.comm.rank, len(fields), bool(ready)),
-        )
+        return self._init("halo exchange", fields, corners, partial(_halos.exchange, ready))
 
-    def halo_reduce_init(self, *fields: Any, op: Op = "sum", corners: bool = True) -> Request:
-        """The reverse: combines ghost cells into their owners with "sum", "min" or "max"."""
-        return self._init(
-            "halo reduction",
-            fields,
-            corners,
-            f"op={op!r}",
-            lambda traffic: halo.scatter(traffic, self.comm.rank, len(fields), op),
-        )
+    def halo_reduce_init(self, *fields: Any, op: Any = "sum", corners: bool = True) -> Request:
+        """The reverse: combines ghost cells into their owners, with any op but "avg"."""
+        return self._init("halo reduction", fields, corners, partial(_halos.reduction, op))
 
     def distribute(self, array: Any, u: Any, root: int = 0) -> None:
         """Copy the root's global `array` into every rank's block of `u`. Collective; blocks."""
@@ -154,8 +144,7 @@ class Grid:
         name: str,
         fields: Sequence[Any],
         corners: bool,
-        options: str,
-        schedule: Callable[[halo.Traffic[halo.Boxes]], Schedule],
+        planner: _halos.Planner,
     ) -> Request:
         def plan() -> Plan:
             if not fields:
@@ -165,9 +154,12 @@ class Grid:
                 for index, field in enumerate(fields)
             ]
             kinds = ", ".join(kind for _, kind in described)
+            buffers = [buffer for buffer, _ in described]
+            traffic = halo.traffic(self._decomposition, self.comm.rank, bool(corners))
+            schedule, options = planner(traffic, self.comm.rank, buffers)
             return (
-                schedule(halo.traffic(self._decomposition, self.comm.rank, bool(corners))),
-                [buffer for buffer, _ in described],
+                schedule,
+                buffers,
                 f"a {name} of {kinds} on {self!r}, corners={bool(corners)}, {options}",
             )
 

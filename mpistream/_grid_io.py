@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpistream import _host_copies
+from mpistream import _host_copies, _pending
 from mpistream._arguments import integer
 from mpistream._errors import UsageError
 
@@ -23,27 +23,29 @@ def _transfer(context: "Context", post: Any, block: Array, peer: int, call: str)
         context.finish(post(data[start : start + _LARGEST_MESSAGE], peer), call)
 
 
-def _own_block(grid: "Grid", u: Any, root: int, *, writable: bool) -> tuple[Array, str]:
+def _own_block(grid: "Grid", u: Any, root: int, call: str, *, writable: bool) -> tuple[Array, str]:
     """This rank's block of `u`, and the arguments for the ranks to compare."""
     root = integer("root", root, 0, grid.comm.size - 1)
     _, kind = grid._field(u, "u", writable=writable)
+    _pending.refuse_in_recording(call)
+    _pending.wait_for(u, call)
     return _host_copies.read(u, grid.block), f"{kind} on {grid!r}, root={root}"
 
 
 def distribute(grid: "Grid", array: Any, u: Any, root: int) -> None:
     context = grid.comm._open_context()
     with context.agreeing("distribute") as state:
-        block, arguments = _own_block(grid, u, root, writable=True)
+        block, arguments = _own_block(grid, u, root, "distribute", writable=True)
         state(f"distribute of {arguments}")
         if grid.comm.rank == root:
-            array = _host_copies.read(array)
+            _pending.wait_for(array, "distribute")
+            array = _host_copies.read(array, name="the global array")
             shape = grid.shape + block.shape[len(grid.shape) :]
             if np.shape(array) != shape:
                 raise UsageError(
                     f"the global array has shape {np.shape(array)}, but must have {shape}"
                 )
-            if not np.can_cast(array.dtype, block.dtype, "same_kind"):
-                raise UsageError(f"the global array's {array.dtype} does not fit u's {block.dtype}")
+            _host_copies.check_fits(array, block.dtype, "the global array", "u")
 
     if grid.comm.rank != root:
         arrived = np.empty(block.shape, block.dtype)
@@ -61,7 +63,7 @@ def distribute(grid: "Grid", array: Any, u: Any, root: int) -> None:
 def collect(grid: "Grid", u: Any, root: int) -> Array | None:
     context = grid.comm._open_context()
     with context.agreeing("collect") as state:
-        block, arguments = _own_block(grid, u, root, writable=False)
+        block, arguments = _own_block(grid, u, root, "collect", writable=False)
         state(f"collect of {arguments}")
         if grid.comm.rank == root:
             whole = np.empty(grid.shape + block.shape[len(grid.shape) :], block.dtype)

@@ -5,15 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from mpistream._adapters import is_from, refuse_masked, unwrapped
 from mpistream._errors import UsageError
 from mpistream.patterns.schedule import Box
 
 Array = np.ndarray[Any, Any]
-
-
-def _is_from(library: str, kind: str, array: Any) -> bool:
-    module = sys.modules.get(library)
-    return module is not None and isinstance(array, getattr(module, kind))
 
 
 def _after_stream(array: Any, result: Any) -> Any:
@@ -23,13 +19,14 @@ def _after_stream(array: Any, result: Any) -> Any:
     return result
 
 
-def read(array: Any, box: Box = ()) -> Array:
+def read(array: Any, box: Box = (), name: str = "the array") -> Array:
     """A NumPy view or copy. A GPU's array is read in its library's current stream."""
+    refuse_masked(array := unwrapped(array, name), name)
     try:
-        if _is_from("cupy", "ndarray", array):
+        if is_from("cupy", "ndarray", array):
             return np.asarray(array[box].get())
-        if _is_from("torch", "Tensor", array):
-            return np.asarray(array[box].detach().cpu())
+        if is_from("torch", "Tensor", array):
+            return np.asarray(array[box].detach().cpu().resolve_conj().resolve_neg())
         if hasattr(array, "copy_to_host"):  # Numba's
             array = _after_stream(array, array.copy_to_host())
         elif hasattr(array, "__dlpack__") and not hasattr(array, "__array__"):
@@ -41,12 +38,13 @@ def read(array: Any, box: Box = ()) -> Array:
 
 def write(array: Any, box: Box, values: Array) -> None:
     """Returns once the values are there."""
-    if _is_from("cupy", "ndarray", array):
+    array = unwrapped(array, "the array")
+    if is_from("cupy", "ndarray", array):
         cupy = sys.modules["cupy"]
         with array.device:
             array[box] = cupy.asarray(values)
             cupy.cuda.get_current_stream().synchronize()
-    elif _is_from("torch", "Tensor", array):
+    elif is_from("torch", "Tensor", array):
         array[box] = sys.modules["torch"].tensor(values)
     elif hasattr(array, "copy_to_device"):
         whole = read(array)
@@ -54,3 +52,17 @@ def write(array: Any, box: Box, values: Array) -> None:
         _after_stream(array, array.copy_to_device(whole))
     else:
         read(array, box)[...] = values
+
+
+def check_fits(values: Array, dtype: np.dtype[Any], name: str, target: str) -> None:
+    """A cast may round, but not wrap or overflow."""
+    if not np.can_cast(values.dtype, dtype, "same_kind"):
+        raise UsageError(f"{name}'s {values.dtype} does not fit {target}'s {dtype}")
+    if np.can_cast(values.dtype, dtype) or values.size == 0:
+        return
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+        is_lost = np.isinf(cast) > np.isinf(values) if dtype.kind in "fc" else cast != values
+    if is_lost.any():
+        value = values[np.unravel_index(is_lost.argmax(), values.shape)]
+        raise UsageError(f"{name} holds {value}, which does not fit {target}'s {dtype}")

@@ -3,44 +3,75 @@
 import itertools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from mpistream._core import ffi, lib
+from mpistream import _trace
+from mpistream._caller_state import as_if_called_now
+from mpistream._core import address_of, ffi, lib
+from mpistream._reach import is_compiled, reach
 
-# The native function, its context, and the object that keeps both alive.
-Kernel = tuple[Any, Any, object]
+
+class Call(NamedTuple):
+    """An enqueued kernel. On the host, the stream calls `native` with `context`."""
+
+    function: Callable[..., object]
+    args: tuple[Any, ...]
+    native: Any = ffi.NULL
+    context: Any = ffi.NULL
+    owner: object = None  # of the context
+    may_draw: bool = False  # from Numba's random generators
+
 
 _PYTHON_FAULT = 1 << 40  # beyond Numba's status codes
 _fault_numbers = itertools.count(_PYTHON_FAULT)
-_raised: dict[int, BaseException] = {}
+_raised: dict[int, tuple[BaseException, Any]] = {}  # each with its kernel
+_calls_numba: dict[object, bool] = {}  # by a function's code
 
 
 @ffi.def_extern()  # type: ignore[untyped-decorator]
 def ms_call_python(context: Any, fault: Any) -> int:
-    function, args = ffi.from_handle(context)
+    function, run, args = ffi.from_handle(context)
     try:
-        function(*args)
+        run(*args)
     except BaseException as error:
         fault.code = next(_fault_numbers)
-        _raised[fault.code] = error
+        _raised[fault.code] = error, function
         return 1
     return 0
 
 
-def bind(function: Callable[..., object], args: tuple[Any, ...]) -> Kernel:
-    if "numba" in sys.modules:  # otherwise it cannot be one of Numba's
+def _may_call_numba(function: Any, args: tuple[Any, ...]) -> bool:
+    inner = getattr(function, "func", function)
+    if any(map(is_compiled, (inner, *args))):
+        return True
+    key = getattr(inner, "__code__", type(inner))
+    if key not in _calls_numba:
+        found = reach(function)
+        _calls_numba[key] = found is None or any(map(is_compiled, found))
+    return _calls_numba[key]
+
+
+def bind(function: Callable[..., object], args: tuple[Any, ...]) -> Call:
+    has_numba = "numba" in sys.modules
+    if has_numba:
         from mpistream import _numba_kernels
 
-        if kernel := _numba_kernels.bind(function, args):
-            return kernel
-    handle = ffi.new_handle((function, args))
-    return lib.ms_call_python, handle, handle
+        if bound := _numba_kernels.bind(function, args):
+            return Call(function, args, *bound)
+    handle = ffi.new_handle((function, as_if_called_now(function), args))
+    may_draw = has_numba and _may_call_numba(function, args)
+    return Call(function, args, lib.ms_call_python, handle, handle, may_draw)
 
 
 def take_exception(fault: Any) -> BaseException:
-    """The exception that a kernel raised. Call once for each fault."""
+    """The exception that a kernel raised, with a note of where. Call once for each fault."""
     if fault.code >= _PYTHON_FAULT:
-        return _raised.pop(fault.code)
-    from mpistream import _numba_kernels
+        error, function = _raised.pop(fault.code)
+    else:
+        from mpistream import _numba_kernels
 
-    return _numba_kernels.take_exception(fault)
+        error = _numba_kernels.take_exception(fault)
+        function = _numba_kernels.function_at(address_of(fault.kernel))
+    replay = f", in replay {fault.replay} of its graph" if fault.replay else ""
+    error.add_note(f"raised by the kernel {_trace.name_of(function).decode()}{replay}")
+    return error

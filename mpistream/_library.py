@@ -1,14 +1,21 @@
 """`algorithm="mpi"`: the MPI library's own nonblocking collective, as one step of a schedule."""
 
+import ctypes
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from mpistream import _mpi
-from mpistream._core import ffi, lib
+from mpistream._core import address_of, check, ffi, lib
+from mpistream._errors import TransportError
+from mpistream._flat import Flat
 from mpistream._mpi import MPI
+from mpistream._operands import Operands
+from mpistream._reductions import HALVES, Reduction
 from mpistream.patterns.collectives import Call, block
-from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind
+from mpistream.patterns.flat import Buffer, Flag, FlatSchedule, Kind, copy_step
 
 _LARGEST_COUNT = 2**31 - 1
 _REDUCTIONS = ("allreduce", "reduce_scatter")
@@ -24,17 +31,44 @@ def obstacle(call: Call) -> str | None:
     return None
 
 
-def _row(round_number: int, kind: Kind, count: int, target: Buffer, source: Buffer) -> Any:
-    row = np.zeros(1, STEP)
-    row["round"], row["kind"], row["count"] = round_number, kind, count
-    row["target_buffer"], row["source_buffer"] = target, source
-    return row
+def _has_our_result(reduction: Reduction, ranks: int) -> bool:
+    """Whether MPI's own op will do. Libraries lose NaNs, saturate short integers, and compare
+    unsigned ones as if they had a sign."""
+    if reduction.divisor or reduction.op not in ("sum", "prod"):
+        return False
+    if "int" in reduction.element:
+        return reduction.element.endswith(("32", "64"))
+    return reduction.op == "prod" or ranks <= 2 or reduction.element == "float16"
+
+
+@cache
+def _user_op(function: int) -> int:
+    create = ctypes.CFUNCTYPE(ctypes.c_int)(address_of(_mpi.function("MPI_Op_create")))
+    handle = ctypes.c_size_t()
+    if create(ctypes.c_void_p(function), 1, ctypes.byref(handle)) != MPI.SUCCESS:
+        raise TransportError("MPI_Op_create failed")
+    return handle.value
+
+
+def _schedule(call: Call, inputs: int, outputs: int, is_wide: bool) -> FlatSchedule:
+    """MPI writes only our scratch, as it cannot be made to stop after an abort."""
+    source = Buffer.OUTPUT if call.collective == "bcast" else Buffer.INPUT
+    stage = Buffer.WIDE if is_wide else Buffer.SCRATCH
+    steps = np.concatenate(
+        [
+            copy_step(0, inputs * is_wide, stage, source),
+            copy_step(1, 0, stage, stage if is_wide else source),
+            copy_step(2, outputs, Buffer.OUTPUT, stage),
+        ]
+    )
+    steps["kind"][1], steps["flags"][2] = Kind.LIBRARY, Flag.FINAL
+    return FlatSchedule(steps, wide=inputs) if is_wide else FlatSchedule(steps, outputs)
 
 
 class LibraryCall:
     """`native` is the core's ms_library_call, which waits for a communicator of its own."""
 
-    def __init__(self, call: Call, element: str, op: str, rank: int, size: int) -> None:
+    def __init__(self, call: Call, rank: int, size: int) -> None:
         own = block(call.length, size, rank)
         share, reduces = own.stop - own.start, call.collective in _REDUCTIONS
         is_root = call.root == rank
@@ -45,7 +79,6 @@ class LibraryCall:
             "reduce_scatter": (call.length, share),
             "allreduce": (call.length, call.length),
         }[call.collective]
-        self.schedule = self._schedule(call, source_length, target_length)
 
         unit = 1 if reduces else call.itemsize
         has_blocks = call.collective in ("allgather", "reduce_scatter")
@@ -58,17 +91,12 @@ class LibraryCall:
             name += "" if reduces else "v"
         elif call.collective == "reduce_scatter":
             name += "_block"
-        datatype = MPI.BYTE
-        if reduces:
-            datatype = MPI.Datatype.fromcode(np.dtype("f" if call.is_wide else element).char)
         self.comm = ffi.new("ms_mpi_handle*")
         fields = {
             "kind": getattr(lib, f"MS_LIBRARY_{call.collective.upper()}"),
             "function": _mpi.function(f"MPI_I{name}"),
             "comm": self.comm,
-            "datatype": _mpi.word(datatype),
-            "op": _mpi.word(getattr(MPI, "SUM" if op == "avg" else op.upper())),
-            "in_place": ffi.cast("void*", int(MPI.IN_PLACE) if call.is_wide else 0),
+            "datatype": _mpi.word(MPI.BYTE),
             "counts": self._counts,
             "count": unit * (share if has_blocks else call.length),
             "root": call.root,
@@ -77,18 +105,36 @@ class LibraryCall:
         }
         self.native = ffi.new("ms_library_call*", fields)
 
-    @staticmethod
-    def _schedule(call: Call, inputs: int, outputs: int) -> FlatSchedule:
-        source = Buffer.OUTPUT if call.collective == "bcast" else Buffer.INPUT
-        # MPI has no 16-bit floats. And it wants all ranks in place or none, where ours may differ.
-        is_staged = call.is_wide or call.in_place
-        stage = Buffer.WIDE if call.is_wide else Buffer.SCRATCH
-        result = Buffer.WIDE if call.is_wide else Buffer.OUTPUT
-        rows = [
-            _row(0, Kind.COPY, inputs if is_staged else 0, stage, source),
-            _row(1, Kind.LIBRARY, 0, result, stage if is_staged else source),
-            _row(2, Kind.COPY, outputs, Buffer.OUTPUT, result),
-        ]
-        rows[-1]["flags"] = Flag.FINAL
-        steps, room = np.concatenate(rows), inputs if is_staged else 0
-        return FlatSchedule(steps, wide=room) if call.is_wide else FlatSchedule(steps, room)
+
+def bind(
+    call: Call,
+    operands: Operands,
+    reduction: Reduction | None,
+    rank: int,
+    size: int,
+    **options: Any,
+) -> Flat:
+    """The options are those of a Flat."""
+    library = LibraryCall(call, rank, size)
+    native, is_wide = library.native, False
+    if reduction is not None:
+        is_mpis = _has_our_result(reduction, size)
+        reduction = replace(reduction, headroom=0) if is_mpis else reduction.with_wide_total()
+        is_wide = reduction.widening > 1 or reduction.headroom > 0
+    schedule = _schedule(call, native.source_length, native.target_length, is_wide)
+    bound = Flat(schedule, operands, reduction=reduction, **options)
+    bound.library, bound.native.library = library, native
+    if reduction is None:
+        return bound
+
+    native.in_place = ffi.cast("void*", int(MPI.IN_PLACE) if is_wide else 0)
+    if is_mpis:
+        carrier = np.dtype("float32" if reduction.element in HALVES else reduction.element)
+        native.op = _mpi.word(getattr(MPI, reduction.op.upper()))
+    else:
+        itemsize = bound.native.wide_itemsize
+        carrier = np.dtype("complex128" if itemsize == 16 else f"u{itemsize}")
+        check(lib.ms_flat_user_function(bound.native, function := ffi.new("void**")))
+        native.op = _user_op(address_of(function[0]))
+    native.datatype = _mpi.word(MPI.Datatype.fromcode(carrier.char))
+    return bound

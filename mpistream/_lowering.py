@@ -2,24 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpistream import _gpu, _lifetime
+from mpistream import _gpu, _lifetime, _reductions
 from mpistream._buffers import Buffer
 from mpistream._core import check, ffi, lib
 from mpistream._errors import UsageError
 from mpistream._flat import Flat
 from mpistream._scratch import scratch_like
-from mpistream.patterns.schedule import Copy, Mode, Recv, Reduce, Region, Rows, Schedule, Send, Step
+from mpistream.patterns.schedule import (
+    Copy,
+    Fold,
+    Mode,
+    Recv,
+    Reduce,
+    Region,
+    Rows,
+    Schedule,
+    Send,
+    Step,
+)
 
-_KINDS = {
-    Send: lib.MS_STEP_SEND,
-    Recv: lib.MS_STEP_RECV,
-    Copy: lib.MS_STEP_COPY,
-    Reduce: lib.MS_STEP_REDUCE,
-}
 _MODES = {mode: getattr(lib, f"MS_MODE_{mode.name}") for mode in Mode}
 
 
@@ -31,10 +36,16 @@ def _common_place(buffers: Sequence[Buffer], name: str) -> _gpu.Place:
     return places[0]
 
 
+class _Part(NamedTuple):
+    window: Buffer
+    rows: Rows | None = None
+
+
 class _Lowering:
     def __init__(self, schedule: Schedule, buffers: Sequence[Buffer]) -> None:
         self.buffers = list(buffers)
         self.buffers += [scratch_like(self._window(model)) for model in schedule.scratch]
+        self.steps: list[dict[str, Any]] = []
         self._allocations: list[Any] = []  # cffi frees what only a struct points to
 
     def new(self, kind: str, value: Any) -> Any:
@@ -47,10 +58,13 @@ class _Lowering:
             return replace(buffer, shape=(len(region.box), *buffer.shape[1:]))
         return buffer.window(region.box)
 
-    def _region(self, region: Region, window: Buffer) -> dict[str, Any]:
-        rows = ffi.NULL
-        if isinstance(region.box, Rows):
-            rows = ffi.from_buffer("int64_t[]", np.ascontiguousarray(region.box.indices))
+    def _part(self, region: Region) -> _Part:
+        return _Part(self._window(region), region.box if isinstance(region.box, Rows) else None)
+
+    def _region(self, part: _Part) -> dict[str, Any]:
+        window, rows = part.window, ffi.NULL
+        if part.rows is not None:
+            rows = ffi.from_buffer("int64_t[]", np.ascontiguousarray(part.rows.indices))
             self._allocations.append(rows)
         return {
             "base": ffi.cast("void*", window.address),
@@ -61,39 +75,72 @@ class _Lowering:
             "rows": rows,
         }
 
-    def step(self, step: Step, round_number: int) -> dict[str, Any]:
-        fields = {"kind": _KINDS[type(step)], "round": round_number}
+    def _add(self, kind: int, when: int, parts: Sequence[_Part], op: str = "", **more: int) -> None:
+        element = " and ".join(dict.fromkeys(part.window.element for part in parts))
+        if op:
+            op, element = _reductions.core_terms(op, element)
+            more["op"] = getattr(lib, f"MS_OP_{op.upper()}")
+        self.steps.append(
+            {
+                "kind": kind,
+                "round": when,
+                "regions": self.new("ms_region[]", list(map(self._region, parts))),
+                "region_count": len(parts),
+                "element": self.new("char[]", element.encode()),
+                **more,
+            }
+        )
+
+    def _copy(self, when: int, *parts: _Part) -> None:
+        if parts[0].window.is_swapped != parts[1].window.is_swapped:
+            axis = int(any(part.rows is not None for part in parts))  # rows are of the first
+            parts = tuple(_Part(part.window.as_bytes(axis), part.rows) for part in parts)
+        self._add(lib.MS_STEP_COPY, when, parts)
+
+    def _fold(self, when: int, step: Fold) -> None:
+        """In three rounds: its terms are packed, reduced and put back."""
+        parts = [self._part(region) for region in (step.target, *step.sources)]
+        parts = [_Part(part.window.as_numbers(), part.rows) for part in parts]
+        model = parts[0].window
+        room = scratch_like(replace(model, shape=(len(parts) + 1, *model.shape)))
+        self.buffers.append(room)
+        *terms, result = (_Part(room.row(index)) for index in range(len(parts) + 1))
+        for term, part in zip(terms, parts, strict=True):
+            self._copy(when, term, part)
+        packed = _Part(room.window((slice(0, len(parts)),)))
+        self._add(lib.MS_STEP_FOLD, when + 1, (result, packed), step.op)
+        self._copy(when + 2, parts[0], result)
+
+    def add(self, step: Step, round_number: int) -> None:
+        when = 3 * round_number
         if isinstance(step, Send | Recv):
-            regions = step.regions
-            fields |= {"peer": step.peer, "tag": step.tag, "mode": _MODES[step.mode]}
+            kind = lib.MS_STEP_SEND if isinstance(step, Send) else lib.MS_STEP_RECV
+            parts = list(map(self._part, step.regions))
+            self._add(kind, when, parts, peer=step.peer, tag=step.tag, mode=_MODES[step.mode])
+        elif isinstance(step, Copy):
+            self._copy(when, self._part(step.target), self._part(step.source))
+        elif isinstance(step, Reduce):
+            parts = [self._part(step.target), self._part(step.source)]
+            self._add(lib.MS_STEP_REDUCE, when, parts, step.op)
         else:
-            regions = (step.target, step.source)
-        if isinstance(step, Reduce):
-            fields["op"] = getattr(lib, f"MS_OP_{step.op.upper()}")
-        windows = [self._window(region) for region in regions]
-        element = " and ".join(dict.fromkeys(window.element for window in windows))
-        return fields | {
-            "regions": self.new("ms_region[]", list(map(self._region, regions, windows))),
-            "region_count": len(windows),
-            "element": self.new("char[]", element.encode()),
-        }
+            self._fold(when, step)
 
 
 def create_request(
     comm: Any, schedule: Schedule | Flat, buffers: Sequence[Buffer], name: str, sequence: int
-) -> Any:
-    """Returns an ms_request, which keeps the buffers alive."""
+) -> tuple[Any, list[Buffer]]:
+    """Returns an ms_request, which keeps the buffers alive, and those that are the user's."""
     place = _common_place(buffers, name)
     flat = schedule if isinstance(schedule, Flat) else None
     if isinstance(schedule, Flat):
         schedule, buffers = schedule.packing()
     lowering = _Lowering(schedule, buffers)
+    for number, round_steps in enumerate(schedule.rounds):
+        for step in round_steps:
+            lowering.add(step, number)
+    steps = sorted(lowering.steps, key=lambda step: step["round"])
     producers = {buffer.producer for buffer in lowering.buffers if buffer.length} - {None}
-    steps = [
-        lowering.step(step, number)
-        for number, steps in enumerate(schedule.rounds)
-        for step in steps
-    ]
+    users = [buffer for buffer in lowering.buffers if buffer.length and not buffer.is_private]
     fields = {
         "steps": lowering.new("ms_step[]", steps),
         "step_count": len(steps),
@@ -104,8 +151,10 @@ def create_request(
         "is_read_only": not all(buffer.is_writable for buffer in buffers),
         "producers": lowering.new("void*[]", [ffi.cast("void*", one) for one in producers]),
         "producer_count": len(producers),
+        "spans": lowering.new("ms_span[]", [buffer.span for buffer in users]),
+        "span_count": len(users),
         "lease": _lifetime.lease((lowering.buffers, flat)),
     }
     handle = ffi.new("ms_request**")
     check(lib.ms_request_create(comm, ffi.new("ms_schedule*", fields), handle))
-    return handle[0]
+    return handle[0], users

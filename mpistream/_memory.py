@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpistream import _gpu_memory
+from mpistream._adapters import unwrapped
 from mpistream._arguments import integers
 from mpistream._core import check, ffi, lib
 from mpistream._errors import UsageError
@@ -49,7 +50,7 @@ def _torch_zeros(torch: Any, shape: tuple[int, ...], dtype: Any, like: Any) -> A
 
 
 def zeros(shape: Any, dtype: Any, like: Any) -> Any:
-    shape = integers("shape", shape, 0)
+    shape, like = integers("shape", shape, 0), unwrapped(like, "like")
     if like is None or isinstance(like, np.ndarray):
         return _numpy_zeros(shape, _plain_dtype(dtype))
     torch = sys.modules.get("torch")

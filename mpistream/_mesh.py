@@ -1,17 +1,20 @@
 """Halos of unstructured meshes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mpistream import _halos, _pending
+from mpistream._adapters import refuse_masked
 from mpistream._arguments import integer
 from mpistream._buffers import as_buffer
 from mpistream._comm import Comm, Plan, as_comm
 from mpistream._errors import MatchError, UsageError
 from mpistream._request import Request
 from mpistream.patterns import halo
-from mpistream.patterns.schedule import Op, Rows, Schedule
+from mpistream.patterns.schedule import Rows
 
 if TYPE_CHECKING:
     from mpistream._context import Context
@@ -27,6 +30,8 @@ def _lists(name: str, lists: Any, size: int) -> dict[int, Rows]:
     checked = {}
     for key, values in lists.items():
         rank = integer(f"{name}: rank", key, 0, size - 1)
+        refuse_masked(values, f"{name}[{rank}]")
+        _pending.wait_for(values, "Mesh()")
         try:
             indices = np.asarray(values)
         except (TypeError, ValueError) as cause:
@@ -73,21 +78,11 @@ class Mesh:
 
     def halo_init(self, *fields: Any, ready: bool = True) -> Request:
         """One request that fills the ghosts of all the fields from their owners."""
-        return self._init(
-            "halo exchange",
-            fields,
-            f"ready={bool(ready)}",
-            lambda traffic: halo.gather(traffic, self.comm.rank, len(fields), bool(ready)),
-        )
+        return self._init("halo exchange", fields, partial(_halos.exchange, ready))
 
-    def halo_reduce_init(self, *fields: Any, op: Op = "sum") -> Request:
-        """The reverse: combines ghosts into their owners with "sum", "min" or "max"."""
-        return self._init(
-            "halo reduction",
-            fields,
-            f"op={op!r}",
-            lambda traffic: halo.scatter(traffic, self.comm.rank, len(fields), op),
-        )
+    def halo_reduce_init(self, *fields: Any, op: Any = "sum") -> Request:
+        """The reverse: combines ghosts into their owners, with any op but "avg"."""
+        return self._init("halo reduction", fields, partial(_halos.reduction, op))
 
     def _check_counts(self, context: "Context") -> None:
         """A sum of hashes shows a mismatch. Only then do all ranks tell all others their counts."""
@@ -119,13 +114,7 @@ class Mesh:
             if (both := rows.indices[np.isin(rows.indices, all_ghosts)]).size:
                 raise UsageError(f"index {both[0]} is both a ghost and in shared[{rank}]")
 
-    def _init(
-        self,
-        name: str,
-        fields: Sequence[Any],
-        options: str,
-        schedule: Callable[[halo.Traffic[halo.Parts]], Schedule],
-    ) -> Request:
+    def _init(self, name: str, fields: Sequence[Any], planner: _halos.Planner) -> Request:
         def plan() -> Plan:
             if not fields:
                 raise UsageError(f"a {name} needs at least one field")
@@ -142,7 +131,7 @@ class Mesh:
                 {rank: [rows] for rank, rows in by_rank.items()}
                 for by_rank in (self._ghosts, self._shared)
             )
-            statement = f"a {name} of {kinds} on a mesh, {options}"
-            return schedule(halo.Traffic(ghosts, shared)), buffers, statement
+            schedule, options = planner(halo.Traffic(ghosts, shared), self.comm.rank, buffers)
+            return schedule, buffers, f"a {name} of {kinds} on a mesh, {options}"
 
         return self.comm._collective_init(name, plan)

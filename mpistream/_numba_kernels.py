@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
+from mpistream._caller_state import numbas_threads
 from mpistream._core import address_of, ffi
 
 types: Any = numba.types  # whose stubs lack the names that extensions need
@@ -22,7 +23,7 @@ _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _POINTER = cgutils.voidptr_t
 _FAULT = ir.LiteralStructType([_INT64, _POINTER])  # ms_fault
 
-_binders: dict[CPUDispatcher, Callable[[tuple[Any, ...]], tuple[int, int, object]] | None] = {}
+_binders: dict[CPUDispatcher, "_Binder | None"] = {}
 
 
 def _define(module: ir.Module, name: str, result: ir.Type, arguments: list[ir.Type]) -> Any:
@@ -61,17 +62,18 @@ def _define_destructor(context: Any, module: ir.Module, args_type: Any) -> Any:
     return function
 
 
-def _make_binder(kernel: CPUDispatcher) -> Any:
-    """Compiles on demand a function from arguments to (trampoline, frame, the frame's owner)."""
+def _make_framer(body: Callable[[Any], None], inspect: Callable[[str], None]) -> Any:
+    """Compiles on demand a function from `body`'s tuple to (trampoline, frame, the frame's owner).
 
-    @numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-    def call(args: Any) -> None:  # Numba's own call handles defaults, casts and the result
-        kernel(*args)
+    `inspect` is shown the code of each signature.
+    """
+    call = numba.njit(body, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
     @intrinsic
     def new_frame(_: Any, args_type: Any) -> Any:
         call.compile((args_type,))
         compiled = call.overloads[(args_type,)]
+        inspect(compiled.library.get_llvm_str())
         address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
         result = types.Tuple([types.uintp, types.uintp, types.MemInfoPointer(types.voidptr)])
 
@@ -94,19 +96,52 @@ def _make_binder(kernel: CPUDispatcher) -> Any:
     return numba.njit(lambda args: new_frame(args), no_cfunc_wrapper=True)
 
 
-def bind(function: Any, args: tuple[Any, ...]) -> tuple[Any, Any, object] | None:
-    """A kernel for the stream, or None if the call needs the interpreter after all."""
+class _Binder:
+    def __init__(self, kernel: CPUDispatcher) -> None:
+        def call(args: Any) -> None:  # Numba's own call handles defaults, casts and the result
+            kernel(*args)
+
+        def call_with_threads(given: Any) -> None:
+            numba.set_num_threads(given[0][0])
+            numba.set_parallel_chunksize(given[0][1])
+            kernel(*given[1])
+
+        self.trampolines: set[int] = set()
+        self._is_parallel = self._may_draw = False
+        self._plainly = _make_framer(call, self._inspect)
+        self._with_threads = _make_framer(call_with_threads, self._inspect)
+
+    def _inspect(self, code: str) -> None:
+        self._is_parallel |= "get_num_threads" in code
+        self._may_draw |= "_random_state" in code
+
+    def bind(self, args: tuple[Any, ...]) -> tuple[Any, Any, object, bool]:
+        if not self._is_parallel:
+            trampoline, frame, owner = self._plainly(args)
+        if self._is_parallel:  # as may have come out just now
+            threads = numbas_threads() or (numba.get_num_threads(), 0)
+            trampoline, frame, owner = self._with_threads((threads, args))
+        self.trampolines.add(trampoline)
+        return ffi.cast("ms_kernel", trampoline), ffi.cast("void*", frame), owner, self._may_draw
+
+
+def bind(function: Any, args: tuple[Any, ...]) -> tuple[Any, Any, object, bool] | None:
+    """The rest of a Call's fields, or None if it needs the interpreter after all."""
     if not isinstance(function, CPUDispatcher):
         return None
     if function not in _binders:
         is_object_mode = function.targetoptions.get("forceobj")
-        _binders[function] = None if is_object_mode else _make_binder(function)
+        _binders[function] = None if is_object_mode else _Binder(function)
     binder = _binders[function]
     # Numba works on a copy of a list or a set, and only the interpreter can write it back.
     if binder is None or any(type(argument) in (list, set) for argument in args):
         return None
-    trampoline, frame, owner = binder(args)
-    return ffi.cast("ms_kernel", trampoline), ffi.cast("void*", frame), (owner, args)
+    return binder.bind(args)
+
+
+def function_at(trampoline: int) -> CPUDispatcher:
+    binders = list(_binders.items())
+    return next(key for key, binder in binders if binder and trampoline in binder.trampolines)
 
 
 @intrinsic

@@ -1,5 +1,6 @@
 """A flat schedule needs contiguous buffers that are apart or exactly in place; a user's vary."""
 
+import sys
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +13,8 @@ NO_BUFFER = Buffer(0, (0,), (1,), 1, "uint8", is_writable=True, owner=None)
 
 
 def is_same_view(a: Buffer, b: Buffer) -> bool:
-    return (a.address, a.shape, a.strides, a.place) == (b.address, b.shape, b.strides, b.place)
+    fields = ("address", "shape", "strides", "place", "is_swapped")
+    return all(getattr(a, name) == getattr(b, name) for name in fields)
 
 
 def overlap(a: Buffer, b: Buffer) -> bool:
@@ -39,9 +41,16 @@ def check_same_length(send: Buffer, recv: Buffer) -> None:
         )
 
 
-def pair(send: Any, recv: Any) -> tuple[Buffer, Buffer]:
-    source = as_buffer(send, "the send buffer", writable=False)
+def is_mpis_in_place(send: object) -> bool:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi is not None and send is mpi.IN_PLACE
+
+
+def pair(send: Any, recv: Any, *, reduces: bool = False) -> tuple[Buffer, Buffer]:
+    source = as_buffer(recv if is_mpis_in_place(send) else send, "the send buffer", writable=False)
     target = as_buffer(recv, "the receive buffer", writable=True)
+    if reduces:
+        source, target = source.as_numbers(), target.as_numbers()
     check_alike(source, target)
     return source, target
 
@@ -55,6 +64,7 @@ class Operands:
     is_in_place: bool = False
     # (target, source), to run before and after the schedule.
     before: list[tuple[Buffer, Buffer]] = field(default_factory=list)
+    finishing: list[tuple[Buffer, Buffer]] = field(default_factory=list)  # comes before `after`
     after: list[tuple[Buffer, Buffer]] = field(default_factory=list)
 
     @property
@@ -129,6 +139,17 @@ def of_block_and_vector(send: Buffer, recv: Buffer, block: slice, gathers: bool)
     operands.is_in_place = part.address == vector.run(block).address
     if not operands.is_in_place:
         operands.separate()
+    return operands
+
+
+def of_vector_and_its_head(vector: Buffer, length: int) -> Operands:
+    """A reduce-scatter's under MPI.IN_PLACE, which puts every rank's block at the front."""
+    operands = Operands(vector, vector)
+    if not vector.is_contiguous:
+        operands.stage_output(is_read=True)
+    operands.input = whole = operands.output
+    operands.output = head = scratch_like(whole.run(slice(0, length)))
+    operands.finishing.append((whole.run(slice(0, length)), head))
     return operands
 
 

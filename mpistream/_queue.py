@@ -1,13 +1,14 @@
 """Queues."""
 
 import math
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Self
 
-from mpistream import _gpu, _gpu_capture, _gpu_streams, _kernels, _lifetime, _trace
+from mpistream import _gpu, _gpu_capture, _gpu_streams, _kernels, _lifetime, _pending, _trace
 from mpistream._arguments import integer, seconds
 from mpistream._core import address_of, check, ffi, lib, refuse_in_kernel
 from mpistream._errors import UsageError
@@ -15,6 +16,7 @@ from mpistream._event import Event
 from mpistream._fastpath import QueueBase
 from mpistream._gpu_streams import UserStream
 from mpistream._graph import Graph
+from mpistream._host_recording import Witness
 from mpistream._request import Request, as_request
 from mpistream._stream import Stream
 
@@ -32,6 +34,7 @@ class Queue(QueueBase):
 
     def __init__(self, stream: Any = None) -> None:
         self._recording: Graph | None = None
+        self._witness: Witness | None = None  # of a recording on the host
         self._gpu_stream: UserStream | None = None
         self._captured_stream: UserStream | None = None  # the same, unless that is the default
         if stream is None:
@@ -39,7 +42,7 @@ class Queue(QueueBase):
         else:
             handle = _gpu_streams.handle_of(stream)
             self._stream = Stream(_gpu.vendor(), handle, stream)
-            place = _gpu.Place(_gpu.vendor(), lib.ms_queue_place(self._stream.handle).device)
+            place = self._stream.place
             self._gpu_stream = self._captured_stream = UserStream(place, handle, stream)
             if (captured := address_of(lib.ms_queue_capture_stream(self._stream.handle))) != handle:
                 self._captured_stream = UserStream(place, captured)
@@ -66,16 +69,18 @@ class Queue(QueueBase):
             with self._in_foreign_capture() as captured:
                 launch = partial(self._launch, captured or stream, fn, args)
                 if captured is None:
-                    self._hold((fn, args), launch)
+                    self._hold(_kernels.Call(fn, args), launch)
                 else:
                     lease = _lifetime.lease((fn, args))
                     check(lib.ms_queue_end_lease_with_capture(self._stream.handle, lease))
                     launch()
             return
-        function, context, owner = _kernels.bind(fn, args)
-        name = _trace.name_of(fn) if self._stream.is_traced else ffi.NULL
-        enqueue = self._stream.enqueue
-        self._hold(owner, partial(enqueue, lib.ms_enqueue_named_kernel, function, context, name))
+        call = _kernels.bind(fn, args)
+        if self._witness is not None:
+            self._witness.watch_arguments(args)
+        if call.may_draw:
+            self._lend_generators()
+        self._enqueue_call(call)
 
     def enqueue_graph(self, graph: Graph, times: int = 1) -> None:
         """Replay a graph that this queue recorded, with no Python between its steps."""
@@ -83,8 +88,14 @@ class Queue(QueueBase):
         if not isinstance(graph, Graph):
             raise UsageError(f"enqueue_graph takes a graph, not {type(graph).__name__}")
         times = integer("times", times, 0, 2**63 - 1)
+        for request in graph._movable:
+            request._check_memory()
+        if graph._may_draw:
+            self._lend_generators()
         with self._in_foreign_capture():
             self._hold(graph, partial(self._replay, graph, times))
+        if self._recording is not None:
+            self._recording._movable |= graph._movable
 
     def enqueue_event(self) -> Event:
         """An event that stands for the work enqueued so far."""
@@ -97,25 +108,32 @@ class Queue(QueueBase):
         """Collect the block's enqueue calls into a graph, and run none of them.
 
         The graph must wait for all that it starts. On a GPU the stream is current and captured, so
-        whatever the block launches there is replayed too.
+        whatever the block launches there is replayed too. On the host, only kernels are.
         """
         self._stream.check_usable()
         graph = Graph()
         capturing = self._capturing(graph)
+        # The frames are this one's, contextlib's and the user's.
+        is_witnessed = self._gpu_stream is None and self._recording is None
+        witness = Witness(sys._getframe(2)) if is_witnessed else None
         with self._in_foreign_capture():
             check(lib.ms_queue_begin_graph(self._stream.handle, graph._launch is not None))
-        self._recording = graph
+        self._recording, self._witness = graph, witness
+        _pending.thread.recordings += 1
         self._address = 0  # the graph must see each request, to keep it alive
         handle = ffi.new("ms_graph**")
         try:
             with capturing:
                 yield graph
+            if witness is not None:
+                witness.check()
         except Exception as error:
             if _gpu_capture.is_about_capture(error):
                 raise UsageError(f"the record() block cannot be captured: {error}") from error
             raise
         finally:
-            self._recording = None
+            self._recording = self._witness = None
+            _pending.thread.recordings -= 1
             self._open_fast_path()
             status = lib.ms_queue_end_graph(self._stream.handle, handle)
             native = ffi.gc(handle[0], lib.ms_graph_free)
@@ -169,10 +187,29 @@ class Queue(QueueBase):
     def _start(self, function: Any, requests: tuple[Request, ...], call: str) -> None:
         self._stream.check_usable()
         handles = [as_request(request, call)._handle() for request in requests]
+        movable = [request for request in requests if request._may_move]
+        for request in movable:
+            request._check_memory()
         with self._in_foreign_capture():
             self._stream.enqueue(function, handles, len(handles))
         if self._recording is not None:
             self._recording._held += requests
+            self._recording._movable.update(movable)
+
+    def _enqueue_call(self, call: _kernels.Call) -> None:
+        name = _trace.name_of(call.function) if self._stream.is_traced else ffi.NULL
+        arguments = lib.ms_enqueue_named_kernel, call.native, call.context, name
+        self._hold(call, partial(self._stream.enqueue, *arguments))
+
+    def _lend_generators(self) -> None:
+        from mpistream._numba_random import Loan
+
+        if self._recording is not None:
+            self._recording._may_draw = True
+            return
+        self._stream.random_loan = self._stream.random_loan or Loan()
+        if take_over := self._stream.random_loan.lend():
+            self._enqueue_call(_kernels.bind(take_over, ()))
 
     def _enqueue_wait(self, *awaited: Request | Event) -> None:
         self._stream.check_usable()

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from mpistream import _lifetime, _residual
+from mpistream import _lifetime, _residual, _settings
 from mpistream._buffers import Buffer
 from mpistream._core import address_of, check, ffi, last_error, lib, text_of
-from mpistream._errors import MatchError, UsageError
+from mpistream._errors import MatchError, Timeout, UsageError
 from mpistream._fastpath import RequestBase
 from mpistream._flat import Flat
 from mpistream._lowering import create_request
+from mpistream._waiting import poll_until
 from mpistream.patterns.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -42,7 +43,9 @@ class Request(RequestBase):
         self._residual = schedule.residual if isinstance(schedule, Flat) else None
         if isinstance(schedule, Flat):
             schedule.add_watchers(comm.rank, comm.size)
-        handle = create_request(context.handle, schedule, buffers, name, sequence)
+        handle, self._buffers = create_request(context.handle, schedule, buffers, name, sequence)
+        self._watches = {buffer.watch for buffer in self._buffers if buffer.watch}
+        self._may_move = bool(self._watches)
         self._address = address_of(handle)
         context.requests.add(self)
 
@@ -66,8 +69,11 @@ class Request(RequestBase):
         """What a compressor with error feedback has yet to send; otherwise None.
 
         It is a flat float32 array with an element for each of `send`'s, and is all the compressor's
-        state. Assigning an array copies its values in. Use it only between a wait and a start.
+        state. Assigning an array copies its values in. That waits for queued work that uses
+        it, as does reading it on the host.
         """
+        if self._residual is not None and Buffer.on_host(self._residual):
+            self._wait_for_residual()
         return self._residual
 
     @residual.setter
@@ -75,6 +81,7 @@ class Request(RequestBase):
         if self._residual is None:
             raise UsageError(f"{self._name} has no residual: it uses no error feedback")
         if values is not self._residual:  # as it is after `*=`
+            self._wait_for_residual()
             _residual.restore(self._residual, values)
 
     def explain(self) -> str:
@@ -84,8 +91,23 @@ class Request(RequestBase):
         return "\n".join(f"{what}: {name}, as {why}" for name, what, why in self._routes)
 
     def free(self) -> None:
-        """Give up the request. It is local, safe to repeat, and lets enqueued work finish."""
-        if self._give_up():
+        """Give up the request. It is local, safe to repeat, and lets enqueued work finish.
+
+        After an abort or a failure, it returns only once nothing is writing its buffers.
+        """
+        if not self._address or _lifetime.is_forked_child():
+            return
+        address, self._address = self._address, 0
+        handle, timeout = ffi.cast("ms_request*", address), _settings.timeout_or_default()
+        try:
+            if not poll_until(lambda: check(lib.ms_request_withdraw(handle)), timeout):
+                raise Timeout(
+                    f"{self._name}: a transfer that was given up is still writing its buffer "
+                    f"after {timeout:g} s (MPISTREAM_TIMEOUT)"
+                )
+        finally:
+            self._address = address
+            self._give_up()
             _lifetime.collect()
 
     def __enter__(self) -> Self:
@@ -108,6 +130,7 @@ class Request(RequestBase):
         address, self._address, self._library = self._address, 0, None
         if not address or _lifetime.is_forked_child():
             return False
+        self._buffers, self._watches = [], set()
         lib.ms_request_free(ffi.cast("ms_request*", address))
         return True
 
@@ -115,6 +138,25 @@ class Request(RequestBase):
         if not self._address:
             raise UsageError(f"{self._name}: the request has been freed")
         return ffi.cast("ms_request*", self._address)
+
+    def _has_moved(self) -> bool:
+        return any(has_moved() for has_moved in self._watches)
+
+    def _check_memory(self) -> None:
+        if self._has_moved():
+            raise UsageError(
+                f"{self._name}: an array has changed its memory or its shape since the request "
+                "was made, as by `.double()`, `share_memory_()` or a resize; make a new request"
+            )
+
+    def _arrives_early(self) -> bool:
+        return bool(self._address and lib.ms_request_arrives_early(self._handle()))
+
+    def _wait_for_residual(self) -> None:
+        from mpistream import _pending
+
+        if not _pending.thread.recordings and not lib.ms_in_kernel():
+            _pending.wait_for(self._residual, "the residual")
 
     def _check_peers(self) -> None:
         """Of a collective: raises PeerError if it is known that some rank will never match it."""
@@ -126,6 +168,7 @@ class Request(RequestBase):
         handle = self._handle()
         if self._routes is not None:
             return True
+        self._check_memory()
         if self._agreement is not None:
             if not self._agreement.has_arrived():
                 self._check_peers()

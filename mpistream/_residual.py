@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpistream import _gpu, _memory
+from mpistream._adapters import refuse_masked
 from mpistream._buffers import Buffer
 from mpistream._errors import UsageError
 from mpistream._scratch import scratch_like
@@ -40,6 +41,7 @@ def zeros(length: int, like: Any, model: Buffer) -> Any:
 
 def restore(residual: Any, values: Any) -> None:
     """`values` is an array of NumPy's, or of the residual's own library."""
+    refuse_masked(values, "the new residual")
     shape, wanted = getattr(values, "shape", None), tuple(residual.shape)
     if shape is None or tuple(shape) != wanted:
         given = type(values).__name__ if shape is None else f"one of shape {tuple(shape)}"

@@ -11,7 +11,15 @@ def scratch_like(model: Buffer) -> Buffer:
     """Contiguous, in the model's place, and in memory that peers write and read directly."""
     shape, itemsize = model.shape, model.itemsize
     strides = _dlpack.c_strides(shape, itemsize)
-    model = replace(model, strides=strides, is_writable=True, producer=None)
+    model = replace(
+        model,
+        strides=strides,
+        is_writable=True,
+        producer=None,
+        is_swapped=False,
+        watch=None,
+        is_private=True,
+    )
     if math.prod(shape) == 0:
         return replace(model, address=0, owner=None)
     if model.place == _gpu.HOST:

@@ -8,12 +8,15 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mpistream import _ending, _kernels, _lifetime, _settings, _trace
+from mpistream import _ending, _gpu, _kernels, _lifetime, _settings, _trace
 from mpistream._core import check, error_for, ffi, lib, text_of
 from mpistream._errors import Timeout, UsageError
 from mpistream._waiting import block_until
+
+if TYPE_CHECKING:
+    from mpistream._numba_random import Loan
 
 _BACKLOG_POLL_SECONDS = 0.02
 _REPLAYS_AT_ONCE = 32
@@ -28,6 +31,9 @@ class Stream:
         check(lib.ms_queue_create(self.timeout, vendor, ffi.cast("void*", gpu_stream), handle))
         self._owner = owner  # of the GPU's stream, which must outlast the queue
         self.handle = handle[0]
+        self.place = _gpu.Place(vendor, lib.ms_queue_place(self.handle).device)
+        self.spared: tuple[object, int] = None, 0  # no work up to this ticket touches this memory
+        self.random_loan: Loan | None = None
         self.refusal: str | None = None  # why it takes no more work
         self.on_refusal: Callable[[], None] = lambda: None
         self._held: deque[list[Any]] = deque()  # [ticket, object], oldest first
@@ -46,6 +52,21 @@ class Stream:
 
     def is_idle(self) -> bool:
         return bool(lib.ms_queue_is_idle(self.handle))
+
+    def has_unfinished(self) -> bool:
+        """Whether some work has yet to run, or never will."""
+        is_behind = lib.ms_queue_retired(self.handle) < self.ticket()
+        return bool(is_behind or lib.ms_queue_has_failed(self.handle))
+
+    def is_given_up(self) -> bool:
+        """Whether the user has aborted it, or has been told of its failure."""
+        return self.refusal is not None
+
+    def held(self) -> list[list[Any]]:
+        """The kernels and graphs that may not have run yet, each behind its ticket."""
+        if not lib.ms_queue_has_failed(self.handle):
+            self.release()
+        return list(self._held)
 
     def enqueue(self, function: Any, *args: Any) -> None:
         """Calls an ms_enqueue function, waiting for room in the backlog if need be."""
@@ -155,6 +176,8 @@ class Stream:
         if not is_reached:
             self._expired_at = awaited
             raise Timeout(f"{call} timed out after {timeout:g} s: {self.describe()}")
+        if self.random_loan is not None and not self.has_unfinished():
+            self.random_loan.give_back()
 
     def disown(self) -> None:
         """In a forked child, which lacks the queue's threads but shares its flags."""

@@ -25,7 +25,7 @@ class Compressor:
 
 @dataclass(frozen=True)
 class Float16(Compressor):
-    """Sends IEEE half precision. A value or a partial sum that overflows it becomes infinite."""
+    """Sends IEEE half precision. A block of 512 that would overflow it is scaled down."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,6 @@
 // Sees persistent barriers and all-reduces being made, or makes them for an MPI that has none.
+#include <bit>
+
 #include "layout.hpp"
 #include "request.hpp"
 #include "schedules.hpp"
@@ -29,24 +31,42 @@ struct Reduction {
 };
 
 std::pair<ms_op, const char*> core_op(MPI_Op op) {
-  if (op == MPI_SUM) return {MS_OP_SUM, "MPI_SUM"};
-  if (op == MPI_PROD) return {MS_OP_PROD, "MPI_PROD"};
-  if (op == MPI_MIN) return {MS_OP_MIN, "MPI_MIN"};
-  if (op == MPI_MAX) return {MS_OP_MAX, "MPI_MAX"};
+#define MS_KNOWN(name) \
+  if (op == MPI_##name) return {MS_OP_##name, "MPI_" #name}
+  MS_KNOWN(SUM);
+  MS_KNOWN(PROD);
+  MS_KNOWN(MIN);
+  MS_KNOWN(MAX);
+  MS_KNOWN(LAND);
+  MS_KNOWN(LOR);
+  MS_KNOWN(LXOR);
+  MS_KNOWN(BAND);
+  MS_KNOWN(BOR);
+  MS_KNOWN(BXOR);
+#undef MS_KNOWN
   const char* name = "a user's operation";
 #define MS_NAME(other) name = op == (other) ? #other : name
-  MS_NAME(MPI_LAND), MS_NAME(MPI_LOR), MS_NAME(MPI_LXOR), MS_NAME(MPI_MINLOC);
-  MS_NAME(MPI_BAND), MS_NAME(MPI_BOR), MS_NAME(MPI_BXOR), MS_NAME(MPI_MAXLOC);
+  MS_NAME(MPI_MINLOC), MS_NAME(MPI_MAXLOC);
   MS_NAME(MPI_REPLACE), MS_NAME(MPI_NO_OP), MS_NAME(MPI_OP_NULL);
 #undef MS_NAME
-  throw Error(MPI_ERR_OP, name, " cannot be matched; use MPI_SUM, MPI_PROD, MPI_MIN or MPI_MAX");
+  throw Error(
+      MPI_ERR_OP, name,
+      " cannot be matched; use MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, or a logical or bitwise "
+      "operation");
+}
+
+bool is_bits(MPI_Datatype datatype) {
+  return datatype == MPI_C_BOOL || datatype == MPI_CXX_BOOL || datatype == MPI_BYTE;
 }
 
 bool is_reducible(const Layout& layout, MPI_Datatype datatype, ms_op op) {
   if (layout.shape.size() > 1 || datatype == MPI_2INT) return false;
-  if (layout.element.starts_with("complex")) return op == MS_OP_SUM || op == MS_OP_PROD;
-  return layout.element.starts_with("int") || layout.element.starts_with("uint") ||
-         layout.element.starts_with("float");
+  const bool is_sum_or_product = op == MS_OP_SUM || op == MS_OP_PROD;
+  const bool is_arithmetic = is_sum_or_product || op == MS_OP_MIN || op == MS_OP_MAX;
+  if (is_bits(datatype)) return !is_arithmetic;
+  if (layout.element.starts_with("complex")) return is_sum_or_product;
+  if (layout.element.starts_with("float")) return is_arithmetic;
+  return layout.element.starts_with("int") || layout.element.starts_with("uint");
 }
 
 class Collective final : public Request {
@@ -84,7 +104,7 @@ class Collective final : public Request {
                   " cannot be matched; use an integer type, MPI_FLOAT or MPI_DOUBLE");
     }
     op_ = op;
-    element_ = layout.element;
+    element_ = is_bits(reduction.datatype) ? "uint8" : layout.element;
     itemsize_ = layout.itemsize;
     count_ = reduction.count;
     output_ = reduction.output;
@@ -109,6 +129,8 @@ class Collective final : public Request {
     int size = 0;
     check_mpi(PMPI_Comm_rank(comm, &rank));
     check_mpi(PMPI_Comm_size(comm, &size));
+    const bool is_integer = element_.find("int") != std::string::npos;
+    if (op_ == MS_OP_SUM && !is_integer) headroom_ = std::bit_width(static_cast<unsigned>(size));
     bool is_on_one_node = true;
     for (int other = 0; is_on_one_node && other < size; ++other) {
       is_on_one_node = World::get().shares_node(world_rank(comm, other));
@@ -135,6 +157,7 @@ class Collective final : public Request {
                  .itemsize = itemsize_,
                  .element = element_.c_str(),
                  .op = op_,
+                 .headroom = headroom_,
                  .is_synchronizing = 1,
                  .watchers = watchers_.data(),
                  .watcher_count = watchers_.size()};
@@ -162,6 +185,7 @@ class Collective final : public Request {
   std::int64_t itemsize_ = 1;
   std::string element_ = "uint8";
   ms_op op_ = MS_OP_SUM;
+  unsigned headroom_ = 0;
 };
 
 int adopt_collective(int code, const MPI_Request* handle, MPI_Comm comm,

@@ -1,6 +1,8 @@
 #include "request.hpp"
 
 #include "queue.hpp"
+#include "settings.hpp"
+#include "waiting.hpp"
 #include "world.hpp"
 
 namespace ms::c {
@@ -101,6 +103,8 @@ void Request::withdraw() noexcept {
   is_matched_ = false;
   ms_request* core = core_.exchange(nullptr);
   if (core == nullptr) return;
+  // After a failure, a transfer may still be writing the buffer that the caller is about to reuse.
+  poll_until(timeout_or_default(), [&] { return ms_request_withdraw(core) != MS_PENDING; });
   ms_request_free(core);
   collect_leases();
 }

@@ -183,7 +183,7 @@ class _Estimate:
     def _rank(self, rank: int) -> tuple[Steps, Load]:
         if rank not in self._ranks:
             steps = schedule(self._call, self._algorithm, self._topology, rank).steps
-            wide = self._itemsize * (2 if self._call.is_wide else 1)
+            wide = self._itemsize * (self._call.widening if self._call.is_wide else 1)
             self._ranks[rank] = steps, Load.of(steps, self._topology, rank, self._itemsize, wide)
         return self._ranks[rank]
 

@@ -39,7 +39,7 @@ class Buffer(IntEnum):
     INPUT = 1  # never written
     OUTPUT = 2
     SCRATCH = 3
-    WIDE = 4  # scratch for partial results: float32 if the elements are 16-bit floats
+    WIDE = 4  # scratch for partial results, which native/base/fold.hpp describes
 
 
 class Flag(IntFlag):
@@ -84,3 +84,29 @@ class FlatSchedule:
     steps: Steps  # in order of round; a round's number need only grow
     scratch: int = 0  # elements
     wide: int = 0
+
+
+def copy_step(round_number: int, count: int, target: Buffer, source: Buffer) -> Steps:
+    """A table of one row, from the start of a buffer to the start of another."""
+    row = np.zeros(1, STEP)
+    row["round"], row["kind"], row["count"] = round_number, Kind.COPY, count
+    row["target_buffer"], row["source_buffer"] = target, source
+    return row
+
+
+def in_wide(schedule: FlatSchedule, inputs: int, outputs: int) -> FlatSchedule:
+    """The same steps on copies in WIDE, and then a FINAL one for all of the output."""
+    starts = np.array([0, 0, inputs, inputs + outputs])  # by Buffer
+    steps = schedule.steps.copy()
+    for role in ("target", "source", "with"):
+        buffers = steps[f"{role}_buffer"]
+        steps[role] += starts[buffers]
+        buffers[buffers != Buffer.NONE] = Buffer.WIDE
+    steps["flags"][steps["kind"] == Kind.RECV] |= np.uint8(Flag.WIDE_WIRE)
+    steps["round"] += 1
+    given = copy_step(0, inputs, Buffer.WIDE, Buffer.INPUT)
+    kept = copy_step(0, outputs, Buffer.WIDE, Buffer.OUTPUT)
+    last = copy_step(steps["round"].max(initial=0) + 1, outputs, Buffer.OUTPUT, Buffer.WIDE)
+    kept["target"], last["source"], last["flags"] = inputs, inputs, Flag.FINAL
+    table = np.concatenate([given, kept, steps, last])
+    return FlatSchedule(table, wide=inputs + outputs + schedule.scratch)

@@ -2,24 +2,24 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from mpistream._errors import UsageError
 from mpistream.patterns.decomposition import Decomposition, Span
+from mpistream.patterns.folds import as_folds
 from mpistream.patterns.schedule import (
     Box,
     Copy,
     Mode,
-    Op,
     Recv,
     Reduce,
     Region,
     Rows,
     Schedule,
     Send,
+    Step,
 )
 
 Boxes = dict[int, list[Box]]
@@ -89,7 +89,7 @@ def gather(traffic: Traffic[Parts], rank: int, fields: int, ready: bool) -> Sche
     return Schedule(rounds=((*_messages(edges, ghosts, rank, ready), *wraps),))
 
 
-def _reductions(target: Region, source: Region, op: Op) -> Iterator[Reduce]:
+def _reductions(target: Region, source: Region, op: str) -> Iterator[Reduce]:
     """A row that is listed several times takes its contributions in as many steps."""
     if not isinstance(target.box, Rows):
         yield Reduce(target, source, op)
@@ -106,10 +106,13 @@ def _reductions(target: Region, source: Region, op: Op) -> Iterator[Reduce]:
         )
 
 
-def scatter(traffic: Traffic[Parts], rank: int, fields: int, op: Op) -> Schedule:
-    """Combines ghost cells into their owners, in rank order, so the result is deterministic."""
-    if op not in ("sum", "min", "max"):
-        raise UsageError(f'op must be "sum", "min" or "max", not {op!r}')
+def scatter(
+    traffic: Traffic[Parts], rank: int, fields: int, op: str, folded: Collection[int] = ()
+) -> Schedule:
+    """Combines ghost cells into their owners, in rank order, so the result is deterministic.
+
+    A cell of the `folded` fields takes all its contributions at once.
+    """
     ghosts, edges = (_in_every_field(boxes, fields) for boxes in traffic)
     scratch: list[Region] = []
     arrivals: Regions = {}
@@ -126,5 +129,8 @@ def scatter(traffic: Traffic[Parts], rank: int, fields: int, op: Op) -> Schedule
         for target, source in zip(edges[peer], arrivals[peer], strict=True)
         for reduction in _reductions(target, source, op)
     )
+    steps: list[Step] = [step for step in reductions if step.target.buffer not in folded]
+    for field in folded:
+        steps += as_folds([step for step in reductions if step.target.buffer == field])
     messages = tuple(_messages(ghosts, arrivals, rank, ready=True))
-    return Schedule(rounds=(messages, reductions), scratch=tuple(scratch))
+    return Schedule(rounds=(messages, tuple(steps)), scratch=tuple(scratch))

@@ -7,13 +7,11 @@ receive from this rank with that tag.
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Literal
 
 import numpy as np
 import numpy.typing as npt
 
 Box = tuple[slice, ...]
-Op = Literal["sum", "prod", "min", "max"]
 
 
 class Mode(Enum):
@@ -74,10 +72,19 @@ class Reduce:
 
     target: Region
     source: Region
-    op: Op
+    op: str
 
 
-Step = Send | Recv | Copy | Reduce
+@dataclass(frozen=True)
+class Fold:
+    """The same with all of the target's sources at once, so that 16-bit floats round only once."""
+
+    target: Region
+    sources: tuple[Region, ...]
+    op: str
+
+
+Step = Send | Recv | Copy | Reduce | Fold
 
 
 @dataclass(frozen=True)

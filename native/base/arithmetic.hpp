@@ -34,6 +34,18 @@ template <class V>
                           reinterpret_cast<Bits>(b < a ? b : a));
 }
 
+// A logical operation gives 0 or 1.
+template <ms_op Op, class V>
+[[gnu::always_inline]] inline void combine_bits(V& a, V& b) {
+  if constexpr (Op == MS_OP_LAND || Op == MS_OP_LOR || Op == MS_OP_LXOR) {
+    a = reinterpret_cast<V>(a != 0) & 1;
+    b = reinterpret_cast<V>(b != 0) & 1;
+  }
+  if constexpr (Op == MS_OP_LAND || Op == MS_OP_BAND) a &= b;
+  if constexpr (Op == MS_OP_LOR || Op == MS_OP_BOR) a |= b;
+  if constexpr (Op == MS_OP_LXOR || Op == MS_OP_BXOR) a ^= b;
+}
+
 // `to` = Op(`left`, `right`) over `Bytes` of T, which need not be aligned. `to` may be either.
 template <ms_op Op, class T, std::size_t Bytes = sizeof(T)>
 [[gnu::always_inline]] inline void combine(std::byte* to, const std::byte* left,
@@ -59,6 +71,8 @@ template <ms_op Op, class T, std::size_t Bytes = sizeof(T)>
     if constexpr (Op <= MS_OP_PROD) {
       a = Op == MS_OP_SUM ? a + b : a * b;
       if constexpr (std::is_floating_point_v<T>) settle_nan<T>(a);
+    } else if constexpr (Op != MS_OP_MIN && Op != MS_OP_MAX) {
+      combine_bits<Op>(a, b);
     } else if constexpr (std::is_integral_v<T>) {
       a = Op == MS_OP_MIN ? (a < b ? a : b) : (a > b ? a : b);
     } else if constexpr (Op == MS_OP_MIN) {
@@ -75,6 +89,15 @@ template <ms_op Op, class T, std::size_t Bytes = sizeof(T)>
 // The instance of a kernel template for an operation that is defined on T.
 template <template <ms_op, class> class Kernel, class T>
 auto instance_for(ms_op op) {
+  if constexpr (std::is_integral_v<T>) {
+    using Bits = std::make_unsigned_t<T>;
+    if (op == MS_OP_LAND) return Kernel<MS_OP_LAND, Bits>::run;
+    if (op == MS_OP_LOR) return Kernel<MS_OP_LOR, Bits>::run;
+    if (op == MS_OP_LXOR) return Kernel<MS_OP_LXOR, Bits>::run;
+    if (op == MS_OP_BAND) return Kernel<MS_OP_BAND, std::uint8_t>::run;
+    if (op == MS_OP_BOR) return Kernel<MS_OP_BOR, std::uint8_t>::run;
+    if (op == MS_OP_BXOR) return Kernel<MS_OP_BXOR, std::uint8_t>::run;
+  }
   if constexpr (!kIsComplex<T>) {
     if (op == MS_OP_MIN) return Kernel<MS_OP_MIN, T>::run;
     if (op == MS_OP_MAX) return Kernel<MS_OP_MAX, T>::run;

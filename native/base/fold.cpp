@@ -2,174 +2,152 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
-#include "base/arithmetic.hpp"
-#include "base/halves.hpp"
-
-#ifdef __x86_64__
-#include <immintrin.h>
-#define MS_AVX2 gnu::target("avx2,f16c")
-#else
-#define MS_AVX2
-#endif
+#include "base/partials.hpp"
+#include "base/vector_loops.hpp"
 
 namespace ms {
 namespace {
 
-using ms_halves::Half;
-using Combine = void (*)(std::byte* to, const std::byte* left, const std::byte* right,
-                         std::size_t bytes);
-using Convert = void (*)(std::byte* to, const std::byte* from, std::size_t count);
+// A fold of several passes takes blocks that stay in the first cache.
+constexpr std::size_t kBlockBytes = 4096;
+struct alignas(32) Block : std::array<std::byte, kBlockBytes> {};
 
-bool has_avx2() {
-#ifdef __x86_64__
-  return __builtin_cpu_supports("avx2");  // every such processor has F16C
-#else
-  return false;
-#endif
-}
+// Adding these changes no bit of any number.
+template <class T>
+constexpr auto kMinusZeros = [] {
+  std::array<T, kBlockBytes / sizeof(T)> zeros{};
+  zeros.fill(-T{0});
+  return zeros;
+}();
 
-template <ms_op Op, class T, std::size_t Bytes>
-[[gnu::always_inline]] inline void combine_all(std::byte* to, const std::byte* left,
-                                               const std::byte* right, std::size_t bytes) {
-  std::size_t at = 0;
-  for (; at + Bytes <= bytes; at += Bytes) {
-    arithmetic::combine<Op, T, Bytes>(to + at, left + at, right + at);
+class Passes {
+ public:
+  Passes(const Fold& fold, const std::byte* with, const std::byte* source)
+      : fold_(fold),
+        with_(with),
+        source_(source),
+        operands_(fold.terms + (with != nullptr ? 1 : 0)),
+        converts_(fold.wide_size != size_of(fold.element)),
+        conversions_(loops::conversions(fold.element, fold.wide_size)),
+        combine_(loops::combiner(fold.op, computed_as())) {}
+
+  void run(std::byte* target, std::size_t first, std::size_t count) {
+    const std::size_t bytes = count * fold_.wide_size;
+    const bool narrows = converts_ && !fold_.is_target_wide;
+    std::byte* result = narrows ? result_.data() : target;
+    const std::byte* left = widened(0, first, count, left_.data());
+    for (int operand = 1; operand + 1 < operands_; ++operand) {
+      combine_(left_.data(), left, widened(operand, first, count, right_.data()), bytes);
+      left = left_.data();
+    }
+    const std::byte* right =
+        operands_ > 1 ? widened(operands_ - 1, first, count, right_.data()) : nullptr;
+
+    if (fold_.headroom != 0 && real_size() == sizeof(float)) {
+      add_reals<float>(result, left, right, first, bytes);
+    } else if (fold_.headroom != 0) {
+      add_reals<double>(result, left, right, first, bytes);
+    } else if (right != nullptr) {
+      combine_(result, left, right, bytes);
+    } else if (is_logical(fold_.op)) {  // one rank's values too become 0 and 1
+      loops::combiner(MS_OP_LOR, fold_.element)(result, left, left, bytes);
+    } else if (result != left) {
+      std::memcpy(result, left, bytes);
+    }
+    if (narrows) conversions_.narrow(target, result, count, std::max(fold_.divisor, 1));
   }
-  for (; at < bytes; at += sizeof(T)) arithmetic::combine<Op, T>(to + at, left + at, right + at);
-}
 
-template <ms_op Op, class T>
-struct Portable {
-  static void run(std::byte* to, const std::byte* left, const std::byte* right, std::size_t bytes) {
-    combine_all<Op, T, 16>(to, left, right, bytes);
+ private:
+  [[nodiscard]] Element computed_as() const {
+    if (!converts_ || is_half(fold_.element)) return fold_.element;
+    return fold_.wide_size == 4 ? Element::kInt32 : Element::kInt64;
   }
-};
 
-template <ms_op Op, class T>
-struct Avx2 {
-  [[MS_AVX2]] static void run(std::byte* to, const std::byte* left, const std::byte* right,
-                              std::size_t bytes) {
-    combine_all<Op, T, 32>(to, left, right, bytes);
+  [[nodiscard]] std::size_t real_size() const {
+    return fold_.wide_size / (is_complex(fold_.element) ? 2 : 1);
   }
-};
 
-Combine combiner(ms_op op, Element element) {
-  return with_type_of(element, [&]<class T>(T) -> Combine {
-    return has_avx2() ? arithmetic::instance_for<Avx2, T>(op)
-                      : arithmetic::instance_for<Portable, T>(op);
-  });
-}
-
-template <class To, class From, class Change>
-[[gnu::always_inline]] inline void change_each(std::byte* to, const std::byte* from,
-                                               std::size_t count, Change change) {
-  for (std::size_t index = 0; index < count; ++index) {
-    From value;  // through memcpy, since a user's array need not be aligned
-    std::memcpy(&value, from + index * sizeof value, sizeof value);
-    const To changed = change(value);
-    std::memcpy(to + index * sizeof changed, &changed, sizeof changed);
+  [[nodiscard]] bool is_wide(int operand) const {
+    return operand == 0 && with_ != nullptr ? fold_.is_with_wide : fold_.is_source_wide;
   }
-}
 
-template <class To, class From, To (*Change)(From)>
-void convert(std::byte* to, const std::byte* from, std::size_t count) {
-  change_each<To, From>(to, from, count, Change);
-}
-
-struct Conversions {
-  Convert widen;
-  Convert narrow;
-};
-
-constexpr Conversions kFloat16{convert<float, Half, ms_halves::from_float16>,
-                               convert<Half, float, ms_halves::to_float16>};
-constexpr Conversions kBfloat16{convert<float, Half, ms_halves::from_bfloat16>,
-                                convert<Half, float, ms_halves::to_bfloat16>};
-
-#ifdef __x86_64__
-
-[[MS_AVX2]] void widen_with_f16c(std::byte* to, const std::byte* from, std::size_t count) {
-  for (; count >= 8; count -= 8, to += 32, from += 16) {
-    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-    _mm256_storeu_ps(reinterpret_cast<float*>(to), _mm256_cvtph_ps(halves));
+  // Some elements of an operand, converted into `room` if they must be.
+  const std::byte* widened(int operand, std::size_t first, std::size_t count,
+                           std::byte* room) const {
+    const int term = with_ != nullptr ? operand - 1 : operand;
+    const std::byte* array = term < 0 ? with_ : source_ + term * fold_.term_bytes;
+    array += first * fold_.size(is_wide(operand));
+    if (!converts_ || is_wide(operand)) return array;
+    conversions_.widen(room, array, count);
+    return room;
   }
-  kFloat16.widen(to, from, count);
-}
 
-[[MS_AVX2]] void narrow_with_f16c(std::byte* to, const std::byte* from, std::size_t count) {
-  for (; count >= 8; count -= 8, to += 16, from += 32) {
-    const __m256 singles = _mm256_loadu_ps(reinterpret_cast<const float*>(from));
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
-                     _mm256_cvtps_ph(singles, _MM_FROUND_TO_NEAREST_INT));
-  }
-  kFloat16.narrow(to, from, count);
-}
-
-#endif
-
-Conversions conversions(Element element) {
-  if (element == Element::kBfloat16) return kBfloat16;
-#ifdef __x86_64__
-  if (has_avx2()) return {widen_with_f16c, narrow_with_f16c};
-#endif
-  return kFloat16;
-}
-
-// Integers round toward zero.
-void divide(Element element, std::byte* to, const std::byte* from, std::size_t count, int divisor) {
-  with_type_of(element, [&]<class T>(T) {
-    change_each<T, T>(to, from, count, [divisor](T value) {
-      if constexpr (arithmetic::kIsComplex<T>) {
-        return value / static_cast<decltype(value.real())>(divisor);
-      } else {
-        return static_cast<T>(value / static_cast<std::common_type_t<T, int>>(divisor));
+  template <class T>
+  void add_reals(std::byte* to, const std::byte* left, const std::byte* right, std::size_t first,
+                 std::size_t bytes) const {
+    const loops::AddFinite add_finite = loops::finite_adder(sizeof(T));
+    if (right == nullptr) right = reinterpret_cast<const std::byte*>(kMinusZeros<T>.data());
+    for (std::size_t at = 0; at < bytes;) {
+      at += add_finite(to + at, left + at, right + at, bytes - at, fold_.divisor);
+      for (const std::size_t end = std::min(at + loops::kMostSkipped, bytes); at < end;
+           at += sizeof(T)) {
+        T sum = load<T>(left + at) + load<T>(right + at);
+        if (!ms_partials::Headroom<T>::is_finite(sum)) {
+          sum = add_with_headroom<T>(first + at / fold_.wide_size, at % fold_.wide_size);
+        } else if (fold_.divisor != 0) {
+          sum /= static_cast<T>(fold_.divisor);
+        }
+        std::memcpy(to + at, &sum, sizeof sum);
       }
-    });
-  });
-}
+    }
+  }
+
+  // `part` is the offset of the real or the imaginary one.
+  template <class T>
+  [[nodiscard]] T add_with_headroom(std::size_t index, std::size_t part) const {
+    const ms_partials::Headroom<T> headroom(fold_.headroom);
+    T sum = 0;
+    for (int operand = 0; operand < operands_; ++operand) {
+      std::array<std::byte, sizeof(T)> room{};
+      const T value = load<T>(widened(operand, index, 1, room.data()) + part);
+      sum += headroom.scaled(value, is_wide(operand));
+    }
+    if (fold_.is_target_wide) return headroom.partial(sum);
+    return headroom.result(sum, fold_.divisor, fold_.is_with_wide || fold_.is_source_wide);
+  }
+
+  template <class T>
+  static T load(const std::byte* from) {
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+  }
+
+  const Fold& fold_;
+  const std::byte* with_;
+  const std::byte* source_;
+  int operands_;
+  bool converts_;
+  loops::Conversions conversions_;
+  loops::Combine combine_;
+  Block left_, right_, result_;
+};
 
 }  // namespace
 
 void Fold::run(std::byte* target, const std::byte* with, const std::byte* source, std::size_t first,
                std::size_t last) const {
-  const Combine combine = combiner(op, element);
-  const std::size_t width = size(true);
-  if (!is_half(element) && divisor == 0 && terms == 1) {
-    const std::size_t at = first * width;
-    return combine(target + at, with + at, source + at, (last - first) * width);
+  if (is_plain(with != nullptr)) {
+    const std::size_t at = first * wide_size;
+    return loops::combiner(op, element)(target + at, with + at, source + at,
+                                        (last - first) * wide_size);
   }
-
-  // Several passes, over blocks that stay in the first cache.
-  constexpr std::size_t kBlock = 1024;
-  alignas(32) std::array<std::byte, kBlock * sizeof(float)> left, right;
-  const Conversions halves = conversions(element);
-  for (std::size_t at = first; at < last; at += kBlock) {
-    const std::size_t count = std::min(kBlock, last - at);
-    const auto widened = [&](const std::byte* operand, bool is_wide, std::byte* room) {
-      if (is_wide || !is_half(element)) return operand + at * width;
-      halves.widen(room, operand + at * sizeof(Half), count);
-      return const_cast<const std::byte*>(room);
-    };
-    const bool narrows = is_half(element) && !is_target_wide;
-    std::byte* result = narrows ? left.data() : target + at * width;
-    const bool has_with = with != nullptr;
-    const std::byte* value =
-        widened(has_with ? with : source, has_with ? is_with_wide : is_source_wide, left.data());
-    for (int term = has_with ? 0 : 1; term < terms; ++term) {
-      const std::byte* next = widened(source + term * term_bytes, is_source_wide, right.data());
-      combine(result, value, next, count * width);
-      value = result;
-    }
-    if (divisor != 0) {
-      divide(element, result, value, count, divisor);
-      value = result;
-    }
-    if (narrows) {
-      halves.narrow(target + at * sizeof(Half), value, count);
-    } else if (value != result) {
-      std::memcpy(result, value, count * width);
-    }
+  Passes passes(*this, with, source);
+  const std::size_t each = kBlockBytes / wide_size;
+  for (std::size_t at = first; at < last; at += each) {
+    passes.run(target + at * size(is_target_wide), at, std::min(each, last - at));
   }
 }
 

@@ -7,11 +7,16 @@
 namespace ms {
 
 // A collective's arithmetic, on contiguous elements: target = op(with, source) / divisor. Without a
-// `with` it only converts and divides. 16-bit floats are combined in float32, and an operand that
-// is wide stays that. In place of a `with`, the source may hold several terms, end to end.
+// `with` it only converts and divides. In place of a `with`, the source may hold several terms, end
+// to end.
+//
+// An array that is wide holds partial results. Those of 16-bit floats are float32, those of an
+// integer average are larger integers, and those of a sum of floats have headroom (partials.hpp).
 struct Fold {
   ms_op op = MS_OP_SUM;
   Element element = Element::kFloat32;
+  std::size_t wide_size = sizeof(float);
+  unsigned headroom = 0;  // in binades; none
   bool is_target_wide = false;
   bool is_with_wide = false;
   bool is_source_wide = false;
@@ -20,7 +25,14 @@ struct Fold {
   std::size_t term_bytes = 0;
 
   [[nodiscard]] std::size_t size(bool is_wide) const {
-    return is_wide && is_half(element) ? sizeof(float) : size_of(element);
+    return is_wide ? wide_size : size_of(element);
+  }
+
+  // Whether it is just `op` on two arrays of one type. Two plain floats need no headroom.
+  [[nodiscard]] bool is_plain(bool has_with) const {
+    const bool has_partials = is_target_wide || is_with_wide || is_source_wide;
+    return has_with && divisor == 0 && wide_size == size_of(element) &&
+           (headroom == 0 || !has_partials);
   }
 
   // Takes elements [first, last). The target may be the same as an operand of its width.

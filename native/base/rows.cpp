@@ -90,10 +90,7 @@ TwinKernel twin_kernel(std::size_t run) {
 
 Reduction Reduction::of(ms_op op, std::string_view name) {
   const Element element = reducible(name, op);
-  if (is_half(element)) {
-    throw Error(MS_ERR_USAGE, "cannot reduce ", name,
-                " in a halo, which would round at every neighbour: use float32");
-  }
+  if (is_half(element)) throw Error(MS_ERR_INTERNAL, name, " needs a fold, which rounds only once");
   return {op, element, with_type_of(element, [op]<class T>(T) -> RowKernel {
             return arithmetic::instance_for<ReduceRows, T>(op);
           })};

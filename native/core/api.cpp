@@ -145,6 +145,14 @@ uint64_t ms_request_message_bytes(const ms_request* request) {
   return request->request->message_bytes();
 }
 
+int ms_request_arrives_early(const ms_request* request) {
+  return request->request->arrives_early() ? 1 : 0;
+}
+
+ms_status ms_request_withdraw(ms_request* request) {
+  return guard([&] { return ms::Queue::withdraw(*request->request); });
+}
+
 void ms_request_free(ms_request* request) {
   ms::Queue::free(*request->request);
   delete request;
@@ -254,6 +262,8 @@ ms_status ms_queue_synchronize(ms_queue* queue, double seconds) {
 int ms_queue_is_idle(const ms_queue* queue) { return queue->is_idle() ? 1 : 0; }
 
 const char* ms_queue_describe(ms_queue* queue) { return keep(queue->stream().describe()); }
+
+uint64_t ms_queue_last_use(const ms_queue* queue, ms_span span) { return queue->last_use(span); }
 
 ms_fault ms_queue_fault(const ms_queue* queue) { return queue->stream().fault(); }
 

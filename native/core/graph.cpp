@@ -4,6 +4,14 @@
 
 namespace ms {
 
+// Replaying, arming and freeing a graph all recurse.
+void Graph::check_nesting() const {
+  constexpr int kDeepest = 100;
+  if (depth_ < kDeepest) return;
+  throw Error(MS_ERR_USAGE, "graphs may be nested at most ", kDeepest,
+              " deep; to repeat a graph, replay it with a count");
+}
+
 bool Graph::is_started(const Request& request) const {
   return std::find(started_.begin(), started_.end(), &request) != started_.end();
 }
@@ -34,6 +42,7 @@ void Graph::note_start(Request& request) {
 void Graph::note_wait(const Request& request) { std::erase(started_, &request); }
 
 void Graph::note_replay(const Graph& inner, std::uint64_t times) {
+  depth_ = std::max(depth_, inner.depth_ + 1);
   for (const auto& [request, starts] : inner.starts_) starts_[request] += times * starts;
 }
 

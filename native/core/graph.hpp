@@ -22,6 +22,9 @@ class Graph {
   // How often one replay starts each request.
   [[nodiscard]] const auto& starts() const { return starts_; }
 
+  // Throws if it cannot go into another graph.
+  void check_nesting() const;
+
   [[nodiscard]] bool is_started(const Request& request) const;
   [[nodiscard]] const std::vector<Request*>& started() const { return started_; }
 
@@ -39,6 +42,7 @@ class Graph {
   std::map<Armourer*, std::shared_ptr<Leg::Legs>> legs_;
   std::unordered_map<RequestPtr, std::uint64_t> starts_;
   std::vector<Request*> started_;
+  int depth_ = 1;
 };
 
 }  // namespace ms

@@ -1,6 +1,7 @@
 #include "core/outline.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 namespace ms {
@@ -28,7 +29,7 @@ Region to_region(const ms_region& region) {
 }
 
 std::size_t element_size(const ms_flat& flat, bool is_wide) {
-  return is_wide && is_half(flat.element) ? sizeof(float) : static_cast<std::size_t>(flat.itemsize);
+  return is_wide && flat.wide_itemsize != 0 ? flat.wide_itemsize : flat.itemsize;
 }
 
 std::byte* locate(const ms_flat& flat, std::uint8_t buffer, std::int64_t first,
@@ -51,6 +52,8 @@ Payload::Run source_of(const ms_flat& flat, const ms_flat_step& step) {
 Fold fold_of(const ms_flat& flat, const ms_flat_step& step, bool is_source_wide) {
   return {flat.op,
           reducible(flat.element, flat.op),
+          element_size(flat, true),
+          flat.headroom,
           step.target_buffer == MS_WIDE,
           step.with_buffer == MS_WIDE,
           is_source_wide,
@@ -61,10 +64,13 @@ Payload::Run target_of(const ms_flat& flat, const ms_flat_step& step, bool is_so
   if (step.target_buffer == MS_INPUT) throw Error(MS_ERR_USAGE, "a step writes the send buffer");
   Payload::Run run{locate(flat, step.target_buffer, step.target, step.count),
                    static_cast<std::size_t>(step.count), element_size(flat, is_source_wide)};
-  const bool divides = (step.flags & MS_FINAL) != 0 && flat.divisor != 0;
+  const bool finishes = (step.flags & MS_FINAL) != 0 && (flat.divisor != 0 || is_logical(flat.op));
+  const bool converts =
+      is_source_wide != (step.target_buffer == MS_WIDE) &&
+      (flat.headroom != 0 || element_size(flat, true) != element_size(flat, false));
   if (step.with_buffer != MS_NO_BUFFER) {
     run.with = locate(flat, step.with_buffer, step.with, step.count);
-  } else if (!divides && run.size == element_size(flat, step.target_buffer == MS_WIDE)) {
+  } else if (!finishes && !converts) {
     return run;
   }
   run.fold = fold_of(flat, step, is_source_wide);
@@ -82,6 +88,19 @@ void add_copy(Copy& local, const ms_flat& flat, const ms_flat_step& step) {
   }
   if (to.address == from.address && !to.fold) return;
   local.append(to.address, from.address, from.count * from.size, to.fold, to.with);
+}
+
+void add_fold(Copy& local, const ms_step& step, const Region& to, const Region& from) {
+  const Element element = reducible(step.element, step.op);
+  const auto terms = static_cast<unsigned>(from.shape.at(0));
+  const bool adds_floats = step.op == MS_OP_SUM && !is_integer(element);
+  const Fold fold{.op = step.op,
+                  .element = element,
+                  .wide_size = is_half(element) ? sizeof(float) : size_of(element),
+                  .headroom = adds_floats ? static_cast<unsigned>(std::bit_width(terms)) : 0,
+                  .terms = static_cast<int>(terms),
+                  .term_bytes = to.bytes()};
+  local.append(to.base, from.base, to.bytes(), fold);
 }
 
 Outline::Library to_library(const ms_flat& flat, ms_flat_step step) {
@@ -110,8 +129,12 @@ void Outline::add(std::span<const ms_step> steps) {
   for (const ms_step& step : steps) {
     if (&step == steps.data() || step.round != (&step)[-1].round) rounds.emplace_back();
     const std::span regions(step.regions, step.region_count);
-    if (step.kind == MS_STEP_COPY || step.kind == MS_STEP_REDUCE) {
+    if (step.kind != MS_STEP_SEND && step.kind != MS_STEP_RECV) {
       if (regions.size() != 2) throw Error(MS_ERR_USAGE, "a copy needs a target and a source");
+      if (step.kind == MS_STEP_FOLD) {
+        add_fold(rounds.back().local, step, to_region(regions[0]), to_region(regions[1]));
+        continue;
+      }
       std::optional<Reduction> reduction;
       if (step.kind == MS_STEP_REDUCE) reduction = Reduction::of(step.op, step.element);
       rounds.back().local.append(to_region(regions[0]), to_region(regions[1]), reduction);

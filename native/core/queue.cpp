@@ -252,6 +252,7 @@ bool Queue::replay(const Graph& graph, std::uint64_t& times) {
     if (graph.queue_number() != number_) {
       throw Error(MS_ERR_USAGE, "a graph can be replayed only on the queue that recorded it");
     }
+    if (recording_) graph.check_nesting();
     const std::uint64_t call = ++last_call;
     std::size_t revised = 0;
     for (const auto& [request, starts] : graph.starts()) {

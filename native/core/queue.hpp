@@ -50,6 +50,7 @@ class Queue {
   // The stream has no more use for what came before this ticket.
   [[nodiscard]] Ticket retired() const;
   [[nodiscard]] bool is_idle() const;
+  [[nodiscard]] Ticket last_use(ms_span span) const;
 
   // Lets go of its requests, unless the stream is still running.
   bool close();
@@ -58,6 +59,9 @@ class Queue {
   static void replan(Request& request, const ms_flat& flat);
 
   static std::uint64_t starts(const Request& request);
+
+  // Returns false while its buffers are still being written, by work that has been given up.
+  static bool withdraw(Request& request);
 
   // Closes the request, as soon as its queue has finished with it.
   static void free(Request& request);
@@ -95,6 +99,8 @@ class Queue {
   void book(Request& request, std::size_t commands);
   void unbook(Request& request);
   void unstart(Request& request);
+  [[nodiscard]] bool has_work_for(const Request& request) const;
+  void verify_finally(Request& request);
   void close_freed();
   void break_requests();
 

@@ -1,4 +1,7 @@
 // How a queue's work ends: it is waited for, it fails, or the queue and its requests are freed.
+#include <algorithm>
+#include <utility>
+
 #include "core/queue.hpp"
 #include "stream/trace/scribe.hpp"
 
@@ -65,18 +68,46 @@ bool Queue::is_idle() const {
   return !has_started_ && retired() == stream_->submitted() && !stream_->has_foreign_graphs();
 }
 
+Ticket Queue::last_use(ms_span span) const {
+  const std::scoped_lock lock(mutex_);
+  Ticket last = 0;
+  for (const RequestPtr& request : booked_) {
+    if (request->uses(span)) last = std::max(last, request->booking.last_use);
+  }
+  return last;
+}
+
+bool Queue::has_work_for(const Request& request) const {
+  const Request::Booking& booking = request.booking;
+  return booking.is_started() || booking.foreign_graphs > 0 ||
+         stream_->completed() < booking.last_use;
+}
+
+void Queue::verify_finally(Request& request) {
+  try {
+    request.verify();
+  } catch (const Error& error) {
+    stream_->fail(error);
+  }
+}
+
+bool Queue::withdraw(Request& request) {
+  const std::scoped_lock lock(mutex_);
+  Queue* queue = request.booking.queue;
+  const bool has_work = queue != nullptr && queue->has_work_for(request);
+  if (has_work && queue->stream_->failure() == nullptr) return true;
+  if (!std::exchange(request.booking.is_withdrawn, true)) {
+    if (queue != nullptr && !has_work) queue->verify_finally(request);
+    request.hang_up();
+  }
+  return (!has_work || queue->stream_->has_left_requests()) && !request.is_being_written();
+}
+
 void Queue::close_freed() {
   drop_destroyed_graphs();
   std::erase_if(freed_, [this](Request* request) {
-    const Request::Booking& booking = request->booking;
-    const bool is_in_use = booking.is_started() || booking.foreign_graphs > 0 ||
-                           stream_->completed() < booking.last_use;
-    if (is_in_use && !stream_->has_stopped()) return false;
-    try {
-      request->verify();  // its last chance
-    } catch (const Error& error) {
-      stream_->fail(error);
-    }
+    if (has_work_for(*request) && !stream_->has_stopped()) return false;
+    verify_finally(*request);
     const RequestPtr kept = request->shared_from_this();
     unbook(*request);
     request->close();

@@ -12,6 +12,7 @@ namespace ms {
 Request::Request(Comm& comm, const ms_schedule& schedule)
     : name_(schedule.name),
       place_(to_place(schedule.place)),
+      spans_(schedule.spans, schedule.spans + schedule.span_count),
       outline_(comm.size(), {.sequence = schedule.sequence, .space = schedule.space}) {
   auto lease = lease::begin(schedule.lease);
   for (void* stream : std::span(schedule.producers, schedule.producer_count)) {
@@ -43,6 +44,18 @@ Request::Request(Comm& comm, const ms_schedule& schedule)
   wiring_ = std::make_shared<Wiring>(comm, schedule, outline_, std::move(lease));
   diagnosis_ = std::make_unique<Diagnosis>(*wiring_);
   sends_ = wiring_->sends();
+}
+
+bool Request::uses(ms_span span) const {
+  return std::ranges::any_of(
+      spans_, [&](ms_span own) { return own.begin < span.end && span.begin < own.end; });
+}
+
+// Until the match has ended here, it is not known whether the send is a ready one.
+bool Request::arrives_early() const {
+  if (sends_ || !is_offered_ || wiring_->family().sequence != 0) return false;
+  const auto is_ready = [](auto& link) { return link->terms().mode == MS_MODE_READY; };
+  return executable() == nullptr || std::ranges::any_of(wiring_->links(), is_ready);
 }
 
 void Request::offer() {
@@ -170,6 +183,20 @@ void Request::hang_up() noexcept {
   // With no lanes it owes nobody anything, and a GPU's stream does not count its starts.
   constexpr auto kAll = std::numeric_limits<std::uint64_t>::max();
   wiring_->hang_up(!executable_ ? 0 : (has_lanes_ ? executable_->finishes() : kAll));
+}
+
+bool Request::is_being_written() const {
+  if (executable() == nullptr) return false;
+  for (const auto& link : wiring_->links()) {
+    if (!link->channel()->is_being_written()) continue;
+    try {
+      wiring_->comm().neighbours().check(link->key().peer);
+      return true;
+    } catch (const Error&) {
+      continue;  // it has died
+    }
+  }
+  return false;
 }
 
 void Request::close() noexcept {

@@ -32,6 +32,7 @@ class Request final : public std::enable_shared_from_this<Request> {
     std::size_t foreign_graphs = 0;  // that others captured it in, and that still exist
     bool has_final_plan = false;     // such a graph's replays cannot be given another
     bool lacks_plan = false;
+    bool is_withdrawn = false;
     bool is_freed = false;
     bool is_broken = false;
 
@@ -51,6 +52,8 @@ class Request final : public std::enable_shared_from_this<Request> {
   [[nodiscard]] bool has_no_place() const { return has_no_place_; }
   [[nodiscard]] Place place() const { return place_; }
   [[nodiscard]] bool sends() const { return sends_; }
+  [[nodiscard]] bool uses(ms_span span) const;
+  [[nodiscard]] bool arrives_early() const;
 
   void offer();
   // Returns whether it is matched; if not, what is `missing`. Throws if it never will be.
@@ -77,6 +80,8 @@ class Request final : public std::enable_shared_from_this<Request> {
 
   // Tells the peers that it will do no more. A stream may still be running it.
   void hang_up() noexcept;
+  // Once it has hung up: whether a live peer's transfer is still writing one of its buffers.
+  [[nodiscard]] bool is_being_written() const;
   // Gives up its channels and buffers. No stream may be running it.
   void close() noexcept;
 
@@ -89,6 +94,7 @@ class Request final : public std::enable_shared_from_this<Request> {
 
   std::string name_;
   Place place_;
+  std::vector<ms_span> spans_;
   bool has_no_place_ = false;
   bool has_steps_ = false;
   bool has_lanes_ = false;

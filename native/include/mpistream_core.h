@@ -193,7 +193,13 @@ typedef struct {
   const int64_t* rows;    /* null, or the shape[0] indices that the first axis takes */
 } ms_region;
 
-typedef enum { MS_STEP_SEND, MS_STEP_RECV, MS_STEP_COPY, MS_STEP_REDUCE } ms_step_kind;
+typedef enum {
+  MS_STEP_SEND,
+  MS_STEP_RECV,
+  MS_STEP_COPY,
+  MS_STEP_REDUCE,
+  MS_STEP_FOLD
+} ms_step_kind;
 
 typedef enum {
   MS_MODE_STANDARD,   /* the send waits for the receiver's start */
@@ -201,14 +207,26 @@ typedef enum {
   MS_MODE_ALTERNATING /* the schedule keeps the sender at most one start ahead of the receiver */
 } ms_mode;
 
-typedef enum { MS_OP_SUM, MS_OP_PROD, MS_OP_MIN, MS_OP_MAX } ms_op;
+typedef enum {
+  MS_OP_SUM,
+  MS_OP_PROD,
+  MS_OP_MIN,
+  MS_OP_MAX,
+  MS_OP_LAND,
+  MS_OP_LOR,
+  MS_OP_LXOR,
+  MS_OP_BAND,
+  MS_OP_BOR,
+  MS_OP_BXOR
+} ms_op;
 
 /* The steps of a round are independent, except that its reductions run in order. A
  * round begins when the one before it has ended. */
 typedef struct {
   ms_step_kind kind;
   uint32_t round;
-  /* The parts of a message; or the target, then the source, of a copy or a reduction. */
+  /* The parts of a message; or the target, then the source, of a copy or a reduction. A fold's two
+   * are contiguous, and it reduces its source along the first axis. */
   const ms_region* regions;
   size_t region_count;
   const char* element; /* the element type's name, as NumPy spells it; "byte" pairs with any */
@@ -268,9 +286,11 @@ typedef struct {
   int64_t itemsize;
   const char* element;
   ms_op op;
-  int divisor;          /* at MS_FINAL steps; 0 for none */
-  int is_synchronizing; /* no rank can finish a start before every rank has begun it */
-  int is_replannable;   /* the steps only declare pipes; ms_request_replan says what to run */
+  int divisor;           /* at MS_FINAL steps; 0 for none */
+  int64_t wide_itemsize; /* of MS_WIDE, as base/fold.hpp has it; 0 for the same as the others */
+  unsigned headroom;     /* for a sum of floats: the binades that it may go beyond their range */
+  int is_synchronizing;  /* no rank can finish a start before every rank has begun it */
+  int is_replannable;    /* the steps only declare pipes; ms_request_replan says what to run */
   const ms_library_call* library;
   const int* watchers; /* ranks to tell when this one leaves, so that a failure spreads quickly */
   size_t watcher_count;
@@ -278,8 +298,15 @@ typedef struct {
   size_t coding_count;
 } ms_flat;
 
+/* An MPI_User_function that combines this schedule's partial results as its own steps do. */
+ms_status ms_flat_user_function(const ms_flat* flat, void** function);
+
 /* The bytes that a coding needs to select the `kept` largest of `count` elements. */
 size_t ms_selection_workspace(ms_place place, uint64_t count, unsigned kept);
+
+typedef struct {
+  uintptr_t begin, end;
+} ms_span;
 
 typedef struct {
   const ms_step* steps; /* in order of round */
@@ -293,6 +320,8 @@ typedef struct {
   int is_read_only;    /* some may be on pages that cannot be written, nor pinned for a NIC */
   void* const* producers; /* GPU streams whose pending work the first start must follow */
   size_t producer_count;
+  const ms_span* spans; /* the user's memory that it uses, for ms_queue_last_use */
+  size_t span_count;
 } ms_schedule;
 
 ms_status ms_request_create(ms_comm* comm, const ms_schedule* schedule, ms_request** request);
@@ -318,6 +347,13 @@ uint64_t ms_request_starts(const ms_request* request);
 /* What a matched request sends and receives at each start. */
 uint64_t ms_request_message_bytes(const ms_request* request);
 
+/* Whether a ready send may write its buffer before it has started. */
+int ms_request_arrives_early(const ms_request* request);
+
+/* Comes before ms_request_free. Unless it has work that is going to run, this takes its buffers
+ * back, and is pending while a transfer that was under way still writes them. */
+ms_status ms_request_withdraw(ms_request* request);
+
 /* Work that is already enqueued still runs. */
 void ms_request_free(ms_request* request);
 
@@ -330,6 +366,9 @@ size_t ms_collect_leases(uint64_t* leases, size_t capacity);
 typedef struct {
   int64_t code;
   void* detail;
+  /* The stream adds these. */
+  void* kernel;
+  uint64_t replay; /* of the outermost graph, from 1; or 0 */
 } ms_fault;
 
 typedef int (*ms_kernel)(void* context, ms_fault* fault);
@@ -379,6 +418,9 @@ ms_status ms_queue_end_lease_with_capture(ms_queue* queue, uint64_t lease);
 /* A ticket stands for all the work enqueued so far. To wait for one, enqueue an event first. */
 uint64_t ms_queue_ticket(const ms_queue* queue);
 uint64_t ms_queue_retired(const ms_queue* queue);
+
+/* The ticket of the last start or wait of a request that uses some of this memory; or 0. */
+uint64_t ms_queue_last_use(const ms_queue* queue, ms_span span);
 
 /* Both lend the calling thread to the stream, and return the queue's failure if it has one. */
 ms_status ms_queue_await(ms_queue* queue, uint64_t ticket, double seconds);

@@ -32,6 +32,21 @@ inline bool is_open(const Gate& gate, std::uint64_t slot, std::uint64_t count) {
   return static_cast<std::int64_t>(value - count) >= -gate.lag;  // safe across a wrap
 }
 
+inline void end_write(WriteGuard& guard) {
+  // Release: orders our writes to the peer's buffer before the word that ends them.
+  __atomic_store_n(&guard.is_writing, 0, __ATOMIC_RELEASE);
+}
+
+// Returns false if the peer has taken its buffer back.
+inline bool begin_write(WriteGuard& guard) {
+  if (__atomic_load_n(&guard.is_withdrawn, __ATOMIC_RELAXED) != 0) return false;
+  // Orders our intent before the second look.
+  __atomic_store_n(&guard.is_writing, 1, __ATOMIC_SEQ_CST);
+  if (__atomic_load_n(&guard.is_withdrawn, __ATOMIC_SEQ_CST) == 0) return true;
+  end_write(guard);
+  return false;
+}
+
 class Execution final : public Executable {
  public:
   Execution(Program program, Rounds rounds);
@@ -133,6 +148,7 @@ class Execution final : public Executable {
     if (lane.driver != nullptr && lane.gate.flag != nullptr) moved = lane.driver->drive();
     while (cursor.piece < lane.pieces) {
       if (!is_open(lane.gate, cursor.slot, cursor.count + 1)) return moved;
+      if (lane.guard != nullptr && !begin_write(*lane.guard)) return moved;
       if (cursor.is_simple) {
         lane.copy.run(shift_to_slot(lane, cursor));
       } else if (!copy_piece(lane, cursor)) {
@@ -145,6 +161,7 @@ class Execution final : public Executable {
       } else if (lane.signal.flag != nullptr) {
         raise_flag(lane.signal, cursor.slot, cursor.count);
       }
+      if (lane.guard != nullptr) end_write(*lane.guard);
       cursor.slot = cursor.slot + 1 == lane.slots.count ? 0 : cursor.slot + 1;
       moved = true;
     }

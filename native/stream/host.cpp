@@ -127,6 +127,9 @@ class HostStream final : public Stream {
 
   [[nodiscard]] ms_fault fault() const override { return fault_; }
   bool has_stopped() override { return stopped_; }
+  bool has_left_requests() override {
+    return stopped_ || (is_in_kernel_ && !in_flight_.is_borrowed());
+  }
   [[nodiscard]] std::string describe() const override { return stall_.description(); }
 
  private:
@@ -236,9 +239,14 @@ class HostStream final : public Stream {
   bool call(const Command& command) {
     const bool has_work_to_park = !in_flight_.empty();
     if (has_work_to_park) in_flight_.park();
+    // Release: orders our copies before the word that says that we are making none.
+    is_in_kernel_.store(true, std::memory_order_release);
     const int outcome = command.kernel(command.context, &fault_);
+    is_in_kernel_.store(false, std::memory_order_relaxed);
     if (has_work_to_park) in_flight_.unpark();
     if (outcome != 0) [[unlikely]] {
+      fault_.kernel = reinterpret_cast<void*>(command.kernel);
+      fault_.replay = replay_;
       fail(Error(MS_ERR_KERNEL, "a kernel raised an exception"));
     }
     return outcome == 0;
@@ -249,7 +257,9 @@ class HostStream final : public Stream {
     const Sequence& sequence = static_cast<const Script*>(graph.recording)->commands;
     if (sequence.empty()) return true;
     Time no_deadline{};
-    for (std::uint64_t left = graph.times; left > 0; --left) {
+    const bool is_outermost = replay_ == 0;
+    for (std::uint64_t number = 1; number <= graph.times; ++number) {
+      if (is_outermost) replay_ = number;
       for (const Command& command : sequence) {
         if (failure() != nullptr) return false;
         const bool is_done = kIsTraced ? run_traced(command, kForever, no_deadline)
@@ -257,6 +267,7 @@ class HostStream final : public Stream {
         if (!is_done) return false;
       }
     }
+    if (is_outermost) replay_ = 0;
     return true;
   }
 
@@ -370,6 +381,8 @@ class HostStream final : public Stream {
   InFlight in_flight_;
   Stall stall_;
   ms_fault fault_{};
+  std::uint64_t replay_ = 0;  // of the outermost graph, from 1
+  std::atomic<bool> is_in_kernel_{false};
 
   std::atomic<bool> stopped_{false};
   std::function<void()> on_stop_;

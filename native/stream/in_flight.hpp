@@ -72,6 +72,10 @@ class InFlight final : private ProgressThread::Client {
   // Keeps the standby away from now on, as the stream has failed.
   void abandon() { abandoned_.store(true, std::memory_order_relaxed); }
 
+  [[nodiscard]] bool is_borrowed() const {
+    return (parking_.load(std::memory_order_acquire) & kBorrowed) != 0;  // pairs with attend()
+  }
+
  private:
   static constexpr std::uint64_t kOver = std::uint64_t{1} << 63;
   static constexpr std::uint64_t kBorrowed = std::uint64_t{1} << 62;

@@ -157,6 +157,8 @@ class Stream {
   [[nodiscard]] virtual ms_fault fault() const { return {}; }
   // After a failure: it will never touch a command, a program or a buffer again.
   virtual bool has_stopped() = 0;
+  // After a failure: whether it has finished with every request, though a kernel may run on.
+  virtual bool has_left_requests() = 0;
 
   [[nodiscard]] virtual std::string describe() const = 0;
 

@@ -40,6 +40,11 @@ struct Revocation {
   const std::uint64_t* intent = nullptr;
 };
 
+// The same between host ranks. Either the sender sees the withdrawal, or the receiver its intent.
+struct WriteGuard {
+  std::uint32_t is_writing, is_withdrawn;
+};
+
 // Software that stands between a lane's flags and the network. A thread that waits for the lane
 // may drive it, which saves a switch to the transport's own thread.
 class Driver {
@@ -82,6 +87,7 @@ struct Lane {
   Staging staging = Staging::kNone;  // which side of `copy` moves from slot to slot
   Slots slots;
   bool is_read_by_peer = false;  // the copy's target is read next on another core
+  WriteGuard* guard = nullptr;   // if that target is the peer's own buffer
   int source_process = 0;        // if not this one; the copy is then a single run
 
   std::byte* first_slot = nullptr;  // of a pipe, whose own lane has no copy yet

@@ -31,6 +31,7 @@ struct Flags {
   alignas(kApart) std::uint64_t started;  // the receiver's starts: clear to send
   alignas(kApart) std::uint64_t filled;   // pieces that the sender has written
   alignas(kApart) std::uint64_t drained;  // pieces that the receiver has copied out
+  alignas(kApart) WriteGuard guard;
 };
 
 // How a message passes through the slots. Both ends work it out from the terms.
@@ -189,6 +190,12 @@ class ShmChannel final : public Channel {
     return true;
   }
 
+  bool is_being_written() override {
+    if (path_ != Path::kWritten || message_.is_send() || block_.data() == nullptr) return false;
+    // Orders the sender's writes before the user's next use of the buffer.
+    return __atomic_load_n(&flags().guard.is_writing, __ATOMIC_SEQ_CST) != 0;
+  }
+
  private:
   enum class Path : std::uint8_t { kStaged, kWritten, kPulled };
 
@@ -212,7 +219,8 @@ class ShmChannel final : public Channel {
   // The buffer is about to be the user's again, so a late peer must not write it or trust it.
   void withdraw_buffer() const {
     if (path_ == Path::kWritten && !message_.is_send()) {
-      __atomic_store_n(&flags().started, 0, __ATOMIC_RELAXED);
+      // Orders the withdrawal before our look at the sender's intent.
+      __atomic_store_n(&flags().guard.is_withdrawn, 1, __ATOMIC_SEQ_CST);
     } else if (path_ == Path::kPulled && message_.is_send()) {
       // Never upward, or hanging up again would vouch for a read that followed the first time.
       const std::uint64_t read = __atomic_load_n(&flags().drained, __ATOMIC_RELAXED);
@@ -243,6 +251,7 @@ class ShmChannel final : public Channel {
       lane.copy = shared_layout::write_into(layout_, *peer_file_, message_, targets_);
     }
     lane.bytes = terms.bytes;
+    lane.guard = &flags().guard;
     lane.signal.flag = &flags().filled;
     return lane;
   }

@@ -82,6 +82,9 @@ class Channel {
   // Stops this end for good, on any thread. The lane's memory stays valid. Returns whether the
   // other end's check() will notice by itself.
   virtual bool hang_up() noexcept = 0;
+
+  // Once it has hung up: whether a transfer that was under way is still writing the payload.
+  [[nodiscard]] virtual bool is_being_written() { return false; }
 };
 
 inline Error peer_hung_up(int peer) {

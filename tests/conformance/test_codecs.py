@@ -182,8 +182,8 @@ def test_more_infinities_than_top_k_can_send_spoil_everything(ctx, error_feedbac
 def test_the_ends_of_the_range(ctx):
     given = np.array([[70_000, 60_000, -65_504], [0, 60_000, 0]], np.float32)
     summed, averaged = Reducer(ctx, Float16(), 3), Reducer(ctx, Float16(), 3, "avg")
-    assert summed(given).tolist() == [np.inf, np.inf, -65_504]
-    assert not summed.residual.any()
+    assert summed(given).tolist() == [70_016, 120_000, -65_504]
+    assert ctx.mpi.allreduce(summed.residual).tolist() == [-16, 0, 0]
     assert averaged(given)[1] == 60_000
 
     most = np.finfo(np.float32).max
@@ -192,6 +192,26 @@ def test_the_ends_of_the_range(ctx):
         reduce = Reducer(ctx, Int8(), 3)
         result = reduce(given).astype(float)
         assert np.array_equal(result + ctx.mpi.allreduce(reduce.residual), given[0])
+
+
+@pytest.mark.ranks(2, 3, 4)
+@pytest.mark.parametrize("compressor", [*EVERY[:-1], TopK(1)], ids=lambda one: type(one).__name__)
+@pytest.mark.parametrize("algorithm", ["auto", "ring"])
+def test_nothing_overflows_on_the_way_to_a_result_that_fits(ctx, compressor, algorithm):
+    on_host = ctx.queue.stream is None
+    sizes = [(np.float32, 20_000), (np.float32, None), (np.float16, None)]
+    signs = {"avg": [1, 1, 1, 1], "sum": {2: [1, 0], 3: [1, 1, -1], 4: [1, 1, -1, 0]}[ctx.size]}
+    with ms.Comm(ctx.mpi, ranks_per_node=2) as comm:
+        for dtype, size in sizes + [(ml_dtypes.bfloat16, None)] * on_host:
+            size = size or float(ml_dtypes.finfo(dtype).max)
+            for op in signs:
+                given = ctx.array(np.full(3000, signs[op][ctx.rank] * size, dtype))
+                result = ctx.array(np.zeros(3000, dtype))
+                request = comm.allreduce_init(given, result, op, algorithm, compressor=compressor)
+                ms.match(request)
+                for _ in range(3):
+                    ctx.run(request)
+                    np.testing.assert_allclose(ctx.read(result).astype(float), size, rtol=0.02)
 
 
 @pytest.mark.only(transport="shm", stream="host")

@@ -45,7 +45,12 @@ def core_sources():
 def device_sources():
     """The kernel, and then the headers that it may include."""
     kernel, codec = CORE / "stream/gpu", CORE / "base/codec"
-    headers = [*kernel.glob("*.cuh"), kernel / "tables.hpp", CORE / "base/halves.hpp"]
+    headers = [
+        *kernel.glob("*.cuh"),
+        kernel / "tables.hpp",
+        CORE / "base/halves.hpp",
+        CORE / "base/partials.hpp",
+    ]
     return [kernel / "advance.cu", *sorted([*headers, *codec.glob("*.h*")])]
 
 

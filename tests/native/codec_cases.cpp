@@ -38,6 +38,7 @@ std::pair<std::vector<float>, std::vector<float>> round_trip(const Rank& rank,
                                 .residual = residual.data(),
                                 .divisor = 1,
                                 .encoded = encoded,
+                                .scale = 0.5F,
                                 .kept = compressor.kept,
                                 .workspace = workspace.data()},
                                {.round = 1,
@@ -47,6 +48,7 @@ std::pair<std::vector<float>, std::vector<float>> round_trip(const Rank& rank,
                                 .arrival_count = 1,
                                 .divisor = 1,
                                 .output = result.data(),
+                                .scale = 0.5F,
                                 .kept = compressor.kept}};
   ms_flat flat = plan.flat();
   flat.codings = codings;
@@ -71,7 +73,7 @@ std::vector<float> noise(std::size_t count) {
 
 CASE(what_is_not_sent_is_in_the_residual) {
   Job(route, 1).run([](const Rank& rank) {
-    for (const Compressor compressor : {Compressor{MS_CODEC_FLOAT16, 256},
+    for (const Compressor compressor : {Compressor{MS_CODEC_FLOAT16, 257},
                                         {MS_CODEC_BFLOAT16, 256},
                                         {MS_CODEC_INT8, 129},
                                         {MS_CODEC_ONE_BIT, 18},

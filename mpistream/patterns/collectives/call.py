@@ -12,8 +12,9 @@ class Call:
     length: int = 0  # of the whole vector, in elements
     itemsize: int = 1
     root: int = 0
-    is_wide: bool = False  # 16-bit floats, whose partial results are float32
+    is_wide: bool = False  # partial results differ from elements, and so lie only in WIDE
     in_place: bool = False
+    widening: int = 2  # if so, their size over an element's
 
     small_bytes: int = 4 << 10  # up to here a vector travels whole, since only latency counts
     medium_bytes: int = 4 << 20  # up to here fewer rounds are worth another pass over scratch

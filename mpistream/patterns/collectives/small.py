@@ -22,8 +22,8 @@ _FREE_SCRATCH = 4096  # bytes that any collective may reserve, however short its
 
 
 def suits(call: Call, size: int) -> bool:
-    # Past three ranks there may be two partial results, and wide ones take four times the vector.
-    fits = not call.is_wide or size <= 3 or 4 * call.nbytes <= _FREE_SCRATCH
+    partials = (1 if size <= 3 else 2) * (call.widening if call.is_wide else 1) * call.nbytes
+    fits = size == 2 or partials <= max(2 * call.nbytes, _FREE_SCRATCH)
     return call.collective == "allreduce" and call.nbytes <= call.small_bytes and fits
 
 

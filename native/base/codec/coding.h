@@ -20,6 +20,9 @@ typedef enum {
  *     residual = (value - encoded, decoded) * divisor, or zero where that is not finite
  *     output   = value, in a step that does not encode
  *
+ * A sum of several ranks' values is kept `scale` times their size, so that it cannot overflow. So
+ * is all that a dense codec encodes.
+ *
  * With top-k, a step that encodes has no arrivals, and one that decodes has no input. */
 typedef struct ms_coding {
   unsigned round;
@@ -34,6 +37,9 @@ typedef struct ms_coding {
   char* encoded;
   void* output;
   ms_real input_type, output_type;
+  float scale;                           /* a power of two, below 1 */
+  int is_input_scaled, is_output_scaled; /* as a node's sums are */
+  int is_average;
 
   /* For top-k. The host selects in one step, and a GPU in MS_SELECTION_PASSES. */
   unsigned kept, pass;

@@ -6,8 +6,13 @@
 
 namespace ms_codecs {
 
-template <bool IsBrain>
+// The scale is the step's own, unless float16 is too small for some value of the block.
 struct Halves {
+  float scale;
+  Half halves[kBlock];
+};
+
+struct Brains {
   Half halves[kBlock];
 };
 
@@ -28,12 +33,17 @@ struct Signs {
 };
 
 // Each calls `use` with the place in the tile and the value of every element, and of the padding.
-template <class Team, bool IsBrain, class Use>
-MS_PORTABLE void decode(Team team, Span span, const Halves<IsBrain>* blocks, Use use) {
+template <class Team, class Use>
+MS_PORTABLE void decode(Team team, Span span, const Halves* blocks, Use use) {
   team.each(span.blocks, kBlock, [=](int block, int i) {
-    const Half half = blocks[block].halves[i];
-    use(block * kBlock + i,
-        IsBrain ? ms_halves::from_bfloat16(half) : ms_halves::from_float16(half));
+    use(block * kBlock + i, ms_halves::from_float16(blocks[block].halves[i]) * blocks[block].scale);
+  });
+}
+
+template <class Team, class Use>
+MS_PORTABLE void decode(Team team, Span span, const Brains* blocks, Use use) {
+  team.each(span.blocks, kBlock, [=](int block, int i) {
+    use(block * kBlock + i, ms_halves::from_bfloat16(blocks[block].halves[i]));
   });
 }
 
@@ -69,13 +79,11 @@ MS_PORTABLE void decode(Team team, Span span, const Signs* blocks, Use use) {
   });
 }
 
-template <class Team, bool IsBrain>
-MS_PORTABLE void encode(Team team, Span span, Tile& tile, Halves<IsBrain>* blocks) {
+template <class Team>
+MS_PORTABLE void encode(Team team, Span span, Tile& tile, Brains* blocks) {
   const float* values = tile.values;
   team.each(span.blocks, kBlock, [=](int block, int i) {
-    const float value = values[block * kBlock + i];
-    blocks[block].halves[i] =
-        IsBrain ? ms_halves::to_bfloat16(value) : ms_halves::to_float16(value);
+    blocks[block].halves[i] = ms_halves::to_bfloat16(values[block * kBlock + i]);
   });
 }
 
@@ -96,6 +104,31 @@ MS_PORTABLE void find_largest(Team team, int first, int blocks, Tile& tile, Size
     unsigned most = 0;
     for (const unsigned size : tile.tallies[first + block]) most = size > most ? size : most;
     tile.highs[first + block][0] = value_of(most);
+  });
+}
+
+// Only a block of float16 needs its scale before it is encoded.
+template <class Team, class Block>
+MS_PORTABLE void choose_scales(Team /*team*/, Span /*span*/, Tile& /*tile*/, Block* /*blocks*/,
+                               float /*usual*/) {}
+
+template <class Team>
+MS_PORTABLE void choose_scales(Team team, Span span, Tile& tile, Halves* blocks, float usual) {
+  constexpr float kOverflow = 65520;
+  find_largest(team, 0, span.blocks, tile, [](float x) { return magnitude(finite_or_zero(x)); });
+  team.each(span.blocks, [&](int block) {
+    float scale = usual;
+    while (tile.highs[block][0] >= kOverflow * scale) scale *= 2;
+    blocks[block].scale = scale;
+    tile.lows[block][0] = 1 / scale;
+  });
+}
+
+template <class Team>
+MS_PORTABLE void encode(Team team, Span span, Tile& tile, Halves* blocks) {
+  team.each(span.blocks, kBlock, [&tile, blocks](int block, int i) {
+    const float value = tile.values[block * kBlock + i] * tile.lows[block][0];
+    blocks[block].halves[i] = ms_halves::to_float16(value);
   });
 }
 
@@ -148,8 +181,9 @@ MS_PORTABLE void encode(Team team, Span span, Tile& tile, Signs* blocks) {
     for (int row = 0; row < kRows; ++row) {
       const float value = tile.values[block * kBlock + row * kColumns + column];
       const unsigned mask = value > 0 ? ~0U : 0;
-      high += value_of(bits_of(value) & mask);
-      low += value_of(bits_of(value) & ~mask);
+      const float share = value / kBlock;  // so that no sum overflows
+      high += value_of(bits_of(share) & mask);
+      low += value_of(bits_of(share) & ~mask);
       bits |= mask & 1U << row;
       positives -= mask;
     }
@@ -168,8 +202,8 @@ MS_PORTABLE void encode(Team team, Span span, Tile& tile, Signs* blocks) {
       positives += static_cast<int>(tile.tallies[block][column]);
     }
     const int others = (block + 1 < span.blocks ? kBlock : span.count - block * kBlock) - positives;
-    blocks[block].high = positives > 0 ? high / static_cast<float>(positives) : 0;
-    blocks[block].low = others > 0 ? low / static_cast<float>(others) : 0;
+    blocks[block].high = positives > 0 ? high / static_cast<float>(positives) * kBlock : 0;
+    blocks[block].low = others > 0 ? low / static_cast<float>(others) * kBlock : 0;
   });
 }
 
@@ -195,6 +229,7 @@ MS_PORTABLE void encode_tile(Team team, const ms_coding& step, Span span, Tile& 
                              Block* /*kind*/) {
   float* values = tile.values;
   Block* blocks = reinterpret_cast<Block*>(step.encoded) + span.first / kBlock;
+  choose_scales(team, span, tile, blocks, step.scale);
   encode(team, span, tile, blocks);
   if (step.residual == nullptr) return;
   decode(team, span, static_cast<const Block*>(blocks),

@@ -46,21 +46,36 @@ struct Selection {
   unsigned bins[kBins];
 };
 
-// In order of rank, so that every rank gets the same bits.
-template <class Team>
-MS_PORTABLE void merge(Team team, const ms_coding& step, Span span, float* values) {
-  float background = 0;
-  for (unsigned rank = 0; rank < step.arrival_count; ++rank) {
-    background += *message_at(step.arrivals + rank * step.arrival_bytes, step).background;
-  }
-  team.each(span.count, [=](int i) { values[i] = background; });
+// Calls `use(offset, value)` for each element that a rank has sent for this tile, in order of rank.
+template <class Team, class Use>
+MS_PORTABLE void each_arrival(Team team, const ms_coding& step, Span span, Use use) {
   for (unsigned rank = 0; rank < step.arrival_count; ++rank) {
     const Message message = message_at(step.arrivals + rank * step.arrival_bytes, step);
     const unsigned first = message.starts[span.first / kTile];
     const auto count = static_cast<int>(message.starts[span.first / kTile + 1] - first);
-    team.each(count,
-              [=](int i) { values[message.offsets[first + i]] += message.values[first + i]; });
+    team.each(count, [=](int i) { use(message.offsets[first + i], message.values[first + i]); });
   }
+}
+
+// Every rank gets the same bits. Returns the scale of the sums, which is 1 unless they need it.
+template <class Team>
+MS_PORTABLE float merge(Team team, const ms_coding& step, Span span, Tile& tile) {
+  float background = 0;
+  for (unsigned rank = 0; rank < step.arrival_count; ++rank) {
+    background += *message_at(step.arrivals + rank * step.arrival_bytes, step).background;
+  }
+  float* values = tile.values;
+  unsigned* has_overflowed = &tile.tallies[0][0];
+  team.each(1, [=](int) { *has_overflowed = 0; });
+  team.each(span.count, [=](int i) { values[i] = background; });
+  each_arrival(team, step, span, [=](int at, float value) {
+    if (!is_finite(values[at] += value)) *has_overflowed = 1;
+  });
+  if (*has_overflowed == 0) return 1;
+  const float scale = step.scale;
+  team.each(span.count, [=](int i) { values[i] = background; });
+  each_arrival(team, step, span, [=](int at, float value) { values[at] += value * scale; });
+  return scale;
 }
 
 }  // namespace ms_codecs

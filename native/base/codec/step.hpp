@@ -21,8 +21,8 @@ MS_PORTABLE bool selects(const ms_coding& step) {
 // Calls `visit` with a null pointer to a dense codec's block.
 template <class Visit>
 MS_PORTABLE void with_block_of(ms_codec codec, Visit visit) {
-  if (codec == MS_CODEC_FLOAT16) return visit(static_cast<Halves<false>*>(nullptr));
-  if (codec == MS_CODEC_BFLOAT16) return visit(static_cast<Halves<true>*>(nullptr));
+  if (codec == MS_CODEC_FLOAT16) return visit(static_cast<Halves*>(nullptr));
+  if (codec == MS_CODEC_BFLOAT16) return visit(static_cast<Brains*>(nullptr));
   if (codec == MS_CODEC_INT8) return visit(static_cast<Bytes*>(nullptr));
   visit(static_cast<Signs*>(nullptr));
 }
@@ -31,25 +31,25 @@ template <class Team>
 MS_PORTABLE void run_tile(Team team, const ms_coding& step, Count number, Tile& tile) {
   const Span span = span_of(step, number);
   float* values = tile.values;
+  float scale = step.scale;
   if (step.codec == MS_CODEC_TOP_K) {
-    merge(team, step, span, values);
+    scale = merge(team, step, span, tile);
   } else {
-    if (step.input != nullptr) load(team, step, span, values);
+    if (step.input != nullptr) load_scaled(team, step, span, values);
     with_block_of(step.codec, [&](auto* kind) { add_arrivals(team, step, span, values, kind); });
   }
   const auto divisor = static_cast<float>(step.divisor);
   if (step.divisor > 1) team.each(span.count, [=](int i) { values[i] /= divisor; });
-  if (step.encoded == nullptr) return store(team, step, span, values);
+  if (step.encoded == nullptr) return store(team, step, span, values, scale);
 
   // Zeros in the padding change no scale and no sum.
   team.each(span.blocks * kBlock - span.count, [=](int i) { values[span.count + i] = 0; });
   with_block_of(step.codec, [&](auto* kind) { encode_tile(team, step, span, tile, kind); });
   if (step.residual == nullptr) return;
   float* residual = step.residual + span.first;
-  team.each(span.count, [=](int i) {
-    const float error = values[i] * divisor;
-    residual[i] = value_of(bits_of(error) & (is_finite(error) ? ~0U : 0));
-  });
+  const float factor = divisor / scale;
+  team.each(span.count,
+            [=](int i) { residual[i] = finite_or_zero(residual[i] + values[i] * factor); });
 }
 
 }  // namespace ms_codecs

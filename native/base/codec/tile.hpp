@@ -86,21 +86,64 @@ MS_PORTABLE void load(Team team, const ms_coding& step, Span span, float* values
   });
 }
 
+MS_PORTABLE float finite_or_zero(float value) {
+  return value_of(bits_of(value) & (is_finite(value) ? ~0U : 0));
+}
+
+// The same, scaled. The residual is left with what that takes from the very smallest values.
+template <class Team>
+MS_PORTABLE void load_scaled(Team team, const ms_coding& step, Span span, float* values) {
+  const void* input = step.input;
+  float* residual = step.residual;
+  const float scale = step.scale;
+  const float inverse = 1 / scale;
+  const float input_scale = step.is_input_scaled != 0 ? 1 : scale;
+  team.with_type(step.input_type, [=](auto type) {
+    if (residual == nullptr) {
+      team.each(span.count,
+                [=](int i) { values[i] = input_at(input, type, span.first + i) * input_scale; });
+      return;
+    }
+    team.each(span.count, [=](int i) {
+      const float given = input_at(input, type, span.first + i);
+      const float kept = residual[span.first + i];
+      values[i] = given * input_scale + kept * scale;
+      const float lost = given * (input_scale * inverse) + kept - values[i] * inverse;
+      residual[span.first + i] = finite_or_zero(lost);
+    });
+  });
+}
+
+MS_PORTABLE float largest_of(ms_real type) {
+  if (type == MS_REAL_FLOAT16) return ms_halves::from_float16(0x7BFF);
+  return type == MS_REAL_BFLOAT16 ? ms_halves::from_bfloat16(0x7F7F) : value_of(kInfinity - 1);
+}
+
+// A codec's error must not take a result out of its type's range. An average is always within it.
 // Processors differ in which NaN a sum yields, so all become one.
 template <class Team>
-MS_PORTABLE void store(Team team, const ms_coding& step, Span span, const float* values) {
+MS_PORTABLE void store(Team team, const ms_coding& step, Span span, const float* values,
+                       float scale) {
+  constexpr unsigned kLargestError = 1U << 18;  // one part in 32 to 64
   void* output = step.output;
+  const float factor = step.is_output_scaled != 0 ? 1 : 1 / scale;
+  const unsigned top = bits_of(largest_of(step.output_type) / factor);
+  const unsigned most =
+      step.is_average != 0 || step.is_output_scaled != 0 ? kInfinity - 1 : top + kLargestError;
   team.with_type(step.output_type, [=](auto type) {
     team.each(span.count, [=](int i) {
-      const float value = values[i] == values[i] ? values[i] : value_of(kNan);
+      const unsigned size = magnitude(values[i]);
+      const unsigned excess = size > top && size <= most ? size - top : 0;
+      const float value = size > kInfinity ? value_of(kNan) : value_of(bits_of(values[i]) - excess);
       const Count index = span.first + i;
       if (type == MS_REAL_FLOAT32) {
-        static_cast<float*>(output)[index] = value;
+        static_cast<float*>(output)[index] = value * factor;
       } else if (type == MS_REAL_FLOAT64) {
-        static_cast<double*>(output)[index] = value;
+        static_cast<double*>(output)[index] = double{value} * factor;
       } else {
-        static_cast<Half*>(output)[index] =
-            type == MS_REAL_FLOAT16 ? ms_halves::to_float16(value) : ms_halves::to_bfloat16(value);
+        static_cast<Half*>(output)[index] = type == MS_REAL_FLOAT16
+                                                ? ms_halves::to_float16(value * factor)
+                                                : ms_halves::to_bfloat16(value * factor);
       }
     });
   });

@@ -4,6 +4,7 @@
 
 #define MS_PORTABLE __device__ inline
 #include "halves.hpp"
+#include "partials.hpp"
 #include "vectors.cuh"
 
 namespace ms_device {
@@ -18,7 +19,13 @@ template <class T>
 __device__ T combine(Op op, T a, T b) {
   if (op == kSum) return static_cast<T>(static_cast<u64>(a) + static_cast<u64>(b));
   if (op == kProd) return static_cast<T>(static_cast<u64>(a) * static_cast<u64>(b));
-  return (op == kMin ? a < b : a > b) ? a : b;
+  if (op == kMin || op == kMax) return (op == kMin ? a < b : a > b) ? a : b;
+  if (op == kLand || op == kLor || op == kLxor) {
+    a = a != 0;
+    b = b != 0;
+  }
+  if (op == kLand || op == kBand) return a & b;
+  return op == kLor || op == kBor ? a | b : a ^ b;
 }
 
 template <class T>
@@ -53,16 +60,6 @@ __device__ Complex<T> combine(Op op, Complex<T> a, Complex<T> b) {
   if (op == kSum) return {settle_nan(a.real + b.real), settle_nan(a.imaginary + b.imaginary)};
   return {settle_nan(a.real * b.real - a.imaginary * b.imaginary),
           settle_nan(a.real * b.imaginary + a.imaginary * b.real)};
-}
-
-template <class T>
-__device__ T divide(T value, int divisor) {
-  return static_cast<T>(value / divisor);
-}
-
-template <class T>
-__device__ Complex<T> divide(Complex<T> value, int divisor) {
-  return {value.real / divisor, value.imaginary / divisor};
 }
 
 // Calls `visit` with a value of the type that the element's arithmetic is done in.
@@ -113,13 +110,18 @@ MS_OUT_OF_LINE Vector combine_vectors(Op op, Element element, Vector left, Vecto
                       [&](auto type) { return combine_each<decltype(type)>(op, left, right); });
 }
 
-MS_OUT_OF_LINE Vector divide_vector(Element element, Vector vector, int divisor) {
-  return with_type_of(element, [&](auto type) {
-    Elements<decltype(type)> values{vector};
-    MS_UNROLLED
-    for (u32 i = 0; i < values.kCount; ++i) values.at[i] = divide(values.at[i], divisor);
-    return values.vector;
-  });
+// Returns whether all were finite. A divisor of 0 is none.
+template <class T>
+MS_INLINE bool divide_each(Vector& vector, u32 divisor) {
+  Elements<T> values{vector};
+  bool are_finite = true;
+  MS_UNROLLED
+  for (u32 i = 0; i < values.kCount; ++i) {
+    are_finite &= ms_partials::Headroom<T>::is_finite(values.at[i]);
+    if (divisor != 0) values.at[i] /= static_cast<T>(divisor);
+  }
+  vector = values.vector;
+  return are_finite;
 }
 
 // Four 16-bit floats to four of 32 bits, and back.

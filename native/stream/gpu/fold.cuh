@@ -2,7 +2,7 @@
 #ifndef MS_STREAM_GPU_FOLD_CUH
 #define MS_STREAM_GPU_FOLD_CUH
 
-#include "arithmetic.cuh"
+#include "sums.cuh"
 
 namespace ms_device {
 
@@ -26,7 +26,8 @@ MS_INLINE void store_values(char* to, u32 bytes, const Values& values) {
 class Fold {
  public:
   MS_INLINE Fold(const Move& move, char* to, const char* from)
-      : to_(to),
+      : move_(move),
+        to_(to),
         with_(move.with),
         from_(from),
         term_bytes_(move.bytes),
@@ -35,25 +36,39 @@ class Fold {
         operands_(move.terms + (move.with != nullptr ? 1 : 0)),
         divisor_(move.divisor),
         per_vector_(sizeof(Vector) / move.element_size),
-        target_size_(move.target_size),
-        with_size_(move.with_size),
-        source_size_(move.source_size) {}
+        has_headroom_(move.headroom != 0),
+        target_size_(ms_device::size_of(move, move.is_target_wide)),
+        with_size_(ms_device::size_of(move, move.is_with_wide)),
+        source_size_(ms_device::size_of(move, move.is_source_wide)) {}
 
   // Of the source's bytes [begin, end).
   MS_INLINE void run(u64 begin, u64 end) const {
     const u64 last = end / source_size_;
+    if (move_.wide_size != move_.element_size && !is_half()) {
+      MS_ROLLED
+      for (u64 index = begin / source_size_ + threadIdx.x; index < last; index += blockDim.x) {
+        average_integers(move_, to_, from_, index);
+      }
+      return;
+    }
     MS_ROLLED
     for (u64 first = begin / source_size_ + threadIdx.x * per_vector_; first < last;
          first += blockDim.x * per_vector_) {
       const auto count = static_cast<u32>(lesser(per_vector_, last - first));
-      store_values(to_ + first * target_size_, count * target_size_, finish(reduce(first, count)));
+      Values total = reduce(first, count);
+      if (finish(total)) {
+        store_values(to_ + first * target_size_, count * target_size_, total);
+        continue;
+      }
+      MS_ROLLED
+      for (u32 i = 0; i < count; ++i) add_with_headroom(move_, to_, from_, first + i);
     }
   }
 
  private:
   static constexpr u32 kOperandsAtOnce = 4;
 
-  [[nodiscard]] MS_INLINE bool is_half() const { return element_ == kF16 || element_ == kB16; }
+  [[nodiscard]] MS_INLINE bool is_half() const { return ms_device::is_half(element_); }
   [[nodiscard]] MS_INLINE u32 size_of(u32 operand) const {
     return operand == 0 && with_ != nullptr ? with_size_ : source_size_;
   }
@@ -93,14 +108,22 @@ class Fold {
             combine_each<float>(op_, a.second, b.second)};
   }
 
-  [[nodiscard]] MS_INLINE Values finish(Values total) const {
-    if (divisor_ != 0) total.first = divide_vector(element_, total.first, divisor_);
-    if (!is_half()) return total;
-    if (divisor_ != 0) total.second = divide_vector(element_, total.second, divisor_);
-    if (target_size_ != 2) return total;
-    return {{narrow(element_, total.first), narrow(element_, total.second)}, {}};
+  // Returns false if a sum of floats is not finite.
+  [[nodiscard]] MS_INLINE bool finish(Values& total) const {
+    if (has_headroom_) {
+      const bool are_finite = is_double(element_) ? divide_each<double>(total.first, divisor_)
+                                                  : divide_each<float>(total.first, divisor_);
+      if (!are_finite || (is_half() && !divide_each<float>(total.second, divisor_))) return false;
+    } else if (operands_ == 1 && (op_ == kLand || op_ == kLor || op_ == kLxor)) {
+      total.first = combine_vectors(kLor, element_, total.first, total.first);
+    }
+    if (is_half() && target_size_ == 2) {
+      total = {{narrow(element_, total.first), narrow(element_, total.second)}, {}};
+    }
+    return true;
   }
 
+  const Move& move_;
   // Copies, so that no store makes the compiler read them again.
   char* to_;
   const char* with_;
@@ -109,8 +132,9 @@ class Fold {
   Op op_;
   Element element_;
   u32 operands_;
-  int divisor_;
-  u32 per_vector_, target_size_, with_size_, source_size_;
+  u32 divisor_, per_vector_;
+  bool has_headroom_;
+  u32 target_size_, with_size_, source_size_;
 };
 
 }  // namespace ms_device

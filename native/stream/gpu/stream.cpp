@@ -163,6 +163,8 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
     return stopped_;
   }
 
+  bool has_left_requests() override { return is_recording_ || has_stopped(); }
+
   [[nodiscard]] std::string describe() const override { return monitor_.describe(); }
 
  private:

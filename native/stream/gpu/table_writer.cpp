@@ -17,7 +17,7 @@ constexpr std::uint64_t kUnitsPerChunk = 2048;
 constexpr std::uint64_t kMostChunks = 1024;
 
 static_assert(static_cast<int>(Element::kBfloat16) == device::kB16);
-static_assert(MS_OP_MAX + 1 == device::kMax);
+static_assert(MS_OP_BXOR + 1 == device::kBxor);
 
 // The widest access that every address, stride and bound of the move is aligned to.
 std::uint32_t unit_of(const device::Move& lowered, const Copy::Move& move, const Lane& lane) {
@@ -27,7 +27,7 @@ std::uint32_t unit_of(const device::Move& lowered, const Copy::Move& move, const
   if (move.rows) {
     for (const Row& row : *move.rows) bits |= row.to | row.from;
   }
-  if (!lane.copy.reduces()) bits |= lowered.offset;
+  if (!lane.copy.reduces() && !move.fold) bits |= lowered.offset;
   if (lane.bytes < lane.copy.bytes()) bits |= lane.bytes;
   if (lane.slots.count > 1) bits |= lane.slots.stride;
   return static_cast<std::uint32_t>(bits & -bits);
@@ -56,9 +56,11 @@ void describe_fold(device::Move& lowered, const Fold& fold, const std::byte* wit
   lowered.divisor = static_cast<device::u32>(fold.divisor);
   lowered.terms = static_cast<device::u32>(fold.terms);
   lowered.element_size = static_cast<device::u32>(size_of(fold.element));
-  lowered.target_size = static_cast<device::u32>(fold.size(fold.is_target_wide));
-  lowered.with_size = static_cast<device::u32>(fold.size(fold.is_with_wide));
-  lowered.source_size = static_cast<device::u32>(fold.size(fold.is_source_wide));
+  lowered.wide_size = static_cast<device::u32>(fold.wide_size);
+  lowered.headroom = fold.is_plain(with != nullptr) ? 0 : fold.headroom;
+  lowered.is_target_wide = fold.is_target_wide;
+  lowered.is_with_wide = fold.is_with_wide;
+  lowered.is_source_wide = fold.is_source_wide;
   lowered.with = reinterpret_cast<const char*>(with);
   check_alignment(lowered.unit | reinterpret_cast<std::uintptr_t>(with),
                   alignment_of(fold.element));

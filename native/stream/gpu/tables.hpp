@@ -21,7 +21,7 @@ constexpr u32 kMostBlocks = 32;
 
 // ---- Copies and reductions ----
 
-enum Op : u32 { kCopy, kSum, kProd, kMin, kMax };
+enum Op : u32 { kCopy, kSum, kProd, kMin, kMax, kLand, kLor, kLxor, kBand, kBor, kBxor };
 enum Element : u32 {
   kI8,
   kI16,
@@ -59,8 +59,9 @@ struct Move {
   Element element;
 
   // base/fold.hpp. Otherwise an op combines the source into the target.
-  u32 is_fold, divisor, terms;
-  u32 element_size, target_size, with_size, source_size;
+  u32 is_fold, divisor, terms, headroom;
+  u32 element_size, wide_size;
+  bool is_target_wide, is_with_wide, is_source_wide;
   const char* with;
 
   const ms_coding* coding;  // if not null, it is that step and no copy

@@ -65,6 +65,7 @@ class Line {
     reap(sends_);
   }
 
+  [[nodiscard]] bool is_receiving() const { return !receives_.empty(); }
   [[nodiscard]] std::size_t pending() const { return sends_.size() + receives_.size(); }
 
  private:

@@ -135,6 +135,14 @@ class ProxyChannel final : public Channel,
     return false;
   }
 
+  // A receive that has met its message cannot be cancelled.
+  bool is_being_written() override {
+    if (message_.is_send() || !buffer_ || buffer_->is_staged()) return false;
+    drive();
+    const std::scoped_lock lock(mutex_);
+    return !error_ && line_.is_receiving();
+  }
+
   bool drive() noexcept override {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     bool moved = false;

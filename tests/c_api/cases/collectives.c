@@ -99,10 +99,23 @@ CASE(a_disagreement_is_an_error_on_every_rank) {
   disagree(3, MPI_INT, MPI_SUM, MPI_ERR_NOT_SAME, "3 x int32");
   disagree(2, MPI_FLOAT, MPI_SUM, MPI_ERR_NOT_SAME, "2 x float32");
   disagree(2, MPI_INT, MPI_MAX, MPI_ERR_NOT_SAME, "MPI_MAX");
-  disagree(2, MPI_INT, MPI_BXOR, MPI_ERR_OP, "MPI_BXOR cannot be matched");
+  disagree(1, MPI_2INT, MPI_MAXLOC, MPI_ERR_OP, "MPI_MAXLOC cannot be matched");
   disagree(1, MPI_LONG_DOUBLE, MPI_SUM, MPI_ERR_TYPE, "MPI_LONG_DOUBLE cannot be matched");
   allreduce(&size, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
   EXPECT(sum == size * size);
+}
+
+CASE(allreduce_has_logical_and_bitwise_operations) {
+  const int bit = 2 << rank;
+  const _Bool is_first = rank == 0;
+  int bits;
+  _Bool truth;
+  allreduce(&bit, &bits, 1, MPI_INT, MPI_BXOR, MPI_COMM_WORLD);
+  EXPECT(bits == (2 << size) - 2);
+  allreduce(&bit, &bits, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+  EXPECT(bits == 1);
+  allreduce(&is_first, &truth, 1, MPI_C_BOOL, MPI_LOR, MPI_COMM_WORLD);
+  EXPECT(truth);
 }
 
 CASE(a_barrier_does_not_pair_with_an_allreduce) {

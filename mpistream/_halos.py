@@ -1,0 +1,32 @@
+"""What grids and meshes share: the plan of a halo exchange, or of its reverse."""
+
+from collections.abc import Callable, Sequence
+
+from mpistream import _reductions
+from mpistream._buffers import Buffer
+from mpistream._errors import UsageError
+from mpistream.patterns import halo
+from mpistream.patterns.schedule import Schedule
+
+Traffic = halo.Traffic[halo.Parts]
+Planner = Callable[[Traffic, int, Sequence[Buffer]], tuple[Schedule, str]]
+
+
+def exchange(
+    ready: object, traffic: Traffic, rank: int, fields: Sequence[Buffer]
+) -> tuple[Schedule, str]:
+    """The schedule, and its options for the ranks to compare."""
+    return halo.gather(traffic, rank, len(fields), bool(ready)), f"ready={bool(ready)}"
+
+
+def reduction(
+    op: object, traffic: Traffic, rank: int, fields: Sequence[Buffer]
+) -> tuple[Schedule, str]:
+    if (name := _reductions.op_name(op)) == "avg":
+        raise UsageError("op cannot be 'avg' in a halo reduction; sum, and then divide")
+    folded = set()
+    for index, field in enumerate(one.as_numbers() for one in fields):
+        _reductions.core_terms(name, field.element)
+        if field.is_swapped or field.element in _reductions.HALVES:
+            folded.add(index)
+    return halo.scatter(traffic, rank, len(fields), name, folded), f"op={name!r}"

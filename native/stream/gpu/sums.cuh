@@ -1,0 +1,94 @@
+// The sums that need base/partials.hpp, by one thread and an element at a time.
+#ifndef MS_STREAM_GPU_SUMS_CUH
+#define MS_STREAM_GPU_SUMS_CUH
+
+#include "arithmetic.cuh"
+
+namespace ms_device {
+
+MS_INLINE bool is_half(Element element) { return element == kF16 || element == kB16; }
+MS_INLINE bool is_double(Element element) { return element == kF64 || element == kC128; }
+MS_INLINE bool is_signed(Element element) {
+  return element == kI8 || element == kI16 || element == kI32 || element == kI64;
+}
+
+MS_INLINE u32 size_of(const Move& move, bool is_wide) {
+  return is_wide ? move.wide_size : move.element_size;
+}
+
+// Calls `use(address, is_wide)` for one element of each of a fold's operands, in order.
+template <class Use>
+MS_INLINE void each_operand(const Move& move, const char* from, u64 index, Use use) {
+  const u32 withs = move.with != nullptr ? 1 : 0;
+  MS_ROLLED
+  for (u32 operand = 0; operand < withs + move.terms; ++operand) {
+    const bool is_wide = operand < withs ? move.is_with_wide : move.is_source_wide;
+    const char* array = operand < withs ? move.with : from + (operand - withs) * move.bytes;
+    use(array + index * size_of(move, is_wide), is_wide);
+  }
+}
+
+// `part` is the offset of the real or the imaginary one.
+template <class T>
+MS_INLINE void add_real(const Move& move, char* to, const char* from, u64 index, u32 part) {
+  using Headroom = ms_partials::Headroom<T>;
+  const Headroom headroom(move.headroom);
+  T plain = -T{0};
+  T scaled = 0;
+  each_operand(move, from, index, [&](const char* address, bool is_wide) {
+    const bool widens = is_half(move.element) && !is_wide;
+    const Vector bytes = load_bytes(address + part, widens ? 2 : sizeof(T));
+    const T value = Elements<T>{widens ? widen(move.element, bytes.low) : bytes}.at[0];
+    plain += value;
+    scaled += headroom.scaled(value, is_wide);
+  });
+  Elements<T> sum{};
+  if (Headroom::is_finite(plain)) {
+    sum.at[0] = move.divisor != 0 ? plain / static_cast<T>(move.divisor) : plain;
+  } else if (move.is_target_wide) {
+    sum.at[0] = headroom.partial(scaled);
+  } else {
+    sum.at[0] = headroom.result(scaled, move.divisor, move.is_with_wide || move.is_source_wide);
+  }
+  to += index * size_of(move, move.is_target_wide) + part;
+  if (!is_half(move.element) || move.is_target_wide) return store_bytes(to, sizeof(T), sum.vector);
+  store_bytes(to, 2, {narrow(move.element, sum.vector), 0});
+}
+
+MS_OUT_OF_LINE void add_with_headroom(const Move& move, char* to, const char* from, u64 index) {
+  const u32 real_size = is_double(move.element) ? sizeof(double) : sizeof(float);
+  MS_ROLLED
+  for (u32 part = 0; part < move.wide_size; part += real_size) {
+    if (is_double(move.element)) {
+      add_real<double>(move, to, from, index, part);
+    } else {
+      add_real<float>(move, to, from, index, part);
+    }
+  }
+}
+
+MS_OUT_OF_LINE void average_integers(const Move& move, char* to, const char* from, u64 index) {
+  using ms_partials::Limbs;
+  Limbs sum{};
+  each_operand(move, from, index, [&](const char* address, bool is_wide) {
+    const u32 size = size_of(move, is_wide);
+    const Vector bytes = load_vector(address, size);
+    Limbs term{static_cast<i64>(bytes.low), static_cast<i64>(bytes.high)};
+    if (size < sizeof term && (is_wide || is_signed(move.element))) {
+      term =
+          ms_partials::limbs_of(static_cast<i64>(bytes.low << (64 - 8 * size)) >> (64 - 8 * size));
+    } else if (size < sizeof term) {
+      term = ms_partials::limbs_of(bytes.low);
+    }
+    sum = {sum.low + term.low, sum.high + term.high};
+  });
+  const u32 size = size_of(move, move.is_target_wide);
+  Vector result{static_cast<u64>(sum.low), static_cast<u64>(sum.high)};
+  if (size < sizeof sum)
+    result.low = ms_partials::quotient(sum, move.divisor != 0 ? move.divisor : 1);
+  store_vector(to + index * size, size, result);
+}
+
+}  // namespace ms_device
+
+#endif

@@ -1,0 +1,137 @@
+"""Every algorithm against exact arithmetic, at the extremes of each type."""
+
+import math
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+from harness.reducing import INTEGERS, reduce
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import mpistream as ms
+
+pytestmark = [pytest.mark.only(transport="shm"), pytest.mark.ranks(2, 3, 4)]
+
+FLOATS = {name: np.dtype(name) for name in ("float16", "float32", "float64")}
+FLOATS["bfloat16"] = np.dtype(ml_dtypes.bfloat16)
+# The algorithm, the ranks of a node, and the fewest bytes: past 16 KiB a vector is cut into shares.
+ROUTES = [("auto", None, 0), ("mpi", None, 0), ("recursive", None, 0), ("recursive", None, 17_000)]
+ROUTES += [("ring", None, 0), ("hierarchical-ring", 2, 0), ("hierarchical-recursive", 2, 0)]
+ROUTES += [("hierarchical-recursive", None, 17_000), ("hierarchical-ring", None, 0)]
+
+
+def columns(ctx, extremes, any_value):
+    """Each has a value for each rank. Every extreme is also taken by all ranks at once."""
+    found = [[value] * ctx.size for value in extremes]
+    column = st.lists(st.sampled_from(extremes) | any_value, min_size=ctx.size, max_size=ctx.size)
+
+    @settings(max_examples=60, derandomize=True, database=None, phases=[Phase.generate])
+    @given(column)
+    def collect(values):
+        found.append(values)
+
+    if ctx.rank == 0:
+        collect()
+    return ctx.mpi.bcast(found)
+
+
+def results(ctx, values, op):
+    """Of an all-reduce by each route, and of a reduce-scatter. All ranks have the same bits."""
+    comms = {None: ctx.comm, 2: ms.Comm(ctx.mpi, ranks_per_node=2)}
+    for algorithm, per_node, least in ROUTES:
+        ctx.comm = comms[per_node]
+        result = reduce(ctx, np.tile(values, 1 + least // values.nbytes), op, algorithm)
+        assert len(set(ctx.mpi.allgather(result.tobytes()))) == 1, algorithm
+        yield algorithm, result[-len(values) :]
+        if per_node or algorithm == "mpi":
+            length = len(np.array_split(values, ctx.size)[ctx.rank])
+            part = reduce(ctx, values, op, algorithm, "reduce_scatter_init", length)
+            yield algorithm, np.frombuffer(b"".join(ctx.mpi.allgather(part.tobytes())), part.dtype)
+    ctx.comm = comms[None]
+    comms[2].free()
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integers(ctx, dtype):
+    least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    extremes = [least, least + 1, 0, 1, most // 2 + 1, most - 1, most]
+    given = columns(ctx, extremes, st.integers(least, most))
+    exact = {"sum": sum, "prod": math.prod, "min": min, "max": max}
+    for op, function in (exact | {"avg": lambda one: int(Fraction(sum(one), len(one)))}).items():
+        wrapped = [(function(one) - least) % (most - least + 1) + least for one in given]
+        for algorithm, result in results(ctx, np.array(given, dtype)[:, ctx.rank].copy(), op):
+            assert result.tolist() == wrapped, (op, algorithm)
+
+
+def is_right(result, terms, divisor, info):
+    if not all(map(math.isfinite, terms)):
+        wild = sum(term for term in terms if not math.isfinite(term))
+        return result == wild or (math.isnan(result) and math.isnan(wild))
+    exact, most = sum(map(Fraction, terms)) / divisor, Fraction(float(info.max))
+    slack = sum(abs(Fraction(term)) for term in terms) / divisor * 2 * Fraction(float(info.eps))
+    if math.isfinite(result):
+        rounding = Fraction(float(info.smallest_subnormal)) / 2 * (divisor > 1)
+        return abs(Fraction(result) - exact) <= slack + rounding
+    return abs(exact) > most and result == (math.inf if exact > 0 else -math.inf)
+
+
+def float_columns(ctx, dtype):
+    info = ml_dtypes.finfo(dtype)
+    sizes = [
+        float(size) for size in (info.max, info.max / 2, 1, info.tiny, info.smallest_subnormal)
+    ]
+    extremes = [*sizes, *(-size for size in sizes), 0.0, math.inf, -math.inf, math.nan]
+    found = columns(ctx, extremes, st.floats(-1, 1).map(lambda part: part * sizes[0]))
+    cancelling = [sizes[0], sizes[0], -sizes[0], 0][4 - ctx.size if ctx.size == 2 else 0 :]
+    return np.array([*found, *(np.roll(cancelling[: ctx.size], by) for by in range(4))]).astype(
+        dtype
+    )
+
+
+@pytest.mark.parametrize("name", FLOATS)
+def test_floats(ctx, name):
+    given, info = float_columns(ctx, FLOATS[name]), ml_dtypes.finfo(FLOATS[name])
+    own, terms = given[:, ctx.rank].copy(), given.astype(float)
+    for op, divisor in (("sum", 1), ("avg", ctx.size)):
+        for algorithm, result in results(ctx, own, op):
+            for got, one in zip(result.astype(float).tolist(), terms.tolist(), strict=True):
+                assert is_right(got, one, divisor, info), (op, algorithm, one, got)
+    for op, function in (("min", np.min), ("max", np.max)):
+        for algorithm, result in results(ctx, own, op):
+            np.testing.assert_array_equal(result.astype(float), function(terms, 1), algorithm)
+
+
+@pytest.mark.parametrize("name", ["float32", "float64"])
+def test_complex_numbers(ctx, name):
+    given = float_columns(ctx, name)
+    given = given[: len(given) // 2 * 2]
+    own = given[:, ctx.rank].copy().view(np.result_type(name, 1j))
+    for algorithm, result in results(ctx, own, "avg"):
+        for got, one in zip(result.view(name).tolist(), given.tolist(), strict=True):
+            assert is_right(got, one, ctx.size, np.finfo(name)), (algorithm, one, got)
+
+
+def test_no_kind_of_nan_is_taken_for_a_number(ctx):
+    """A partial sum that is too large for a float has the bits of one."""
+    own = np.ones(40, np.float32)
+    own.view(np.uint32)[ctx.rank :: ctx.size] = 0x7F800001 + 0x80000 * ctx.rank
+    assert all(np.isnan(result).all() for _, result in results(ctx, own, "avg"))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64", "uint64", "float16", "float64"])
+def test_the_average_of_your_own_schedule(ctx, dtype):
+    info = np.finfo(dtype) if "float" in dtype else np.iinfo(dtype)
+    given = np.array([info.max, info.min, 3], dtype)
+    schedule = ms.schedules.Schedule(ctx.rank, ctx.size, input=3, output=3)
+    schedule.copy(schedule.output, schedule.input)
+    for shift in range(1, ctx.size):
+        schedule.next_round()
+        schedule.send(schedule.input, (ctx.rank + shift) % ctx.size)
+        schedule.recv(schedule.output, (ctx.rank - shift) % ctx.size, combine=schedule.output)
+    result = ctx.array(0 * given)
+    ms.match(request := ctx.comm.schedule_init(schedule, ctx.array(given), result, "avg"))
+    ctx.run(request)
+    rounding = 2 * float(info.eps) if dtype == "float64" else 0
+    assert ctx.read(result).tolist() == pytest.approx(given.tolist(), rel=rounding, abs=0)

@@ -4,7 +4,7 @@
 
 namespace ms {
 
-WireBuffer::WireBuffer(const Message& message, bool is_pinned)
+WireBuffer::WireBuffer(const Message& message, bool is_pinned, bool must_be_private)
     : place_(is_pinned ? message.place : Place{}), leaves_gpu_(place_ != message.place) {
   if (message.bytes == 0) return;
   const std::size_t slots =
@@ -14,7 +14,7 @@ WireBuffer::WireBuffer(const Message& message, bool is_pinned)
   const bool may_be_stale = run && place_.is_gpu() && !message.is_send() &&
                             !message.is_in_last_round &&
                             !gpu::shows_writes_to_kernels(place_, run->data());
-  if (run && !may_be_stale && !message.is_pipe && slots == 1 && !leaves_gpu_ &&
+  if (run && !must_be_private && !may_be_stale && !message.is_pipe && slots == 1 && !leaves_gpu_ &&
       !(is_pinned && message.is_read_only) &&
       (!place_.is_gpu() || gpu::export_memory(place_, run->data()))) {
     memory_ = *run;

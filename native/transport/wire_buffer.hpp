@@ -13,7 +13,7 @@ namespace ms {
 class WireBuffer {
  public:
   // `is_pinned` says that a device moves the bytes. It reaches a GPU, but not read-only pages.
-  WireBuffer(const Message& message, bool is_pinned);
+  WireBuffer(const Message& message, bool is_pinned, bool must_be_private = false);
 
   [[nodiscard]] bool is_staged() const { return is_staged_; }
   [[nodiscard]] Place place() const { return place_; }

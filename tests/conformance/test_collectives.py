@@ -277,7 +277,7 @@ def test_a_disagreement_is_an_error_on_every_rank(ctx, odd, words):
         (lambda c, a: c.allreduce_init(a, a.astype("f")), "float64, but .* float32"),
         (lambda c, a: c.allreduce_init(a, a, op="mean"), "op must be one of .*'avg'"),
         (lambda c, a: c.allreduce_init(a, a, algorithm="tree"), "algorithm must be one of"),
-        (lambda c, a: c.allreduce_init(a > 0, a > 0), "cannot reduce bool"),
+        (lambda c, a: c.allreduce_init(a > 0, a > 0, "avg"), "not defined on bool"),
         (lambda c, a: c.allreduce_init(a + 0j, a + 0j, "min"), "no minimum"),
         (lambda c, a: c.allreduce_init(a, np.broadcast_to(a, 4)), "read-only"),
         (lambda c, a: c.allgather_init(a[:3], a), "3 elements, but rank 0's block .* has 2"),

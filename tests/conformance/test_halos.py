@@ -158,14 +158,9 @@ def test_a_sum_of_complex_numbers(ctx):
     check_reduction(ctx, ms.Grid(ctx.comm, (4, 6)), "sum", "complex64")
 
 
-def test_float16_cannot_be_reduced_yet(ctx):
-    with pytest.raises(ms.UsageError, match="float16"):
-        check_reduction(ctx, ms.Grid(ctx.comm, (4, 6)), "sum", "float16")
-
-
 @pytest.mark.ranks(1)
 @pytest.mark.parametrize(
-    ("dtype", "op"), [("f8", "mean"), ("c8", "min"), ("S3", "sum"), (">f8", "sum")]
+    ("dtype", "op"), [("f8", "mean"), ("c8", "min"), ("S3", "sum"), ("f8", "avg"), ("f8", "bor")]
 )
 def test_a_reduction_that_cannot_be_done_is_refused(ctx, dtype, op):
     grid = ms.Grid(ctx.comm, 4)

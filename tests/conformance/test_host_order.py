@@ -203,7 +203,7 @@ def test_after_an_abort_free_gives_the_buffer_back(ctx, memory, kind):
     assert (buffer == 1 + 6 * ctx.rank).all()
 
 
-@pytest.mark.only(transport="shm")
+@on_one_row
 def test_a_ready_send_does_not_write_a_receive_that_was_freed(ctx):
     buffer = ctx.array(np.full(10_000, 1 - ctx.rank), "comm")
     request = ctx.matched_one_way(buffer, ready=True)

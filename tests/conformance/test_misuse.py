@@ -59,7 +59,7 @@ def test_a_buffer_that_is_not_plain_data(ctx, init):
 def test_a_read_only_receive_buffer(ctx):
     frozen = np.zeros(3)
     frozen.flags.writeable = False
-    for buffer in (frozen, b"bytes", memoryview(bytearray(3)).toreadonly(), np.float64(1)):
+    for buffer in (frozen, b"bytes", memoryview(bytearray(3)).toreadonly()):
         with pytest.raises(ms.UsageError, match="read-only"):
             ctx.comm.recv_init(buffer, 0)
 

@@ -23,8 +23,10 @@ End::End(Endpoint& endpoint, Budget& budget, const Message& message, std::uint64
       budget_(budget),
       number_(number),
       message_(message),
-      buffer_(message, (endpoint.provider().extra_capabilities & FI_HMEM) != 0 &&
-                           (message.is_send() || gpu::orders_nic_writes(message.place))),
+      buffer_(message,
+              (endpoint.provider().extra_capabilities & FI_HMEM) != 0 &&
+                  (message.is_send() || gpu::orders_nic_writes(message.place)),
+              !message.is_send() && endpoint.provider().writes_outlast_regions),
       receipt_(endpoint.take_receipt()) {
   words_->flag = message.is_send() ? 0 : 1;
 }

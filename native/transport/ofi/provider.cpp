@@ -67,6 +67,7 @@ constexpr Provider kSockets{
     .most_starts_ahead = 2,  // each bump of a counter walks all its armed work
     .is_software = true,
     .needs_completion_counter = true,
+    .writes_outlast_regions = true,
     .trigger_slots = [](fid_domain*) { return std::size_t{1} << 24; },
     .if_missing = "use a libfabric that was built with it, such as Debian's",
     .if_no_domain = "check FI_SOCKETS_IFACE",

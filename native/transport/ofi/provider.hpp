@@ -24,6 +24,8 @@ struct Provider {
   bool needs_completion_counter = false;
   // A failure counts toward thresholds, so a lost write still releases the flag behind it.
   bool errors_release_work = false;
+  // A write that has begun goes on after its region is closed, so it may not be to a user's buffer.
+  bool writes_outlast_regions = false;
 
   // The deferred operations that all processes on the NIC may have armed together.
   std::size_t (*trigger_slots)(fid_domain*) = nullptr;

@@ -12,7 +12,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 import mpistream as ms
-from mpistream import _mpi
+from mpistream import _memfd, _mpi
 from mpistream._core import ffi, lib
 from mpistream.bench.timing import Run, interleave, require
 
@@ -129,7 +129,7 @@ def _mpi4py(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -
 
 def _limit(comm: ms.Comm, size: int) -> tuple[Bytes, Bytes, Run]:
     """A bare memcpy and a flag, with a page for the flag and then the buffer in shared memory."""
-    descriptor = os.memfd_create("limit")
+    descriptor = _memfd.create("limit")
     os.ftruncate(descriptor, _PAGE + size)
     paths = comm.mpi.allgather(f"/proc/{os.getpid()}/fd/{descriptor}")
     own, peers = (np.memmap(paths[rank], np.uint8, "r+") for rank in (comm.rank, 1 - comm.rank))

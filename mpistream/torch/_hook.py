@@ -1,9 +1,10 @@
 """The communication hook."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -14,8 +15,20 @@ from mpistream._errors import UsageError
 from mpistream._matching import match
 from mpistream._request import Request
 from mpistream.compression import Compressor
+from mpistream.torch import _backward, _checkpoints, _loss_scale
+from mpistream.torch._ddp import Model
+from mpistream.torch._feedback import Feedback, no_fates
+from mpistream.torch._joining import Census, Tally, when_all_have_joined
 from mpistream.torch._residuals import Residuals
-from mpistream.torch._runners import Runner, runner_on
+from mpistream.torch._runners import Delivery, Runner, runner_on
+
+T = TypeVar("T")
+
+_CAPTURED = (
+    "the hook cannot be captured in a CUDA graph, whose replays would apply gradients that were "
+    "not averaged if a peer failed; capture the module with torch.cuda.make_graphed_callables, "
+    "and then wrap it in DistributedDataParallel"
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,16 @@ class _Average:
     buffer: torch.Tensor
     request: Request
     runner: Runner
+
+
+@dataclass
+class _Pass:
+    """One backward pass, or a joined rank's imitation of one."""
+
+    is_active: bool
+    is_wrapped: bool
+    factor: float  # for the averages, if only some of the ranks count
+    next_index: int = 0
 
 
 class HookState:
@@ -48,54 +71,109 @@ class HookState:
             raise UsageError(
                 f"compressor must be None or such as ms.compression.Int8(), not {compressor!r}"
             )
-        # The model itself is not kept: its reducer holds us where no collector sees the cycle.
-        parameters = dict(model.module.named_parameters())
-        self._names = {id(parameter): name for name, parameter in parameters.items()}
-        self._residuals = Residuals(parameters, comm.rank, comm.size)
-        self._may_skip_buckets = getattr(model, "skip_all_reduce_unused_params", False)
-        self._comm, self._compressor = comm, compressor
+        self._model, self._comm, self._compressor = Model(model), comm, compressor
+        self._residuals = Residuals(self._model.parameters)
+        self._feedback: Feedback | None = None
+        if compressor is not None and compressor.error_feedback:
+            self._feedback = Feedback(self._model, self._residuals)
+            when_all_have_joined(model, self._end_join)
         self._runners: dict[torch.device, Runner] = {}
         self._averages: dict[tuple[str, ...], _Average] = {}  # by their parameters, in order
-        self._next_index = 0
+        self._census: Census | None = None
+        self._pass: _Pass | None = None
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of this rank's residuals, under "residuals" and by their parameters' names."""
-        self._synchronize()
-        return self._residuals.save()
+        self._flush()
+        saved = _checkpoints.Saved(self._residuals.tensors, self._residuals.scale)
+        return _checkpoints.encode(saved, self._comm.rank, self._comm.size)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Restore this rank's residuals, before the first step or between two. It is local."""
-        self._synchronize()
-        has_feedback = self._compressor is not None and self._compressor.error_feedback
+    def load_state_dict(self, state_dict: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
+        """Restore this rank's residuals, before the first step or between two. It is local.
+
+        To resume on another number of ranks, give every rank all the saved states.
+        """
+        self._flush()
         with torch.inference_mode(False):  # or its tensors could not be written later
-            self._residuals.load(state_dict, has_feedback=has_feedback)
+            parameters, comm = self._model.parameters, self._comm
+            saved = _checkpoints.decode(state_dict, parameters, comm.rank, comm.size)
+            if saved.residuals and self._feedback is None:
+                raise UsageError("the state has residuals, but this hook has no error feedback")
+            self._residuals.replace(*saved)
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("a hooked DDP model cannot be pickled or copied; use model.module")
 
     def _reduce(self, bucket: dist.GradBucket) -> torch.futures.Future:
         gradients, names = bucket.buffer(), self._names_in(bucket)
+        if gradients.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise UsageError(_CAPTURED)
+        current = self._pass = self._pass or self._begin_pass()
         is_new = names not in self._averages
         if is_new:
-            self._synchronize()  # so that nothing is allocated or freed behind a wait
+            self._flush()  # so that nothing is allocated or freed behind a wait
             self._add_average(names, gradients)
         average = self._averages[names]
+        if self._feedback:
+            self._feedback.before_sending(names)
         average.buffer.copy_(gradients)
-        future = average.runner.start(average.request, average.buffer)
-        # DDP blocks on the futures after the last bucket that it passes us. That one is not marked
-        # as such if DDP skips the real last, nor in a static graph's first step, where all are 0.
-        is_out_of_turn = bucket.index() != self._next_index
-        self._next_index = 0 if bucket.is_last() else bucket.index() + 1
+        if current.is_wrapped:  # torch's wrappers read the bucket, and not the future
+            future = Delivery(average.buffer, current.factor, gradients)
+            average.runner.run(average.request, future)
+        else:
+            future = Delivery(average.buffer, current.factor, average.buffer)
+            average.runner.start(average.request, future)
         if is_new:
-            self._synchronize()  # a GPU may have to load a kernel, which a blocked stream prevents
-        elif bucket.is_last() or is_out_of_turn or self._may_skip_buckets:
-            for runner in self._runners.values():
-                runner.flush()
+            self._flush()  # a GPU may have to load a kernel, which a blocked stream prevents
+        self._prepare_for_end(current, bucket)
         return future
+
+    def _begin_pass(self) -> _Pass:
+        model, is_active, factor = self._model, _backward.is_running(), 1.0
+        loss_scale = _loss_scale.current() if self._feedback and is_active else None
+        if model.divides_by_active_ranks() or (self._feedback and model.allows_joining()):
+            active, loss_scale, _ = self._take_census(is_active, loss_scale)
+            factor = self._comm.size / active if model.divides_by_active_ranks() else 1.0
+        if self._feedback:
+            self._feedback.begin_pass(loss_scale, factor, is_active=is_active)
+        return _Pass(is_active, not model.calls_directly(allreduce_hook), factor)
+
+    def _prepare_for_end(self, current: _Pass, bucket: dist.GradBucket) -> None:
+        """DDP blocks on the futures after the last bucket that it passes us. That one is not marked
+        as such if DDP skips the real last, nor in a static graph's first step, where all are 0."""
+        may_be_last = bucket.is_last() or bucket.index() < current.next_index
+        current.next_index = bucket.index() + 1
+        if may_be_last:
+            self._flush()
+        if not current.is_active:
+            if may_be_last:
+                self._end_pass()
+        elif may_be_last or self._model.may_skip_buckets():
+            if not may_be_last:
+                _backward.at_end(partial(self._guarded, self._flush))
+            _backward.after_end(partial(self._guarded, self._end_pass))
+
+    def _end_pass(self) -> None:
+        current, self._pass = self._pass, None
+        if current and self._feedback:
+            self._feedback.end_pass()
+
+    def _take_census(self, is_active: bool, loss_scale: float | None) -> Tally:
+        names = list(self._model.parameters) if self._feedback else []
+        self._census = self._census or Census(self._comm, names)
+        news = self._feedback.take_news() if self._feedback else no_fates()
+        tally = self._census.take(is_active, loss_scale, news)
+        if self._feedback:
+            self._feedback.hear(tally.fates)
+        return tally
+
+    def _end_join(self) -> None:
+        if self._census:
+            self._guarded(partial(self._take_census, is_active=False, loss_scale=None))
 
     def _names_in(self, bucket: dist.GradBucket) -> tuple[str, ...]:
         try:
-            return tuple(self._names[id(parameter)] for parameter in bucket.parameters())
+            return tuple(self._model.names[id(parameter)] for parameter in bucket.parameters())
         except KeyError:
             raise UsageError("the HookState is another model's; make one for each") from None
 
@@ -117,23 +195,31 @@ class HookState:
             self._residuals.move_into(request.residual, names)
         self._averages[names] = _Average(buffer, request, self._runners[device])
 
-    def _synchronize(self) -> None:
+    def _flush(self) -> None:
         for runner in self._runners.values():
-            runner.synchronize()
+            runner.flush()
+
+    def _guarded(self, call: Callable[[], T]) -> T:
+        try:
+            return call()
+        except BaseException:
+            self._abort()  # DDP cannot resume this step, so the other ranks must not wait for it
+            raise
 
     def _abort(self) -> None:
+        for parameter in self._model.parameters.values():
+            parameter.grad = None  # for a program that catches the error, and steps even so
+        census, self._census, self._pass = self._census, None, None
         while self._runners:
             self._runners.popitem()[1].abort()
         while self._averages:  # peers may be waiting for a bucket that we have not started
             self._averages.popitem()[1].request.free()
+        if census:
+            census.abort()
 
 
 def allreduce_hook(state: HookState, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
     """For `model.register_comm_hook(state, allreduce_hook)`: averages a bucket over the ranks."""
     if not isinstance(state, HookState):
         raise UsageError(f"the hook's state must be a HookState, not {type(state).__name__}")
-    try:
-        return state._reduce(bucket)
-    except BaseException:
-        state._abort()  # DDP cannot resume this step, so the other ranks must not wait for it
-        raise
+    return state._guarded(partial(state._reduce, bucket))

@@ -2,90 +2,102 @@
 
 import atexit
 import os
-import socket
 import weakref
-from contextlib import suppress
-from datetime import timedelta
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-import torch
 import torch.distributed as dist
 
-from mpistream import _lifetime
+from mpistream import _lifetime, _memfd
 from mpistream._comm import Comm
-from mpistream._context import Context
 from mpistream._errors import UsageError
+from mpistream.torch import _hanging_up
+from mpistream.torch._store import MpiStore
+
+if TYPE_CHECKING:
+    from mpistream._context import Context
 
 _CALL = "init_process_group()"
-_LONGEST_ADDRESS = 512
-_UNUSED_TAG = 2**31 - 1
+_LONGEST_PATH = 64
+_INTERFACE = "GLOO_SOCKET_IFNAME"
+
+_store: MpiStore | None = None  # torch keeps only its C++ half alive
+_has_chosen_loopback = False
 
 
-def _from_first_rank(context: Context, address: str) -> str:
-    message = bytearray(address.encode().ljust(_LONGEST_ADDRESS))
-    context.finish(context.mpi.Ibcast(message), _CALL)
-    return message.decode().rstrip()
+def _leave_store(*_: object) -> None:
+    if _store is not None:
+        _store.leave()
 
 
-def _file_store(context: Context) -> dist.Store:
-    """In a nameless file, so that nothing listens on a port and nothing is left behind."""
-    is_first = context.mpi.rank == 0
-    file = os.memfd_create("mpistream-store") if is_first else None
-    path = _from_first_rank(context, f"/proc/{os.getpid()}/fd/{file}")
-    if not is_first:
-        file = os.open(path, os.O_RDWR)  # a descriptor of its own, which outlasts rank 0
+@cache
+def _leave_store_at_finalize() -> None:
+    from mpistream._mpi import MPI
+
+    # MPI_Finalize deletes the latest attribute first, and so before it waits for the other ranks.
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_leave_store), True)
+
+
+def _mpi_store(comm: Comm) -> dist.Store:
+    global _store
+    _leave_store()
+    _store = MpiStore(comm)
+    _leave_store_at_finalize()
+    return _store
+
+
+def _file_store(context: "Context") -> dist.Store:
+    """For an MPI that takes no second thread. The file has no name, so nothing is left behind."""
+    file = _memfd.create("mpistream-store") if context.mpi.rank == 0 else None
+    path = bytearray(f"/proc/{os.getpid()}/fd/{file}".encode().ljust(_LONGEST_PATH))
+    context.finish(context.mpi.Ibcast(path), _CALL)
+    if file is None:
+        file = os.open(path.decode().rstrip(), os.O_RDWR)  # its own, which outlasts rank 0
     return dist.FileStore(f"/proc/self/fd/{file}", context.mpi.size)
 
 
-def _check_resolves(host: str) -> None:
-    """Torch would try it again and again, for five minutes."""
-    try:
-        socket.getaddrinfo(host, None)
-    except (OSError, UnicodeError) as cause:
-        raise UsageError(f"cannot find {host!r}; set MASTER_ADDR to rank 0's address") from cause
+def _choose_interface(is_one_host: bool) -> None:
+    """Gloo's own sockets need not face the network on one host, whose name may not resolve."""
+    global _has_chosen_loopback
+    if _has_chosen_loopback and os.environ.get(_INTERFACE) == "lo":
+        del os.environ[_INTERFACE]
+    _has_chosen_loopback = is_one_host and _INTERFACE not in os.environ
+    if _has_chosen_loopback:
+        os.environ[_INTERFACE] = "lo"
 
 
-def _tcp_store(context: Context) -> dist.Store:
-    store, address = None, ""
-    with context.agreeing(_CALL):
-        if context.mpi.rank == 0:
-            host = os.environ.get("MASTER_ADDR") or socket.gethostname()
-            _check_resolves(host)
-            store = dist.TCPStore(host, 0, is_master=True, wait_for_workers=False)
-            address = f"{host} {store.port}"
-    host, port = _from_first_rank(context, address).rsplit(maxsplit=1)
-    return store or dist.TCPStore(host, int(port))
-
-
-def _hang_up(reference: "weakref.ref[dist.ProcessGroup]") -> None:
-    """An MPI process outlives its program until all ranks have ended, and so would its sockets.
-    Peers that wait for it in Gloo would not learn that it has gone."""
-    group = reference()
-    if group is None or _lifetime.is_forked_child():
-        return
-    for peer in set(range(group.size())) - {group.rank()}:
-        with suppress(RuntimeError):  # Gloo has no call to close them, but a time-out does it
-            nothing = torch.empty(1, device="cpu")
-            group.recv([nothing], peer, _UNUSED_TAG).wait(timedelta(milliseconds=1))
+def _end(made: "list[weakref.ref[dist.ProcessGroup]]") -> None:
+    if not _lifetime.is_forked_child():
+        _leave_store()
+        _hanging_up.hang_up(reference() for reference in made)
 
 
 def init_process_group(comm: Comm, backend: str | None = None, **options: Any) -> None:
     """Make torch's default process group from the ranks of `comm`. It is collective.
 
-    The other arguments are those of `torch.distributed.init_process_group`. Ranks on several hosts
-    meet at a free port of rank 0's, by its host name, or by MASTER_ADDR if that is set.
+    The other arguments are those of `torch.distributed.init_process_group`. The ranks meet through
+    MPI, as do those of any later group.
     """
     if not isinstance(comm, Comm):
         raise UsageError(f"comm must be an mpistream Comm, not {type(comm).__name__}")
+    from mpistream._mpi import MPI
+
     context = comm._open_context()
+    has_threads = MPI.Query_thread() == MPI.THREAD_MULTIPLE
     with context.agreeing(_CALL) as state:
         if dist.is_initialized():
             raise UsageError("torch's default process group exists already")
-        state(f"{_CALL} with backend={backend!r}")
-    if context.is_one_host:
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # the host's name may not resolve
-    store = _file_store(context) if context.is_one_host else _tcp_store(context)
+        if not (has_threads or context.is_one_host):
+            raise UsageError(
+                "ranks on several hosts meet through a thread that calls MPI, which needs "
+                "MPI_THREAD_MULTIPLE; keep mpi4py's default thread level"
+            )
+        state(f"{_CALL} with backend={backend!r}" + ("" if has_threads else ", and one thread"))
+    _choose_interface(context.is_one_host)
+    store = _mpi_store(comm) if has_threads else _file_store(context)
+    if options.get("timeout") is not None:
+        store.set_timeout(options["timeout"])
+    made: list[weakref.ref[dist.ProcessGroup]] = []
+    atexit.register(_end, made)  # first, as the store must be left even if this fails
     dist.init_process_group(backend, store=store, rank=comm.rank, world_size=comm.size, **options)
-    connects_lazily = "TORCH_GLOO_LAZY_INIT" in os.environ  # hanging up would first have to call
-    if "cpu:gloo" in dist.get_backend_config() and not connects_lazily:
-        atexit.register(_hang_up, weakref.ref(dist.group.WORLD))
+    made.append(weakref.ref(dist.group.WORLD))

@@ -1,92 +1,143 @@
-"""Runs all-reduces beside backward, and stands for each with a torch future."""
+"""Runs all-reduces beside backward, and stands for each with a torch future.
 
-from collections.abc import Callable
+A future completes only once the host has seen its all-reduce succeed, also on a GPU. So nothing
+that follows can use gradients that were not averaged.
+"""
+
+from abc import ABC, abstractmethod
+from concurrent import futures
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 
 import torch
 
 from mpistream._errors import Error, UsageError
+from mpistream._event import Event
 from mpistream._queue import Queue
 from mpistream._request import Request
+from mpistream._waiting import in_background
 
 
-class _HostFuture(torch.futures.Future):  # type: ignore[misc]
-    def __init__(self, flush: Callable[[], None]) -> None:
-        super().__init__()
-        self._flush = flush
+class Delivery(torch.futures.Future):  # type: ignore[misc]
+    """The future of `average` times `factor`, which is left in `target`."""
+
+    def __init__(self, average: torch.Tensor, factor: float, target: torch.Tensor) -> None:
+        super().__init__(devices=[target.device] if target.is_cuda else None)
+        self._average, self._factor, self._target = average, factor, target
+        self._stream = torch.cuda.current_stream(target.device) if target.is_cuda else None
+        self.event: Event | None = None
 
     def wait(self) -> torch.Tensor:
-        """A hook that wraps ours may wait at once, on the only thread that could complete it."""
-        if not self.done():
-            self._flush()
+        if self.event is not None and not self.done():
+            with suppress(Error):  # it comes again below, once the target is safe
+                self.event.wait()  # within reach of Ctrl-C
         return super().wait()
 
+    def succeed(self) -> None:
+        with self._in_backwards_stream():
+            if self._factor != 1:
+                self._average.mul_(self._factor)
+            if self._target is not self._average:
+                self._target.copy_(self._average)
+            self.set_result(self._target)
 
-class HostRunner:
-    """Only starts go into the queue during backward, and its worker advances them unasked.
+    def fail(self, error: Exception) -> None:
+        with self._in_backwards_stream():
+            # Torch's wrappers step the optimizer even so. A copy has no kernel to load.
+            self._target.copy_(torch.zeros_like(self._target, device="cpu"))
+            self.set_exception(error)
 
-    A wait would spin on the core that backward needs. The waits come in `flush`, on the caller's
-    thread, where a failure or Ctrl-C can be raised: neither would reach DDP's wait for a future.
-    """
+    def _in_backwards_stream(self) -> AbstractContextManager[object]:
+        return nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
 
-    def __init__(self) -> None:
-        self._queue = Queue()
-        self._pending: list[tuple[torch.futures.Future, torch.Tensor]] = []
 
-    def start(self, request: Request, result: torch.Tensor) -> torch.futures.Future:
-        future = _HostFuture(self.flush)
-        self._pending.append((future, result))
-        self._queue.enqueue_start(request)
-        return future
+class Runner(ABC):
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._pending: list[Delivery] = []
+        self._latest_thread: futures.Future[None] | None = None
+
+    def start(self, request: Request, delivery: Delivery) -> None:
+        """The future completes in `flush`, where a failure or Ctrl-C can be raised: neither would
+        reach DDP's wait for a future."""
+        self._pending.append(delivery)
+        self._start(request)
+
+    def run(self, request: Request, delivery: Delivery) -> None:
+        """The future completes unasked, as a hook that wraps ours may wait for it in any way."""
+        self._start(request)
+        self._await_started()
+        delivery.event = self._queue.enqueue_event()
+        deliver = partial(_deliver, delivery, delivery.event, self._latest_thread)
+        self._latest_thread = in_background(deliver)
 
     def flush(self) -> None:
-        """Afterwards no future needs another call to complete."""
-        if not self._pending:
+        """Completes every future, or raises."""
+        if not self._pending and self._latest_thread is None:
             return
-        self._queue.enqueue_wait()
+        self._await_started()
         self._queue.synchronize()
-        pending, self._pending = self._pending, []
-        for future, result in pending:
-            future.set_result(result)
-
-    def synchronize(self) -> None:
-        self.flush()
+        while self._pending:
+            self._pending.pop(0).succeed()
+        self._join_threads()
 
     def abort(self) -> None:
         self._queue.abort()
-        pending, self._pending = self._pending, []
-        for future, _ in pending:
-            future.set_exception(Error("the all-reduce was given up, as backward failed"))
+        self._pending.clear()
+        with suppress(Exception):  # another is being raised
+            self._join_threads()
+
+    def _join_threads(self) -> None:
+        thread, self._latest_thread = self._latest_thread, None
+        if thread is not None:
+            thread.result()
+
+    @abstractmethod
+    def _start(self, request: Request) -> None: ...
+
+    @abstractmethod
+    def _await_started(self) -> None: ...
 
 
-class GpuRunner:
-    """Starts and waits go into a side stream, which events order with backward's own."""
+def _deliver(delivery: Delivery, event: Event, previous: "futures.Future[None] | None") -> None:
+    try:
+        if previous is not None:
+            previous.result()  # callbacks may make collective calls, and so must keep their order
+        event.wait()
+        delivery.succeed()
+    except Exception as error:
+        delivery.fail(error)
+        raise
+
+
+class HostRunner(Runner):
+    """A wait would spin on the core that backward needs, and the queue advances starts unasked."""
+
+    def __init__(self) -> None:
+        super().__init__(Queue())
+
+    def _start(self, request: Request) -> None:
+        self._queue.enqueue_start(request)
+
+    def _await_started(self) -> None:
+        self._queue.enqueue_wait()
+
+
+class GpuRunner(Runner):
+    """Starts and waits go into a side stream, which follows backward's up to each bucket."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._stream = torch.cuda.Stream(device, priority=-1)  # ahead of backward's kernels
         with torch.cuda.device(device):
-            self._queue = Queue(self._stream)
+            super().__init__(Queue(self._stream))
 
-    def start(self, request: Request, result: torch.Tensor) -> torch.futures.Future:
+    def _start(self, request: Request) -> None:
         self._stream.wait_stream(torch.cuda.current_stream(self._device))
         self._queue.enqueue(request)
-        future = torch.futures.Future(devices=[self._device])
-        with torch.cuda.stream(self._stream):
-            future.set_result(result)  # records an event, which DDP makes its stream wait for
-        return future
 
-    def flush(self) -> None:
-        """Raises a failure that is known by now. It does not wait."""
-        self._queue.enqueue_event().test()
-
-    def synchronize(self) -> None:
-        self._queue.synchronize()
-
-    def abort(self) -> None:
-        self._queue.abort()
-
-
-Runner = HostRunner | GpuRunner
+    def _await_started(self) -> None:
+        """Each start came with its wait."""
 
 
 def runner_on(device: torch.device) -> Runner:

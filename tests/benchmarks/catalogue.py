@@ -91,7 +91,6 @@ BENCHMARKS = (
         "ddp-link",
         ".ci/two-hosts mpiexec mpistream bench ddp --widths 256 --compressed --rounds 5",
         RATE="200mbit",
-        MASTER_ADDR="192.0.2.1",
         GLOO_SOCKET_IFNAME="wire",
     ),
     _alltoallv_across("alltoallv-small", 2, "--load uniform --sizes 4K,64K,1M --rounds 5"),

@@ -11,7 +11,7 @@ def group(ctx):
 
     from mpistream.torch import init_process_group
 
-    init_process_group(ctx.comm)
+    init_process_group(ctx.comm, "gloo")
     yield
     ctx.barrier()
     torch.distributed.destroy_process_group()

@@ -1,6 +1,5 @@
 """Training with a compressor, and its residuals."""
 
-import io
 from collections import Counter
 
 import pytest
@@ -65,59 +64,6 @@ def test_no_gradient_is_lost_when_buckets_are_rebuilt(ctx, model):
     assert ours.model._has_rebuilt_buckets
     first, second = ctx.mpi.allgather(residuals(ours))
     assert_close({name: (first[name] + second[name]) / 2 for name in first}, dict(owed))
-
-
-def through_a_file(state):
-    torch.save(state, file := io.BytesIO())
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
-
-
-@pytest.mark.parametrize("steps_before", [0, 1, 3])
-def test_a_checkpoint_resumes_bit_for_bit(ctx, steps_before):
-    # DDP never rebuilds these buckets, so that both runs choose among the same elements.
-    options = {"compressor": TopK(0.05), "find_unused_parameters": True}
-    whole = Training(ctx.comm, **options).run(4)
-    weights, state = through_a_file([whole.weights(), whole.state.state_dict()])
-    resumed = Training(ctx.comm, **options).run(steps_before)
-    resumed.model.module.load_state_dict(weights)
-    resumed.state.load_state_dict(state)
-    resumed.batches = whole.batches
-    assert_close(resumed.run(3).weights(), whole.run(3).weights(), rtol=0, atol=0)
-
-
-def test_a_state_suits_any_layout_of_buckets(ctx):
-    saved = Training(ctx.comm, compressor=OneBit()).run(3).state.state_dict()
-    other = Training(ctx.comm, compressor=TopK(1), bucket_cap_mb=None)
-    with torch.inference_mode():
-        other.state.load_state_dict(saved)
-    other.state.load_state_dict(saved)
-    assert_close(residuals(other), saved["residuals"], rtol=0, atol=0)
-    (0 * other.loss()).backward()  # which sends the residuals, and nothing else
-    first, second = ctx.mpi.allgather(saved["residuals"])
-    for name, parameter in other.model.module.named_parameters():
-        assert_close(parameter.grad, (first[name] + second[name]) / 2)
-
-
-def test_a_wrong_state_is_refused_and_changes_nothing(ctx):
-    training = Training(ctx.comm, compressor=Int8()).run(2)
-    saved = training.state.state_dict()
-    mistakes = {
-        "takes what a HookState": training.weights(),
-        "format 2": saved | {"format": 2},
-        "no dictionary": {"format": 1},
-        "each rank must save and load its own": ctx.mpi.allgather(saved)[ctx.right],
-        "'lost', which the model lacks": saved | {"residuals": {"lost": torch.ones(1)}},
-        r"last.bias must be .* \[4\]": saved | {"residuals": {"last.bias": torch.ones(1)}},
-        "last.bias must be floats": saved | {"residuals": {"last.bias": torch.ones(4).to_sparse()}},
-    }
-    for cause, state in mistakes.items():
-        with pytest.raises(ms.UsageError, match=cause):
-            training.state.load_state_dict(state)
-    assert_close(residuals(training), saved["residuals"], rtol=0, atol=0)
-    with pytest.raises(ms.UsageError, match="no error feedback"):
-        Training(ctx.comm).state.load_state_dict(saved)
-    with pytest.raises(ms.UsageError, match=r"such as ms\.compression\.Int8\(\)"):
-        Training(ctx.comm, compressor=Int8)
 
 
 @pytest.mark.parametrize("compressor", [None, *COMPRESSORS], ids=lambda one: type(one).__name__)

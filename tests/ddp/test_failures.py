@@ -32,6 +32,49 @@ def test_a_peer_that_has_left(ctx):
                 training.run(1)
 
 
+def test_a_program_that_catches_the_error_finds_no_gradients_to_apply(ctx):
+    with ms.Comm(ctx.mpi) as comm:
+        training = Training(comm).run(3)
+        if ctx.rank == 0:
+            before = copy.deepcopy(training.weights())
+            with pytest.raises(ms.PeerError, match="rank 1"):
+                training.run(1)
+            training.optimizer.step()
+            assert_close(training.weights(), before, rtol=0, atol=0)
+
+
+def test_a_failure_is_raised_though_ddp_skips_its_last_bucket(ctx):
+    options = {"find_unused_parameters": True, "skip_all_reduce_unused_params": True}
+    with ms.Comm(ctx.mpi) as comm:
+        training = Training(comm, **options).run(3, skips_middle=True)
+        if ctx.rank == 0:
+            with pytest.raises(ms.PeerError, match="rank 1"):
+                training.run(1, skips_middle=True)
+
+
+def test_a_wrapper_that_waits_learns_of_a_failure(ctx):
+    def waiting_hook(state, bucket):
+        (future := allreduce_hook(state, bucket).then(lambda done: done.value())).wait()
+        return future
+
+    with ms.Comm(ctx.mpi) as comm:
+        training = Training(comm, hook=waiting_hook).run(3)
+        if ctx.rank == 0:
+            with pytest.raises((RuntimeError, ms.PeerError), match="rank 1"):  # `then` converts it
+                training.run(1)
+
+
+def test_a_peer_that_leaves_inside_a_join(ctx):
+    with ms.Comm(ctx.mpi) as comm:
+        training = Training(comm)
+        with training.model.join(divide_by_initial_world_size=False):
+            training.run(3)
+        loss = training.loss()
+        if ctx.rank == 0:
+            with pytest.raises(ms.PeerError, match="rank 1"):
+                loss.backward()
+
+
 def test_a_peer_that_never_matches(ctx, monkeypatch):
     training = Training(ctx.comm)
     if ctx.rank == 0:

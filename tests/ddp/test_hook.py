@@ -11,11 +11,10 @@ import mpistream as ms
 
 if IS_RANK:
     import torch
-    from harness.training import Classifier, Oddities, Training
-    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import (
-        fp16_compress_hook,
-        fp16_compress_wrapper,
-    )
+    from harness.training import Classifier, Oddities, Training, layers_in_order
+    from torch.distributed.algorithms import Join
+    from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, optimizer_overlap_hooks
+    from torch.distributed.optim import as_functional_optim
     from torch.testing import assert_close
 
     from mpistream.torch import allreduce_hook
@@ -110,6 +109,45 @@ def test_a_rank_may_run_out_of_batches(ctx, fewest, are_views):
     assert_like_gloo(ctx.comm, train, gradient_as_bucket_view=are_views)
 
 
+JOINS = {
+    "method": lambda model: model.join(divide_by_initial_world_size=False),
+    "class": lambda model: Join([model], divide_by_initial_world_size=False),
+}
+
+
+@pytest.mark.parametrize("name", ["small-buckets", "bucket-views"])
+@pytest.mark.parametrize("how", JOINS)
+@pytest.mark.parametrize("fewest", [0, 1, 3])
+def test_join_may_divide_by_the_ranks_that_have_batches(ctx, fewest, how, name):
+    def train(training):
+        for short in range(ctx.size):
+            with JOINS[how](training.model):
+                training.run(fewest if ctx.rank == short else 5, accumulated=1 + short)
+        with training.model.join():  # and back to all the ranks
+            training.run(1 + ctx.rank)
+
+    assert_like_gloo(ctx.comm, train, **OPTIONS[name])
+
+
+def test_a_join_of_two_models_divides_as_ddp_does(ctx):
+    pairs = [(Training(comm), Training(comm, bucket_cap_mb=1)) for comm in (ctx.comm, None)]
+    for one, other in pairs:
+        with Join([one.model, other.model], divide_by_initial_world_size=False):
+            for _ in range(2 + 2 * ctx.rank):
+                one.run(1)
+                other.run(1)
+    for ours, gloo in zip(*pairs, strict=True):
+        assert_close(ours.weights(), gloo.weights())
+
+
+def test_a_wrapped_hook_divides_by_the_ranks_that_have_batches_too(ctx):
+    def train(training):
+        with JOINS["method"](training.model):
+            training.run(2 + 2 * ctx.rank)
+
+    assert_like_gloo(ctx.comm, train, hook=lambda state, bucket: allreduce_hook(state, bucket))
+
+
 def test_two_models_share_a_comm_and_a_backward_pass(ctx):
     pairs = [(Training(comm), Training(comm, bucket_cap_mb=1)) for comm in (ctx.comm, None)]
     for one, other in pairs:
@@ -122,18 +160,53 @@ def test_two_models_share_a_comm_and_a_backward_pass(ctx):
 
 
 def test_torchs_wrapper_takes_the_hook(ctx):
-    ours, gloo = Training(ctx.comm, hook=fp16_compress_wrapper(allreduce_hook)), Training()
-    gloo.model.register_comm_hook(None, fp16_compress_hook)
+    ours = Training(ctx.comm, hook=default_hooks.fp16_compress_wrapper(allreduce_hook))
+    gloo = Training()
+    gloo.model.register_comm_hook(None, default_hooks.fp16_compress_hook)
     assert_close(ours.run(4).weights(), gloo.run(4).weights(), rtol=0, atol=1e-4)
 
 
-def test_a_wrapper_may_wait_for_the_future_at_once(ctx):
+WAITS = {
+    "wait": lambda future: future.wait(),
+    "then": lambda future: future.then(lambda done: done.value()).then(lambda _: None).wait(),
+    "wait_all": lambda future: torch.futures.wait_all([future]),
+    "polling": lambda future: wait_until(future.done),
+}
+
+
+@pytest.mark.parametrize("how", WAITS)
+def test_a_wrapper_may_wait_for_the_future_at_once(ctx, how):
     def waiting_hook(state, bucket):
-        future = allreduce_hook(state, bucket)
-        future.wait()
+        WAITS[how](future := allreduce_hook(state, bucket))
         return future
 
     assert_like_gloo(ctx.comm, lambda training: training.run(4), hook=waiting_hook)
+
+
+def test_a_wrapper_that_steps_the_optimizer_finds_the_averages_in_the_bucket(ctx):
+    optimizer = as_functional_optim(torch.optim.SGD, lr=0.3)
+    stepping = optimizer_overlap_hooks._OptimizerHookState(optimizer)
+    hook = optimizer_overlap_hooks._hook_then_optimizer(allreduce_hook, stepping)
+    ours, gloo = Training(ctx.comm, hook=hook), Training().run(4)
+    for _ in range(4):
+        ours.loss().backward()
+        ours.model.zero_grad()
+    assert_close(ours.weights(), gloo.weights())
+
+
+@pytest.mark.parametrize("may_skip", [False, True])
+def test_backward_waits_for_no_peer_before_its_last_bucket(ctx, may_skip):
+    options = {"find_unused_parameters": True, "skip_all_reduce_unused_params": may_skip}
+
+    def train(training):
+        training.run(2)
+        if ctx.rank == 0:
+            training.model.module[0].bias.register_hook(lambda _: ctx.barrier())
+        else:
+            ctx.barrier()
+        training.run(1)
+
+    assert_like_gloo(ctx.comm, train, make=layers_in_order, **options)
 
 
 @pytest.mark.parametrize("transport", ["shm", "proxy"])

@@ -1,112 +1,120 @@
-"""The hook's order of work on a GPU, over the double. Torch's kernels cannot run there, so
-CuPy's streams and arrays stand in for its own, and a small class for its future."""
+"""The hook on a GPU, over the double. Torch's kernels do nothing there, so models only copy."""
 
-import contextlib
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness.ddp_row import IS_RANK, ON_TORCH
+from harness.configurations import TORCH_DOUBLE
+from harness.ddp_row import IS_RANK
 from harness.exchange import wait_until
-from harness.gpu_double import statistics
 
 import mpistream as ms
 
 if IS_RANK:
-    import cupy
     import torch
-    from harness import gpu_context
+    from harness.copying import Copying
 
-    from mpistream.torch._runners import GpuRunner
+    from mpistream.torch import allreduce_hook
 
-    class Stream(cupy.cuda.Stream):
-        def __init__(self, device, priority):
-            super().__init__(non_blocking=True)
-
-        def wait_stream(self, other):
-            self.wait_event(other.record())
+pytestmark = [pytest.mark.rows(*TORCH_DOUBLE), pytest.mark.usefixtures("group")]
 
 
-pytestmark = ON_TORCH
+def updating_hook(state, bucket):
+    """As torch's wrappers do, it reads the bucket and does not ask how the future ended."""
+
+    def update(_):
+        for weight, gradient in zip(bucket.parameters(), bucket.gradients(), strict=True):
+            weight.detach().copy_(gradient)
+        return bucket.buffer()
+
+    return allreduce_hook(state, bucket).then(update)
 
 
-class Future:
-    """As c10::ivalue::Future does, it records an event when it is set, and waits in a stream."""
-
-    def __init__(self, devices):
-        assert devices
-
-    def set_result(self, value):
-        self._value, self._event = value, cupy.cuda.get_current_stream().record()
-
-    def wait(self):
-        cupy.cuda.get_current_stream().wait_event(self._event)
-        return self._value
+@pytest.mark.parametrize("are_views", [False, True])
+def test_gradients_are_averaged(ctx, are_views):
+    training = Copying(ctx.comm, gradient_as_bucket_view=are_views)
+    for step in range(4):
+        training.step(10 * step + 2 * ctx.rank)
+        assert training.weights() == {10 * step + 1}
 
 
-@pytest.fixture
-def gpu(ctx, monkeypatch):
-    """A runner, a matched all-reduce and its buffer, with backward's stream current."""
-    if ctx is None:  # the ranks have the real one
-        yield None
-        return
-    gpu_context.prepare()
-    monkeypatch.setattr(torch.futures, "Future", Future)
-    monkeypatch.setattr(torch.cuda, "Stream", Stream)
-    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
-    monkeypatch.setattr(torch.cuda, "stream", lambda stream: stream)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: cupy.cuda.get_current_stream())
-    with cupy.cuda.Stream(non_blocking=True):
-        buffer = ctx.comm.zeros(3000, "float32", like=cupy.empty(1))
-        request = ctx.comm.allreduce_init(buffer, buffer, op="avg")
-        ms.match(request)
-        runner = GpuRunner("the GPU")
-        buffer += 1
-        runner.start(request, buffer).wait()
-        runner.synchronize()
-        yield runner, request, buffer
+def test_a_wrapper_may_update_the_weights(ctx):
+    training = Copying(ctx.comm, hook=updating_hook)
+    for step in range(4):
+        training.backward(10 * step + 2 * ctx.rank)
+        assert training.weights() == {10 * step + 1}
 
 
-def test_steps_are_ordered_by_events_and_the_host_never_waits(ctx, gpu):
-    runner, request, buffer = gpu
-    gate = threading.Event()
-    backward = ms.Queue(cupy.cuda.get_current_stream())
-    ctx.queue.enqueue_kernel(gate.wait, 30)
-    backward.enqueue_wait(ctx.queue.enqueue_event())  # so nothing below can run yet
-    before = statistics("host_synchronizations")
-    for _ in range(5):
-        buffer += 2 * ctx.rank
-        result = runner.start(request, buffer)
-        runner.flush()
-        assert result.wait() is buffer
-    assert statistics("host_synchronizations") == before
-    assert not cupy.cuda.get_current_stream().done
-    gate.set()
-    backward.free()
-    assert (buffer.get() == 6).all()
+def test_the_host_waits_only_after_the_last_bucket(ctx):
+    """Rank 1 begins only once rank 0's backward has come to its last layer."""
+    training = Copying(ctx.comm).warm_up()
+    if ctx.rank == 0:
+        training.layers[0].register_hook(lambda _: ctx.barrier())
+    else:
+        ctx.barrier()
+    training.step(2 * ctx.rank)
+    assert training.weights() == {1}
 
 
-def test_backward_may_run_on_a_thread_of_its_own(ctx, gpu):
-    runner, request, buffer = gpu
-    device, stream = cupy.cuda.Device(), cupy.cuda.get_current_stream()
-    buffer += 2 * ctx.rank
+def test_a_bucket_travels_while_backward_goes_on(ctx):
+    training = Copying(ctx.comm).warm_up()
+    before, threads = ctx.comm.stats(), set()
 
-    def hook():
-        with device, stream:
-            future = runner.start(request, buffer)
-            runner.flush()
-        return future
+    def hold_backward(_):
+        threads.add(threading.current_thread())
+        wait_until(lambda: ctx.comm.stats().bytes_sent.sum() > before.bytes_sent.sum())
 
-    with ThreadPoolExecutor(1) as autograd:
-        assert (autograd.submit(hook).result().wait().get() == 2).all()
+    training.layers[0].register_hook(hold_backward)
+    training.step(2 * ctx.rank)
+    assert training.weights() == {1}
+    assert threads - {threading.main_thread()}
 
 
-def test_a_failure_is_raised_by_a_later_step(ctx, gpu):
-    runner, request, buffer = gpu
+def test_backward_may_use_a_stream_of_its_own(ctx):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        training = Copying(ctx.comm).warm_up()
+        training.step(2 * ctx.rank)
+        assert training.weights() == {1}
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+@pytest.mark.parametrize("buckets_sent", [0, 1])
+def test_no_step_reaches_the_weights_after_a_peer_has_failed(ctx, buckets_sent, is_wrapped):
+    def fail(_):
+        raise MemoryError
+
+    with ms.Comm(ctx.mpi) as comm:
+        training = Copying(comm, hook=updating_hook if is_wrapped else allreduce_hook).warm_up()
+        if ctx.rank == 1:
+            training.layers[-1 - buckets_sent].register_hook(fail)
+            with pytest.raises(MemoryError):
+                training.step(7)
+            return
+        with pytest.raises(ms.PeerError, match="rank 1"):
+            training.step(5)
+        training.update()  # as a program might that catches the error
+        assert training.weights() <= ({0, 6} if is_wrapped else {0})
+
+
+def test_no_step_reaches_the_weights_after_a_time_out(ctx, monkeypatch):
+    monkeypatch.setenv("MPISTREAM_TIMEOUT", "2")
+    training = Copying(ctx.comm).warm_up()
+    if ctx.rank == 0:
+        with pytest.raises(ms.Timeout, match="all-reduce"):
+            training.step(5)
+        assert training.weights() == {0}
     ctx.barrier()
-    if ctx.rank == 1:
-        runner.abort()
-        return
-    runner.start(request, buffer).wait()
-    with pytest.raises(ms.PeerError, match="rank 1"):
-        wait_until(runner.flush)
+
+
+def test_a_capture_is_refused(ctx):
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        training = Copying(ctx.comm).warm_up()
+        for _ in range(10):  # DDP times its first steps with events, which cannot be captured
+            training.step(0)
+        ctx.barrier()
+        gradient = training.on_gpu(5)
+    with (
+        pytest.raises(ms.UsageError, match="make_graphed_callables"),
+        torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream),
+    ):
+        training.model(gradient).backward(gradient)
+    assert training.weights() == {0}

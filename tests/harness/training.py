@@ -27,6 +27,13 @@ class Classifier(nn.Module):
         return self.last(hidden.to(self.last.weight.dtype)).float()
 
 
+def layers_in_order():
+    """DDP's first layout then follows backward."""
+    return nn.Sequential(
+        nn.Linear(FEATURES, WIDTH), nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, CLASSES)
+    )
+
+
 class Oddities(nn.Module):
     """Parameters that are tied, frozen, empty, complex or transposed, and a norm's buffers."""
 
@@ -86,6 +93,14 @@ class Training:
                     self.loss(**arguments).backward()
             self.optimizer.step()
             self.optimizer.zero_grad(set_to_none=False)
+        return self
+
+    def run_scaled(self, scaler, steps):
+        for _ in range(steps):
+            self.optimizer.zero_grad()
+            scaler.scale(self.loss()).backward()
+            scaler.step(self.optimizer)
+            scaler.update()
         return self
 
     def held_out_loss(self):

@@ -1,0 +1,64 @@
+"""What the hook must know of its DDP model, which a bucket does not tell."""
+
+import gc
+import weakref
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from mpistream._errors import UsageError
+
+
+class Model:
+    def __init__(self, ddp: DistributedDataParallel) -> None:
+        # Weak, as its reducer holds the hook's state where no collector sees the cycle.
+        self._reference = weakref.ref(ddp)
+        self._module = ddp.module
+        self.parameters: dict[str, torch.Tensor] = dict(ddp.module.named_parameters())
+        self.names = {id(parameter): name for name, parameter in self.parameters.items()}
+        self._reduced: list[str] = []  # in the reducer's order
+        self._uses_all = False
+
+    @property
+    def ddp(self) -> DistributedDataParallel:
+        if (ddp := self._reference()) is None:  # the module has been wrapped anew
+            kind = DistributedDataParallel
+            models = (each for each in gc.get_objects() if issubclass(type(each), kind))
+            ddp = next((each for each in models if each.module is self._module), None)
+            if ddp is None:
+                raise UsageError("the HookState is another model's; make one for each")
+            self._reference, self._reduced, self._uses_all = weakref.ref(ddp), [], False
+        return ddp
+
+    def calls_directly(self, hook: object) -> bool:
+        return any(registered is hook for registered, _ in self.ddp._comm_hooks)
+
+    def may_skip_buckets(self) -> bool:
+        return bool(getattr(self.ddp, "skip_all_reduce_unused_params", False))
+
+    def allows_joining(self) -> bool:
+        """DDP stays so after the `with` block has ended."""
+        return bool(self.ddp._join_config.enable)
+
+    def divides_by_active_ranks(self) -> bool:
+        """DDP counts them only for the first model in a Join."""
+        ddp = self.ddp
+        is_counted = ddp._join_config.enable and ddp._join_config.is_first_joinable
+        return bool(is_counted and not ddp._divide_by_initial_world_size)
+
+    def may_drop_averages(self) -> bool:
+        return bool(self.ddp.find_unused_parameters or self.ddp.static_graph) and not self._uses_all
+
+    def dropped_averages(self) -> set[str]:
+        """After a pass: the parameters that no rank used, and whose `grad` DDP left alone."""
+        ddp = self.ddp
+        if not self._reduced:
+            buckets = ddp.reducer._get_zeros_like_grad_buckets()
+            reduced = {id(parameter) for bucket in buckets for parameter in bucket.parameters()}
+            self._reduced = [name for key, name in self.names.items() if key in reduced]
+        users = ddp.reducer._get_local_used_map().tolist()  # summed over the ranks by now
+        self._uses_all = ddp.static_graph and all(users)
+        unused = {name for name, count in zip(self._reduced, users, strict=True) if count == 0}
+        if ddp.gradient_as_bucket_view:  # a `grad` is then part of the bucket, and gets its average
+            return {name for name in unused if self.parameters[name].grad is None}
+        return unused

@@ -1,0 +1,94 @@
+"""Follows GradScalers. Torch has no hook for that, so their methods are wrapped.
+
+The wrappers only look: they change no argument and no result.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable
+from functools import partial, wraps
+from typing import Any, Protocol
+
+import torch
+
+from mpistream.torch import _backward
+
+
+class Follower(Protocol):
+    def awaits_verdict(self) -> bool: ...
+    def take_verdict(self, parameters: Iterable[torch.Tensor], *, is_skipped: bool) -> None: ...
+
+
+_followers: "weakref.WeakSet[Follower]" = weakref.WeakSet()
+_wrappers: set[Callable[..., Any]] = set()
+_scaler: Any = None  # of the loss whose backward pass is running
+
+
+def follow(follower: Follower) -> None:
+    """Tells it of each optimizer step that a GradScaler takes or skips."""
+    _followers.add(follower)
+    kinds = [torch.amp.GradScaler]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        for name, wrap in (("scale", _marking), ("unscale_", _reporting), ("step", _reporting)):
+            if name in vars(kind) and vars(kind)[name] not in _wrappers:
+                _wrappers.add(wrapper := wrap(vars(kind)[name]))
+                setattr(kind, name, wrapper)
+
+
+def current() -> float | None:
+    """The factor in the gradients of the running backward pass, if a GradScaler put one there."""
+    return None if _scaler is None else float(_scaler.get_scale())
+
+
+def _marking(scale: Callable[..., Any]) -> Callable[..., Any]:
+    mark = torch.compiler.disable(_mark)
+
+    @wraps(scale)
+    def wrapper(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        return mark(self, scale(self, *arguments, **keywords))
+
+    return wrapper
+
+
+def _mark(scaler: Any, outputs: Any) -> Any:
+    if not _followers or not scaler.is_enabled():
+        return outputs
+    if isinstance(outputs, torch.Tensor):
+        if outputs.requires_grad:
+            outputs.register_hook(lambda _: _begin_backward(scaler))
+        return outputs
+    marked = map(partial(_mark, scaler), outputs)
+    return type(outputs)(marked) if isinstance(outputs, list | tuple) else marked
+
+
+def _begin_backward(scaler: Any) -> None:
+    global _scaler
+    _scaler = scaler
+    _backward.after_end(_end_backward)  # a static graph's first buckets come only at the end
+
+
+def _end_backward() -> None:
+    global _scaler
+    _scaler = None
+
+
+def _reporting(method: Callable[..., Any]) -> Callable[..., Any]:
+    report = torch.compiler.disable(_report)
+
+    @wraps(method)
+    def wrapper(self: Any, optimizer: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = method(self, optimizer, *arguments, **keywords)
+        report(self, optimizer)
+        return result
+
+    return wrapper
+
+
+def _report(scaler: Any, optimizer: Any) -> None:
+    waiting = [follower for follower in _followers if follower.awaits_verdict()]
+    if not waiting or not scaler.is_enabled():
+        return
+    is_skipped = any(flag.item() for flag in scaler._found_inf_per_device(optimizer).values())
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for follower in waiting:
+        follower.take_verdict(parameters, is_skipped=is_skipped)

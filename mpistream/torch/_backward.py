@@ -1,8 +1,16 @@
 """The backward pass that is running, through calls that torch has but does not publish."""
 
 from collections.abc import Callable
+from typing import TypeVar, cast
 
 import torch
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def uncompiled(function: F) -> F:
+    """torch.compile would otherwise trace whatever a backward() in its function calls."""
+    return cast(F, torch._disable_dynamo(function))
 
 
 def is_running() -> bool:

@@ -199,6 +199,7 @@ class HookState:
         for runner in self._runners.values():
             runner.flush()
 
+    @_backward.uncompiled
     def _guarded(self, call: Callable[[], T]) -> T:
         try:
             return call()

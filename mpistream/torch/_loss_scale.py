@@ -41,27 +41,27 @@ def current() -> float | None:
 
 
 def _marking(scale: Callable[..., Any]) -> Callable[..., Any]:
-    mark = torch.compiler.disable(_mark)
-
     @wraps(scale)
     def wrapper(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        return mark(self, scale(self, *arguments, **keywords))
+        return _mark(self, scale(self, *arguments, **keywords))
 
     return wrapper
 
 
+@_backward.uncompiled
 def _mark(scaler: Any, outputs: Any) -> Any:
     if not _followers or not scaler.is_enabled():
         return outputs
     if isinstance(outputs, torch.Tensor):
         if outputs.requires_grad:
-            outputs.register_hook(lambda _: _begin_backward(scaler))
+            outputs.register_hook(partial(_begin_backward, scaler))
         return outputs
     marked = map(partial(_mark, scaler), outputs)
     return type(outputs)(marked) if isinstance(outputs, list | tuple) else marked
 
 
-def _begin_backward(scaler: Any) -> None:
+@_backward.uncompiled
+def _begin_backward(scaler: Any, _: torch.Tensor) -> None:
     global _scaler
     _scaler = scaler
     _backward.after_end(_end_backward)  # a static graph's first buckets come only at the end
@@ -73,17 +73,16 @@ def _end_backward() -> None:
 
 
 def _reporting(method: Callable[..., Any]) -> Callable[..., Any]:
-    report = torch.compiler.disable(_report)
-
     @wraps(method)
     def wrapper(self: Any, optimizer: Any, *arguments: Any, **keywords: Any) -> Any:
         result = method(self, optimizer, *arguments, **keywords)
-        report(self, optimizer)
+        _report(self, optimizer)
         return result
 
     return wrapper
 
 
+@_backward.uncompiled
 def _report(scaler: Any, optimizer: Any) -> None:
     waiting = [follower for follower in _followers if follower.awaits_verdict()]
     if not waiting or not scaler.is_enabled():

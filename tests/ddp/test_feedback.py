@@ -186,6 +186,21 @@ def test_a_program_may_unscale_and_skip_the_step_itself(ctx):
         accounts.check()
 
 
+def test_the_whole_step_may_be_compiled(ctx):
+    accounts, scaler = Accounts(ctx, TopK(0.05)), growing_scaler()
+
+    @torch.compile(backend="eager")
+    def finish(loss):
+        scaler.scale(loss).backward()
+        scaler.step(accounts.optimizer)
+        scaler.update()
+
+    for overflows in ["", "", "", "a", ""]:
+        accounts.optimizer.zero_grad()
+        finish(accounts.loss(overflows=overflows, applied="" if overflows else NAMES))
+        accounts.check()
+
+
 def test_the_scale_reaches_a_reentrant_backward_pass(ctx):
     accounts, scaler = Accounts(ctx, TopK(0.05)), growing_scaler()
     forward, anchor = accounts.module.forward, torch.zeros((), requires_grad=True)

@@ -34,7 +34,9 @@ class Model:
         return any(registered is hook for registered, _ in self.ddp._comm_hooks)
 
     def may_skip_buckets(self) -> bool:
-        return bool(getattr(self.ddp, "skip_all_reduce_unused_params", False))
+        ddp = self.ddp
+        finds_unused = ddp.find_unused_parameters or ddp.static_graph
+        return bool(finds_unused and getattr(ddp, "skip_all_reduce_unused_params", False))
 
     def allows_joining(self) -> bool:
         """DDP stays so after the `with` block has ended."""
@@ -51,6 +53,21 @@ class Model:
 
     def dropped_averages(self) -> set[str]:
         """After a pass: the parameters that no rank used, and whose `grad` DDP left alone."""
+        unused = {name for name, count in self._users().items() if count == 0}
+        if self.ddp.gradient_as_bucket_view:  # a `grad` is then in the bucket, and gets its average
+            return {name for name in unused if self.parameters[name].grad is None}
+        return unused
+
+    def check_skipped(self, sent: set[str]) -> None:
+        """After a pass. Each rank skips buckets by itself, and the next step's would pair up."""
+        for name, count in self._users().items():
+            if count and name not in sent:
+                raise UsageError(
+                    f"{name} has a gradient on some rank, but DDP skipped its bucket on this one; "
+                    "make the model with skip_all_reduce_unused_params=False"
+                )
+
+    def _users(self) -> dict[str, int]:
         ddp = self.ddp
         if not self._reduced:
             buckets = ddp.reducer._get_zeros_like_grad_buckets()
@@ -58,7 +75,4 @@ class Model:
             self._reduced = [name for key, name in self.names.items() if key in reduced]
         users = ddp.reducer._get_local_used_map().tolist()  # summed over the ranks by now
         self._uses_all = ddp.static_graph and all(users)
-        unused = {name for name, count in zip(self._reduced, users, strict=True) if count == 0}
-        if ddp.gradient_as_bucket_view:  # a `grad` is then part of the bucket, and gets its average
-            return {name for name in unused if self.parameters[name].grad is None}
-        return unused
+        return dict(zip(self._reduced, users, strict=True))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -48,6 +48,7 @@ class _Pass:
     is_wrapped: bool
     factor: float  # for the averages, if only some of the ranks count
     next_index: int = 0
+    sent: set[str] = field(default_factory=set)
 
 
 class HookState:
@@ -116,6 +117,7 @@ class HookState:
         average = self._averages[names]
         if self._feedback:
             self._feedback.before_sending(names)
+        current.sent.update(names)
         average.buffer.copy_(gradients)
         if current.is_wrapped:  # torch's wrappers read the bucket, and not the future
             future = Delivery(average.buffer, current.factor, gradients)
@@ -141,21 +143,26 @@ class HookState:
     def _prepare_for_end(self, current: _Pass, bucket: dist.GradBucket) -> None:
         """DDP blocks on the futures after the last bucket that it passes us. That one is not marked
         as such if DDP skips the real last, nor in a static graph's first step, where all are 0."""
-        may_be_last = bucket.is_last() or bucket.index() < current.next_index
-        current.next_index = bucket.index() + 1
-        if may_be_last:
+        may_skip = current.is_active and self._model.may_skip_buckets()
+        if may_skip and not self._model.ddp.static_graph:  # a nested pass would end too soon
+            _backward.at_end(partial(self._guarded, self._flush))
+        elif may_skip or bucket.is_last() or bucket.index() < current.next_index:
             self._flush()
-        if not current.is_active:
-            if may_be_last:
-                self._end_pass()
-        elif may_be_last or self._model.may_skip_buckets():
-            if not may_be_last:
-                _backward.at_end(partial(self._guarded, self._flush))
+        else:
+            current.next_index = bucket.index() + 1
+            return
+        if current.is_active:
             _backward.after_end(partial(self._guarded, self._end_pass))
+        else:
+            self._end_pass()
 
     def _end_pass(self) -> None:
-        current, self._pass = self._pass, None
-        if current and self._feedback:
+        current, self._pass, model = self._pass, None, self._model
+        if current is None:
+            return
+        if current.is_active and model.may_skip_buckets() and not model.ddp.static_graph:
+            model.check_skipped(current.sent)
+        if self._feedback:
             self._feedback.end_pass()
 
     def _take_census(self, is_active: bool, loss_scale: float | None) -> Tally:

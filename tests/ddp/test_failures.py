@@ -52,6 +52,14 @@ def test_a_failure_is_raised_though_ddp_skips_its_last_bucket(ctx):
                 training.run(1, skips_middle=True)
 
 
+def test_ranks_that_skip_different_buckets(ctx):
+    options = {"find_unused_parameters": True, "skip_all_reduce_unused_params": True}
+    training = Training(ctx.comm, **options).run(2)
+    error, cause = [(ms.PeerError, "rank 1"), (ms.UsageError, "middle.weight has a grad")][ctx.rank]
+    with pytest.raises(error, match=cause):
+        training.run(1, skips_middle=ctx.rank == 1)
+
+
 def test_a_wrapper_that_waits_learns_of_a_failure(ctx):
     def waiting_hook(state, bucket):
         (future := allreduce_hook(state, bucket).then(lambda done: done.value())).wait()

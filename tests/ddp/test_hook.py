@@ -74,8 +74,9 @@ def test_ranks_may_leave_different_parameters_unused(ctx):
     assert_like_gloo(ctx.comm, train, find_unused_parameters=True)
 
 
-def test_ddp_may_skip_its_last_bucket(ctx):
-    options = {"find_unused_parameters": True, "skip_all_reduce_unused_params": True}
+@pytest.mark.parametrize("finder", ["find_unused_parameters", "static_graph"])
+def test_ddp_may_skip_its_last_bucket(ctx, finder):
+    options = {finder: True, "skip_all_reduce_unused_params": True}
     assert_like_gloo(ctx.comm, lambda training: training.run(4, skips_middle=True), **options)
 
 

@@ -64,6 +64,18 @@ def train(device):
     torch.testing.assert_close(ours.weights(), theirs.weights(), rtol=1e-4, atol=1e-5)
     compressed = Training(comm, device=device, compressor=ms.compression.Int8()).run(10)
     assert compressed.held_out_loss() < 1.1 * theirs.held_out_loss()
+    scaler = torch.amp.GradScaler(device, init_scale=8, growth_interval=3)
+    scaled = Training(comm, device=device, compressor=ms.compression.Int8()).run_scaled(scaler, 10)
+    torch.testing.assert_close(scaled.weights(), compressed.weights(), rtol=1e-4, atol=1e-5)
+    for training in (ours, theirs):
+        with training.model.join(divide_by_initial_world_size=False):
+            training.run(1 + comm.rank)
+    torch.testing.assert_close(ours.weights(), theirs.weights(), rtol=1e-4, atol=1e-5)
+    with ms.Comm() as brief:
+        abandoned = Training(brief, device=device).run(3)
+        if comm.rank > 0:
+            with pytest.raises(ms.PeerError):
+                abandoned.loss().backward()
     torch.distributed.destroy_process_group()
 
 

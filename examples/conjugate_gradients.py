@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 import mpistream as ms
 
 Array = NDArray[np.float64]
-SHAPE, BATCH, TOLERANCE = (96, 80), 25, 1e-11
+SHAPE, BATCH, TOLERANCE = (96, 80), 25, 1e-13
 
 
 @numba.njit
@@ -25,8 +25,12 @@ def multiply(p: Array, q: Array, pq: Array) -> None:
 
 
 @numba.njit
-def advance(x: Array, r: Array, p: Array, q: Array, pq: Array, rr: Array, old_rr: Array) -> None:
-    step, old_rr[0], rr[0] = rr[0] / pq[0], rr[0], 0
+def advance(
+    x: Array, r: Array, p: Array, q: Array, pq: Array, rr: Array, old_rr: Array, goal: float
+) -> None:
+    """A batch goes on after convergence, where the step would be 0 / 0."""
+    step = rr[0] / pq[0] if rr[0] > goal else 0.0
+    old_rr[0], rr[0] = rr[0], 0
     for i, j in np.ndindex(x.shape):
         x[i, j] += step * p[i + 1, j + 1]
         r[i, j] -= step * q[i, j]
@@ -34,17 +38,19 @@ def advance(x: Array, r: Array, p: Array, q: Array, pq: Array, rr: Array, old_rr
 
 
 @numba.njit
-def turn(p: Array, r: Array, rr: Array, old_rr: Array) -> None:
+def turn(p: Array, r: Array, rr: Array, old_rr: Array, goal: float) -> None:
+    keep = rr[0] / old_rr[0] if old_rr[0] > goal else 0.0
     for i, j in np.ndindex(r.shape):
-        p[i + 1, j + 1] = r[i, j] + rr[0] / old_rr[0] * p[i + 1, j + 1]
+        p[i + 1, j + 1] = r[i, j] + keep * p[i + 1, j + 1]
 
 
 def solve(comm: ms.Comm, b: Array) -> Array | None:
-    grid = ms.Grid(comm, SHAPE, periodic=False)  # ghost cells beyond the walls stay zero
+    grid = ms.Grid(comm, b.shape, periodic=False)  # ghost cells beyond the walls stay zero
     p, r = grid.zeros(), b[grid.owned].copy()
     p[grid.block] = r
     x, q = np.zeros_like(r), np.zeros_like(r)
     pq, rr, old_rr = np.zeros(1), np.array([comm.mpi.allreduce(np.vdot(r, r))]), np.zeros(1)
+    goal = TOLERANCE**2 * rr[0]
     halo = grid.halo_init(p, corners=False)
     sum_pq, sum_rr = comm.allreduce_init(pq, pq), comm.allreduce_init(rr, rr)
     ms.match(halo, sum_pq, sum_rr)
@@ -54,10 +60,10 @@ def solve(comm: ms.Comm, b: Array) -> Array | None:
             queue.enqueue(halo)
             queue.enqueue_kernel(multiply, p, q, pq)
             queue.enqueue(sum_pq)
-            queue.enqueue_kernel(advance, x, r, p, q, pq, rr, old_rr)
+            queue.enqueue_kernel(advance, x, r, p, q, pq, rr, old_rr, goal)
             queue.enqueue(sum_rr)
-            queue.enqueue_kernel(turn, p, r, rr, old_rr)
-        while rr[0] > TOLERANCE**2:  # every rank has the same bits, so all stop together
+            queue.enqueue_kernel(turn, p, r, rr, old_rr, goal)
+        while rr[0] > goal:  # every rank has the same bits, so all stop together
             queue.enqueue_graph(iteration, times=BATCH)
             queue.synchronize()
     p[grid.block] = x
@@ -66,7 +72,7 @@ def solve(comm: ms.Comm, b: Array) -> Array | None:
 
 def solve_serially(b: Array) -> Array:
     """Directly, in the eigenvectors of the second difference along each axis."""
-    (s, u), (t, v) = (np.linalg.eigh(2 * np.eye(n) - np.eye(n, k=-1)) for n in SHAPE)
+    (s, u), (t, v) = (np.linalg.eigh(2 * np.eye(n) - np.eye(n, k=-1)) for n in b.shape)
     return u @ (u.T @ b @ v / np.add.outer(s, t)) @ v.T
 
 

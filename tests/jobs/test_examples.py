@@ -2,7 +2,7 @@
 
 import pytest
 from harness.configurations import IS_THOROUGH
-from harness.launch import ROOT, run
+from harness.launch import ROOT, run, run_function
 
 RUN_ELSEWHERE = ("gpu_", "ddp_")
 SCRIPTS = sorted(
@@ -17,3 +17,23 @@ def test_an_example_runs(script):
 
 def test_the_own_schedule_runs_on_five_ranks():
     assert "5 ranks" in run("python", ROOT / "examples/bruck.py", ranks=5).output()
+
+
+def solve_small_problems():
+    import runpy
+
+    import numpy as np
+
+    import mpistream as ms
+
+    example, comm = runpy.run_path(ROOT / "examples/conjugate_gradients.py"), ms.Comm()
+    for shape in [(2, 2), (2, 3), (4, 2), (5, 5)]:
+        noise = np.random.default_rng(0).random(shape)
+        for b in (noise, np.ones(shape), np.zeros(shape), 1e-30 * noise, 1e30 * noise):
+            if (solution := example["solve"](comm, b)) is not None:
+                np.testing.assert_allclose(solution, example["solve_serially"](b), rtol=1e-9)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4] if IS_THOROUGH else [2])
+def test_conjugate_gradients_may_converge_in_the_middle_of_a_batch(ranks):
+    run_function(solve_small_problems, ranks=ranks).output()

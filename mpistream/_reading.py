@@ -1,10 +1,13 @@
 """What the readers of users' files have in common."""
 
 import codecs
+import re
 import stat
 from pathlib import Path
 
 from mpistream._errors import UsageError
+
+_NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -28,3 +31,9 @@ def encoding_of(start: bytes) -> str:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     return {0: "utf-16-be", 1: "utf-16-le"}.get(start[:2].find(0), "utf-8-sig")
+
+
+def check_unquoted(name: str, value: object) -> None:
+    """Of a value that should be a number. Raises ValueError."""
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        raise ValueError(f'{name} is "{value.strip():.40}", but the number must not be quoted')

@@ -29,7 +29,12 @@ def add_parser(commands: Any) -> None:
     add = parser.add_argument
     add("--size", type=parsing.grid_size, help="ROWSxCOLUMNS (the file's torus, or 1024x1024)")
     add("--steps", type=parsing.count, default=1000, help="generations (%(default)s)")
-    add("--pattern", type=Path, metavar="FILE", help="start from this RLE or .cells file")
+    add(
+        "--pattern",
+        type=Path,
+        metavar="FILE",
+        help="start from this RLE or .cells file, or its .gz",
+    )
     add("--seed", type=int, default=0, help="of the random start, without a pattern (%(default)s)")
     add("--rule", type=_rule, help="a life-like rule such as B36/S23 (the file's, or B3/S23)")
     add("--dtype", choices=DTYPES, default="uint8", help="of a cell (%(default)s)")

@@ -15,7 +15,8 @@ _SIZE = re.compile(
     _FLAGS,
 )
 _TORUS = re.compile(r"\s*T\s*0*([1-9]\d{0,8})\s*(?:,\s*0*([1-9]\d{0,8}))?\s*", _FLAGS)
-_RULE_COMMENT = re.compile(r"(?:#r\s|!\s*rule\s*[:=])\s*(\S*/\S*)", _FLAGS)
+# "#R" with two numbers is a position. A remark may follow the rule, in brackets.
+_RULE_COMMENT = re.compile(r"(?:#r (?![-+\d ,]*$)|! ?rule ?[:=] ?)([^ (][^(]*)(?:\(.*)?", _FLAGS)
 _FORMAT_COMMENT = re.compile(r"#C mpistream life, format (\d{1,9})", _FLAGS)
 _OTHER_FORMAT = re.compile(r"#Life 1\.0[56]|\[M2\]|#MCell", _FLAGS)
 _POSITION = re.compile(r"(-?\d{1,18}),(-?\d{1,18})", _FLAGS)
@@ -25,6 +26,7 @@ _POSITION = re.compile(r"(-?\d{1,18}),(-?\d{1,18})", _FLAGS)
 class Header:
     shape: Shape = (0, 0)
     rule: Rule | None = None
+    has_other_rule: bool = False  # one that is not life-like, and has been overridden
     torus: Shape | None = None
     position: Shape | None = None  # of the first cell, from the middle of the torus
     generation: int = 0
@@ -72,7 +74,7 @@ def read_header(file: TextIO, is_named_plaintext: bool, needs_rule: bool) -> Hea
 
 def _read_comment(header: Header, line: str, needs_rule: bool) -> None:
     if rule := _RULE_COMMENT.fullmatch(line):
-        _read_rule(header, rule[1], needs_rule)
+        _read_rule(header, rule[1].rstrip(" ."), needs_rule)
     elif (version := _FORMAT_COMMENT.match(line)) and int(version[1]) > FORMAT:
         raise ValueError(f"format {version[1]} is from a newer mpistream; this one reads {FORMAT}")
     elif line.upper().startswith("#CXRLE"):
@@ -95,8 +97,12 @@ def _read_size(header: Header, line: str, needs_rule: bool) -> None:
 
 def _read_rule(header: Header, text: str, needs_rule: bool) -> None:
     rule, _, topology = text.partition(":")
-    if needs_rule:
+    try:
         header.rule = parse_rule(rule)
+    except ValueError:
+        if needs_rule:
+            raise
+        header.has_other_rule = True
     if torus := _TORUS.fullmatch(topology):
         header.torus = int(torus[2] or torus[1]), int(torus[1])
     elif topology and needs_rule:

@@ -1,7 +1,9 @@
 """Pattern files. Each is read twice, in chunks: to check and measure it, then to place it."""
 
+import gzip
 import io
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +19,10 @@ from mpistream.life.header import Header, read_header, spell_header
 from mpistream.life.rule import CONWAY, Rule
 
 LARGEST_FILE = 4 << 30
+LARGEST_UNPACKED = 256 << 20
+
+_GZIP = b"\x1f\x8b"
+_PACKED = (_GZIP, b"PK\x03\x04", b"BZh", b"\xfd7zX", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
 
 
 @dataclass(frozen=True)
@@ -69,8 +75,18 @@ def _decode(file: TextIO, header: Header, room: Shape) -> Iterator[tuple[Runs, S
     if header.is_plaintext:
         yield from plaintext.decode(file, header.cells_line, room)
         return
-    for runs in rle.decode(file, header.cells_line, room):
+    for runs in rle.decode(file, header.cells_line, room, header.has_other_rule):
         yield runs, (int(runs.rows.max(initial=-1)) + 1, int(runs.stops.max(initial=0)))
+
+
+def _unpacked(path: Path, raw: BinaryIO) -> gzip.GzipFile:
+    data = gzip.GzipFile(fileobj=raw)
+    # This also tests the checksum at the end, which an RLE's reader never comes to.
+    if data.seek(LARGEST_UNPACKED + 1) > LARGEST_UNPACKED:
+        limit = f"{LARGEST_UNPACKED >> 20} MiB"
+        raise ms.UsageError(f"{path} unpacks to more than the limit of {limit}; gunzip it first")
+    data.rewind()
+    return data
 
 
 @contextmanager
@@ -81,13 +97,17 @@ def _open(path: Path, needs_rule: bool) -> Iterator[tuple[TextIO, Header]]:
             raise ms.UsageError(f"cannot read {path}: it is not a regular file")
         if status.st_size > LARGEST_FILE:
             raise ms.UsageError(f"{path} is larger than the limit of {LARGEST_FILE >> 30} GiB")
-        with path.open("rb") as data:
+        with path.open("rb") as raw:
+            data = _unpacked(path, raw) if raw.peek(2).startswith(_GZIP) else raw
             start = data.peek(4)
-            if start.startswith((b"\x1f\x8b", b"PK\x03\x04")):
-                raise ms.UsageError(f"{path} is compressed; unpack it first")
+            if start.startswith(_PACKED):
+                raise ms.UsageError(f"{path} is compressed; unpack it first, as only gzip is read")
+            is_named_plaintext = path.name.lower().removesuffix(".gz").endswith(".cells")
             # Only comments are beyond ASCII, so only the width of a character matters.
             with io.TextIOWrapper(data, encoding_of(start), errors="replace") as file:
-                yield file, read_header(file, path.suffix.lower() == ".cells", needs_rule)
+                yield file, read_header(file, is_named_plaintext, needs_rule)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ms.UsageError(f"{path} is damaged; gzip says: {error}") from None
     except OSError as error:
         raise ms.UsageError(f"cannot read {path}: {error.strerror}") from None
     except BadLine as error:

@@ -12,11 +12,39 @@ from mpistream.life.game import Block
 _MOST_DIGITS = 12  # so that a chunk's counts cannot overflow their sum
 _LINE = 60  # a line ends with the item that passes this column, and so within the customary 70
 _COMMENT = re.compile(r"#.*")
+_HIGHER_STATE = re.compile(r"[p-y]\s*[A-X]|[B-X]")  # Golly's states from 2 on
 
 _UNKNOWN, _SPACE, _DIGIT, _DEAD, _LIVE, _NEW_ROW = range(6)
 _KINDS = np.full(256, _UNKNOWN, np.uint8)
 for _kind, _symbols in enumerate([b" \t\n\f", b"0123456789", b"bB.", b"oOA", b"$"], _SPACE):
     _KINDS[list(_symbols)] = _kind
+
+
+def _too_many_states(symbol: str) -> str:
+    advice = "; if it stands for 'b' or 'o', write it in lower case" if symbol in ("B", "O") else ""
+    return f"{symbol!r} shows that the file has more than two states, but Life has two{advice}"
+
+
+class _Capitals:
+    """'B' and 'O' are 'b' and 'o' in capitals, or else Golly's states 2 and 15."""
+
+    def __init__(self, has_other_rule: bool) -> None:
+        self._has_other_rule = has_other_rule
+        self._first_lines: dict[str, int] = {}
+
+    def note(self, text: str, line: int) -> None:
+        for symbol in ".ABO":
+            if symbol not in self._first_lines and (at := text.find(symbol)) >= 0:
+                self._first_lines[symbol] = line + text.count("\n", 0, at)
+
+    def check(self) -> None:
+        """At the end, as the symbol that tells may come anywhere."""
+        seen = self._first_lines
+        are_states = self._has_other_rule or "A" in seen
+        if "B" in seen and (are_states or "." in seen or "O" not in seen):
+            raise BadLine(seen["B"], _too_many_states("B"))
+        if "O" in seen and are_states:
+            raise BadLine(seen["O"], _too_many_states("O"))
 
 
 class _Decoder:
@@ -35,6 +63,8 @@ class _Decoder:
 
         if not kinds.all():
             at = int(kinds.argmin())
+            if state := _HIGHER_STATE.match(text, at):
+                raise error(at, _too_many_states("".join(state[0].split())))
             raise error(at, f"unexpected {text[at]!r}; RLE has counts, 'b', 'o', '$' and '!'")
         positions = np.flatnonzero(kinds != _SPACE)  # a wrapped line may split a count
         codes, kinds = codes[positions], kinds[positions]
@@ -78,15 +108,17 @@ def _counts(codes: Block, symbols: Integers, digits: Integers) -> Integers:
     return counts
 
 
-def decode(file: TextIO, line: int, room: Shape) -> Iterator[Runs]:
+def decode(file: TextIO, line: int, room: Shape, has_other_rule: bool) -> Iterator[Runs]:
     """Reads from the start of that line to the '!'."""
-    decoder, last_line = _Decoder(line, room), line
+    decoder, capitals, last_line = _Decoder(line, room), _Capitals(has_other_rule), line
     while chunk := file.read(CHUNK) + file.readline(CHUNK):  # so that no comment is cut
         cells, end, _ = _COMMENT.sub("", chunk).partition("!")
         if content := cells.rstrip():
             last_line = decoder.line + content.count("\n")
+        capitals.note(cells, decoder.line)
         yield decoder.decode(cells)
         if end:
+            capitals.check()
             return
     raise BadLine(last_line, "the file ends without '!', so it may be cut short")
 

@@ -11,10 +11,18 @@ _NOTATIONS = (
 _NAMES = {
     "life": "b3/s23",
     "conway": "b3/s23",
+    "conway'slife": "b3/s23",
+    "gameoflife": "b3/s23",
+    "conway'sgameoflife": "b3/s23",
     "highlife": "b36/s23",
     "seeds": "b2/s",
     "day&night": "b3678/s34678",
 }
+# Generations and Larger than Life with 3 or more states, and the names of Golly's commonest.
+_MANY_STATES = re.compile(
+    r"[^/]*/[^/]*/[cg]?([3-9]|[1-9]\d+)[hv]?|r\d+,c([3-9]|[1-9]\d+),.*|g([3-9]|[1-9]\d+)b.*"
+    r"|.*(history|super|investigator)|wireworld|brian'?sbrain|starwars"
+)
 
 
 class Rule(NamedTuple):
@@ -43,7 +51,10 @@ def parse_rule(text: str) -> Rule:
     for notation in _NOTATIONS:
         if parts := re.fullmatch(notation, _NAMES.get(spelling, spelling)):
             return Rule(*(frozenset(map(int, parts[name])) for name in Rule._fields))
-    raise ValueError(f"the rule {text[:40]!r} is not a life-like rule such as B3/S23 or 23/3")
+    states = "has more than two states, and " if _MANY_STATES.fullmatch(spelling[:80]) else ""
+    raise ValueError(
+        f"the rule {text[:40]!r} {states}is not a life-like rule such as B3/S23 or 23/3"
+    )
 
 
 CONWAY = parse_rule("B3/S23")

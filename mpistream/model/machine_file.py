@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpistream._errors import UsageError
-from mpistream._reading import read_bytes
+from mpistream._reading import check_unquoted, read_bytes
 from mpistream.model.system import System
 
 FORMAT = 1
@@ -104,6 +104,7 @@ def read(path: Path) -> System:
 
 
 def _check_format(version: object) -> None:
+    check_unquoted("format", version)
     if type(version) is int and version > FORMAT:
         raise ValueError(f"its format, {version}, is newer than this mpistream's ({FORMAT})")
     if type(version) is not int or version != FORMAT:
@@ -123,6 +124,7 @@ def _check_keys(content: Mapping[str, object]) -> None:
 def _value(key: str, given: object) -> float:
     measure, line = _KEYS[key][0], f"{key} = {given!r:.40}"
     if measure is None:
+        check_unquoted(key, given)
         if type(given) is not int or not 1 <= given <= _MOST_IN_A_NODE:
             raise ValueError(f"{line} must be a whole number from 1 to {_MOST_IN_A_NODE}")
         return given

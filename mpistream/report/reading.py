@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpistream._errors import UsageError
+from mpistream._reading import check_unquoted
 
 VERSION = 1
 MOST_BYTES = 256 << 20
@@ -84,6 +85,8 @@ def read_events(totals: Totals) -> list[dict[str, Any]]:
             if _field(event, "ph", str) == "X":
                 spans += 1
                 if not (_is_time(event.get("ts")) and _is_time(event.get("dur"))):
+                    for name in ("ts", "dur"):
+                        check_unquoted(f"{name!r} of span {spans}", event.get(name))
                     raise ValueError(f"span {spans} has no proper 'ts' and 'dur'")
         if spans != _field(data, "events", int):
             raise ValueError(f"it has {spans} of its {data['events']} spans")
@@ -160,6 +163,8 @@ def _is_time(value: Any) -> bool:
 def _field(data: Any, name: str, kind: Any) -> Any:
     value: Any = data.get(name) if isinstance(data, dict) else None
     if type(value) is not kind or (kind is int and not 0 <= value < 1 << 63):
+        if kind is int:
+            check_unquoted(repr(name), value)
         raise ValueError(f"{name!r} is missing or has a value that it cannot have")
     return value
 
@@ -173,6 +178,8 @@ def _table(data: Any, name: str, columns: int, least_key: int, key_limit: int) -
             keys = table[:, 0]
             if np.all((least_key <= keys) & (keys < key_limit)) and np.all(table[:, 1:] >= 0):
                 return table
+    for cell in (cell for row in rows if isinstance(row, list) for cell in row):
+        check_unquoted(f"a cell of {name!r}", cell)
     raise ValueError(f"{name!r} has a row that it cannot have")
 
 

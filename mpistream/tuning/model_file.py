@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mpistream._errors import UsageError
-from mpistream._reading import read_bytes
+from mpistream._reading import check_unquoted, read_bytes
 from mpistream.patterns.collectives import ALGORITHMS
 from mpistream.tuning.model import DEVICES, Classifier, Contest, Model, Point, Range, Subject
 
@@ -58,6 +58,7 @@ def read_model(path: Path) -> Model:
             "upgrade, or run `mpistream tune` again"
         )
     try:
+        check_unquoted("its format", version)
         _one_of(version, (FORMAT,))
         model = dict(_classifier(entry) for entry in _list(content["classifiers"]))
         if content["digest"] != digest(model):
@@ -102,6 +103,7 @@ def _list(value: Any, length: int | None = None) -> list[Any]:
 
 def _counts(values: Any, length: int) -> list[int]:
     for value in _list(values, length):
+        check_unquoted("a count", value)
         if type(value) is not int or not 0 <= value < 1 << 63:
             raise ValueError(f"{value!r:.40} is not a count")
     return list(values)
@@ -109,6 +111,7 @@ def _counts(values: Any, length: int) -> list[int]:
 
 def _reals(values: Any, length: int) -> list[float]:
     for value in _list(values, length):
+        check_unquoted("a weight", value)
         if type(value) not in (int, float) or not abs(value) < 1e30:  # so that no sum overflows
             raise ValueError(f"{value!r:.40} is not a weight")
     return [float(value) for value in values]

@@ -18,6 +18,7 @@ LARGEST_FILE = 16 << 20
 _HEADER_WITHIN = 100  # lines
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 _SPACER = re.compile(r"(?<=\d)[\s'\u2019_](?=\d{3}(?!\d))")
+_EXPONENT = re.compile(r"(?<=\d)[\u00b2\u00b3\u00b9\u2070-\u2079\u2080-\u2089]")
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(\d*|[1-9]\d{{0,2}}(\{other}\d{{2,3}})*\{other}\d{{3}})(\{mark}\d*)?"
@@ -72,6 +73,7 @@ def _decode(path: Path) -> str:
         text = data.decode(encoding)
     except UnicodeDecodeError:
         text = data.decode("cp1252" if encoding == "utf-8-sig" else encoding, errors="replace")
+    text = _EXPONENT.sub(r"^\g<0>", text)  # or the next line would make 220 of two to the 20th
     text = unicodedata.normalize("NFKC", text)  # full-width digits, and no-break spaces
     return text.replace("\ufeff", "").rstrip("\x1a\0")  # joined files have a mark each
 

@@ -132,6 +132,7 @@ def test_the_statement_follows_the_content_and_not_its_layout(load, saved):
     )
 
 
+QUOTED = "is damaged: .* the number must not be quoted"
 DAMAGE = {
     "cut": (lambda text: text[:200], "is damaged, or is not JSON"),
     "pickle": (lambda _: b"\x80\x04K\x01.", "is damaged, or is not JSON"),
@@ -142,6 +143,9 @@ DAMAGE = {
     "name": (lambda text: text.replace(b'"ring"', b'"rung"'), "is damaged: 'rung' is not one of"),
     "nan": (lambda text: text.replace(b"0.125", b"NaN", 1), "is damaged: nan is not a weight"),
     "digit": (lambda text: text.replace(b"0.125", b"0.126", 1), "is damaged: its content has"),
+    "quoted-format": (lambda text: text.replace(b'"format": 1', b'"format": "1"'), QUOTED),
+    "quoted-count": (lambda text: text.replace(b"[8,", b'["8",', 1), QUOTED),
+    "quoted-weight": (lambda text: text.replace(b"0.125", b'"0.125"', 1), QUOTED),
     "large": (lambda text: text + b" " * model_file.LARGEST_FILE, "is larger than the limit"),
 }
 

@@ -1,5 +1,6 @@
 """Damaged pattern files. FUZZ_SEED and FUZZ_COUNT choose the run."""
 
+import gzip
 import os
 import random
 import re
@@ -25,7 +26,7 @@ SAMPLES = [
     "..**\n  *.*\n*\n",
 ]
 WORDS = [
-    *"bo$!#.O*=,:/-xyT019 \t\n\r\f\0\x1c\x85\xa0\u2028\ufeffé²٣",
+    *"bo$!#.OABp*=,:/-xyT019 \t\n\r\f\0\x1c\x85\xa0\u2028\ufeffé²٣",
     *("9" * digits for digits in (3, 9, 12, 13, 18, 19, 30, 5000)),
     *("x = 1, y = 1", "rule = ", ":T0,0", ":T999999999", "Pos=", "Gen=", "#CXRLE ", "#Life 1.06"),
 ]
@@ -39,6 +40,8 @@ def damaged(dice):
         word = dice.choice([dice.choice(WORDS), dice.choice(WORDS), "", text[at // 2 : at]])
         text = text[:at] + word * dice.choice([1, 1, 1, 2, 40]) + text[at + dice.randrange(3) :]
     data = bytearray(text.encode(dice.choice(ENCODINGS)))
+    if dice.random() < 0.2:
+        data = bytearray(gzip.compress(data, mtime=0))
     if dice.random() < 0.2:
         data[dice.randrange(len(data))] = dice.randrange(256)
     return data[: dice.randrange(len(data))] if dice.random() < 0.1 else data
@@ -60,7 +63,7 @@ def is_read(path, size):
         assert np.all((rows[1:] > rows[:-1]) | (rows[1:] == rows[:-1]) & (starts[1:] >= stops[:-1]))
         return True
     assert re.fullmatch(
-        rf"{re.escape(str(path))}(, line [1-9]\d*:| is compressed;) .{{,300}}", message
+        rf"{re.escape(str(path))}(, line [1-9]\d*:| is (compressed|damaged);) .{{,300}}", message
     )
     return False
 

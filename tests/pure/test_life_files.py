@@ -1,5 +1,9 @@
 """Rules, plaintext patterns, saved games, and files that span many chunks."""
 
+import bz2
+import gzip
+import lzma
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -109,6 +113,7 @@ def test_a_count_may_straddle_chunks(path):
     [
         ("!\n.O\n.Q\n", "line 3.*'Q'"),
         ("!\n" + "O" * 31, "line 2.*1x31"),
+        ("!Rule: Maze\nO", "line 1.*'Maze' is not a life-like rule"),
         ("!Rule: B9/S\nO", "line 1.*B9/S"),
         ("x = 1, y = 1, rule = B3/S23:K9*,9\no!", "line 1.*plain torus"),
         ("x = 1, y = 1\n\n999999999999o!", "line 3.*1x999999999999"),
@@ -121,6 +126,88 @@ def test_a_count_may_straddle_chunks(path):
 def test_a_bad_file_is_explained(path, text, problem):
     with pytest.raises(ms.UsageError, match=problem):
         read(path, text, (30, 30))
+
+
+@pytest.mark.parametrize("rule", ["", ", rule = B3/S23", ", rule = LifeHistory"])
+@pytest.mark.parametrize(
+    "cells",
+    ["ABO!", "AB!", ".B$2B!", "3B!", "oBo!", ".BO!", "2A$O!", "A.C!", "2o$X!", "p\nA!", "2yO!"],
+)
+def test_a_file_with_more_than_two_states_says_so(path, cells, rule):
+    with pytest.raises(ms.UsageError, match=r"line 2: .*more than two states"):
+        read(path, f"x = 3, y = 3{rule}\n{cells}", None, CONWAY)
+
+
+def test_the_symbol_that_shows_a_third_state_may_come_chunks_later(path):
+    with pytest.raises(ms.UsageError, match=r"line 2: 'B'.*more than two states"):
+        read(path, "x = 3, y = 3\nBO" + "\n" * (3 * CHUNK) + "A!")
+
+
+@pytest.mark.parametrize(
+    "rule", ["/2/3", "345/2/4", "B2/S/C3", "g4b2s345", "LifeHistory", "WireWorld", "R2,C3,M0,S2..3"]
+)
+def test_a_rule_with_more_than_two_states_says_so(path, rule):
+    with pytest.raises(ms.UsageError, match=r"line 1: .*more than two states"):
+        read(path, f"x = 3, y = 3, rule = {rule}\n.A$2.A$3A!")
+    assert cells_of(read_pattern(path, None, CONWAY)).tolist() == GLIDER
+    with pytest.raises(ms.UsageError, match=r"line 2: .*more than two states"):
+        read(path, f"x = 3, y = 3, rule = {rule}\nBO!", None, CONWAY)
+
+
+@pytest.mark.parametrize("cells", ["BO$2BO$3O!", "bO$2bO$3O!", ".O$2.O$3O!", ".A$2bo$3A! B #B"])
+def test_capitals_may_stand_for_two_states(path, cells):
+    assert cells_of(read(path, f"#C A Block\nx = 3, y = 3\n{cells}")).tolist() == GLIDER
+
+
+@pytest.mark.parametrize(
+    ("comment", "rule"),
+    [
+        ("!Rule: HighLife", "B36/S23"),
+        ("! rule = B36S23", "B36/S23"),
+        ("!Rule: B36 / S23 (HighLife)", "B36/S23"),
+        ("#r b36s23", "B36/S23"),
+        ("!Rule: Conway's Life.", "B3/S23"),
+        ("#R -22 -57", "B3/S23"),
+        ("!Rules of thumb: none", "B3/S23"),
+    ],
+)
+def test_a_comment_may_spell_the_rule_in_any_way(path, comment, rule):
+    assert str(read(path, f"{comment}\nOO\n").rule) == rule
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("glider.rle.gz", "#N Glider\r\nx = 3, y = 3\r\nbo$2bo$3o!"),
+        ("glider.rle", "#C No header\nbo$2bo$3o!"),
+        ("GLIDER.CELLS.GZ", "!Name: Glider\n O\n  O\nooo"),
+        ("glider.cells.gz", " o\n  o\nooo"),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_gzipped_pattern_is_read(tmp_path, name, text, encoding):
+    (tmp_path / name).write_bytes(gzip.compress(text.encode(encoding)))
+    assert cells_of(read_pattern(tmp_path / name)).tolist() == GLIDER
+
+
+PACKED = gzip.compress(b"x = 3, y = 3\nbo$2bo$3o!" + b" " * 4 * CHUNK, mtime=0)
+BADLY_PACKED = {
+    "cut": (PACKED[:-10], "is damaged"),
+    "checksum": (PACKED[:-8] + bytes(4) + PACKED[-4:], "is damaged.*CRC"),
+    "garbage": (PACKED[:10] + b"\xff" * 50, "is damaged"),
+    "twice": (gzip.compress(PACKED), "unpack it first"),
+    "bzip2": (bz2.compress(b"o!"), "unpack it first"),
+    "xz": (lzma.compress(b"o!"), "unpack it first"),
+    "huge": (PACKED * 8000, "more than the limit of 256 MiB; gunzip it"),
+}
+
+
+@pytest.mark.parametrize("name", BADLY_PACKED)
+def test_a_badly_packed_file_is_explained(path, name):
+    content, problem = BADLY_PACKED[name]
+    path.write_bytes(content)
+    with pytest.raises(ms.UsageError, match=problem):
+        read_pattern(path)
 
 
 def test_a_file_beyond_the_limit_is_not_read(path, monkeypatch):

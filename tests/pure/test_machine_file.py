@@ -55,6 +55,11 @@ def test_another_spelling_reads_like_the_clean_file(read, content):
 BAD = [
     (changed("format", 2), "format, 2, is newer"),
     (changed("format", "true"), "must begin with `format = 1`"),
+    (changed("format", '"1"'), 'format is "1", but the number must not be quoted'),
+    (changed("format", "'2'"), 'format is "2", but the number must not be quoted'),
+    (changed("ranks_per_node", '"8"'), 'ranks_per_node is "8", but the number must not be quoted'),
+    (changed("nics_per_node", '" 4.0"'), 'nics_per_node is "4.0", but the number must not be'),
+    (changed("inter_latency", '"2.5"'), "inter_latency = '2.5' must be a number and its unit"),
     ("", "must begin with `format = 1`"),
     (CLEAN.replace("nics_per_node", "nic_per_node"), "Did you mean nics_per_node"),
     (CLEAN.replace("handshake =", "#"), "lacks handshake"),

@@ -225,8 +225,11 @@ def test_a_file_that_was_saved_again_reads_the_same(tmp_path, report, save):
         (content(1, 2, events=2), "has 1 of its 2 spans"),
         (content(1, 2).replace("5.001", "NaN"), "NaN is not a number"),
         (content(1, 2).replace("5.001", "-1"), "no proper 'ts'"),
+        (content(1, 2, version="1"), "'version' is \"1\", but the number must not be quoted"),
+        (content(1, 2, sent=[[0, "1", 1, 0]]), "'sent' is \"1\", but the number must not be"),
+        (content(1, 2).replace("5.001", '"5.001"'), "the number must not be quoted"),
     ],
-    ids=range(15),
+    ids=range(18),
 )
 def test_a_bad_file_is_named_and_nothing_is_lost(tmp_path, refusal, file, words):
     write_run(tmp_path, {}, {})

@@ -97,6 +97,12 @@ def test_a_bad_file_names_its_cause(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize("size", ["2\u00b2\u2070", "10\u00b3", "1024\u00b9"])
+def test_a_raised_digit_is_not_taken_for_a_plain_one(read, size):
+    with pytest.raises(ms.UsageError, match=r"line 2, column bytes: .*\^.* is not a number"):
+        read(f"{HEADER}bcast,2,1,{size},ring,1\n")
+
+
 def test_only_a_rounded_power_of_two_is_restored(read):
     rows = [f"bcast,2,1,{size},ring,1\n" for size in ("1.07E+09", "1.00E+06", "1E+06", "1050000")]
     sizes = [timing.point.bytes for timing in read(HEADER + "".join(rows))]

@@ -2,13 +2,14 @@ native_source = custom_target(
   input: [
     files('generate_cffi.py'),
     core_header,
+    process_header,
     coding_header,
     alltoall_header,
     counts_header,
     baselines_header,
   ],
   output: '_native.c',
-  command: [python, '@INPUT0@', '@OUTPUT@', '@INPUT1@', '@INPUT2@', '@INPUT3@', '@INPUT4@', '@INPUT5@'],
+  command: [python, '@INPUT0@', '@OUTPUT@', '@INPUT1@', '@INPUT2@', '@INPUT3@', '@INPUT4@', '@INPUT5@', '@INPUT6@'],
 )
 
 python.extension_module(
@@ -28,6 +29,14 @@ python.extension_module(
   '_fastpath',
   'fastpath.c',
   include_directories: core_includes,
+  limited_api: '3.11',
+  subdir: 'mpistream',
+  install: true,
+)
+
+python.extension_module(
+  '_interpreter',
+  'interpreter.c',
   limited_api: '3.11',
   subdir: 'mpistream',
   install: true,

@@ -6,11 +6,12 @@ every rank can name both sides of a disagreement.
 """
 
 import hashlib
+from collections.abc import Callable
 
 import numpy as np
 import numpy.typing as npt
 
-from mpistream._errors import Error, MatchError, TransportError, UsageError
+from mpistream._errors import Error, MatchError, PeerError, TransportError, UsageError
 from mpistream._mpi import MPI
 
 _WORDS = 256
@@ -37,17 +38,39 @@ def _decode(words: Words) -> tuple[int, int, str]:
 
 
 class Agreement:
-    """States what this rank is doing, or the exception that stopped it, to all the others."""
+    """States what this rank is doing, or the exception that stopped it, to all the others.
 
-    def __init__(self, comm: MPI.Comm, statement: str | Exception) -> None:
+    `check_peers(number)` raises PeerError if some rank will never take part.
+    """
+
+    def __init__(
+        self,
+        comm: MPI.Comm,
+        statement: str | Exception,
+        number: int,
+        check_peers: Callable[[int], None],
+    ) -> None:
+        self.number = number  # among the communicator's collective calls
+        self._check_peers = check_peers
         has_failed = isinstance(statement, Exception)
         text = f"{type(statement).__name__} {statement}" if has_failed else str(statement)
+        self._subject = text
         words = _encode(comm.rank, text, has_failed)
         self._words = np.stack([words, -words])
         self._request = comm.Iallreduce(MPI.IN_PLACE, [self._words, MPI.INT64_T], MPI.MAX)
 
-    def has_arrived(self) -> bool:
+    def is_over(self) -> bool:
         return not self._request or self._request.Test()
+
+    def has_arrived(self) -> bool:
+        """Like `is_over`, but raises PeerError if it never will be."""
+        if self.is_over():
+            return True
+        try:
+            self._check_peers(self.number)
+        except PeerError as error:
+            raise PeerError(f"{self._subject}: {error}") from None
+        return False
 
     def objection(self) -> Error | None:
         """Once it has arrived: another rank's failure, or a disagreement."""

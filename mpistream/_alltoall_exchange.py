@@ -73,6 +73,7 @@ class CountExchange:
 
     def run(self, context: "Context", request: Request, sent: Any, claimed: Any) -> Indices:
         """Collective. A rank that has already failed takes part, so that none hangs."""
+        context.begin_call()
         lines, native, failure = context.lines, self._native, None
         try:
             if not request._address:

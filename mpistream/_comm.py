@@ -252,6 +252,8 @@ class Comm:
         try:
             schedule, buffers, statement = plan()
             request = kind(self, schedule, buffers, name, sequence=context.collectives)
+            if request._library is not None:
+                context.private_comms.check_room()
         except Exception as error:
             context.propose(error)
             raise

@@ -4,45 +4,60 @@ It outlives its Comm, because closing takes every rank whereas `Comm.free` is lo
 """
 
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from mpistream import _ending, _fabric, _lifetime, _mpi, _nodes, _routing, _settings, _trace
+from mpistream import (
+    _duplicates,
+    _fabric,
+    _launcher,
+    _lifetime,
+    _mpi,
+    _nodes,
+    _routing,
+    _settings,
+    _trace,
+)
 from mpistream._agreement import Agreement
 from mpistream._alltoall_lines import Lines
+from mpistream._collective_waits import wait_for_all
 from mpistream._core import check, ffi, lib
 from mpistream._dispatcher import Dispatcher
-from mpistream._errors import Timeout, TransportError
+from mpistream._errors import TransportError
 from mpistream._mpi import MPI
 from mpistream._private_comms import PrivateComms
 from mpistream._sharing import Sharing
 from mpistream._version import __version__
-from mpistream._waiting import in_background, poll_until
+from mpistream._waiting import in_background
 
 if TYPE_CHECKING:
     from mpistream._request import Request
 
 T = TypeVar("T")
 
+_SERIES_OF_PRIVATE_COMMS = lib.MS_FIRST_FREE_SERIES
+
 
 class Context:
     def __init__(self, user_comm: MPI.Intracomm, **arguments: object) -> None:
         # One communicator for Python's collectives, one for the core and one for PrivateComms,
         # since ranks may get to their collectives on each in a different order.
-        _ending.note_use_of_mpi()
         self.handle: Any = None
         self._is_stuck_in_mpi = False
-        self.mpi, duplication = user_comm.Idup()
-        self.wait_for_all(duplication.Test, "Comm()")
-        self.mpi.Set_errhandler(MPI.ERRORS_RETURN)
+        self.mpi = _duplicates.of_users(user_comm, "Comm()")
         self.requests: weakref.WeakSet[Request] = weakref.WeakSet()
         self.collectives = 0
         self.lines = Lines(self.mpi.size)
         self._core_comm: MPI.Comm | None = None
-        self._agreements: list[Agreement] = []
+        self._agreements: deque[Agreement] = deque()
+        self._calls = 0  # collective ones, which all ranks count alike
+        self._given_up = 0  # the last of them that this rank left in the middle
+        self._has_left = False
+        self._lookout = _launcher.Lookout(())  # until the core can hear of failures
         try:
             self._agree_on_settings(**arguments)
             self._create_core()
@@ -63,6 +78,7 @@ class Context:
         congestion_control: object,
     ) -> None:
         with self.agreeing("Comm()") as state:
+            _duplicates.check_room()
             _settings.timeout()
             _settings.traffic_class()
             _settings.gpu_ipc()
@@ -92,15 +108,37 @@ class Context:
         self._is_stuck_in_mpi = False
         return outcome.result()
 
-    def _survey(self) -> _nodes.Node:
-        self._core_comm = self.mpi.Dup()
-        self.private_comms = PrivateComms(self.mpi)
-        node = _nodes.survey(self.mpi)
+    def _make_communicators(self) -> MPI.Intracomm:
+        """Returns the node's. If any rank is short of them, all raise, and keep none."""
+        made: list[MPI.Intracomm] = []
+
+        def make() -> MPI.Exception | None:
+            try:
+                made.append(self.mpi.Dup())
+                made.append(self.mpi.Dup())
+                made.append(_nodes.split(self.mpi))
+            except MPI.Exception as error:
+                return error
+            return None
+
+        cause = self._bounded(make)
+        agreement = self.propose(cause or "Comm()")
+        self.wait_for_all(agreement.is_over, "Comm()")
+        if agreement.objection():
+            for comm in made:
+                comm.Free()
+            raise _duplicates.ShortageError from cause
+        self._core_comm, parent, node = made
+        self.private_comms = PrivateComms(parent, partial(self._check, _SERIES_OF_PRIVATE_COMMS))
+        return node
+
+    def _survey(self, comm: MPI.Intracomm) -> _nodes.Node:
+        node = _nodes.survey(self.mpi, comm)
         self.topology = _nodes.topology(self.mpi, node, self.ranks_per_node)
         return node
 
     def _create_core(self) -> None:
-        node = self._bounded(self._survey)
+        node = self._bounded(partial(self._survey, _duplicates.persevere(self._make_communicators)))
         is_one_node = len(node.ranks) == self.mpi.size
         self.is_one_host = is_one_node and node.obstacle is None
         routing = _routing.plan(self.mpi, node, self.transport, self.ranks_per_node)
@@ -133,10 +171,14 @@ class Context:
             and table["thread_multiple"],
         }
         handle = ffi.new("ms_comm**")
-        check(lib.ms_comm_create(ffi.new("ms_comm_config*", config), handle))
+        try:
+            with self.agreeing("Comm()"):
+                check(lib.ms_comm_create(ffi.new("ms_comm_config*", config), handle))
+        except BaseException:
+            lib.ms_comm_discard(handle[0])  # closing it would need the ranks that have none
+            raise
         self.handle = handle[0]
         _lifetime.contexts.append(self)
-        _ending.hook_finalize()
         for rank, name in node.names.items():
             check(lib.ms_comm_add_neighbour(self.handle, rank, ffi.new("ms_memory_name*", name)))
 
@@ -160,9 +202,27 @@ class Context:
         if self.handle is not None:
             check(lib.ms_comm_check_neighbours(self.handle))
 
+    def _check(self, series: int, call: int) -> None:
+        """Raises PeerError if some rank will never make that call of the series."""
+        if self.handle is None:
+            self._lookout.check()
+        else:
+            check(lib.ms_comm_check_leavers(self.handle, series, call))
+            self.check_neighbours()
+
+    def begin_call(self) -> int:
+        """Every collective call begins with this, or with `propose`. Returns its number."""
+        if _lifetime.is_child_of_rank():
+            check(lib.ms_rank_check())
+        self._calls += 1
+        return self._calls
+
     def propose(self, statement: str | Exception) -> Agreement:
         """Begins an agreement, and keeps it alive for as long as MPI is working on it."""
-        agreement = Agreement(self.mpi, statement)
+        number = self.begin_call()
+        agreement = Agreement(
+            self.mpi, statement, number, partial(self._check, lib.MS_SERIES_CALLS)
+        )
         self._forget_agreements()
         self._agreements.append(agreement)
         return agreement
@@ -174,10 +234,10 @@ class Context:
         try:
             yield statements.append
         except Exception as error:
-            self.wait_for_all(self.propose(error).has_arrived, call)
+            self.wait_for_all(self.propose(error).is_over, call)
             raise
         agreement = self.propose(statements[-1])
-        self.wait_for_all(agreement.has_arrived, call)
+        self.wait_for_all(agreement.is_over, call)
         if objection := agreement.objection():
             raise objection
 
@@ -193,8 +253,26 @@ class Context:
         for request in list(self.requests):
             request.free()
 
+    def leave(self, why: str) -> None:
+        """Tells the other ranks that this one will make no more calls. `why` follows "rank 3 "."""
+        if self.handle is None or self._has_left:
+            return
+        self._has_left = True
+        self._tell(lib.MS_SERIES_CALLS, self._calls - (self._given_up == self._calls), why)
+        if (number := self.private_comms.first_unbegun()) is not None:
+            self._tell(_SERIES_OF_PRIVATE_COMMS, number - 1, why)
+
+    def fail(self, why: str) -> None:
+        """Fails every wait of the other ranks."""
+        if self.handle is not None:
+            self._tell(lib.MS_SERIES_FAILURE, 0, why)
+
+    def _tell(self, series: int, calls: int, why: str) -> None:
+        check(lib.ms_comm_leave(self.handle, series, calls, why.encode(errors="replace")))
+
     def try_close(self) -> bool:
         """Repeat until true, which it is once every rank has got here."""
+        self.leave("has freed its communicator")
         if not check(lib.ms_comm_free(self.handle)):
             return False
         self.handle = None
@@ -203,22 +281,16 @@ class Context:
         return True
 
     def wait_for_all(self, is_done: Callable[[], bool], call: str, **pace: float) -> None:
-        def is_over() -> bool:
-            if is_done():
-                return True
-            self.check_neighbours()
-            return False
-
-        timeout = _settings.timeout_or_default()
-        if not poll_until(is_over, timeout, **pace):
-            raise Timeout(
-                f"{call} is collective, and some rank has not done its part "
-                f"within {timeout:g} s (MPISTREAM_TIMEOUT)"
-            )
+        number = self._calls
+        try:
+            wait_for_all(is_done, partial(self._check, lib.MS_SERIES_CALLS, number), call, **pace)
+        except BaseException:
+            self._given_up = number
+            raise
 
     def _forget_agreements(self) -> None:
-        while self._agreements and self._agreements[0].has_arrived():
-            del self._agreements[0]
+        while self._agreements and self._agreements[0].is_over():
+            self._agreements.popleft()
 
     def _free_communicators(self) -> None:
         if self._core_comm is not None:

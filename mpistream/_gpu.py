@@ -117,12 +117,10 @@ def select_gpu(comm: "Comm | MPI.Intracomm | None" = None) -> int:
     It is collective on `comm`, the world by default. Import CuPy, torch or numba.cuda first, and
     call it before making a Comm, so that the Comm takes the NIC nearest to that GPU.
     """
+    from mpistream import _nodes
     from mpistream._mpi import MPI
 
     parent: Any = MPI.COMM_WORLD if comm is None else getattr(comm, "mpi", comm)
-    node = parent.Split_type(MPI.COMM_TYPE_SHARED, key=parent.rank)
-    local_rank: int = node.rank
-    node.Free()
-    device = local_rank % count(vendor())
+    device = _nodes.local_rank(parent, "select_gpu") % count(vendor())
     _make_current(device)
     return device

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
+from mpistream import _mpi_start
 from mpistream._core import ffi, lib
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ contexts: list["Context"] = []  # until every rank has closed them
 _closing: set["Context"] = set()
 _closing_lock = threading.Lock()
 _process = os.getpid()
+_is_child_of_rank = False
 
 
 def is_forked_child() -> bool:
@@ -32,8 +34,20 @@ def is_forked_child() -> bool:
     return os.getpid() != _process
 
 
+def is_child_of_rank() -> bool:
+    """Whether it was forked while MPI ran. Any call of MPI would then act for its parent."""
+    return _is_child_of_rank
+
+
+def _before_fork() -> None:
+    """With a `preexec_fn`, subprocess forks. It waits for the exec, so no array need be copied."""
+    caller = sys._getframe().f_back
+    lib.ms_memory_expect_exec(bool(caller and caller.f_globals.get("__name__") == "subprocess"))
+
+
 def _adopt_child() -> None:
-    global _process
+    global _process, _is_child_of_rank
+    _is_child_of_rank = _mpi_start.is_running()
     if not streams and not contexts:
         _process = os.getpid()
     for stream in streams:
@@ -97,4 +111,8 @@ def close_contexts() -> bool:
         return not _closing
 
 
-os.register_at_fork(after_in_child=_adopt_child)
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: lib.ms_memory_expect_exec(False),
+    after_in_child=_adopt_child,
+)

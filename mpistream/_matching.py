@@ -1,7 +1,6 @@
 """Matching: the one moment at which requests meet their partners."""
 
 import threading
-import time
 import weakref
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +9,7 @@ from mpistream._arguments import seconds
 from mpistream._core import check, lib, refuse_in_kernel
 from mpistream._errors import Error, Timeout, UsageError
 from mpistream._request import Request, as_request
-from mpistream._waiting import poll_until
+from mpistream._waiting import Stopwatch, poll_until
 
 # After one request has failed, the others get this long to match and stay usable.
 _GRACE_SECONDS = 1.0
@@ -27,7 +26,7 @@ def _make_private_comms(more: Iterable[Request]) -> None:
         _needing_comms.update(request for request in more if request._library)
         for request in list(_needing_comms):
             call, context = request._library, request._comm._context
-            if call is None or context is None or context.private_comms.is_granted(call):
+            if call is None or context is None or context.private_comms.is_settled(call):
                 _needing_comms.discard(request)
 
 
@@ -41,7 +40,7 @@ class Matching:
             raise UsageError("match was given the same request twice")
         handles = [request._handle() for request in requests]
         self._error: Exception | None = None
-        self._failed_at = 0.0
+        self._grace: Stopwatch | None = None  # from the error on
         for handle in handles:
             check(lib.ms_request_offer(handle))
         self._advance()
@@ -70,7 +69,7 @@ class Matching:
             check(lib.ms_comm_poll(comm._open_context().handle))
         _make_private_comms(self._pending)
         self._pending = [request for request in self._pending if not self._settles(request)]
-        if self._error is not None and time.monotonic() - self._failed_at > _GRACE_SECONDS:
+        if self._grace is not None and self._grace.has_expired():
             return True
         return not self._pending
 
@@ -79,7 +78,7 @@ class Matching:
             return request._test_match()
         except (Error, MemoryError) as error:
             if self._error is None:
-                self._error, self._failed_at = error, time.monotonic()
+                self._error, self._grace = error, Stopwatch(_GRACE_SECONDS)
             return True
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mpistream import _duplicates
 from mpistream._core import ffi, last_error, lib
 from mpistream._mpi import MPI
 from mpistream.patterns.topology import Topology
@@ -31,9 +32,31 @@ def _try_neighbour(node: MPI.Comm) -> tuple[Name | None, str | None]:
     return name, obstacle
 
 
-def survey(parent: MPI.Intracomm) -> Node:
+def split(parent: MPI.Intracomm) -> MPI.Intracomm:
     """Collective. The caller frees the node's communicator."""
-    comm = MPI.Intracomm(parent.Split_type(MPI.COMM_TYPE_SHARED, key=parent.rank))
+    return MPI.Intracomm(parent.Split_type(MPI.COMM_TYPE_SHARED, key=parent.rank))
+
+
+def local_rank(users: MPI.Intracomm, call: str) -> int:
+    """Collective. This rank's number on its node."""
+
+    def find() -> int:
+        parent = _duplicates.of_users(users, call)  # which, unlike a split, can be given up
+        try:
+            node = split(parent)
+        except MPI.Exception as cause:
+            raise _duplicates.ShortageError from cause
+        finally:
+            parent.Free()
+        rank = node.rank
+        node.Free()
+        return rank
+
+    return _duplicates.persevere(find)
+
+
+def survey(parent: MPI.Intracomm, comm: MPI.Intracomm) -> Node:
+    """Collective. `comm` is from `split`."""
     members = comm.allgather((parent.rank, *_try_neighbour(comm)))
     obstacles = [f"rank {rank} cannot use shared memory: {why}" for rank, _, why in members if why]
     names = {} if obstacles else {rank: name for rank, name, _ in members}

@@ -3,70 +3,141 @@
 import threading
 import weakref
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 
-from mpistream import _lifetime, _mpi
+from mpistream import _duplicates, _lifetime, _mpi
 from mpistream._agreement import Agreement
+from mpistream._errors import PeerError, UsageError
 from mpistream._library import LibraryCall
 from mpistream._mpi import MPI
+
+_TRIES = 2
 
 
 @dataclass
 class _Claim:
     agreement: Agreement
     call: "weakref.ref[LibraryCall]"
-    comm: MPI.Comm = field(default_factory=MPI.Comm)
+    number: int
+    comm: MPI.Comm | None = None
     duplication: MPI.Request | None = None
-
-    def is_ready(self) -> bool:
-        return not self.duplication or self.duplication.Test()
+    tries: int = 0
+    refusal: UsageError | None = None
 
 
 class PrivateComms:
     """A communicator for each such request, since ranks may start them in different orders.
 
     They are duplicated in the order of the requests, each once the ranks have agreed on it.
+    `check_peers` raises PeerError if some rank has left before the claim with that number.
     """
 
-    def __init__(self, parent: MPI.Comm) -> None:
-        self._parent = parent.Dup()
-        self._lock = threading.Lock()
-        self._waiting: deque[_Claim] = deque()
+    def __init__(self, parent: MPI.Comm, check_peers: Callable[[int], None]) -> None:
+        self._parent = parent
+        self._check_peers = check_peers
+        self._lock = threading.RLock()
+        self._claims: weakref.WeakKeyDictionary[LibraryCall, _Claim] = weakref.WeakKeyDictionary()
+        self._waiting: deque[_Claim] = deque()  # the first may be under way
         self._granted: list[_Claim] = []
+
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._granted)
+
+    def check_room(self) -> None:
+        """Call before the agreement, which tells the other ranks if this raises."""
+        _duplicates.check_room()
 
     def claim(self, agreement: Agreement, call: LibraryCall) -> None:
         with self._lock:
-            self._free_unused()
-            self._waiting.append(_Claim(agreement, weakref.ref(call)))
+            self.free_unused()
+            self._claims[call] = _Claim(agreement, weakref.ref(call), agreement.number)
+            self._waiting.append(self._claims[call])
 
-    def is_granted(self, call: LibraryCall) -> bool:
+    def first_unbegun(self) -> int | None:
         with self._lock:
+            return next((claim.number for claim in self._waiting if not claim.tries), None)
+
+    def is_settled(self, call: LibraryCall) -> bool:
+        """Whether the call has its communicator, or never will."""
+        with self._lock:
+            own = self._claims[call]
             # One at a time, as Open MPI hangs on several duplications at once.
-            while not self._granted or self._granted[-1].is_ready():
-                if not any(claim.call() is call for claim in self._waiting):
-                    break
-                if not self._waiting[0].agreement.has_arrived():
+            while self._waiting and self._waiting[0].number <= own.number:
+                if not self._advance(self._waiting[0]):
                     return False
-                claim = self._waiting.popleft()
-                if claim.agreement.objection() is None:
-                    claim.comm, claim.duplication = self._parent.Idup()
-                    self._granted.append(claim)
-            ours = [claim for claim in self._granted if claim.call() is call]
-            if not ours or ours[0].duplication:
-                return False
-            call.comm[0] = _mpi.word(ours[0].comm)
+                self._waiting.popleft()
             return True
 
+    def is_granted(self, call: LibraryCall) -> bool:
+        """Raises if it never will be."""
+        claim = self._claims[call]
+        if not self.is_settled(call):
+            try:
+                self._check_peers(claim.number)
+            except PeerError as error:
+                raise PeerError(f'a request with algorithm="mpi": {error}') from None
+            return False
+        if claim.refusal is not None:
+            raise claim.refusal
+        assert claim.comm is not None
+        call.comm[0] = _mpi.word(claim.comm)
+        return True
+
+    def free_unused(self) -> None:
+        if not self._lock.acquire(blocking=False):  # its holder may be waiting for the caller's
+            return
+        try:
+            kept = []
+            for claim in self._granted:
+                if claim.call() is not None:
+                    kept.append(claim)
+                elif claim.comm is not None:
+                    claim.comm.Free()
+            self._granted = kept
+        finally:
+            self._lock.release()
+
     def free(self) -> None:
-        self._free_unused(is_closing=True)
-        if self._granted:
+        is_busy = self._waiting and self._is_duplicating(self._waiting[0])
+        for claim in self._granted:
+            if claim.comm is not None:
+                claim.comm.Free()
+        self._granted.clear()
+        if is_busy:
             _lifetime.keep_for_ever(self)  # a collective cannot be cancelled
         else:
             self._parent.Free()
 
-    def _free_unused(self, *, is_closing: bool = False) -> None:
-        for claim in self._granted:
-            is_unused = is_closing or claim.call() is None
-            if is_unused and claim.is_ready():
-                claim.comm.Free()
-        self._granted = [claim for claim in self._granted if claim.comm or claim.duplication]
+    def _advance(self, claim: _Claim) -> bool:
+        """Returns whether it has settled."""
+        if not claim.agreement.is_over():
+            return False
+        if claim.agreement.objection() is not None:
+            return True
+        while not self._is_duplicating(claim):
+            if claim.comm is not None:
+                return True
+            if claim.tries == _TRIES:
+                claim.refusal = _duplicates.refusal()
+                return True
+            if claim.tries:
+                _duplicates.reclaim()
+            claim.tries += 1
+            with suppress(MPI.Exception):
+                claim.comm, claim.duplication = self._parent.Idup()
+        return False
+
+    def _is_duplicating(self, claim: _Claim) -> bool:
+        """Afterwards it has no `comm` if MPI had none left, which every rank then finds."""
+        if claim.duplication is None:
+            return False
+        try:
+            if not claim.duplication.Test():
+                return True
+            self._granted.append(claim)
+        except MPI.Exception:
+            claim.comm = None
+        claim.duplication = None
+        return False

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from mpistream import _dlpack, _gpu, _gpu_memory, _memory
 from mpistream._buffers import Buffer
+from mpistream._core import ffi, lib
 
 
 def scratch_like(model: Buffer) -> Buffer:
@@ -16,6 +17,7 @@ def scratch_like(model: Buffer) -> Buffer:
         return replace(model, address=0, owner=None)
     if model.place == _gpu.HOST:
         memory = _memory.zeros(math.prod(shape) * itemsize, "uint8", None)
+        lib.ms_memory_withhold_from_children(ffi.cast("void*", memory.ctypes.data))
         return replace(model, address=memory.ctypes.data, owner=memory)
     stream = _gpu.intake_stream(model.place)
     on_gpu = _gpu_memory.Allocation(model.place, shape, itemsize, stream)

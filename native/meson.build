@@ -1,4 +1,5 @@
 core_header = files('include/mpistream_core.h')
+process_header = files('include/mpistream_process.h')
 coding_header = files('base/codec/coding.h')
 core_includes = include_directories('include')
 
@@ -61,15 +62,19 @@ core_library = static_library(
     'base/copy.cpp',
     'base/element.cpp',
     'base/fold.cpp',
+    'base/mapping_budget.cpp',
     'base/payload.cpp',
     'base/progress_thread.cpp',
+    'base/rank_process.cpp',
     'base/region.cpp',
     'base/rows.cpp',
     'base/shared_file.cpp',
     'base/shared_heap.cpp',
+    'base/snapshot.cpp',
     'core/api.cpp',
     'core/audit.cpp',
     'core/comm.cpp',
+    'core/departures.cpp',
     'core/diagnosis.cpp',
     'core/gpu_api.cpp',
     'core/graph.cpp',
@@ -78,6 +83,7 @@ core_library = static_library(
     'core/mailbox.cpp',
     'core/matcher.cpp',
     'core/outline.cpp',
+    'core/process_api.cpp',
     'core/queue.cpp',
     'core/queue_ending.cpp',
     'core/queue_foreign.cpp',

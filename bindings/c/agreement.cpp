@@ -57,10 +57,14 @@ std::shared_ptr<Agreement> Agreement::propose(MPI_Comm comm, const std::string& 
   return agreement;
 }
 
-void Agreement::finish_all(MPI_Comm comm) {
+void Agreement::finish_all(MPI_Comm comm) { finish(comm, timeout_or_default()); }
+
+void Agreement::finish_last() { finish(MPI_COMM_NULL, std::min(timeout_or_default(), 5.0)); }
+
+void Agreement::finish(MPI_Comm comm, double timeout) {
   for (const auto& agreement : OpenAgreements::get().all()) {
-    if (comm != MPI_COMM_NULL && agreement->comm_ != comm) continue;
-    if (!poll_until(timeout_or_default(), [&] { return agreement->has_arrived(); })) {
+    if (agreement->is_abandoned_ || (comm != MPI_COMM_NULL && agreement->comm_ != comm)) continue;
+    if (!poll_until(timeout, [&] { return agreement->has_arrived(); })) {
       throw Error(MPI_ERR_OTHER,
                   "some rank has not made a persistent collective that this one has made");
     }

@@ -1,5 +1,6 @@
 // Sees persistent barriers and all-reduces being made, or makes them for an MPI that has none.
 #include "layout.hpp"
+#include "mpistream_process.h"
 #include "request.hpp"
 #include "schedules.hpp"
 #include "world.hpp"
@@ -62,6 +63,7 @@ class Collective final : public Request {
       return;
     }
     sequence_ = ++context()->collectives;
+    series_ = context()->series_of(sequence_, world_rank(comm, 0));
     std::string statement = "a barrier";
     unless_refused([&] {
       check_mpi(mpi_code);
@@ -129,6 +131,7 @@ class Collective final : public Request {
     if (schedule_.scratch > 0) {
       if (place.vendor != MS_HOST) check(ms_gpu_intake_stream(place, &zeroing));
       scratch = std::make_shared<Allocation>(place, schedule_.scratch * itemsize_, zeroing);
+      ms_memory_withhold_from_children(scratch->address);
     }
     ms_flat flat{.steps = schedule_.steps.data(),
                  .step_count = schedule_.steps.size(),

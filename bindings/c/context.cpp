@@ -4,6 +4,7 @@
 #include <array>
 
 #include "agreement.hpp"
+#include "mpistream_process.h"
 
 namespace ms::c {
 namespace {
@@ -126,6 +127,10 @@ void Context::open() {
   check_mpi(PMPI_Comm_create_keyval(on_duplicate, on_delete, &context_key, nullptr));
   attach(MPI_COMM_WORLD, kWorld);
   attach(MPI_COMM_SELF, kSelf);
+}
+
+std::uint64_t Context::series_of(std::uint64_t sequence, int leader) const {
+  return scramble(scramble(scramble(space) + sequence) + leader) | MS_FIRST_FREE_SERIES;
 }
 
 ContextPtr Context::of(MPI_Comm comm) {

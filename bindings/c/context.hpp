@@ -19,6 +19,10 @@ struct Context {
   // Null if the communicator was made out of our sight, or reaches beyond MPI_COMM_WORLD.
   static std::shared_ptr<Context> of(MPI_Comm comm);
 
+  // Names one of its collectives to the whole world, for ms_comm_leave. `leader` is the world rank
+  // of its first rank, which tells the parts of a split apart.
+  [[nodiscard]] std::uint64_t series_of(std::uint64_t sequence, int leader) const;
+
   const std::uint64_t space;
   std::atomic<std::uint64_t> children{0};
   std::atomic<std::uint64_t> collectives{0};

@@ -85,7 +85,7 @@ bool Matching::advance() {
       return true;
     }
   });
-  if (pending_.empty() || (error_ && since_error_.seconds() > kGraceSeconds)) settle();
+  if (pending_.empty() || (grace_ && grace_->has_expired())) settle();
   return is_settled_;
 }
 
@@ -119,7 +119,7 @@ void Matching::fail(const Error& error, const Pending& culprit) {
   if (error_) return;
   error_ = error;
   culprit_ = culprit.request;
-  since_error_ = {};
+  grace_.emplace(kGraceSeconds);
 }
 
 void Matching::settle() {

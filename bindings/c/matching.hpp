@@ -41,7 +41,7 @@ class Matching {
   std::vector<Pending> pending_;
   std::optional<Error> error_;
   std::shared_ptr<Request> culprit_;
-  Stopwatch since_error_;
+  std::optional<Stopwatch> grace_;  // from the error on
   bool is_settled_ = false;
   MPI_Request handle_ = MPI_REQUEST_NULL;
 };

@@ -1,5 +1,6 @@
 #include "memory.hpp"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -7,6 +8,7 @@
 #include <map>
 #include <mutex>
 
+#include "mpistream_process.h"
 #include "queue.hpp"
 
 namespace ms::c {
@@ -17,8 +19,18 @@ struct DirectMemory {
   std::map<const void*, std::shared_ptr<Allocation>> by_address;
 };
 
+DirectMemory& direct_memory();
+
+// A forked child may allocate and free, so no other thread may hold the mutex at a fork. The core's
+// handlers are older, and so take its mutex after this one, as freeing does.
+DirectMemory* new_direct_memory() {
+  const auto unlock = [] { direct_memory().mutex.unlock(); };
+  pthread_atfork([] { direct_memory().mutex.lock(); }, unlock, unlock);
+  return new DirectMemory;
+}
+
 DirectMemory& direct_memory() {
-  static auto* const memory = new DirectMemory;  // outlives static destructors
+  static auto* const memory = new_direct_memory();  // outlives static destructors
   return *memory;
 }
 
@@ -66,6 +78,7 @@ std::uint64_t lease(Allocations allocations) {
 }
 
 void collect_leases() {
+  if (ms_rank_check() != MS_OK) return;  // they are the parent's
   ms_gpu_sweep();
   for (std::uint64_t number = 0; ms_has_leases() != 0 && ms_collect_leases(&number, 1) == 1;) {
     delete reinterpret_cast<Allocations*>(number);

@@ -76,9 +76,9 @@ template <class Enqueue>
 void Queue::enqueue(Enqueue attempt) {
   check_usable();
   if (check(attempt(), MPI_ERR_REQUEST)) return;
-  const Stopwatch watch;
+  Stopwatch watch(timeout_);
   do {
-    if (watch.seconds() > timeout_) {
+    if (watch.has_expired()) {
       throw Error(MPI_ERR_OTHER, "the queue's backlog stayed full for ", timeout_,
                   " s (MPISTREAM_TIMEOUT): ", ms_queue_describe(core_));
     }
@@ -165,6 +165,7 @@ void Queue::release_finished() {
 
 // It needs no time-out: a wait that is stuck fails the queue.
 void Queue::fence() {
+  check(ms_rank_check());
   check_usable();
   if (is_recording_) throw Error(MPI_ERR_ARG, "a fence cannot be part of a graph");
   ms_status status = MS_PENDING;

@@ -1,5 +1,6 @@
 #include "request.hpp"
 
+#include "mpistream_process.h"
 #include "queue.hpp"
 #include "world.hpp"
 
@@ -79,7 +80,7 @@ bool Request::test_offer(std::string& missing) {
   }
   if (agreement_) {
     if (!agreement_->has_arrived()) {
-      check(ms_request_check_peers(core_));
+      check_partners();
       missing = name() + ": some rank has not yet made this collective's request";
       return false;
     }
@@ -90,6 +91,17 @@ bool Request::test_offer(std::string& missing) {
   if (check(ms_request_test_match(core_))) return true;
   missing = ms_last_error();
   return false;
+}
+
+// Only a leaver's own peers are refused by it, so they tell the rest of the collective.
+void Request::check_partners() {
+  ms_comm* comm = World::get().core();
+  const bool is_refused = ms_request_check_peers(core_) != MS_OK;
+  if (!is_refused && ms_comm_check_leavers(comm, series_, 1) == MS_OK) return;
+  const std::string why = ms_last_error();
+  agreement_->abandon();
+  if (is_refused) check(ms_comm_leave(comm, series_, 0, ("has given it up: " + why).c_str()));
+  throw Error(MPI_ERR_OTHER, is_refused ? "" : name() + ": ", why);
 }
 
 void Request::free() noexcept {

@@ -69,12 +69,14 @@ class Request {
 
   std::optional<Error> refusal_;
   std::shared_ptr<Agreement> agreement_;
+  std::uint64_t series_ = 0;  // of a collective, for ms_comm_leave
 
  private:
   [[nodiscard]] virtual ms_request* lower() const = 0;
   [[nodiscard]] virtual MPI_Status status_for(std::uint64_t message_bytes) const;
 
   bool test_offer(std::string& missing);
+  void check_partners();
   void withdraw() noexcept;
 
   std::shared_ptr<Context> context_;

@@ -3,6 +3,7 @@
 
 #include "agreement.hpp"
 #include "context.hpp"
+#include "mpistream_process.h"
 #include "queue.hpp"
 #include "request.hpp"
 #include "world.hpp"
@@ -35,12 +36,14 @@ int wind_up(MPI_Comm, int, void*, void*) {
       }
     });
   };
+  attempt(World::leave);
   const auto queues = Queues::get().all();
   for (const auto& queue : queues) attempt([&] { queue->finish_sends(); });
   for (const auto& queue : queues) attempt([&] { queue->close(); });
   for (const auto& request : Requests::get().all()) request->free();
-  attempt([] { Agreement::finish_all(MPI_COMM_NULL); });
   attempt(World::close);
+  attempt(Agreement::finish_last);
+  ms_rank_end();
   if (ms_trace_end("") != MS_OK) std::fprintf(stderr, "mpistream: %s\n", ms_last_error());
   return MPI_SUCCESS;
 }
@@ -71,5 +74,8 @@ int MPI_Init(int* argc, char*** argv) {
 int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
   return ms::c::start_up(PMPI_Init_thread(argc, argv, ms::c::thread_level(required), provided));
 }
+
+// A forked child may come here through the exit handlers that it has inherited.
+int MPI_Finalize() { return ms_rank_check() == MS_OK ? PMPI_Finalize() : MPI_SUCCESS; }
 
 }  // extern "C"

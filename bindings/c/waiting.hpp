@@ -3,17 +3,29 @@
 #include <algorithm>
 #include <chrono>
 #include <thread>
+#include <utility>
+
+#include "mpistream_process.h"
 
 namespace ms::c {
 
+// Times a polling loop for its time-out, without the time for which the job was suspended.
 class Stopwatch {
  public:
-  [[nodiscard]] double seconds() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
+  explicit Stopwatch(double timeout) : timeout_(timeout) {}
+
+  // Call it at every poll.
+  double read() {
+    const auto before = std::exchange(last_, std::chrono::steady_clock::now());
+    return seconds_ +=
+           ms_time_awake(std::chrono::duration<double>(last_ - before).count(), timeout_);
   }
+  bool has_expired() { return read() >= timeout_; }
 
  private:
-  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  double timeout_;
+  double seconds_ = 0;
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
 };
 
 // Calls `is_done` until it is true, or `timeout` seconds have passed.
@@ -21,8 +33,8 @@ template <class Condition>
 bool poll_until(double timeout, Condition is_done) {
   constexpr double kYieldSeconds = 0.005;
   constexpr double kLongestSleep = 0.001;
-  for (const Stopwatch watch; !is_done();) {
-    const double waited = watch.seconds();
+  for (Stopwatch watch(timeout); !is_done();) {
+    const double waited = watch.read();
     if (waited >= timeout) return false;
     if (waited < kYieldSeconds) {
       std::this_thread::yield();

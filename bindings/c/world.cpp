@@ -36,6 +36,7 @@ World::World() {
   check_mpi(PMPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN));
   check_mpi(PMPI_Comm_rank(comm_, &rank_));
   check_mpi(PMPI_Comm_size(comm_, &size_));
+  ms_rank_begin(rank_, size_);
   agree_on_settings();
   survey_node();
   if (is_traced()) {
@@ -203,10 +204,15 @@ void World::add_fabric() {
   check(ms_comm_add_fabric(core_, &options, &answer));
 }
 
+void World::leave() {
+  World& world = get();
+  if (world.core_ == nullptr) world.create_core({}, false);  // a peer may have written to us
+  check(ms_comm_leave(world.core_, MS_SERIES_CALLS, 0, "has called MPI_Finalize"));
+}
+
 void World::close() {
   const std::unique_ptr<World> world(instance.exchange(nullptr));
-  if (!world) return;
-  if (world->core_ == nullptr) world->create_core({}, false);  // a peer may have written to us
+  if (!world || world->core_ == nullptr) return;
   // With no time-out, as MPI_Finalize waits for the slowest rank.
   ms_comm* core = world->core_;
   bool is_freed = false;

@@ -19,6 +19,9 @@ class World {
   static void open();
   static void close();
 
+  // Tells the ranks that wait for a match with this one that it is ending.
+  static void leave();
+
   // These throw if MPI was started without us, or with bad settings.
   static World& get();
   ms_comm* core();

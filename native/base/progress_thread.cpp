@@ -1,6 +1,7 @@
 #include "base/progress_thread.hpp"
 
 #include <algorithm>
+#include <memory>
 
 #include "base/clock.hpp"
 #include "base/thread.hpp"
@@ -14,6 +15,17 @@ constexpr Duration kSleep = 100ms;
 // After a move, the peer's answer is likely to come sooner than a tick.
 constexpr Duration kLingerAfterAMove = 300us;
 
+std::mutex standby_mutex;
+std::atomic<ProgressThread*> standby_thread{nullptr};  // outlives static destructors
+
+// A forked child has the object but not its thread, nor any other that held the mutex.
+[[gnu::constructor]] void forget_standby_in_children() {
+  pthread_atfork(nullptr, nullptr, [] {
+    standby_thread = nullptr;
+    std::construct_at(&standby_mutex);
+  });
+}
+
 }  // namespace
 
 ProgressThread::ProgressThread(const char* name) : thread_(spawn(name, [this] { run(); })) {}
@@ -25,8 +37,11 @@ ProgressThread::~ProgressThread() {
 }
 
 ProgressThread& ProgressThread::standby() {
-  static auto* const thread = new ProgressThread("ms-standby");  // outlives static destructors
-  return *thread;
+  // Acquire: orders the thread's construction before its use.
+  if (ProgressThread* thread = standby_thread.load(std::memory_order_acquire)) return *thread;
+  const std::scoped_lock lock(standby_mutex);
+  if (standby_thread == nullptr) standby_thread = new ProgressThread("ms-standby");
+  return *standby_thread;
 }
 
 void ProgressThread::add(Client* client) {

@@ -8,8 +8,11 @@
 
 #include <cerrno>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "base/error.hpp"
+#include "base/mapping_budget.hpp"
 #include "base/pages.hpp"
 
 namespace ms {
@@ -17,6 +20,20 @@ namespace {
 
 constexpr std::uint64_t kHugePage = std::uint64_t{2} << 20;
 constexpr int kMadviseCollapse = 25;  // Linux 6.1; older headers lack the name
+
+struct OpenFiles {
+  std::mutex mutex;
+  std::set<SharedFile*> all;
+};
+
+OpenFiles& open_files() {
+  static auto* const files = new OpenFiles;  // outlives static destructors
+  return *files;
+}
+
+// Both are written only just after a fork, when there is one thread.
+unsigned process_generation = 0;
+bool has_inherited_files = false;
 
 std::string path_of(const ms_memory_name& name) {
   return text("/proc/", name.pid, "/fd/", name.descriptor);
@@ -57,21 +74,56 @@ void* map_congruent(int descriptor, std::uint64_t offset, std::size_t bytes) {
 
 }  // namespace
 
+Mapping::Mapping(std::span<std::byte> pages, std::byte* data)
+    : pages_(pages), data_(data), generation_(process_generation) {}
+
+Mapping Mapping::of_private_memory(std::size_t bytes) noexcept {
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return {};
+  auto* start = static_cast<std::byte*>(pages);
+  return {{start, bytes}, start};
+}
+
 Mapping& Mapping::operator=(Mapping&& other) noexcept {
   std::swap(pages_, other.pages_);
   std::swap(data_, other.data_);
+  std::swap(generation_, other.generation_);
   return *this;
 }
 
 Mapping::~Mapping() {
-  if (!pages_.empty()) munmap(pages_.data(), pages_.size());
+  if (!pages_.empty() && generation_ == process_generation) munmap(pages_.data(), pages_.size());
 }
 
 void Mapping::prefer_huge_pages() const {
   if (pages_.size() >= kHugePage) madvise(pages_.data(), pages_.size(), kMadviseCollapse);
 }
 
-SharedFile::~SharedFile() { close(descriptor_); }
+SharedFile::SharedFile(int descriptor, ms_memory_name name) : descriptor_(descriptor), name_(name) {
+  const std::scoped_lock lock(open_files().mutex);
+  open_files().all.insert(this);
+}
+
+SharedFile::~SharedFile() {
+  const std::scoped_lock lock(open_files().mutex);
+  open_files().all.erase(this);
+  close(descriptor_);
+}
+
+void SharedFile::before_fork() { open_files().mutex.lock(); }
+
+void SharedFile::after_fork_in_parent() { open_files().mutex.unlock(); }
+
+void SharedFile::after_fork_in_child() {
+  ++process_generation;
+  for (SharedFile* file : open_files().all) {
+    close(std::exchange(file->descriptor_, -1));
+    has_inherited_files = true;
+  }
+  open_files().mutex.unlock();
+}
+
+bool SharedFile::is_own_inherited() { return has_inherited_files; }
 
 const std::shared_ptr<SharedFile>& SharedFile::own() {
   static const auto* const file = new std::shared_ptr<SharedFile>(create_file());
@@ -139,8 +191,7 @@ void SharedFile::commit(Extent extent) const {
 }
 
 void SharedFile::release(Extent extent) const noexcept {
-  // A forked child shares the file, and must not wipe it when it drops its copies of our objects.
-  if (extent.bytes == 0 || getpid() != own()->name_.pid) return;
+  if (extent.bytes == 0) return;
   fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
             static_cast<off_t>(extent.offset), static_cast<off_t>(extent.bytes));
 }
@@ -162,14 +213,20 @@ Mapping SharedFile::map(Extent extent) const {
   }
   const std::uint64_t lead = extent.offset % page_size();
   const std::size_t bytes = round_up(lead + extent.bytes, page_size());
+  if (const auto shortage = mapping_budget::take(1)) throw out_of_memory(bytes, *shortage);
   void* pages = map_congruent(descriptor_, extent.offset - lead, bytes);
-  if (pages == MAP_FAILED)
-    throw out_of_memory(
-        bytes,
-        text("mmap: ", errno_text(errno),
-             "; each channel on a node takes a mapping or two, and vm.max_map_count limits them"));
+  if (pages == MAP_FAILED) {
+    throw out_of_memory(bytes,
+                        text("mmap: ", errno_text(errno), " (see ulimit -v and vm.max_map_count)"));
+  }
+  madvise(pages, bytes, MADV_DONTFORK);
   auto* start = static_cast<std::byte*>(pages);
   return {{start, bytes}, start + lead};
+}
+
+bool SharedFile::map_privately(Extent extent, std::byte* pages) const noexcept {
+  return mmap(pages, extent.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+              descriptor_, static_cast<off_t>(extent.offset)) != MAP_FAILED;
 }
 
 void SharedFile::mark(Extent extent) const {

@@ -19,10 +19,13 @@ struct Extent {
   std::uint64_t bytes = 0;
 };
 
+// It belongs to the process that made it: a forked child's copy of the object unmaps nothing.
 class Mapping {
  public:
   Mapping() = default;
-  Mapping(std::span<std::byte> pages, std::byte* data) : pages_(pages), data_(data) {}
+  Mapping(std::span<std::byte> pages, std::byte* data);
+  // Zeroed memory that is not shared. Empty if there is none to be had.
+  static Mapping of_private_memory(std::size_t bytes) noexcept;
   Mapping(Mapping&& other) noexcept { *this = std::move(other); }
   Mapping& operator=(Mapping&& other) noexcept;
   ~Mapping();
@@ -36,17 +39,25 @@ class Mapping {
  private:
   std::span<std::byte> pages_;
   std::byte* data_ = nullptr;
+  unsigned generation_ = 0;  // of its process
 };
 
 class SharedFile {
  public:
-  SharedFile(int descriptor, ms_memory_name name) : descriptor_(descriptor), name_(name) {}
+  SharedFile(int descriptor, ms_memory_name name);
   SharedFile(const SharedFile&) = delete;
   SharedFile& operator=(const SharedFile&) = delete;
   ~SharedFile();
 
   static const std::shared_ptr<SharedFile>& own();
   static std::shared_ptr<SharedFile> open(const ms_memory_name& name);
+
+  // Around a fork. The child closes every file, so it can neither change one nor keep it in memory.
+  static void before_fork();
+  static void after_fork_in_parent();
+  static void after_fork_in_child();
+  // Whether own() is a parent's, and so closed.
+  static bool is_own_inherited();
 
   [[nodiscard]] const ms_memory_name& name() const { return name_; }
   static bool owner_is_alive(const ms_memory_name& name);
@@ -62,7 +73,10 @@ class SharedFile {
   [[nodiscard]] bool contains(Extent extent) const;
   [[nodiscard]] std::uint64_t committed_bytes() const;
 
+  // A forked child does not get the mapping.
   [[nodiscard]] Mapping map(Extent extent) const;
+  // Replaces `pages` by a view of the extent, whose writes stay in this process.
+  [[nodiscard]] bool map_privately(Extent extent, std::byte* pages) const noexcept;
 
   // A marked extent tells other processes that something exists, until it is released.
   void mark(Extent extent) const;

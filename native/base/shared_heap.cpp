@@ -1,19 +1,108 @@
 #include "base/shared_heap.hpp"
 
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
 #include <map>
 #include <mutex>
+#include <utility>
+
+#include "base/clock.hpp"
+#include "base/error.hpp"
+#include "base/pages.hpp"
+#include "base/progress_thread.hpp"
+#include "base/snapshot.hpp"
 
 namespace ms::shared_heap {
 namespace {
 
 struct Allocation {
-  Extent extent;
+  Extent extent;  // empty in a forked child, whose memory is private
   Mapping mapping;
+  bool is_withheld = false;
+
+  [[nodiscard]] bool needs_copy() const { return extent.bytes != 0 && !is_withheld; }
 };
 
-struct Heap {
+// A pool forks its workers in a burst. So a large snapshot is kept a little, for them all to share.
+class Heap final : private ProgressThread::Client {
+ public:
   std::mutex mutex;
   std::map<const std::byte*, Allocation> allocations;
+
+  static inline thread_local bool expects_exec = false;
+
+  void before_fork() noexcept {
+    mutex.lock();
+    SharedFile::before_fork();
+    if (expects_exec) return;
+    Snapshot::Sources sources;
+    for (const auto& [start, allocation] : allocations) {
+      if (allocation.needs_copy()) sources.push_back(allocation.mapping.pages());
+    }
+    snapshot_.take(std::move(sources));
+  }
+
+  void after_fork_in_parent() noexcept {
+    constexpr std::size_t kWorthKeeping = std::size_t{16} << 20;
+    SharedFile::after_fork_in_parent();
+    if (!expects_exec) forked_at_ = Clock::now();
+    if (snapshot_.bytes() < kWorthKeeping || !enlist()) snapshot_ = {};
+    mutex.unlock();
+  }
+
+  void after_fork_in_child() noexcept {
+    if (!(expects_exec ? view_privately() : snapshot_.install())) {
+      std::fputs("mpistream: no memory is left for a forked child's copy of the shared arrays\n",
+                 stderr);
+      _exit(1);
+    }
+    SharedFile::after_fork_in_child();
+    for (auto& [start, allocation] : allocations) {
+      const auto pages = allocation.mapping.pages();
+      if (allocation.is_withheld) close_off(pages);
+      allocation = {{}, Mapping(pages, pages.data())};
+    }
+    snapshot_ = {};
+    is_enlisted_ = expects_exec = false;
+    mutex.unlock();
+  }
+
+ private:
+  // The addresses stay taken, as the child's objects will still free them.
+  static void close_off(std::span<std::byte> pages) {
+    constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    static_cast<void>(mmap(pages.data(), pages.size(), PROT_NONE, kFlags, -1, 0));
+  }
+
+  [[nodiscard]] bool view_privately() const {
+    return std::ranges::all_of(allocations, [](const auto& entry) {
+      const Allocation& one = entry.second;
+      return !one.needs_copy() || SharedFile::own()->map_privately(one.extent, one.mapping.data());
+    });
+  }
+
+  bool enlist() noexcept {
+    try {
+      if (!is_enlisted_) ProgressThread::standby().add(this);
+      return is_enlisted_ = true;
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
+
+  Need attend() noexcept override {
+    const std::unique_lock lock(mutex, std::try_to_lock);
+    if (lock && snapshot_.bytes() != 0 && Clock::now() - forked_at_ > 1s) snapshot_ = {};
+    return Need::kNothing;
+  }
+
+  Snapshot snapshot_;
+  Time forked_at_{};
+  bool is_enlisted_ = false;
 };
 
 Heap& heap() {
@@ -21,9 +110,13 @@ Heap& heap() {
   return *heap;
 }
 
-}  // namespace
+// vfork and posix_spawn run none of these.
+[[gnu::constructor]] void watch_forks() {
+  pthread_atfork([] { heap().before_fork(); }, [] { heap().after_fork_in_parent(); },
+                 [] { heap().after_fork_in_child(); });
+}
 
-void* allocate(std::size_t bytes) {
+Allocation allocate_shared(std::size_t bytes) {
   SharedFile& file = *SharedFile::own();
   Allocation allocation{file.reserve(bytes), {}};
   try {
@@ -34,6 +127,23 @@ void* allocate(std::size_t bytes) {
     throw;
   }
   allocation.mapping.prefer_huge_pages();
+  // Or another library's fork handler could take the addresses before ours has filled them.
+  madvise(allocation.mapping.data(), allocation.extent.bytes, MADV_DOFORK);
+  return allocation;
+}
+
+Allocation allocate_private(std::size_t bytes) {
+  Allocation allocation{
+      {}, Mapping::of_private_memory(round_up(std::max<std::size_t>(bytes, 1), page_size()))};
+  if (allocation.mapping.data() != nullptr) return allocation;
+  throw Error(MS_ERR_MEMORY, "cannot get ", bytes, " bytes of memory");
+}
+
+}  // namespace
+
+void* allocate(std::size_t bytes) {
+  Allocation allocation =
+      SharedFile::is_own_inherited() ? allocate_private(bytes) : allocate_shared(bytes);
   std::byte* address = allocation.mapping.data();
   const std::scoped_lock lock(heap().mutex);
   heap().allocations.emplace(address, std::move(allocation));
@@ -46,6 +156,14 @@ void free(void* address) {
   lock.unlock();
   if (!entry.empty()) SharedFile::own()->release(entry.mapped().extent);
 }
+
+void withhold_from_children(void* address) {
+  const std::scoped_lock lock(heap().mutex);
+  const auto entry = heap().allocations.find(static_cast<std::byte*>(address));
+  if (entry != heap().allocations.end()) entry->second.is_withheld = true;
+}
+
+void expect_exec(bool is_expected) { Heap::expects_exec = is_expected; }
 
 std::optional<Position> allocation_of(const std::byte* address) {
   const std::scoped_lock lock(heap().mutex);

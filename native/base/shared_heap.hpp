@@ -1,4 +1,4 @@
-// The user's arrays in shared memory.
+// The user's arrays in shared memory. A forked child has private copies, as they were at the fork.
 #pragma once
 
 #include <cstddef>
@@ -11,6 +11,10 @@ namespace ms::shared_heap {
 
 void* allocate(std::size_t bytes);
 void free(void* address);
+
+// Both spare the copy. The second is for this thread's forks, if the parent waits for the exec.
+void withhold_from_children(void* address);
+void expect_exec(bool is_expected);
 
 struct Position {
   Extent extent;         // of the allocation, in the process's shared file

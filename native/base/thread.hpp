@@ -7,12 +7,17 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/mapping_budget.hpp"
 
 namespace ms {
 
 // Starts a named thread that leaves the process's signals, such as Ctrl-C, to the user's threads.
 template <class Body>
 std::thread spawn(const char* name, Body body) try {
+  constexpr long kMappings = 4;  // its stack and the guard, and what its owner allocates for it
+  if (const auto shortage = mapping_budget::take(kMappings)) {
+    throw Error(MS_ERR_MEMORY, "cannot start a thread: ", *shortage);
+  }
   return std::thread([name, body = std::move(body)]() mutable {
     sigset_t signals;
     sigemptyset(&signals);

@@ -1,15 +1,13 @@
 // The C API.
 #include <array>
 
+#include "base/rank_process.hpp"
 #include "base/shared_heap.hpp"
 #include "core/guard.hpp"
 #include "core/lease.hpp"
 #include "core/queue.hpp"
 #include "transport/ofi.hpp"
 
-struct ms_comm : ms::Comm {
-  using Comm::Comm;
-};
 struct ms_request {
   ms::RequestPtr request;
 };
@@ -30,6 +28,7 @@ using ms::outside_kernels;
 ms_status enqueue(bool (ms::Queue::*method)(ms::Queue::Requests), ms_queue* queue,
                   ms_request* const* handles, size_t count) {
   return outside_kernels([&] {
+    ms::rank_process::refuse_in_child();
     std::array<ms::Request*, 16> few;  // the usual call allocates nothing
     std::vector<ms::Request*> many(count > few.size() ? count : 0);
     const std::span requests(many.empty() ? few.data() : many.data(), count);

@@ -1,5 +1,6 @@
 #include "core/comm.hpp"
 
+#include "base/rank_process.hpp"
 #include "stream/trace/recorder.hpp"
 #include "transport/proxy.hpp"
 #include "transport/shm.hpp"
@@ -29,6 +30,7 @@ Comm::~Comm() {
 }
 
 void Comm::admit_request() {
+  rank_process::refuse_in_child();
   constexpr std::size_t kMostRequests = std::size_t{1} << 14;  // within the usual vm.max_map_count
   if (++open_requests_ <= kMostRequests) return;
   dismiss_request();

@@ -64,3 +64,7 @@ class Comm {
 };
 
 }  // namespace ms
+
+struct ms_comm : ms::Comm {
+  using Comm::Comm;
+};

@@ -48,7 +48,16 @@ std::optional<Error> Diagnosis::diagnose(Channels channels, std::uint64_t step) 
       library->check();
     }
   } catch (const Error& error) {
-    return about(suspect != nullptr ? suspect->what() : wiring_.name(), step, error);
+    const std::string cause = error.status() == MS_ERR_PEER
+                                  ? comm.matcher().cause_of_loss(wiring_.family().sequence != 0)
+                                  : "";
+    return about(suspect != nullptr ? suspect->what() : wiring_.name(), step,
+                 Error(error.status(), error.what(), cause));
+  }
+  try {
+    comm.matcher().check_failure();
+  } catch (const Error& error) {
+    return about(wiring_.name(), step, error);
   }
   return std::nullopt;
 }

@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "base/rank_process.hpp"
+#include "mpistream_process.h"
+
 namespace ms {
 namespace {
 
@@ -28,6 +31,7 @@ void Matcher::post(Key key, std::uint64_t id, Record::Body body) {
 }
 
 void Matcher::offer(Link& link, const Routing& routing) {
+  rank_process::refuse_in_child();
   const std::scoped_lock lock(mutex_);
   read_letters();  // so as not to pair with an offer that is already withdrawn
   link.id = ++last_id_;
@@ -46,7 +50,9 @@ void Matcher::offer(Link& link, const Routing& routing) {
 }
 
 void Matcher::poll() {
+  rank_process::refuse_in_child();
   const std::scoped_lock lock(mutex_);
+  if (mailbox_.is_agreed()) return;
   read_letters();
   is_flushed_ = mailbox_.flush();
 }
@@ -60,10 +66,13 @@ void Matcher::read_letters() {
       on_offer(std::move(record));
     } else if (std::holds_alternative<Notice>(record.body)) {
       on_notice(record);
+    } else if (const auto* departure = std::get_if<Departure>(&record.body)) {
+      spread(record.id, *departure);
     } else {
       on_refusal(record);
     }
   }
+  if (is_leaving_) refuse_offers();
 }
 
 void Matcher::on_offer(Record record) {
@@ -99,7 +108,7 @@ void Matcher::on_refusal(const Record& record) {
     if (place.link == nullptr || place.link->id != record.id) return false;
     place.link->fail(Error(MS_ERR_PEER, place.link->what(), ": rank ", record.key.peer,
                            " has freed its communicator, or is exiting, and has not matched it",
-                           near_misses(record.key)));
+                           near_misses(record.key), departures_.cause(false)));
     return true;
   });
 }
@@ -170,6 +179,7 @@ std::set<int> Matcher::awaited_peers(std::span<const std::unique_ptr<Link>> link
     if (error && error->status() == MS_ERR_PEER) throw Error(*error);
     if (link->state() == Link::State::kOffered) peers.insert(link->key().peer);
   }
+  departures_.check_failure();
   return peers;
 }
 
@@ -231,13 +241,62 @@ std::optional<int> Matcher::deserter(const Key& family, std::uint64_t step) {
   return std::nullopt;
 }
 
-bool Matcher::agree_to_close() {
+void Matcher::spread(std::uint64_t series, const Departure& departure) {
+  if (!departures_.add(series, departure)) return;
+  for (std::int64_t distance = 1; distance < size_; distance *= 2) {
+    const auto peer = static_cast<int>((rank_ + distance) % size_);
+    if (peer != departure.rank) post({.peer = peer}, series, departure);
+  }
+}
+
+void Matcher::depart(std::uint64_t series, std::uint64_t calls, std::string why) {
+  rank_process::refuse_in_child();
   const std::scoped_lock lock(mutex_);
-  if (mailbox_.is_agreed()) return true;
-  read_letters();
+  if (mailbox_.is_agreed()) return;  // nobody is left to tell
+  is_leaving_ |= series == MS_SERIES_CALLS;
+  read_letters();  // another's departure may make this one no news
+  spread(series, {rank_, calls, std::move(why)});
+  is_flushed_ = mailbox_.flush();
+}
+
+void Matcher::check_leavers(std::uint64_t series, std::uint64_t call) {
+  std::unique_lock lock(mutex_);
+  if (const Time now = Clock::now(); now >= next_look_for_leavers_) {
+    next_look_for_leavers_ = now + 10ms;
+    lock.unlock();
+    poll_if_allowed();
+    lock.lock();
+  }
+  departures_.check(series, call);
+}
+
+void Matcher::check_failure() {
+  const std::scoped_lock lock(mutex_);
+  departures_.check_failure();
+}
+
+std::string Matcher::cause_of_loss(bool is_collective) {
+  // MPI may fetch only one message for each probe, and the news may be behind many others.
+  constexpr int kPolls = 64;
+  try {
+    for (int count = 0; count < kPolls; ++count) poll_if_allowed();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the loss is the error to give
+  }
+  const std::scoped_lock lock(mutex_);
+  return departures_.cause(is_collective);
+}
+
+void Matcher::refuse_offers() {
   for (const auto& [key, offers] : std::exchange(unexpected_, {})) {
     for (const Record& offer : offers) post(key, offer.id, Refusal{});
   }
+}
+
+bool Matcher::agree_to_close() {
+  const std::scoped_lock lock(mutex_);
+  if (mailbox_.is_agreed()) return true;
+  is_leaving_ = true;
+  read_letters();
   return mailbox_.agree_to_close();
 }
 

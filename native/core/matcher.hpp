@@ -8,6 +8,7 @@
 #include <thread>
 #include <unordered_map>
 
+#include "core/departures.hpp"
 #include "core/link.hpp"
 #include "core/mailbox.hpp"
 
@@ -16,7 +17,7 @@ namespace ms {
 class Matcher {
  public:
   Matcher(const Mpi& mpi, int rank, int size)
-      : mpi_(mpi), rank_(rank), size_(size), mailbox_(mpi, Mpi::kMatchTag) {}
+      : mpi_(mpi), rank_(rank), size_(size), mailbox_(mpi, Mpi::kMatchTag), departures_(rank) {}
 
   void offer(Link& link, const Routing& routing);
   void poll();
@@ -38,6 +39,13 @@ class Matcher {
   void watch(const Key& family);
   void leave(const Key& family, std::span<const int> watchers, std::uint64_t finishes) noexcept;
   std::optional<int> deserter(const Key& family, std::uint64_t step);
+
+  // The news that a rank has left a series of calls goes to the ranks 1, 2, 4 ... after it, and
+  // each passes it on. See mpistream_process.h, and Departures.
+  void depart(std::uint64_t series, std::uint64_t calls, std::string why);
+  void check_leavers(std::uint64_t series, std::uint64_t call);
+  void check_failure();
+  std::string cause_of_loss(bool is_collective);
 
   // Both are collective; repeat each until true. During the first it refuses every offer.
   bool agree_to_close();
@@ -61,6 +69,8 @@ class Matcher {
   void on_offer(Record record);
   void on_notice(const Record& record);
   void on_refusal(const Record& record);
+  void spread(std::uint64_t series, const Departure& departure);
+  void refuse_offers();
   void pair(Link& link, const Record& record);
   [[nodiscard]] std::string near_misses(const Key& key) const;
   [[nodiscard]] bool may_call_mpi() const;
@@ -72,6 +82,9 @@ class Matcher {
 
   std::mutex mutex_;
   Mailbox mailbox_;
+  Departures departures_;
+  Time next_look_for_leavers_{};
+  bool is_leaving_ = false;
   bool is_flushed_ = true;
   std::uint64_t last_id_ = 0;
   std::unordered_map<int, Letters> letters_;

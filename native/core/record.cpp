@@ -3,7 +3,7 @@
 namespace ms {
 namespace {
 
-enum class Kind : std::uint8_t { kOffer, kNotice, kRefusal };
+enum class Kind : std::uint8_t { kOffer, kNotice, kRefusal, kDeparture };
 
 void put_offer(Writer& out, const Offer& offer) {
   out.put(offer.letters_seen).put_enum(offer.mode).put(offer.bytes).put(offer.count);
@@ -43,6 +43,9 @@ Bytes encode(const Record& record) {
     put_offer(out.put_enum(Kind::kOffer), *offer);
   } else if (const auto* notice = std::get_if<Notice>(&record.body)) {
     out.put_enum(Kind::kNotice).put(notice->finishes).put(notice->spoiled);
+  } else if (const auto* departure = std::get_if<Departure>(&record.body)) {
+    out.put_enum(Kind::kDeparture).put(departure->rank).put(departure->calls);
+    out.put_text(departure->why);
   } else {
     out.put_enum(Kind::kRefusal);
   }
@@ -58,11 +61,13 @@ Record decode(std::string_view bytes) {
   record.key.direction = in.get_enum(Direction::kReceive);
   record.key.space = in.get<std::uint64_t>();
   record.id = in.get<std::uint64_t>();
-  const Kind kind = in.get_enum(Kind::kRefusal);
+  const Kind kind = in.get_enum(Kind::kDeparture);
   if (kind == Kind::kOffer) {
     record.body = get_offer(in);
   } else if (kind == Kind::kNotice) {
     record.body = Notice{in.get<std::uint64_t>(), in.get<std::uint64_t>()};
+  } else if (kind == Kind::kDeparture) {
+    record.body = Departure{in.get<int>(), in.get<std::uint64_t>(), in.get_text()};
   } else {
     record.body = Refusal{};
   }

@@ -49,10 +49,17 @@ struct Notice {
 // The writer is closing, and will never pair with the addressee's end that has this record's id.
 struct Refusal {};
 
+// A rank has ended a series of calls that all ranks make. The record's id is the series.
+struct Departure {
+  int rank = 0;  // the writer may only be passing it on
+  std::uint64_t calls = 0;
+  std::string why;
+};
+
 struct Record {
   Key key;               // as the addressee sees it, so `peer` is the writer
   std::uint64_t id = 0;  // of the writer's end
-  using Body = std::variant<Offer, Notice, Refusal>;
+  using Body = std::variant<Offer, Notice, Refusal, Departure>;
   Body body;
 };
 

@@ -26,41 +26,42 @@ std::string describe(const Stuck& stuck) {
 
 std::optional<Error> Stall::review(Time now, const std::function<Stuck()>& look,
                                    const std::function<std::optional<Error>()>& find_fault) {
-  if (since_ == Time{}) {
-    since_ = now;
-    next_check_ = now + kCheckAfter;
-  }
-  if (!is_described_ && now - since_ >= kDescribeAfter) {
+  if (!watch_.is_running()) next_check_ = now + kCheckAfter;
+  const Duration waited = watch_.read(now);
+  const Duration timeout = watch_.timeout();
+  if (!is_described_ && waited >= kDescribeAfter) {
     is_described_ = true;
     const std::scoped_lock lock(description_mutex_);
     description_ = describe(look());
   }
-  if (called_roll_ == Time{} && now - since_ >= timeout_ - std::min(kAnswerWithin, timeout_ / 2)) {
-    called_roll_ = now;
+  if (!called_roll_ && waited >= timeout - std::min(kAnswerWithin, timeout / 2)) {
+    called_roll_ = waited;
     const Stuck stuck = look();
     stuck.witness->call_roll(stuck.channels);
   }
-  if (now - since_ >= timeout_) return verdict(now, look());
+  if (waited >= timeout) return verdict(waited, look());
   if (now < next_check_) return std::nullopt;
-  if (suspicion_) return suspicion_;
   const Stuck stuck = look();
-  suspicion_ = stuck.witness->diagnose(stuck.channels, stuck.step);
+  auto diagnosis = stuck.witness->diagnose(stuck.channels, stuck.step);
+  if (suspicion_) return diagnosis ? diagnosis : suspicion_;  // the later one may know more
+  suspicion_ = std::move(diagnosis);
   if (!suspicion_) suspicion_ = find_fault();
   next_check_ = Clock::now() + kCheckEvery;
   return std::nullopt;
 }
 
-std::optional<Error> Stall::verdict(Time now, const Stuck& stuck) const {
+std::optional<Error> Stall::verdict(Duration waited, const Stuck& stuck) const {
   if (suspicion_) return suspicion_;
   if (auto absentee = stuck.witness->find_absentee(stuck.channels, stuck.step)) {
-    return now - called_roll_ < kAnswerWithin ? std::nullopt : absentee;
+    return waited - called_roll_.value_or(waited) < kAnswerWithin ? std::nullopt : absentee;
   }
-  return Error(MS_ERR_TIMEOUT, "a wait was stuck for ", to_seconds(timeout_),
+  return Error(MS_ERR_TIMEOUT, "a wait was stuck for ", to_seconds(watch_.timeout()),
                " s (MPISTREAM_TIMEOUT): ", describe(stuck));
 }
 
 void Stall::reset() {
-  since_ = called_roll_ = {};
+  watch_ = Stopwatch(watch_.timeout());
+  called_roll_.reset();
   suspicion_.reset();
   if (!is_described_) return;
   is_described_ = false;

@@ -21,7 +21,7 @@ struct Stuck {
 // Watches a wait that is getting nowhere, and decides when to give it up.
 class Stall {
  public:
-  explicit Stall(Duration timeout) : timeout_(timeout) {}
+  explicit Stall(Duration timeout) : watch_(timeout) {}
 
   // Call now and then during the wait, each time after the lanes have been polled again. Returns
   // the reason to fail the stream, once there is one. `find_fault` looks beyond the awaited lanes.
@@ -30,7 +30,7 @@ class Stall {
 
   // Call when the wait has moved or ended.
   void clear() {
-    if (since_ != Time{}) reset();
+    if (watch_.is_running()) reset();
   }
 
   // What the stream is doing, for any thread to read.
@@ -38,12 +38,11 @@ class Stall {
 
  private:
   void reset();
-  [[nodiscard]] std::optional<Error> verdict(Time now, const Stuck& stuck) const;
+  [[nodiscard]] std::optional<Error> verdict(Duration waited, const Stuck& stuck) const;
 
-  Duration timeout_;
-  Time since_{};
+  Stopwatch watch_;
   Time next_check_{};
-  Time called_roll_{};
+  std::optional<Duration> called_roll_;  // by the watch
   std::optional<Error> suspicion_;
   bool is_described_ = false;
   mutable std::mutex description_mutex_;

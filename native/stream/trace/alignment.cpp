@@ -18,7 +18,7 @@ struct Reading {
 
 class ClockTalk {
  public:
-  ClockTalk(const Mpi& mpi, Duration timeout) : mpi_(mpi), deadline_(Clock::now() + timeout) {}
+  ClockTalk(const Mpi& mpi, Duration timeout) : mpi_(mpi), watch_(timeout) {}
 
   void serve(int child, const Anchor& own) {
     for (int trip = 0; trip < kRoundTrips; ++trip) {
@@ -55,7 +55,7 @@ class ClockTalk {
   void finish(Mpi::Handle request, int peer) {
     for (Backoff backoff(Backoff::Polls::kMoveData); !mpi_.test(request);) {
       backoff.pause();
-      if (backoff.now() < deadline_) continue;
+      if (!watch_.has_expired(backoff.now())) continue;
       [[maybe_unused]] const Reading* left_to_mpi = reading_.release();
       throw Error(MS_ERR_TIMEOUT, "rank ", peer,
                   " did not compare clocks for MPISTREAM_TRACE in time (MPISTREAM_TIMEOUT)");
@@ -63,7 +63,7 @@ class ClockTalk {
   }
 
   const Mpi& mpi_;
-  Time deadline_;
+  Stopwatch watch_;
   std::unique_ptr<Reading> reading_ = std::make_unique<Reading>();
 };
 

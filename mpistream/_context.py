@@ -31,6 +31,7 @@ from mpistream._errors import TransportError
 from mpistream._mpi import MPI
 from mpistream._private_comms import PrivateComms
 from mpistream._sharing import Sharing
+from mpistream._subprocesses import spare_the_copy
 from mpistream._version import __version__
 from mpistream._waiting import in_background
 
@@ -46,6 +47,7 @@ class Context:
     def __init__(self, user_comm: MPI.Intracomm, **arguments: object) -> None:
         # One communicator for Python's collectives, one for the core and one for PrivateComms,
         # since ranks may get to their collectives on each in a different order.
+        spare_the_copy()
         self.handle: Any = None
         self._is_stuck_in_mpi = False
         self.mpi = _duplicates.of_users(user_comm, "Comm()")

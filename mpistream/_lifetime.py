@@ -39,12 +39,6 @@ def is_child_of_rank() -> bool:
     return _is_child_of_rank
 
 
-def _before_fork() -> None:
-    """With a `preexec_fn`, subprocess forks. It waits for the exec, so no array need be copied."""
-    caller = sys._getframe().f_back
-    lib.ms_memory_expect_exec(bool(caller and caller.f_globals.get("__name__") == "subprocess"))
-
-
 def _adopt_child() -> None:
     global _process, _is_child_of_rank
     _is_child_of_rank = _mpi_start.is_running()
@@ -111,8 +105,4 @@ def close_contexts() -> bool:
         return not _closing
 
 
-os.register_at_fork(
-    before=_before_fork,
-    after_in_parent=lambda: lib.ms_memory_expect_exec(False),
-    after_in_child=_adopt_child,
-)
+os.register_at_fork(after_in_child=_adopt_child)

@@ -1,6 +1,7 @@
 """Matching: the one moment at which requests meet their partners."""
 
 import threading
+import time
 import weakref
 from collections.abc import Iterable, Sequence
 
@@ -14,6 +15,8 @@ from mpistream._waiting import Stopwatch, poll_until
 # After one request has failed, the others get this long to match and stay usable.
 _GRACE_SECONDS = 1.0
 _MOST_NAMED = 4
+# MPI moves a few offers at each poll, so a match of more than this polls more often than it tests.
+_MANY = 256
 
 # algorithm="mpi" matches only while every rank works on it, whichever handle each is waiting for.
 _needing_comms: weakref.WeakSet[Request] = weakref.WeakSet()
@@ -41,6 +44,8 @@ class Matching:
         handles = [request._handle() for request in requests]
         self._error: Exception | None = None
         self._grace: Stopwatch | None = None  # from the error on
+        self._comms = {request._comm for request in self._pending}
+        self._next_test = 0.0
         for handle in handles:
             check(lib.ms_request_offer(handle))
         self._advance()
@@ -65,10 +70,15 @@ class Matching:
             raise Timeout(f"match timed out after {limit:g} s: {'; '.join(missing)}")
 
     def _advance(self) -> bool:
-        for comm in {request._comm for request in self._pending}:
+        for comm in self._comms:
             check(lib.ms_comm_poll(comm._open_context().handle))
+        if (began := time.monotonic()) < self._next_test:
+            return False
         _make_private_comms(self._pending)
         self._pending = [request for request in self._pending if not self._settles(request)]
+        self._comms = {request._comm for request in self._pending}
+        if len(self._pending) > _MANY:
+            self._next_test = (now := time.monotonic()) + min(4 * (now - began), 1.0)
         if self._grace is not None and self._grace.has_expired():
             return True
         return not self._pending

@@ -24,7 +24,7 @@ class _Claim:
     comm: MPI.Comm | None = None
     duplication: MPI.Request | None = None
     tries: int = 0
-    refusal: UsageError | None = None
+    refusal: str | None = None
 
 
 class PrivateComms:
@@ -80,7 +80,7 @@ class PrivateComms:
                 raise PeerError(f'a request with algorithm="mpi": {error}') from None
             return False
         if claim.refusal is not None:
-            raise claim.refusal
+            raise UsageError(claim.refusal)
         assert claim.comm is not None
         call.comm[0] = _mpi.word(claim.comm)
         return True
@@ -120,7 +120,7 @@ class PrivateComms:
             if claim.comm is not None:
                 return True
             if claim.tries == _TRIES:
-                claim.refusal = _duplicates.refusal()
+                claim.refusal = str(_duplicates.refusal())
                 return True
             if claim.tries:
                 _duplicates.reclaim()

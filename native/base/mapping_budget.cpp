@@ -5,6 +5,7 @@
 #include <fstream>
 #include <limits>
 
+#include "base/clock.hpp"
 #include "base/error.hpp"
 
 namespace ms::mapping_budget {
@@ -15,6 +16,10 @@ constexpr long kUncounted = 1024;
 
 // Counting is slow, so each count allows many more mappings.
 std::atomic<long> allowance{kUncounted};
+
+// One match may be refused thousands of times, so a count that found no room stands for a while.
+std::atomic<Time> full_until{};
+std::atomic<long> last_count{0};
 
 long count_mappings() {
   std::ifstream list("/proc/self/maps");
@@ -32,15 +37,20 @@ std::optional<std::string> take(long count) {
     allowance = kUncounted;
     return std::nullopt;
   }
-  const long used = count_mappings();
+  const bool is_known = Clock::now() < full_until.load();
+  const long used = is_known ? last_count.load() : last_count = count_mappings();
   const long room = limit - kLeftToOthers - used;
   if (room < count) {
+    if (!is_known) full_until = Clock::now() + 1s;
     return text("the process has ", used, " memory mappings, and vm.max_map_count allows ", limit,
                 ", of which ", kLeftToOthers,
                 " are left to other libraries; free some arrays, requests or queues");
   }
+  full_until = Time{};
   allowance = std::max(room / 2, std::min(room - count, 64L));
   return std::nullopt;
 }
+
+void note_release() noexcept { full_until = Time{}; }
 
 }  // namespace ms::mapping_budget

@@ -10,4 +10,7 @@ namespace ms::mapping_budget {
 // Call before making `count` mappings. Returns the reason not to, if there is one.
 std::optional<std::string> take(long count);
 
+// Call after giving some up.
+void note_release() noexcept;
+
 }  // namespace ms::mapping_budget

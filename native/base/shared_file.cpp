@@ -92,7 +92,9 @@ Mapping& Mapping::operator=(Mapping&& other) noexcept {
 }
 
 Mapping::~Mapping() {
-  if (!pages_.empty() && generation_ == process_generation) munmap(pages_.data(), pages_.size());
+  if (pages_.empty() || generation_ != process_generation) return;
+  munmap(pages_.data(), pages_.size());
+  mapping_budget::note_release();
 }
 
 void Mapping::prefer_huge_pages() const {

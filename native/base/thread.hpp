@@ -27,6 +27,7 @@ std::thread spawn(const char* name, Body body) try {
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     pthread_setname_np(pthread_self(), name);
     body();
+    mapping_budget::note_release();
   });
 } catch (const std::system_error& error) {
   throw Error(MS_ERR_MEMORY, "cannot start a thread (see ulimit -u and -v): ", error.what());

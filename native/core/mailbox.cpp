@@ -8,8 +8,10 @@ void Mailbox::post(int peer, Bytes letter) {
 }
 
 bool Mailbox::flush() {
-  for (Letter& letter : outgoing_) {
-    if (letter.request) continue;
+  auto unsent = outgoing_.end();
+  while (unsent != outgoing_.begin() && !std::prev(unsent)->request) --unsent;
+  for (; unsent != outgoing_.end(); ++unsent) {
+    Letter& letter = *unsent;
     const auto bytes = std::as_bytes(std::span(letter.bytes));
     letter.request = letter.is_goodbye ? mpi_.send_synchronous(bytes, letter.peer, tag_)
                                        : mpi_.send(bytes, letter.peer, tag_);

@@ -1,4 +1,4 @@
-"""MPI_Finalize, fatal errors and bad settings, each in a launch of its own."""
+"""Exits, forks, suspension, fatal errors and bad settings, each in a launch of its own."""
 
 import functools
 from pathlib import Path
@@ -84,3 +84,38 @@ def test_ranks_must_share_their_settings():
     other = [":", "-n", 1, "-env", "MPISTREAM_RANKS_PER_NODE", 1, program("mpich"), "returned"]
     output = installed("mpich").run(1, program("mpich"), "returned", *other).output()
     assert output.count("the ranks disagree: rank 0 has mpistream") == 2
+
+
+@functools.cache
+def processes(mpi):
+    return installed(mpi).compile(Path(__file__).with_name("programs") / "processes.c")
+
+
+def test_a_forked_child_has_its_own_copy_of_direct_memory(library):
+    assert library.run(2, processes(library.mpi), "fork") == (0, "", "")
+
+
+@pytest.mark.parametrize(("status", "of_job"), [(0, 1), (3, 3)])
+def test_an_exit_without_finalize_fails_the_job_and_says_so(library, status, of_job):
+    outcome = library.run(2, processes(library.mpi), "exit", status)
+    assert f"rank 0 called exit({status}) without MPI_Finalize" in outcome.stderr
+    assert outcome.status == of_job
+
+
+def test_an_abort_is_not_taken_for_an_exit(library):
+    outcome = library.run(2, processes(library.mpi), "abort")
+    assert "without MPI_Finalize" not in outcome.stderr
+    assert outcome.status == 5
+
+
+def test_every_rank_of_a_match_hears_of_an_early_finalize(library):
+    # Of six, some exchange no message with rank 0.
+    lines = library.run(6, processes(library.mpi), "finalize").output().splitlines()
+    assert ["rank 0 has freed its communicator, or is exiting" in line for line in lines] == [
+        True
+    ] * 5
+
+
+def test_a_suspended_job_goes_on():
+    environment = {"MPISTREAM_TIMEOUT": "2"}
+    installed("mpich").run(2, processes("mpich"), "suspend", env=environment).output()

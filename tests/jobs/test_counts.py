@@ -145,3 +145,20 @@ def use_up_mappings():
 
 def test_mappings_run_out_with_room_to_spare():
     assert run_function(use_up_mappings, ranks=2) == (0, "", "")
+
+
+def match_all_that_a_comm_may_have():
+    comm, data = ms.Comm(), np.zeros(16_384)
+    init = comm.recv_init if comm.rank else comm.send_init
+    requests = [init(data[index : index + 1], 1 - comm.rank) for index in range(data.size)]
+    ms.match(*requests)
+    data[:] = 1 - comm.rank
+    with ms.Queue() as queue:
+        queue.enqueue(*requests)
+    assert data.all()
+
+
+@pytest.mark.parametrize("transport", ["shm", "proxy"])
+def test_the_most_requests_match_and_run_at_once(transport):
+    environment = {"MPISTREAM_TRANSPORT": transport}
+    run_function(match_all_that_a_comm_may_have, ranks=2, environment=environment).output()

@@ -1,4 +1,4 @@
-"""Nothing that a child does reaches its parent. Each test follows the program that its ranks run."""
+"""Nothing that a child does reaches its parent. Each test follows its ranks' program."""
 
 import ctypes
 import gc
@@ -242,6 +242,7 @@ def measure_copies():
     subprocess.run("true", check=True)
     subprocess.run("true", check=True, preexec_fn=spoil)
     subprocess.run("true", check=True, start_new_session=True, close_fds=False)
+    subprocess.run("true", check=True, user=os.getuid())
     os.system("true")
     os.waitpid(os.posix_spawnp("true", ["true"], {}), 0)
     spawned = multiprocessing.get_context("spawn").Process(target=int)

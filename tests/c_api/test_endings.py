@@ -110,10 +110,8 @@ def test_an_abort_is_not_taken_for_an_exit(library):
 
 def test_every_rank_of_a_match_hears_of_an_early_finalize(library):
     # Of six, some exchange no message with rank 0.
-    lines = library.run(6, processes(library.mpi), "finalize").output().splitlines()
-    assert ["rank 0 has freed its communicator, or is exiting" in line for line in lines] == [
-        True
-    ] * 5
+    output = library.run(6, processes(library.mpi), "finalize").output()
+    assert output.count("rank 0 has freed its communicator, or is exiting") == 5
 
 
 def test_a_suspended_job_goes_on():

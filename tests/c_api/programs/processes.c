@@ -58,6 +58,7 @@ static void fork_a_child(void) {
   CHECK(write(gate[1], "", 1) == 1 && waitpid(child, &status, 0) == child && status == 0);
   run(&sum, 1);
   CHECK(kept[0] == 4 && kept[kCount - 1] == 2 && later[0] == 3);
+  MPI_Request_free(&sum);
 }
 
 static void match_without_rank_0(void) {
@@ -69,6 +70,7 @@ static void match_without_rank_0(void) {
   MPI_Barrier_init(MPI_COMM_WORLD, MPI_INFO_NULL, &barrier);
   MPI_Error_string(MPI_Match(&barrier), message, &length);
   printf("%s\n", message);
+  MPI_Request_free(&barrier);
 }
 
 /* Rank 1 is late three times, and each time stops the job for longer than its time-out. */
@@ -92,8 +94,8 @@ static void suspend_in_each_wait(void) {
 int main(int argc, char** argv) {
   const char* scene = argv[1];
   const int leaves = strcmp(scene, "exit") == 0 || strcmp(scene, "abort") == 0;
-  if (!leaves) atexit(finalize); /* so it runs after any handler that MPI_Init adds */
   MPI_Init(&argc, &argv);
+  if (!leaves) atexit(finalize); /* which a forked child inherits */
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   if (strcmp(scene, "fork") == 0) fork_a_child();
   if (strcmp(scene, "finalize") == 0) match_without_rank_0();

@@ -1,11 +1,14 @@
 #include "base/rank_process.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
+#include <cerrno>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
@@ -33,6 +36,27 @@ int find_launcher_socket() {
   return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? descriptor : -1;
 }
 
+// Nor may a child have it at the moment when the rank ends, which the launcher would then miss. So
+// the parent waits for this pipe to close.
+thread_local std::array<int, 2> handover{-1, -1};
+
+void prepare_fork() {
+  handover = {-1, -1};
+  if (is_rank && launcher_socket >= 0) static_cast<void>(pipe2(handover.data(), O_CLOEXEC) == 0);
+}
+
+void await_child() {
+  constexpr int kPatienceMilliseconds = 2000;
+  if (handover[0] < 0) return;
+  const int forks_error = errno;
+  close(handover[1]);
+  pollfd end{.fd = handover[0]};
+  while (poll(&end, 1, kPatienceMilliseconds) < 0 && errno == EINTR) {
+  }
+  close(handover[0]);
+  errno = forks_error;
+}
+
 void become_child() {
   if (!is_rank.exchange(false)) return;
   is_child = true;
@@ -41,6 +65,9 @@ void become_child() {
   const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
   if (nothing >= 0) dup3(nothing, launcher_socket, O_CLOEXEC);
   close(nothing >= 0 ? nothing : launcher_socket);
+  for (const int end : handover) {
+    if (end >= 0) close(end);
+  }
 }
 
 // MPICH's launcher would kill the other ranks without a word, and could report success.
@@ -62,7 +89,7 @@ void report_exit(int status, void*) {
 
 void begin(int rank, int size) {
   static std::once_flag once;
-  std::call_once(once, [] { pthread_atfork(nullptr, nullptr, become_child); });
+  std::call_once(once, [] { pthread_atfork(prepare_fork, await_child, become_child); });
   own_rank = rank;
   job_size = size;
   launcher_socket = find_launcher_socket();

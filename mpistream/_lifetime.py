@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
+from mpistream import _mpi_start
 from mpistream._core import ffi, lib
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ contexts: list["Context"] = []  # until every rank has closed them
 _closing: set["Context"] = set()
 _closing_lock = threading.Lock()
 _process = os.getpid()
+_is_child_of_rank = False
 
 
 def is_forked_child() -> bool:
@@ -32,8 +34,14 @@ def is_forked_child() -> bool:
     return os.getpid() != _process
 
 
+def is_child_of_rank() -> bool:
+    """Whether it was forked while MPI ran. Any call of MPI would then act for its parent."""
+    return _is_child_of_rank
+
+
 def _adopt_child() -> None:
-    global _process
+    global _process, _is_child_of_rank
+    _is_child_of_rank = _mpi_start.is_running()
     if not streams and not contexts:
         _process = os.getpid()
     for stream in streams:

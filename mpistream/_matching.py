@@ -10,11 +10,13 @@ from mpistream._arguments import seconds
 from mpistream._core import check, lib, refuse_in_kernel
 from mpistream._errors import Error, Timeout, UsageError
 from mpistream._request import Request, as_request
-from mpistream._waiting import poll_until
+from mpistream._waiting import Stopwatch, poll_until
 
 # After one request has failed, the others get this long to match and stay usable.
 _GRACE_SECONDS = 1.0
 _MOST_NAMED = 4
+# MPI moves a few offers at each poll, so a match of more than this polls more often than it tests.
+_MANY = 256
 
 # algorithm="mpi" matches only while every rank works on it, whichever handle each is waiting for.
 _needing_comms: weakref.WeakSet[Request] = weakref.WeakSet()
@@ -27,7 +29,7 @@ def _make_private_comms(more: Iterable[Request]) -> None:
         _needing_comms.update(request for request in more if request._library)
         for request in list(_needing_comms):
             call, context = request._library, request._comm._context
-            if call is None or context is None or context.private_comms.is_granted(call):
+            if call is None or context is None or context.private_comms.is_settled(call):
                 _needing_comms.discard(request)
 
 
@@ -41,7 +43,9 @@ class Matching:
             raise UsageError("match was given the same request twice")
         handles = [request._handle() for request in requests]
         self._error: Exception | None = None
-        self._failed_at = 0.0
+        self._grace: Stopwatch | None = None  # from the error on
+        self._comms = {request._comm for request in self._pending}
+        self._next_test = 0.0
         for handle in handles:
             check(lib.ms_request_offer(handle))
         self._advance()
@@ -66,11 +70,16 @@ class Matching:
             raise Timeout(f"match timed out after {limit:g} s: {'; '.join(missing)}")
 
     def _advance(self) -> bool:
-        for comm in {request._comm for request in self._pending}:
+        for comm in self._comms:
             check(lib.ms_comm_poll(comm._open_context().handle))
+        if (began := time.monotonic()) < self._next_test:
+            return False
         _make_private_comms(self._pending)
         self._pending = [request for request in self._pending if not self._settles(request)]
-        if self._error is not None and time.monotonic() - self._failed_at > _GRACE_SECONDS:
+        self._comms = {request._comm for request in self._pending}
+        if len(self._pending) > _MANY:
+            self._next_test = (now := time.monotonic()) + min(4 * (now - began), 1.0)
+        if self._grace is not None and self._grace.has_expired():
             return True
         return not self._pending
 
@@ -79,7 +88,7 @@ class Matching:
             return request._test_match()
         except (Error, MemoryError) as error:
             if self._error is None:
-                self._error, self._failed_at = error, time.monotonic()
+                self._error, self._grace = error, Stopwatch(_GRACE_SECONDS)
             return True
 
 

@@ -69,7 +69,8 @@ MS_PORTABLE float merge(Team team, const ms_coding& step, Span span, Tile& tile)
   team.each(1, [=](int) { *has_overflowed = 0; });
   team.each(span.count, [=](int i) { values[i] = background; });
   each_arrival(team, step, span, [=](int at, float value) {
-    if (!is_finite(values[at] += value)) *has_overflowed = 1;
+    values[at] += value;
+    if (!is_finite(values[at])) *has_overflowed = 1;
   });
   if (*has_overflowed == 0) return 1;
   const float scale = step.scale;

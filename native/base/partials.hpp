@@ -84,6 +84,7 @@ class Headroom {
   }
 
  private:
+  // NOLINTNEXTLINE(readability-redundant-typename): device code is C++17, which needs it.
   using Bits = typename Format<T>::Bits;
   union Word {
     Bits bits;

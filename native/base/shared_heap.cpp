@@ -75,7 +75,7 @@ class Heap final : private ProgressThread::Client {
   // The addresses stay taken, as the child's objects will still free them.
   static void close_off(std::span<std::byte> pages) {
     constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
-    static_cast<void>(mmap(pages.data(), pages.size(), PROT_NONE, kFlags, -1, 0));
+    if (mmap(pages.data(), pages.size(), PROT_NONE, kFlags, -1, 0) == MAP_FAILED) _exit(1);
   }
 
   [[nodiscard]] bool view_privately() const {

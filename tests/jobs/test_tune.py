@@ -63,6 +63,15 @@ def use_models(path):
         queue.synchronize()
         assert (request.algorithm, set(values)) == (expected, {3.0})
 
+    extremes = (np.array([np.nan if is_odd else 1.0]), "max", np.nan), (np.int8([100]), "sum", -56)
+    for values, op, expected in extremes:
+        request = comm.allreduce_init(values, values, op)
+        ms.match(request)
+        queue.enqueue(request)
+        queue.synchronize()
+        assert request.algorithm == "mpi"
+        np.testing.assert_equal(values[0], expected)
+
 
 def test_a_job_follows_its_model_and_refuses_differing_ones(model):
     run_function(use_models, str(model), ranks=2).output()

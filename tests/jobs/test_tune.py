@@ -63,7 +63,10 @@ def use_models(path):
         queue.synchronize()
         assert (request.algorithm, set(values)) == (expected, {3.0})
 
-    extremes = (np.array([np.nan if is_odd else 1.0]), "max", np.nan), (np.int8([100]), "sum", -56)
+    extremes = (
+        (np.array([np.nan if is_odd else 1.0]), "max", np.nan),
+        (np.int8(8 * [100]), "sum", -56),
+    )
     for values, op, expected in extremes:
         request = comm.allreduce_init(values, values, op)
         ms.match(request)

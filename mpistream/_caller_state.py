@@ -3,7 +3,7 @@
 import contextvars
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -52,11 +52,11 @@ def _select(place: _gpu.Place) -> None:
     check(lib.ms_gpu_select(place))
 
 
-def _run(settings: list[Setting], function: Callable[..., object], *args: Any) -> None:
-    with ExitStack() as stack:
-        for setting in settings:
-            if (context := setting()) is not None:
-                stack.enter_context(context)
+def _run(setting: Setting, function: Callable[..., object], *args: Any) -> None:
+    if (context := setting()) is None:
+        function(*args)
+        return
+    with context:
         function(*args)
 
 
@@ -71,6 +71,6 @@ def as_if_called_now(function: Callable[..., object]) -> Callable[..., object]:
         settings += _torchs_settings(torch)
     if (torch or "cupy" in sys.modules) and (place := _gpu.current_place()).device > 0:
         settings.append(partial(_select, place))
-    if settings:
-        function = partial(_run, settings, function)
+    for setting in reversed(settings):
+        function = partial(_run, setting, function)
     return partial(contextvars.copy_context().run, function)

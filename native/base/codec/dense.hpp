@@ -32,6 +32,16 @@ struct Signs {
   unsigned columns[kColumns];  // a bit for each row
 };
 
+// Adds a decoded value to the tile's, or subtracts it. With a sign of 0 it replaces it.
+template <int Sign>
+struct Into {
+  MS_PORTABLE void operator()(int i, float value) const {
+    values[i] = Sign == 0 ? value : (Sign > 0 ? values[i] + value : values[i] - value);
+  }
+
+  float* values;
+};
+
 // Each calls `use` with the place in the tile and the value of every element, and of the padding.
 template <class Team, class Use>
 MS_PORTABLE void decode(Team team, Span span, const Halves* blocks, Use use) {
@@ -107,25 +117,16 @@ MS_PORTABLE void find_largest(Team team, int first, int blocks, Tile& tile, Size
   });
 }
 
-// Only a block of float16 needs its scale before it is encoded.
-template <class Team, class Block>
-MS_PORTABLE void choose_scales(Team /*team*/, Span /*span*/, Tile& /*tile*/, Block* /*blocks*/,
-                               float /*usual*/) {}
-
 template <class Team>
-MS_PORTABLE void choose_scales(Team team, Span span, Tile& tile, Halves* blocks, float usual) {
+MS_PORTABLE void encode(Team team, Span span, Tile& tile, Halves* blocks) {
   constexpr float kOverflow = 65520;
   find_largest(team, 0, span.blocks, tile, [](float x) { return magnitude(finite_or_zero(x)); });
   team.each(span.blocks, [&](int block) {
-    float scale = usual;
+    float scale = span.scale;
     while (tile.highs[block][0] >= kOverflow * scale) scale *= 2;
     blocks[block].scale = scale;
     tile.lows[block][0] = 1 / scale;
   });
-}
-
-template <class Team>
-MS_PORTABLE void encode(Team team, Span span, Tile& tile, Halves* blocks) {
   team.each(span.blocks, kBlock, [&tile, blocks](int block, int i) {
     const float value = tile.values[block * kBlock + i] * tile.lows[block][0];
     blocks[block].halves[i] = ms_halves::to_float16(value);
@@ -216,9 +217,9 @@ MS_PORTABLE void add_arrivals(Team team, const ms_coding& step, Span span, float
         reinterpret_cast<const Block*>(step.arrivals + index * step.arrival_bytes) +
         span.first / kBlock;
     if (index == 0 && step.input == nullptr) {
-      decode(team, span, blocks, [=](int i, float value) { values[i] = value; });
+      decode(team, span, blocks, Into<0>{values});
     } else {
-      decode(team, span, blocks, [=](int i, float value) { values[i] += value; });
+      decode(team, span, blocks, Into<1>{values});
     }
   }
 }
@@ -229,11 +230,9 @@ MS_PORTABLE void encode_tile(Team team, const ms_coding& step, Span span, Tile& 
                              Block* /*kind*/) {
   float* values = tile.values;
   Block* blocks = reinterpret_cast<Block*>(step.encoded) + span.first / kBlock;
-  choose_scales(team, span, tile, blocks, step.scale);
   encode(team, span, tile, blocks);
   if (step.residual == nullptr) return;
-  decode(team, span, static_cast<const Block*>(blocks),
-         [=](int i, float value) { values[i] -= value; });
+  decode(team, span, static_cast<const Block*>(blocks), Into<-1>{values});
 }
 
 }  // namespace ms_codecs

@@ -5,8 +5,6 @@
 
 #include <immintrin.h>
 
-#include <array>
-
 #include "base/codec/dense.hpp"
 #include "base/codec/solo.hpp"
 
@@ -16,27 +14,36 @@ struct SoloWithF16c : Solo {};
 
 [[gnu::target("avx2,f16c")]] inline void encode(SoloWithF16c /*team*/, Span span, Tile& tile,
                                                 Halves* blocks) {
+  const __m256 inverse = _mm256_set1_ps(1 / span.scale);
+  __m128i most = _mm_setzero_si128();  // doubled, which drops the signs
   for (int block = 0; block < span.blocks; ++block) {
+    blocks[block].scale = span.scale;
     auto* halves = reinterpret_cast<__m128i*>(blocks[block].halves);
-    const __m256 inverse = _mm256_set1_ps(tile.lows[block][0]);
     for (int at = block * kBlock; at < (block + 1) * kBlock; at += 8) {
       const __m256 singles = _mm256_loadu_ps(&tile.values[at]) * inverse;
-      _mm_storeu_si128(halves++, _mm256_cvtps_ph(singles, _MM_FROUND_TO_NEAREST_INT));
+      const __m128i rounded = _mm256_cvtps_ph(singles, _MM_FROUND_TO_NEAREST_INT);
+      _mm_storeu_si128(halves++, rounded);
+      most = _mm_max_epu16(most, _mm_slli_epi16(rounded, 1));
     }
   }
+  const __m128i infinity = _mm_set1_epi16(static_cast<short>(0x7C00 << 1));
+  const bool are_finite =
+      _mm_movemask_epi8(_mm_cmpeq_epi16(_mm_max_epu16(most, infinity), most)) == 0;
+  if (!are_finite) encode(Solo{}, span, tile, blocks);  // some block may need a larger scale
 }
 
-template <class Use>
+template <int Sign>
 [[gnu::target("avx2,f16c")]] void decode(SoloWithF16c /*team*/, Span span, const Halves* blocks,
-                                         Use use) {
-  alignas(32) std::array<float, kBlock> singles;
+                                         Into<Sign> into) {
   for (int block = 0; block < span.blocks; ++block) {
     const auto* halves = reinterpret_cast<const __m128i*>(blocks[block].halves);
     const float scale = blocks[block].scale;
-    for (int at = 0; at < kBlock; at += 8) {
-      _mm256_store_ps(&singles[at], _mm256_cvtph_ps(_mm_loadu_si128(halves++)));
+    for (int at = block * kBlock; at < (block + 1) * kBlock; at += 8) {
+      __m256 singles = _mm256_cvtph_ps(_mm_loadu_si128(halves++)) * scale;
+      if (Sign > 0) singles = _mm256_loadu_ps(&into.values[at]) + singles;
+      if (Sign < 0) singles = _mm256_loadu_ps(&into.values[at]) - singles;
+      _mm256_storeu_ps(&into.values[at], singles);
     }
-    Solo::each(kBlock, [&](int i) { use(block * kBlock + i, singles[i] * scale); });
   }
 }
 

@@ -1,6 +1,7 @@
 // The host's team (tile.hpp): one thread, with vectors.
 #pragma once
 
+#include <algorithm>
 #include <type_traits>
 
 #include "base/codec/coding.h"
@@ -17,12 +18,22 @@ struct Solo {
   template <class Body>
   static void each(int count, Body body) {
     MS_INDEPENDENT
+#pragma GCC unroll 2
     for (int index = 0; index < count; ++index) body(index);
   }
 
   template <class Body>
   static void each(int rows, int columns, Body body) {
     for (int row = 0; row < rows; ++row) each(columns, [&](int column) { body(row, column); });
+  }
+
+  template <class Body>
+  static unsigned most(int count, Body body) {
+    unsigned most = 0;
+    MS_INDEPENDENT
+#pragma GCC unroll 2
+    for (int index = 0; index < count; ++index) most = std::max(most, body(index));
+    return most;
   }
 
   template <class Body>

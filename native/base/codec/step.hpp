@@ -32,10 +32,11 @@ MS_PORTABLE void run_tile(Team team, const ms_coding& step, Count number, Tile& 
   const Span span = span_of(step, number);
   float* values = tile.values;
   float scale = step.scale;
+  bool has_loss = false;
   if (step.codec == MS_CODEC_TOP_K) {
     scale = merge(team, step, span, tile);
   } else {
-    if (step.input != nullptr) load_scaled(team, step, span, values);
+    if (step.input != nullptr) has_loss = load_scaled(team, step, span, values);
     with_block_of(step.codec, [&](auto* kind) { add_arrivals(team, step, span, values, kind); });
   }
   const auto divisor = static_cast<float>(step.divisor);
@@ -48,8 +49,9 @@ MS_PORTABLE void run_tile(Team team, const ms_coding& step, Count number, Tile& 
   if (step.residual == nullptr) return;
   float* residual = step.residual + span.first;
   const float factor = divisor / scale;
-  team.each(span.count,
-            [=](int i) { residual[i] = finite_or_zero(residual[i] + values[i] * factor); });
+  team.each(span.count, [=](int i) {
+    residual[i] = finite_or_zero((has_loss ? residual[i] : 0) + values[i] * factor);
+  });
 }
 
 }  // namespace ms_codecs

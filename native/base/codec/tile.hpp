@@ -1,11 +1,14 @@
 // Codecs work on a tile of float32 values, in a core's first cache or a GPU block's shared memory.
 // The host and the device kernel both compile this. Each brings a team, which runs loops:
 //
-//     team.each(count, body);  team.each(rows, columns, body)
+//     team.each(count, body);  team.each(rows, columns, body);  team.most(count, body)
 //
 // The turns of a loop are independent, and all have ended when it returns. So the host's compiler
 // makes vectors of them, and a GPU deals them to its threads. `team.with_type(type, body)` passes
 // the type on: as a constant, where a branch would spoil the vectors.
+//
+// `most` returns the largest of the body's results, so that a quick loop can find out whether a
+// careful one must redo its work. A team may skip the loop, and return the largest there is.
 #ifndef MS_CODEC_TILE_HPP
 #define MS_CODEC_TILE_HPP
 
@@ -49,6 +52,7 @@ struct Span {
   Count first;
   int count;
   int blocks;
+  float scale;  // the step's
 };
 
 MS_PORTABLE Count tiles_in(Count elements) { return (elements + kTile - 1) / kTile; }
@@ -56,7 +60,7 @@ MS_PORTABLE Count tiles_in(Count elements) { return (elements + kTile - 1) / kTi
 MS_PORTABLE Span span_of(const ms_coding& step, Count tile) {
   const Count left = step.count - tile * kTile;
   const int count = left < kTile ? static_cast<int>(left) : kTile;
-  return {tile * kTile, count, (count + kBlock - 1) / kBlock};
+  return {tile * kTile, count, (count + kBlock - 1) / kBlock, step.scale};
 }
 
 // Orders as the magnitudes do, with infinity and then NaN on top.
@@ -90,20 +94,34 @@ MS_PORTABLE float finite_or_zero(float value) {
   return value_of(bits_of(value) & (is_finite(value) ? ~0U : 0));
 }
 
-// The same, scaled. The residual is left with what that takes from the very smallest values.
+// The same, scaled. Returns whether that may take something from the very smallest values, and if
+// so leaves the residual with what it takes.
 template <class Team>
-MS_PORTABLE void load_scaled(Team team, const ms_coding& step, Span span, float* values) {
+MS_PORTABLE bool load_scaled(Team team, const ms_coding& step, Span span, float* values) {
   const void* input = step.input;
   float* residual = step.residual;
   const float scale = step.scale;
   const float inverse = 1 / scale;
   const float input_scale = step.is_input_scaled != 0 ? 1 : scale;
-  team.with_type(step.input_type, [=](auto type) {
+  bool may_lose = false;
+  team.with_type(step.input_type, [=, &may_lose](auto type) {
     if (residual == nullptr) {
       team.each(span.count,
                 [=](int i) { values[i] = input_at(input, type, span.first + i) * input_scale; });
       return;
     }
+    // Greater for a smaller value, except that it is zero for zero.
+    const auto smallness = [](float value) { return 0 - 2 * bits_of(value); };
+    may_lose = smallness(0x1p-126F * inverse) <
+               team.most(
+                   span.count,
+                   [=](int i) {
+                     const float given = input_at(input, type, span.first + i);
+                     const float kept = residual[span.first + i];
+                     values[i] = given * input_scale + kept * scale;
+                     return smallness(given) > smallness(kept) ? smallness(given) : smallness(kept);
+                   });
+    if (!may_lose) return;
     team.each(span.count, [=](int i) {
       const float given = input_at(input, type, span.first + i);
       const float kept = residual[span.first + i];
@@ -112,6 +130,7 @@ MS_PORTABLE void load_scaled(Team team, const ms_coding& step, Span span, float*
       residual[span.first + i] = finite_or_zero(lost);
     });
   });
+  return may_lose;
 }
 
 MS_PORTABLE float largest_of(ms_real type) {
@@ -131,10 +150,7 @@ MS_PORTABLE void store(Team team, const ms_coding& step, Span span, const float*
   const unsigned most =
       step.is_average != 0 || step.is_output_scaled != 0 ? kInfinity - 1 : top + kLargestError;
   team.with_type(step.output_type, [=](auto type) {
-    team.each(span.count, [=](int i) {
-      const unsigned size = magnitude(values[i]);
-      const unsigned excess = size > top && size <= most ? size - top : 0;
-      const float value = size > kInfinity ? value_of(kNan) : value_of(bits_of(values[i]) - excess);
+    const auto put = [=](int i, float value) {
       const Count index = span.first + i;
       if (type == MS_REAL_FLOAT32) {
         static_cast<float*>(output)[index] = value * factor;
@@ -145,6 +161,16 @@ MS_PORTABLE void store(Team team, const ms_coding& step, Span span, const float*
                                                 ? ms_halves::to_float16(value * factor)
                                                 : ms_halves::to_bfloat16(value * factor);
       }
+    };
+    const unsigned largest = team.most(span.count, [=](int i) {
+      put(i, values[i]);
+      return magnitude(values[i]);
+    });
+    if (largest <= top) return;
+    team.each(span.count, [=](int i) {
+      const unsigned size = magnitude(values[i]);
+      const unsigned excess = size > top && size <= most ? size - top : 0;
+      put(i, size > kInfinity ? value_of(kNan) : value_of(bits_of(values[i]) - excess));
     });
   });
 }

@@ -24,6 +24,12 @@ struct Team {
     each(rows * columns, [&](int index) { body(index / columns, index % columns); });
   }
 
+  // A GPU waits for memory, so the careful loop costs no more.
+  template <class Body>
+  __device__ static unsigned most(int /*count*/, Body /*body*/) {
+    return ~0U;
+  }
+
   template <class Body>
   __device__ static void with_type(ms_real type, Body body) {
     body(type);

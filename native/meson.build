@@ -11,11 +11,12 @@ libfabric = dependency('libfabric', required: false).partial_dependency(
 )
 if cpp.has_header('rdma/fi_trigger.h', dependencies: libfabric, required: get_option('ofi'))
   ofi_sources = files(
+    'transport/ofi/counters.cpp',
     'transport/ofi/endpoint.cpp',
     'transport/ofi/engine.cpp',
     'transport/ofi/library.cpp',
     'transport/ofi/nics.cpp',
-    'transport/ofi/protocol.cpp',
+    'transport/ofi/port.cpp',
     'transport/ofi/provider.cpp',
     'transport/ofi/transport.cpp',
   )
@@ -87,6 +88,7 @@ core_library = static_library(
     'core/matcher.cpp',
     'core/outline.cpp',
     'core/process_api.cpp',
+    'core/ports.cpp',
     'core/queue.cpp',
     'core/queue_ending.cpp',
     'core/queue_foreign.cpp',

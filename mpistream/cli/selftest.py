@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import sys
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -10,9 +11,11 @@ from typing import Any
 import numpy as np
 
 import mpistream as ms
-from mpistream import _settings
+from mpistream import _gpu, _gpu_memory, _settings
 from mpistream.cli.failures import is_first_rank
 from mpistream.cli.parsing import positive
+from mpistream.life.game import DEVICES
+from mpistream.life.gpu_support import open_gpu
 
 _LENGTHS = (0, 1, 1000, 1 << 17)  # of int64: up to 1 MiB
 _ROUNDS = 3
@@ -38,6 +41,12 @@ def add_parser(commands: Any) -> None:
         "--require-transport",
         choices=[name for name in _settings.TRANSPORTS if name != "auto"],
         help="fail unless each check uses this transport, and no other except shm",
+    )
+    parser.add_argument(
+        "--device",
+        choices=DEVICES,
+        default="host",
+        help="where the checks' buffers and streams are; a GPU needs CuPy (default: %(default)s)",
     )
     parser.add_argument(
         "--steps",
@@ -69,15 +78,15 @@ def _tally(wrong: Any, received: Any, expected: Any) -> None:
 
 
 class _Trial:
-    """One check's queue and arrays. Only this class knows that they are on the host."""
+    """One check's queue and arrays. `library` is NumPy or CuPy."""
 
-    def __init__(self, comm: ms.Comm, queue: ms.Queue, timeout: float) -> None:
-        self.comm, self._queue, self._timeout = comm, queue, timeout
+    def __init__(self, comm: ms.Comm, queue: ms.Queue, library: Any, timeout: float) -> None:
+        self.comm, self._queue, self._library, self._timeout = comm, queue, library, timeout
         self.requests: list[ms.Request] = []
         self._wrong = self.array([0])
 
     def array(self, values: Any, stride: int = 1) -> Any:
-        array = np.repeat(values, stride, axis=-1)
+        array = self._library.asarray(np.repeat(values, stride, axis=-1))
         return array[..., ::stride]
 
     def match(self, *requests: ms.Request) -> None:
@@ -87,13 +96,19 @@ class _Trial:
     def replay(self, phases: list[tuple[list[ms.Request], Any, Any, Any]], times: int) -> None:
         """Each phase is its requests, what they send, where it arrives and what should."""
         queue = self._queue
-        with queue.record() as graph:
+
+        def enqueue() -> None:
             for requests, sent, received, expected in phases:
                 queue.enqueue_kernel(_advance, sent)
                 queue.enqueue_kernel(_advance, expected)
                 queue.enqueue(*requests)
                 queue.enqueue_kernel(_tally, self._wrong, received, expected)
-        queue.enqueue_graph(graph, times)
+
+        enqueue()  # CuPy cannot compile its kernels inside record()
+        queue.synchronize(self._timeout)
+        with queue.record() as graph:
+            enqueue()
+        queue.enqueue_graph(graph, times - 1)
         queue.synchronize(self._timeout)
 
     def judge(self) -> None:
@@ -144,13 +159,41 @@ def _halo(trial: _Trial) -> None:
     trial.replay([([halo], field[grid.block], field, trial.array(cells))], 2 * _ROUNDS)
 
 
-def _farthest(trial: _Trial) -> None:
-    comm, buffer = trial.comm, trial.array([0])
+def _farthest(trial: _Trial, label: str, buffer: Any) -> None:
+    comm = trial.comm
     sends = [comm.send_init(buffer, comm.size - 1)] if comm.rank == 0 else []
     receives = [comm.recv_init(buffer, 0)] if comm.rank == comm.size - 1 else []
     trial.match(*sends, *receives)
     for send in sends:
-        _say("farthest rank", send.explain())
+        _say(label, send.explain())
+
+
+def _open_gpu(device: str) -> Any:
+    """Collective. A few bytes on this rank's GPU, or None unless every rank has one."""
+    from mpistream._mpi import MPI
+
+    if device != "host":
+        open_gpu(device)
+    try:
+        has_gpu = _gpu.count(_gpu.vendor()) > 0
+    except ms.TransportError:
+        has_gpu = False
+    if not MPI.COMM_WORLD.allreduce(has_gpu, MPI.LAND):
+        return None
+    place = _gpu.Place(_gpu.vendor(), ms.select_gpu())
+    return _gpu_memory.Allocation(place, (8,), 1, _gpu.intake_stream(place))
+
+
+def _show_routes(trial: _Trial, on_gpu: Any) -> None:
+    _farthest(trial, "farthest rank", np.zeros(1))
+    if on_gpu is None:
+        return
+    matched = len(trial.requests)
+    try:
+        _farthest(trial, "its GPU", on_gpu)
+    except ms.TransportError as error:  # with --device, the checks fail too
+        del trial.requests[matched:]
+        _say("its GPU", error)
 
 
 def _perform(
@@ -158,8 +201,10 @@ def _perform(
 ) -> set[str]:
     """Returns the transports that any rank used. If one rank fails, all raise."""
     required = options.require_transport
-    with comm._open_context().agreeing(name), ms.Queue() as queue:
-        trial = _Trial(comm, queue, options.timeout)
+    library = np if options.device == "host" else sys.modules["cupy"]
+    stream = None if library is np else library.cuda.get_current_stream()
+    with comm._open_context().agreeing(name), ms.Queue(stream) as queue:
+        trial = _Trial(comm, queue, library, options.timeout)
         check(trial)
         trial.judge()
         used = {part for request in trial.requests for part in str(request.transport).split("+")}
@@ -189,12 +234,13 @@ def run(options: argparse.Namespace) -> None:
     }
     name = "setting up"
     try:
+        on_gpu = _open_gpu(options.device)
         comm = ms.Comm(transport=options.transport)
         _say("ranks", comm.size)
         nics = Counter(comm.mpi.allgather(comm._open_context().fabric or "none opened"))
         for nic, ranks in sorted(nics.items()):
             _say("NIC", f"{nic} (ranks: {ranks})")
-        used = _perform(comm, options, name, _farthest)
+        used = _perform(comm, options, name, partial(_show_routes, on_gpu=on_gpu))
         for name, check in checks.items():
             transports = _perform(comm, options, name, check)
             _say(name, f"ok ({'+'.join(sorted(transports)) or 'no messages'})")

@@ -77,6 +77,10 @@ ms_status ms_fabric_choose_nic(const ms_fabric_options* options, const char** ni
   return guard([&] { *nic = keep(ms::choose_nic(*options)); });
 }
 
+ms_status ms_fabric_recount(const ms_fabric_options* options) {
+  return guard([&] { ms::recount_ranks_on_nic(*options); });
+}
+
 ms_status ms_comm_add_fabric(ms_comm* comm, const ms_fabric_options* options,
                              const char** description) {
   return guard([&] {

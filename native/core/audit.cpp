@@ -53,8 +53,9 @@ void Audit::enlist_in(Program& program, std::span<const std::unique_ptr<Link>> l
   for (const auto& link : links) {
     if (link->is_send() || link->terms().mode != MS_MODE_READY) continue;
     const Lane& lane = link->lane();
-    tripwires_.push_back(
-        {.alarm = &alarms_->early, .early = lane.gate, .early_pieces = lane.pieces});
+    tripwires_.push_back({.alarm = &alarms_->early,
+                          .early = lane.early.flag != nullptr ? lane.early : lane.gate,
+                          .early_pieces = lane.pieces});
   }
 }
 

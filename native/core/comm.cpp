@@ -9,6 +9,7 @@ namespace ms {
 
 Comm::Comm(const ms_comm_config& config)
     : mpi_(config.mpi),
+      rank_(config.rank),
       size_(config.size),
       checks_(config.checks != 0),
       shm_peers_(config.shm_peers, config.shm_peers + config.shm_peer_count),

@@ -19,6 +19,7 @@ class Comm {
   Comm& operator=(const Comm&) = delete;
   ~Comm();
 
+  [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] const Mpi& mpi() const { return mpi_; }
   [[nodiscard]] Matcher& matcher() { return matcher_; }
@@ -48,6 +49,7 @@ class Comm {
 
  private:
   Mpi mpi_;
+  int rank_;
   int size_;
   bool checks_;
   std::atomic<std::size_t> open_requests_{0};

@@ -32,6 +32,12 @@ void Link::add_to_pipe(const Payload& payload, bool is_fixed) {
   offer_.digest = (offer_.digest ^ payload.bytes()) * kPrime;
 }
 
+void Link::list_among(const std::shared_ptr<std::vector<std::size_t>>& pipes) {
+  message_.pipes = pipes;
+  message_.pipe_index = static_cast<std::uint32_t>(pipes->size());
+  pipes->push_back(message_.bytes);
+}
+
 Lane Link::lane_for(const Payload& payload) const {
   Lane lane = lane_;
   lane.is_piped = true;

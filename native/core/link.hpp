@@ -35,6 +35,10 @@ class Link {
   // Before a pipe is opened: it is going to carry this, in every start or only perhaps.
   void add_to_pipe(const Payload& payload, bool is_fixed);
 
+  // Then: `pipes` gets its piece's size, and is complete before any of them is opened.
+  void list_among(const std::shared_ptr<std::vector<std::size_t>>& pipes);
+
+  [[nodiscard]] std::uint32_t pipe_index() const { return message_.pipe_index; }
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] const Key& key() const { return key_; }
   [[nodiscard]] const std::string& what() const { return what_; }

@@ -98,15 +98,12 @@ void Request::load() {
   program.capacity = capacity_;
   wiring_->enlist_in(program);
   if (!wiring_->comm().world_ranks().empty()) program.label = label();
-  for (const auto& link : wiring_->links()) {
-    const Arming arming = link->channel()->arming();
-    if (arming.armourer != nullptr) armings_.push_back(arming);
-  }
+  armings_ = wiring_->ports().armings();
   needs_verifying_ = diagnosis_->needs_verifying();
 
   if (capacity_) outline_.rounds.clear();
   Rounds rounds = lower(std::move(outline_));
-  wiring_->announce_pieces(rounds, 0);
+  wiring_->ports().announce(rounds, 0);
   has_lanes_ = !rounds.lanes.empty();
   if (has_no_place_) unplaced_.emplace(program, rounds);
   Account& account = *program.account;
@@ -135,7 +132,7 @@ trace::Label Request::label() const {
 void Request::settle_on(Place place) {
   if (!unplaced_) return;
   if (place != place_) {
-    unplaced_->first.place = place;
+    wiring_->move_to(place, unplaced_->first, unplaced_->second);
     auto placed = ms::load(unplaced_->first, unplaced_->second);
     wiring_->account()->follow(*placed);
     unload(std::exchange(executable_, std::move(placed)), nullptr);
@@ -163,7 +160,7 @@ Rounds Request::lower(const ms_flat& flat) {
 }
 
 Revision* Request::revise(Rounds rounds) {
-  wiring_->announce_pieces(rounds, booking.starts);
+  wiring_->ports().announce(rounds, booking.starts);
   wiring_->account()->plan(rounds);
   return executable_->revise(std::move(rounds));
 }

@@ -8,13 +8,13 @@ void Triggers::plan(Place place, std::span<Request* const> requests, Sequence& c
   for (const Request* request : requests) {
     for (const Arming& arming : request->armings()) {
       Leg& leg = legs[arming.armourer];
-      leg.batch.push_back(arming.channel);
+      leg.batch.push_back(arming.port);
       leg.rings |= arming.follows_queue;
     }
   }
   for (auto& [armourer, leg] : legs) {
     if (!bells_.contains(armourer)) {
-      auto trigger = armourer->new_trigger();
+      auto trigger = armourer->new_trigger(place);
       Program program{place};
       Lane doorbell = trigger->doorbell();
       program.enlist(doorbell);

@@ -41,6 +41,12 @@ Wiring::Wiring(Comm& comm, const ms_schedule& schedule, Outline& outline,
           message_with(Direction::kReceive, std::move(library->target)));
     }
   }
+  using Sizes = std::vector<std::size_t>;
+  const auto outward = std::make_shared<Sizes>();
+  const auto inward = std::make_shared<Sizes>();
+  for (const auto& link : links_) {
+    if (link->key().tag < 0) link->list_among(link->is_send() ? outward : inward);
+  }
   comm.admit_request();
 }
 
@@ -94,6 +100,7 @@ void Wiring::enlist_in(Program& program) {
   if (library_) library_lanes_ = {library_->source_lane(), library_->target_lane()};
   for (Lane& lane : library_lanes_) program.enlist(lane);
   if (audit_) audit_->enlist_in(program, links_);
+  ports_ = Ports(links_, comm_.rank(), comm_.size());
   open_account();
   program.account = account_.get();
 }
@@ -133,25 +140,19 @@ Rounds Wiring::lower(Outline outline) {
     }
     std::for_each(round.receives.begin(), round.receives.end(), add);
     if (round.library) lanes.insert(lanes.end(), library_lanes_.begin(), library_lanes_.end());
-    if (lanes.size() > before) rounds.ends.push_back(lanes.size());
+    if (lanes.size() > before) ports_.end_round(rounds);
   }
   if (audit_) audit_->surround(rounds);
   return rounds;
 }
 
-void Wiring::announce_pieces(const Rounds& rounds, std::uint64_t starts) {
-  const auto is_armed = [](auto& pipe) {
-    return pipe.second->channel()->arming().armourer != nullptr;
-  };
-  if (std::ranges::none_of(pipes_, is_armed)) return;
-  std::vector<std::vector<std::uint32_t>> lengths(links_.size());
-  for (const Lane& lane : rounds.lanes) {
-    for (std::size_t done = 0; lane.is_piped && done < lane.bytes; done += lane.piece_bytes) {
-      lengths[lane.channel].push_back(std::min(lane.piece_bytes, lane.bytes - done));
-    }
-  }
-  for (const auto& [key, pipe] : pipes_) {
-    pipe->channel()->expect_pieces(starts, std::move(lengths[pipe->lane().channel]));
+void Wiring::move_to(Place place, Program& program, Rounds& rounds) {
+  program.place = place;
+  std::erase_if(program.host_memory, [](const HostMemory& memory) { return memory.is_register; });
+  for (Lane& lane : rounds.lanes) {
+    if (lane.channel >= links_.size()) continue;
+    links_[lane.channel]->channel()->move_to(place, lane);
+    std::ranges::copy(std::exchange(lane.host_memory, {}), std::back_inserter(program.host_memory));
   }
 }
 

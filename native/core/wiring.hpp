@@ -8,6 +8,7 @@
 #include "core/audit.hpp"
 #include "core/comm.hpp"
 #include "core/outline.hpp"
+#include "core/ports.hpp"
 #include "stream/program.hpp"
 #include "transport/library.hpp"
 
@@ -40,8 +41,9 @@ class Wiring {
   // These once every link is connected.
   void enlist_in(Program& program);
   Rounds lower(Outline outline);
-  // Tells the pipes what each start after the first `starts` will put through them.
-  void announce_pieces(const Rounds& rounds, std::uint64_t starts);
+  // For a request with no memory, which was matched for the host.
+  void move_to(Place place, Program& program, Rounds& rounds);
+  [[nodiscard]] const Ports& ports() const { return ports_; }
   [[nodiscard]] std::string routes() const;
 
   void hang_up(std::uint64_t finishes) noexcept;
@@ -64,6 +66,7 @@ class Wiring {
   std::vector<int> watchers_;
   std::vector<std::unique_ptr<Link>> links_;
   std::map<Key, Link*> pipes_;
+  Ports ports_;
   std::shared_ptr<LibraryCall> library_;
   std::vector<Lane> library_lanes_;
   std::vector<Account::Channel> library_channels_;

@@ -149,10 +149,9 @@ Pin::Pin(Place place, std::span<std::byte> pages, bool is_register) : place_(pla
   // HIP does not support its flag for device registers, and maps them without it.
   const int flags =
       kRegisterPortable | kRegisterMapped | (is_register && api->is_cuda() ? kRegisterIo : 0);
-  api->require(api->host_register(pages.data(), pages.size(), flags),
-               is_register ? "mapping the NIC's doorbell for the GPU (the driver may allow that "
-                             "only to root; if so, use the proxy transport)"
-                           : "mapping host memory for the GPU");
+  api->require(
+      api->host_register(pages.data(), pages.size(), flags),
+      is_register ? "mapping the NIC's doorbell for the GPU" : "mapping host memory for the GPU");
   void* mapped = nullptr;
   const int status = api->host_on_device(&mapped, pages.data(), 0);
   if (status != 0) api->host_unregister(pages.data());

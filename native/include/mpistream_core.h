@@ -161,6 +161,9 @@ ms_status ms_fabric_choose_nic(const ms_fabric_options* options, const char** ni
 ms_status ms_comm_add_fabric(ms_comm* comm, const ms_fabric_options* options,
                              const char** description);
 
+/* For a NIC that is open, and has turned out to have fewer ranks. */
+ms_status ms_fabric_recount(const ms_fabric_options* options);
+
 /* For the user to read in a request's routes: why some ranks get a network, and why this rank has
  * no fabric, if it looked for one. */
 ms_status ms_comm_explain_network(ms_comm* comm, const char* reason, const char* refusal);

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/place.hpp"
 #include "transport/lane.hpp"
 
 namespace ms {
@@ -14,7 +15,7 @@ namespace ms {
 struct Leg {
   using Legs = std::vector<Leg>;
 
-  std::vector<std::uint64_t> batch;  // the channels' numbers
+  std::vector<std::uint64_t> batch;  // the ports' numbers
   bool rings = false;                // the queue runs its trigger's lane after the batch
 
   std::shared_ptr<const Legs> repeated;
@@ -38,16 +39,25 @@ class Trigger {
 class Armourer {
  public:
   // Throws if the device has no counter to spare.
-  virtual std::unique_ptr<Trigger> new_trigger() = 0;
+  virtual std::unique_ptr<Trigger> new_trigger(Place place) = 0;
 
  protected:
   ~Armourer() = default;
 };
 
+// A port is what the device holds for one transfer at a time. Pipes may share one, and must then
+// be in different rounds.
 struct Arming {
   Armourer* armourer = nullptr;  // null for a channel that needs none
-  std::uint64_t channel = 0;     // its number there
+  std::uint64_t port = 0;        // its number there
   bool follows_queue = false;    // the queue's trigger releases it, not a doorbell in its lane
+
+  auto operator<=>(const Arming&) const = default;
+};
+
+struct Piece {
+  std::uint32_t pipe;  // its Message::pipe_index
+  std::uint32_t bytes;
 };
 
 }  // namespace ms

@@ -99,7 +99,8 @@ struct Lane {
   Revocation revocation;
 
   // For core/audit.hpp. A lane with an alarm copies nothing: it sets the alarm if the two sides of
-  // its copy differ, or if `early` is open for more pieces than its starts so far have had.
+  // its copy differ, or if `early` is open for more pieces than its starts so far have had. A
+  // transport sets `early` where its gate would not show such a piece.
   bool closes_at_wait = false;
   std::uint64_t* alarm = nullptr;
   Gate early;

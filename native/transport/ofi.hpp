@@ -9,9 +9,10 @@
 
 namespace ms {
 
-// All three throw a TransportError that gives the cause and the remedy.
+// All throw a TransportError that gives the cause and the remedy.
 std::string libfabric_version();
 std::string choose_nic(const ms_fabric_options& options);
+void recount_ranks_on_nic(const ms_fabric_options& options);
 std::unique_ptr<Transport> make_ofi_transport(const ms_fabric_options& options);
 
 }  // namespace ms

@@ -34,6 +34,10 @@ struct Message {
   std::size_t bytes = 0;
   std::shared_ptr<void> lease;  // the payload stays valid for as long as somebody holds this
 
+  // Of a pipe: the `bytes` of all its request's pipes in this direction, and its place among them.
+  std::shared_ptr<const std::vector<std::size_t>> pipes;
+  std::uint32_t pipe_index = 0;
+
   [[nodiscard]] bool is_send() const { return direction == Direction::kSend; }
 };
 
@@ -66,8 +70,13 @@ class Channel {
 
   [[nodiscard]] virtual Arming arming() const { return {}; }
 
-  // For a pipe that needs arming: the lengths of the pieces of each start after the first `starts`.
-  virtual void expect_pieces(std::uint64_t /*starts*/, std::vector<std::uint32_t>&& /*lengths*/) {}
+  // For a pipe that needs arming: what goes through its port in each start after the first
+  // `starts`.
+  virtual void expect_pieces(std::uint64_t /*starts*/, std::vector<Piece>&& /*pieces*/) {}
+
+  // An empty message was matched for the host, and is going to run elsewhere. The lane has given up
+  // its registers.
+  virtual void move_to(Place /*place*/, Lane& /*lane*/) {}
 
   // Where a lane can finish although its transfer failed: called before the host is told that work
   // has finished, and throws if that is so.

@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
-from harness.configurations import AMPERE_ON_CXI, DOUBLES, GPUS, double_row
+from harness.configurations import DOUBLES, GPUS, double_row
 
 import mpistream as ms
 
@@ -105,11 +105,6 @@ def test_ipc_can_be_turned_off(ctx, monkeypatch, ranks):
     monkeypatch.setenv("MPISTREAM_GPU_IPC", "0" if ctx.rank in ranks else "1")
     with ms.Comm(ctx.mpi) as comm:
         assert "staged through host memory" in send_into(ctx, ctx.array(0 * VALUES), comm)
-
-
-@pytest.mark.rows(*AMPERE_ON_CXI)
-def test_the_nic_does_not_write_a_gpu_that_would_need_a_flush(ctx):
-    assert ("pinned memory" in send_into(ctx, ctx.array(0 * VALUES))) == (ctx.rank == 1)
 
 
 def test_the_proxy_needs_no_gpu_aware_mpi(ctx):

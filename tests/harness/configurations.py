@@ -94,7 +94,8 @@ CONFIGURATIONS = [
     _on_double("cuda", "shm", "shm", {}, HARDWARE_QUEUES=1),
     _on_double("cuda", "proxy", "proxy", PROXY, _what_a_transport_affects),
     _on_double("cuda", "sockets", "ofi", SOCKETS, _what_a_transport_affects, CHECK_ACCESSES=0),
-    _on_double("cuda", "cxi", "ofi", CXI, _what_a_transport_affects),
+    _on_double("cuda", "cxi", "ofi", CXI, _what_a_transport_affects, IO_MEMORY=1),
+    _on_double("cuda", "relayed-cxi", "ofi", CXI, _what_a_transport_affects, ARCHITECTURE="sm_80"),
     _on_double("hip", "shm", "shm", {}, _what_a_vendor_affects),
     _on_double("hip", "mixed-cxi", "ofi", CXI | _PAIRS, _what_spans_two_nodes),
 ]
@@ -133,6 +134,9 @@ _IN_A_HURRY = {
         ranks == 2 and module in ("test_halos", "test_collectives")
     ),
     "cuda-cxi": _pairs(*_SLOW, "test_matching"),
+    "cuda-relayed-cxi": lambda module, ranks: (
+        ranks == 4 and module in (*_COLLECTIVES, "test_halos")
+    ),
     "hip-shm": _pairs(*_SLOW, "test_reductions", "test_mesh"),
     "hip-mixed-cxi": lambda module, ranks: ranks == 4 and module in (*_COLLECTIVES, "test_halos"),
 }
@@ -157,7 +161,6 @@ GPUS = DOUBLES
 # For cases that use `ctx.torch`. They are kept apart, as mpistream acts on a loaded torch.
 TORCH_DOUBLE = double_row("cuda", "torch")
 TORCH_GPUS = TORCH_DOUBLE
-AMPERE_ON_CXI = double_row("cuda", "ampere", CXI, ARCHITECTURE="sm_80")
 NETWORKED_GPUS = [
     _for_gpu_cases(row)
     for row in CONFIGURATIONS

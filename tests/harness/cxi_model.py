@@ -12,6 +12,7 @@ TRAFFIC_CLASSES = {  # rdma/fabric.h
     "dedicated_access": 0x202,
     "bulk_data": 0x203,
 }
+VERSIONS = ["1.15", "1.21", "1.22", "1.22-hpe", "2.1", "2.3"]
 ENVIRONMENT = {"FI_PROVIDER_PATH": str(_FOLDER / "provider")}
 
 

@@ -2,7 +2,7 @@
 // they would be after that many starts.
 #include "rig.hpp"
 #include "stream/execution.hpp"
-#include "transport/ofi/protocol.hpp"
+#include "transport/ofi/port.hpp"
 #include "transport/shm.hpp"
 
 namespace {
@@ -99,21 +99,26 @@ void cross_on_shm(std::uint64_t edge, const Shape& shape) {
   }
 }
 
-// A standard message on the model of the card, whose sender's counter takes 3 for each start.
+// A standard message on the model of the card, whose counters take 3 and 4 for each start.
 class OnNic {
  public:
   explicit OnNic(std::uint64_t starts) {
-    for (auto* end : {&send_, &receive_}) end->open();
     const ms::Terms terms{4 * 100};
-    ends_.push_back(after_starts(starts, starts, send_.connect(terms, receive_.address())));
-    ends_.push_back(after_starts(starts, starts, receive_.connect(terms, send_.address())));
-    for (auto* end : {&send_, &receive_}) {
-      end->armed_ = starts;
-      end->words_->flag += starts;
+    for (auto* port : {&send_, &receive_}) {
+      port->reserve();
+      port->open(terms.bytes, false);
     }
-    CHECK(fi_cntr_set(send_.counter_->get(), 3 * starts) == 0);
-    CHECK(fi_cntr_set(receive_.counter_->get(), starts) == 0);
-    CHECK(fi_cntr_set(receive_.landed_->get(), starts) == 0);
+    for (auto [port, peer] : {std::pair(&send_, &receive_), std::pair(&receive_, &send_)}) {
+      ms::Lane lane = port->connect(0, terms, peer->address(0));
+      port->set_ringing(0, lane, false);
+      ends_.push_back(after_starts(starts, starts, lane));
+      (*port->ends_)[0].transfers = starts;
+      port->ends_->words(0).flag += starts;
+      port->ends_->words(0).arrivals += starts;
+      auto& bank = port->banks_[0];
+      bank.total = starts * port->counts_per_transfer();
+      CHECK(fi_cntr_set(bank.counter.get(), bank.total) == 0);
+    }
   }
 
   ~OnNic() {
@@ -144,17 +149,19 @@ class OnNic {
   }
 
  private:
-  static ms::Message with_doorbell(ms::Direction direction, const Array& array) {
+  ms::ofi::Port with_doorbell(ms::Direction direction, const Array& array) {
     ms::Message message = message_of(direction, array, MS_MODE_STANDARD);
     message.is_in_first_round = false;
-    return message;
+    return {
+        {endpoint_, budget_, counters_}, message, std::make_shared<ms::ofi::Ends>(message, 1), 1};
   }
 
   Array out_{100}, in_{100};
   ms::ofi::Endpoint endpoint_{ms::ofi::Provider::named("cxi"), model_nic()};
-  ms::ofi::Budget budget_{endpoint_.provider(), endpoint_.trigger_slots(), 1};
-  ms::ofi::End send_{endpoint_, budget_, with_doorbell(ms::Direction::kSend, out_), 1};
-  ms::ofi::End receive_{endpoint_, budget_, with_doorbell(ms::Direction::kReceive, in_), 2};
+  ms::ofi::Budget budget_{endpoint_.provider(), endpoint_.trigger_slots(), endpoint_.capacity(), 1};
+  ms::ofi::CounterPool counters_{endpoint_, budget_};
+  ms::ofi::Port send_ = with_doorbell(ms::Direction::kSend, out_);
+  ms::ofi::Port receive_ = with_doorbell(ms::Direction::kReceive, in_);
   std::vector<std::unique_ptr<ms::Execution>> ends_;
 };
 
@@ -167,14 +174,14 @@ CASE(host_lanes_cross_every_edge) {
 }
 
 CASE(the_cards_thresholds_cross_32_bits) {
-  for (const std::uint64_t edge : {(1ULL << 32) / 3, 1ULL << 32}) {
+  for (const std::uint64_t edge : {(1ULL << 32) / 4, (1ULL << 32) / 3, 1ULL << 32}) {
     OnNic channel(edge - kStepsEachSide);
     for (std::uint32_t step = 1; step <= 2 * kStepsEachSide; ++step) channel.pass(step);
   }
 }
 
 CASE(a_counter_on_the_card_is_refused_before_it_wraps) {
-  OnNic channel(((1ULL << 48) - 1) / 3 - kStepsEachSide);
+  OnNic channel((1ULL << 48) / 4 - 1 - kStepsEachSide);
   for (std::uint32_t step = 1; step <= kStepsEachSide; ++step) channel.pass(step);
   try {
     channel.pass(0);

@@ -45,13 +45,13 @@ def test_auto_takes_the_proxy_and_says_why(ctx, nic, settings, remedy):
 
 
 def test_auto_uses_the_card_until_it_is_full(ctx, nic):
-    exchange = Exchange(nic.comm("auto", CXI_MODEL_TLES=KEPT_BACK + 12), "standard", count=4)
+    exchange = Exchange(nic.comm("auto", CXI_MODEL_TLES=KEPT_BACK + 16), "standard", count=4)
     exchange.run(nic.queue(), 20)
     assert [request.transport for request in exchange.requests] == 4 * ["ofi"] + 4 * ["proxy"]
 
 
 def test_a_refused_match_succeeds_once_a_request_is_freed(ctx, nic):
-    comm = nic.comm(CXI_MODEL_TLES=KEPT_BACK + 6)
+    comm = nic.comm(CXI_MODEL_TLES=KEPT_BACK + 8)
     first = Exchange(comm, "standard")
     with pytest.raises(ms.TransportError, match="def_tles"):
         ms.match(one_way(comm, np.zeros(4)))
@@ -62,15 +62,15 @@ def test_a_refused_match_succeeds_once_a_request_is_freed(ctx, nic):
 
 @pytest.mark.ranks(1)
 def test_ready_receives_give_back_the_slot_that_they_match_with(ctx, nic):
-    comm, buffers = nic.comm(CXI_MODEL_TLES=KEPT_BACK + 12), np.zeros((2, 4, 1))
+    comm, buffers = nic.comm(CXI_MODEL_TLES=KEPT_BACK + 16), np.zeros((2, 4, 1))
     requests = [comm.recv_init(buffer, 0) for buffer in buffers[0]]
     requests += [comm.send_init(buffer, 0, ready=True) for buffer in buffers[1]]
     ms.match(*requests)
-    Exchange(comm, "standard").run(nic.queue(), 2)  # takes 3 of the 4 that are left
+    Exchange(comm, "standard").run(nic.queue(), 2)  # takes the 4 that are left
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("share", [5, 16])
+@pytest.mark.parametrize("share", [7, 16])
 def test_ranks_on_one_nic_share_its_slots(ctx, nic, kind, share):
     comm = nic.comm(CXI_MODEL_TLES=KEPT_BACK + 2 * share)
     Exchange(comm, kind).run(nic.queue(), 100)
@@ -124,7 +124,7 @@ def endure(steps, budget):
 
 @pytest.mark.parametrize("steps", [15_000, pytest.param(100_000, marks=pytest.mark.thorough)])
 def test_many_steps_of_26_neighbours_on_a_tiny_budget(cxi_model_build, steps):
-    budget = 64  # one step takes 52
+    budget = 90  # one step takes 78
     settings = {"CXI_MODEL_TLES": str(KEPT_BACK + budget), "CXI_MODEL_BATCH": "1"}
     environment = cxi_model.ENVIRONMENT | settings
     run_function(endure, steps, budget, environment=environment, timeout=400).output()

@@ -2,15 +2,15 @@
 
 import time
 
+import numpy as np
 import pytest
+from harness import cxi_model
 from harness.configurations import IDLE_NIC
 from harness.exchange import KINDS, Exchange, wait_until
 
 import mpistream as ms
 
 pytestmark = pytest.mark.rows(IDLE_NIC)
-
-OPERATIONS = {"write": "write", "clear-to-send": "atomic", "flag": "fetch_atomic"}
 
 
 def failure_of(queue):
@@ -21,20 +21,22 @@ def failure_of(queue):
     return None
 
 
-@pytest.mark.parametrize("nth", [1, 3], ids=["first", "last"])
+# A receiver's atomics are its clear-to-send, if it has one, and then its flag.
 @pytest.mark.parametrize(
-    ("kind", "lost"),
-    [(kind, lost) for kind in KINDS for lost in ("write", "flag")]
-    + [("standard", "clear-to-send")],
+    ("kind", "lost", "nth"),
+    [(kind, lost, nth) for kind in KINDS for lost in ("write", "fetch_atomic") for nth in (1, 3)]
+    + [(kind, "atomic", nth) for kind in KINDS for nth in (1, 2)]
+    + [("standard", "atomic", 5)],
 )
 def test_a_lost_operation_is_an_error_on_both_ranks(ctx, nic, kind, lost, nth):
     exchange, queue = Exchange(nic.comm(), kind), nic.queue()
     if ctx.rank == 0:
-        nic.fail(OPERATIONS[lost], nth)
+        nic.fail(lost, nth)
     exchange.enqueue(queue, 3)
     failure = failure_of(queue)
     assert isinstance(failure, ms.TransportError if ctx.rank == 0 else ms.Error), exchange.wrong
     assert not isinstance(failure, ms.Timeout)
+    assert exchange.wrong == 0, "a kernel ran on stale data"
 
 
 def test_one_lost_part_of_a_split_write_is_an_error_on_both_ranks(ctx, nic):
@@ -44,6 +46,34 @@ def test_one_lost_part_of_a_split_write_is_an_error_on_both_ranks(ctx, nic):
         nic.fail("write", 4)
     exchange.enqueue(queue)
     assert isinstance(failure_of(queue), ms.TransportError | ms.PeerError)
+    assert exchange.wrong == 0
+
+
+@pytest.mark.parametrize("version", cxi_model.VERSIONS)
+@pytest.mark.parametrize("ready", [False, True], ids=["standard", "ready"])
+def test_a_receiver_finds_a_loss_without_its_senders_help(ctx, nic, version, ready):
+    comm, queue, buffer = nic.comm(CXI_MODEL_VERSION=version), nic.queue(), np.ones(4)
+    request = comm.recv_init(buffer, 0) if ctx.rank else comm.send_init(buffer, 1, ready=ready)
+    ms.match(request)
+    nic.fail("write", 1)
+    passed = []
+    queue.enqueue(request)
+    queue.enqueue_kernel(passed.append, True)
+    if ctx.rank == 1:
+        with pytest.raises(ms.TransportError, match="lost a write"):
+            queue.synchronize()
+        assert not passed
+    ctx.barrier()
+    assert ctx.rank == 1 or isinstance(failure_of(queue), ms.TransportError)
+
+
+def test_an_error_that_the_receivers_card_counts_is_raised_there(ctx, nic):
+    comm, queue, buffer = nic.comm(), nic.queue(), np.ones(4)
+    request = comm.recv_init(buffer, 0) if ctx.rank else comm.send_init(buffer, 1)
+    ms.match(request)
+    nic.fail("arrival", 1)
+    queue.enqueue(request)
+    assert isinstance(failure_of(queue), ms.TransportError)
 
 
 def test_the_next_steps_write_does_not_stand_in_for_a_lost_one(ctx, nic):
@@ -54,7 +84,7 @@ def test_the_next_steps_write_does_not_stand_in_for_a_lost_one(ctx, nic):
         exchange.enqueue(queue)
         queue.enqueue_kernel(time.sleep, 0.05)
         exchange.enqueue(queue)
-        wait_until(lambda: nic["slots"] == 4)
+        wait_until(lambda: nic["slots"] == 6)
         go()
     ctx.barrier()
     failure = None
@@ -64,6 +94,7 @@ def test_the_next_steps_write_does_not_stand_in_for_a_lost_one(ctx, nic):
     ctx.barrier()
     queue.abort()
     assert ctx.rank == 0 or failure, f"success, with {exchange.wrong} wrong ghost cells"
+    assert ctx.rank == 0 or exchange.steps == 0
 
 
 def test_an_event_does_not_report_a_lost_write_as_done(ctx, nic):
@@ -102,7 +133,7 @@ def test_the_nic_works_after_an_abort(ctx, nic, kind):
 
 @pytest.mark.ranks(1)
 def test_an_aborted_queues_slots_come_back_when_they_are_needed(ctx, nic):
-    comm = nic.comm(CXI_MODEL_TLES=8 + 16)
+    comm = nic.comm(CXI_MODEL_TLES=8 + 21)
     exchange, queue = Exchange(comm, "standard", count=5), nic.queue()
     queue.enqueue_start(*exchange.requests[::2])
     wait_until(lambda: nic["slots"] == 10)
@@ -114,13 +145,16 @@ def test_an_aborted_queues_slots_come_back_when_they_are_needed(ctx, nic):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_requests_and_queues_give_back_what_they_took(ctx, nic, kind):
-    comm = nic.comm()
+    comm, counters = nic.comm(), set()
+    idle_regions = nic["mrs"]
     for _ in range(3):
         exchange = Exchange(comm, kind, count=3)
         with ms.Queue() as queue:
             exchange.run(queue, 4)
-        assert nic["mrs"] > 0
+        assert nic["mrs"] > idle_regions
         exchange.free()
-        wait_until(lambda: (nic["slots"], nic["mrs"], nic["counters"]) == (0, 0, 0))
+        wait_until(lambda: (nic["slots"], nic["mrs"]) == (0, idle_regions))
+        counters.add(nic["counters"])
+    assert len(counters) == 1
     nic.close()
     assert nic["domains"] == 0

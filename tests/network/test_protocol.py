@@ -14,7 +14,7 @@ from mpistream.patterns.schedule import Copy, Recv, Region, Schedule, Send
 pytestmark = pytest.mark.rows(IDLE_NIC)
 
 QUEUED = ("writes", "atomics", "fetch_atomics", "counter_ops", "write_backs")
-SLOTS = {"standard": 3, "ready": 2, "halo": 2}  # for one send and one receive
+SLOTS = {"standard": 4, "ready": 3, "halo": 3}  # for one send and one receive
 LONG_ENOUGH_TO_FIRE = 0.05
 
 
@@ -57,7 +57,7 @@ def cost_of_a_step(nic, queue, enqueue_step, steps=4):
 
 # docs/slingshot.md quotes the figures of the next three cases.
 @pytest.mark.parametrize(
-    ("ready", "sender", "receiver"), [(False, (2, 1, 1), (1, 1, 1)), (True, (2, 1, 1), (0, 1, 0))]
+    ("ready", "sender", "receiver"), [(False, (2, 1, 1), (2, 1, 1)), (True, (2, 1, 1), (1, 1, 0))]
 )
 def test_slots_counters_and_doorbells_of_one_message(ctx, nic, ready, sender, receiver):
     comm, queue, buffer = nic.comm(), nic.queue(), np.zeros(4)
@@ -72,7 +72,7 @@ def test_slots_counters_and_doorbells_of_one_message(ctx, nic, ready, sender, re
 
 
 @pytest.mark.ranks(1)
-@pytest.mark.parametrize(("kind", "slots", "doorbells"), [("standard", 78, 27), ("ready", 52, 1)])
+@pytest.mark.parametrize(("kind", "slots", "doorbells"), [("standard", 104, 27), ("ready", 78, 1)])
 def test_the_cost_of_26_messages_each_way(ctx, nic, kind, slots, doorbells):
     exchange, queue = Exchange(nic.comm(), kind, count=26), nic.queue()
     assert cost_of_a_step(nic, queue, lambda: exchange.enqueue(queue)) == (slots, doorbells)
@@ -87,8 +87,8 @@ def test_a_halo_rings_once_whatever_its_neighbours_and_fields(ctx, nic, fields):
     halo = grid.halo_init(*(grid.zeros() for _ in range(fields)))
     ms.match(halo)
     cost = cost_of_a_step(nic, queue, lambda: (queue.enqueue_start(halo), queue.enqueue_wait(halo)))
-    assert cost == (2 * neighbours, 1)
-    assert nic["counters"] == 2 * neighbours + 1
+    assert cost == (3 * neighbours, 1)
+    assert nic["counters"] == 3 * neighbours + 1
 
 
 @pytest.mark.parametrize("eager", [0, 1], ids=["sender", "receiver"])
@@ -140,11 +140,11 @@ def test_two_queues_never_share_a_trigger_counter(ctx, nic):
     held_queue, busy_queue = nic.queue(), nic.queue()
     go = nic.gate(held_queue)
     held.enqueue(held_queue)
-    wait_until(lambda: nic["slots"] == 2)
+    wait_until(lambda: nic["slots"] == 3)
     counters = nic["counters"]
     busy.run(busy_queue, 10)
     assert nic["counters"] == counters + 1
-    assert nic["slots"] == 2, "the other queue's rings released this one's work"
+    assert nic["slots"] == 3, "the other queue's rings released this one's work"
     go()
     held_queue.synchronize()
     assert (held.steps, held.wrong) == (1, 0)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <mutex>
 
@@ -9,21 +11,35 @@
 namespace ms::ofi {
 
 // This process's share of a NIC's trigger slots. The card does not police them, and an overrun may
-// deadlock it. Each channel reserves enough for one start, so no queue can starve another; starts
+// deadlock it. Each port reserves enough for one transfer, so no queue can starve another. Those
 // that are armed further ahead borrow from the rest.
 class Budget {
  public:
-  Budget(const Provider& provider, std::size_t slots, int ranks_on_nic)
-      : provider_(provider), slots_(slots), ranks_on_nic_(ranks_on_nic) {}
+  // `most` is what one process can hold, however many the NIC has.
+  Budget(const Provider& provider, std::size_t nic_slots, std::size_t most, int ranks_on_nic)
+      : provider_(provider),
+        nic_slots_(nic_slots),
+        most_(most),
+        ranks_on_nic_(std::max(1, ranks_on_nic)) {}
 
-  [[nodiscard]] std::size_t slots() const { return slots_; }
+  [[nodiscard]] int ranks_on_nic() const { return ranks_on_nic_; }
+  [[nodiscard]] std::size_t slots() const { return std::min(nic_slots_ / ranks_on_nic_, most_); }
+  [[nodiscard]] std::size_t unreserved() const {
+    const std::scoped_lock lock(mutex_);
+    return slots() - reserved_;
+  }
+
+  // A share can only grow.
+  void recount(int ranks_on_nic) {
+    ranks_on_nic_ = std::clamp<int>(ranks_on_nic, 1, ranks_on_nic_);
+  }
 
   void reserve(std::size_t count) {
     const std::scoped_lock lock(mutex_);
-    if (reserved_ + borrowed_ + count > slots_) {
+    if (reserved_ + borrowed_ + count > slots()) {
       throw Error(MS_ERR_TRANSPORT, "too few trigger slots: it needs ", count, " more, and ",
-                  reserved_ + borrowed_, " of this rank's ", slots_, " are taken (", ranks_on_nic_,
-                  " ranks share the NIC); ", provider_.if_scarce);
+                  reserved_ + borrowed_, " of this rank's ", slots(), " are taken (",
+                  ranks_on_nic(), " ranks share the NIC); ", provider_.if_scarce);
     }
     reserved_ += count;
   }
@@ -35,7 +51,7 @@ class Budget {
   // Leaves half of what is unreserved for matches that are still to come.
   bool borrow(std::size_t count) {
     const std::scoped_lock lock(mutex_);
-    if (2 * (borrowed_ + count) > slots_ - reserved_) return false;
+    if (2 * (borrowed_ + count) > slots() - reserved_) return false;
     borrowed_ += count;
     return true;
   }
@@ -50,8 +66,9 @@ class Budget {
 
  private:
   const Provider& provider_;
-  std::size_t slots_;
-  int ranks_on_nic_;
+  std::size_t nic_slots_;
+  std::size_t most_;
+  std::atomic<int> ranks_on_nic_;
   mutable std::mutex mutex_;  // each traffic class has an engine, and they share the budget
   std::size_t reserved_ = 0;
   std::size_t borrowed_ = 0;

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <utility>
 
+#include "gpu/driver.hpp"
 #include "transport/ofi/nics.hpp"
 
 namespace ms::ofi {
@@ -21,44 +23,39 @@ std::uint32_t traffic_class(std::string_view name) {
   throw Error(MS_ERR_USAGE, "there is no traffic class '", name, "'");
 }
 
+// The provider asks the GPU's driver about memory that is not in its cache, on the calling thread.
+class GpuContext {
+ public:
+  explicit GpuContext(Place place) {
+    if (place.is_gpu()) on_.emplace(place);
+  }
+
+ private:
+  std::optional<gpu::On> on_;
+};
+
+// Returns libfabric's status.
+int register_memory(fid_domain* domain, std::span<std::byte> memory, Place place,
+                    std::uint64_t access, std::uint64_t key, std::uint64_t flags, fid_mr** region) {
+  const iovec range{memory.data(), memory.size()};
+  std::array<fi_mr_attr, 2> padded{};  // a library newer than our headers reads a longer one
+  fi_mr_attr& attributes = padded[0];
+  attributes.mr_iov = &range;
+  attributes.iov_count = 1;
+  attributes.access = access;
+  attributes.requested_key = key;
+  if (place.is_gpu()) {
+    attributes.iface = place.vendor == MS_CUDA ? FI_HMEM_CUDA : FI_HMEM_ROCR;
+    attributes.device.cuda = place.device;
+  }
+  const GpuContext context(place);
+  return fi_mr_regattr(domain, &attributes, flags, region);
+}
+
 }  // namespace
 
-Counter::Counter(Endpoint& endpoint, Owned<fid_cntr> counter)
-    : endpoint_(endpoint), counter_(std::move(counter)) {
-  ++endpoint_.open_counters_;
-  if (endpoint_.provider_.is_software) endpoint_.software_counters_.insert(this);
-}
-
-Counter::~Counter() {
-  --endpoint_.open_counters_;
-  endpoint_.software_counters_.erase(this);
-}
-
-Signal Counter::doorbell(Lane& lane) {
-  if (endpoint_.provider_.is_software) {
-    const auto& rings = rings_ ? *rings_ : rings_.emplace();
-    lane.host_memory.push_back({rings.span()});
-    return {.flag = &*rings};
-  }
-  // Each counter has a page of its own.
-  std::uint64_t* doorbell = endpoint_.provider_.doorbell(get());
-  std::byte* page = reinterpret_cast<std::byte*>(doorbell) -
-                    reinterpret_cast<std::uintptr_t>(doorbell) % page_size();
-  lane.host_memory.push_back({{page, page_size()}, true});
-  return {.flag = doorbell, .is_doorbell = true};
-}
-
-void Counter::relay() {
-  if (!rings_) return;
-  // Acquire: orders the stream's work on the buffer before the provider reads it.
-  const std::uint64_t rings = __atomic_load_n(&**rings_, __ATOMIC_ACQUIRE);
-  if (rings != relayed_) fi_cntr_add(get(), rings - std::exchange(relayed_, rings));
-}
-
 Endpoint::Endpoint(const Provider& provider, const ms_fabric_options& options)
-    : provider_(provider),
-      ranks_on_nic_(std::max(1, options.ranks_on_nic)),
-      info_(describe_nic(provider, options.nic)) {
+    : provider_(provider), info_(describe_nic(provider, options.nic)) {
   // Deferred work goes in the domain's class, and CXI ignores one that is asked for in the hints.
   if (const auto chosen = traffic_class(options.traffic_class); chosen != FI_TC_UNSPEC) {
     info_->domain_attr->tclass = chosen;
@@ -74,10 +71,6 @@ Endpoint::Endpoint(const Provider& provider, const ms_fabric_options& options)
     throw Error(MS_ERR_TRANSPORT, options.nic, ": ", error.what(), "; ", provider.if_no_domain);
   }
 
-  trigger_slots_ = provider.trigger_slots(domain_.get()) / ranks_on_nic_;
-  // Armed work also holds one of the endpoint's software requests.
-  if (!provider.is_software) trigger_slots_ = std::min(trigger_slots_, info_->tx_attr->size);
-
   fi_av_attr av{.type = FI_AV_TABLE};
   peers_ = opened<fid_av>("fi_av_open",
                           [&](auto out) { return fi_av_open(domain_.get(), &av, out, nullptr); });
@@ -85,6 +78,7 @@ Endpoint::Endpoint(const Provider& provider, const ms_fabric_options& options)
   completions_ = opened<fid_cq>(
       "fi_cq_open", [&](auto out) { return fi_cq_open(domain_.get(), &cq, out, nullptr); });
   if (provider.needs_completion_counter) sink_ = open_counter();
+  pinned_operands_ = pin(std::as_writable_bytes(std::span(operands_)), {}, FI_WRITE);
 
   endpoint_ = opened<fid_ep>("fi_endpoint", [&](auto out) {
     return fi_endpoint(domain_.get(), info_.get(), out, nullptr);
@@ -97,6 +91,10 @@ Endpoint::Endpoint(const Provider& provider, const ms_fabric_options& options)
   name_.resize(length);
   require(fi_getname(&endpoint_->fid, name_.data(), &length), "fi_getname");
   name_.resize(length);
+}
+
+std::size_t Endpoint::capacity() const {
+  return provider_.is_software ? std::numeric_limits<std::size_t>::max() : info_->tx_attr->size;
 }
 
 std::size_t Endpoint::largest_write() const {
@@ -112,40 +110,36 @@ fi_addr_t Endpoint::peer(const Bytes& name) {
   return addresses_[name] = address;
 }
 
-std::shared_ptr<Counter> Endpoint::open_counter() {
-  // The job's reservation of counters cannot be read, so the card may refuse before our share ends.
+Owned<fid_cntr> Endpoint::open_counter() {
   fid_cntr* counter = nullptr;
   fi_cntr_attr attributes{.events = FI_CNTR_EVENTS_COMP, .wait_obj = FI_WAIT_NONE};
-  if (open_counters_ >= provider_.counters_per_nic / ranks_on_nic_ ||
-      fi_cntr_open(domain_.get(), &attributes, &counter, nullptr) != 0) {
-    throw Error(MS_ERR_TRANSPORT, "too few counters: this rank has ", open_counters_,
-                " and can get no more (", ranks_on_nic_, " ranks share the NIC); ",
-                provider_.if_scarce);
-  }
-  return std::make_shared<Counter>(*this, Owned<fid_cntr>(counter));
+  const bool is_open = fi_cntr_open(domain_.get(), &attributes, &counter, nullptr) == 0;
+  return Owned<fid_cntr>(is_open ? counter : nullptr);
+}
+
+Owned<fid_mr> Endpoint::pin(std::span<std::byte> memory, Place place, std::uint64_t access) {
+  if (provider_.is_software) return nullptr;
+  return opened<fid_mr>("fi_mr_regattr", [&](auto out) {
+    return register_memory(domain_.get(), memory, place, access, 0, 0, out);
+  });
 }
 
 Owned<fid_mr> Endpoint::expose(std::span<std::byte> memory, Place place, std::uint64_t access,
-                               const Counter* counter) {
-  const iovec range{memory.data(), memory.size()};
-  std::array<fi_mr_attr, 2> padded{};  // a library newer than our headers reads a longer one
-  fi_mr_attr& attributes = padded[0];
-  attributes.mr_iov = &range;
-  attributes.iov_count = 1;
-  attributes.access = access;
-  if (place.is_gpu()) {
-    attributes.iface = place.vendor == MS_CUDA ? FI_HMEM_CUDA : FI_HMEM_ROCR;
-    attributes.device.cuda = place.device;
-  }
-  attributes.requested_key = ++last_key_;
-  // Without FI_RMA_EVENT, CXI hands out a cached key: one with no bounds, that outlives its region.
+                               fid_cntr* counter) {
+  // Keys go round their 32 bits, so a peer's late write finds no newer region under an old one.
   auto region = opened<fid_mr>("fi_mr_regattr", [&](auto out) {
-    return fi_mr_regattr(domain_.get(), &attributes, FI_RMA_EVENT, out);
+    int status = -FI_ENOKEY;
+    while (status == -FI_ENOKEY) {
+      next_key_ = std::max(next_key_, kFirstKey);
+      const std::uint64_t flags = counter != nullptr ? FI_RMA_EVENT : 0;
+      status = register_memory(domain_.get(), memory, place, access, next_key_++, flags, out);
+    }
+    return status;
   });
   const bool binds_endpoint = (info_->domain_attr->mr_mode & FI_MR_ENDPOINT) != 0;
   if (binds_endpoint) require(fi_mr_bind(region.get(), &endpoint_->fid, 0), "fi_mr_bind");
   if (counter != nullptr) {
-    require(fi_mr_bind(region.get(), &counter->get()->fid, FI_REMOTE_WRITE), "fi_mr_bind");
+    require(fi_mr_bind(region.get(), &counter->fid, FI_REMOTE_WRITE), "fi_mr_bind");
   }
   if (binds_endpoint) require(fi_mr_enable(region.get()), "fi_mr_enable");
   return region;
@@ -156,73 +150,77 @@ Receipt* Endpoint::take_receipt() {
   if (free_receipts_.size() > kResting) {
     Receipt* receipt = free_receipts_.front();
     free_receipts_.pop_front();
-    receipt->error.reset();
+    *receipt = {};
     return receipt;
   }
   Receipt* receipt = &receipts_.emplace_back();
-  receipt_of_context_[&receipt->write.context] = receipt;
-  receipt_of_context_[&receipt->atomic.context] = receipt;
+  receipt_of_context_[&receipt->remote.description.context] = receipt;
+  receipt_of_context_[&receipt->local.description.context] = receipt;
   return receipt;
 }
 
 void Endpoint::return_receipt(Receipt* receipt) { free_receipts_.push_back(receipt); }
 
-bool Endpoint::arm(fi_deferred_work& work, Threshold when) {
-  if (when.count > provider_.counter_limit) {
+bool Endpoint::arm(Receipt::Work& work, Threshold when) {
+  if (when.count >= provider_.counter_limit) {
     throw Error(MS_ERR_TRANSPORT, "a counter has reached the ", provider_.name,
                 " provider's limit of ", provider_.counter_limit,
                 "; make the request and its queue anew");
   }
-  work.triggering_cntr = when.counter->get();
-  work.threshold = when.count;
-  const int result = fi_control(&domain_->fid, FI_QUEUE_WORK, &work);
+  work.description.triggering_cntr = when.counter;
+  work.description.threshold = when.count;
+  const int result = fi_control(&domain_->fid, FI_QUEUE_WORK, &work.description);
   if (result == -FI_EAGAIN || result == -FI_ENOSPC) return false;
   require(result, "fi_control(FI_QUEUE_WORK)");
+  ++work.unreported;
   return true;
 }
 
-bool Endpoint::arm_write(Receipt& receipt, Threshold when, std::span<std::byte> data, Remote target,
-                         const Counter& delivered) {
+bool Endpoint::arm_write(Receipt::Work& work, Threshold when, std::span<std::byte> data,
+                         Place place, Remote target, fid_cntr* delivered) {
+  fi_deferred_work& description = work.description;
   const iovec source{data.data(), data.size()};
   const fi_rma_iov destination{target.offset, data.size(), target.key};
   fi_op_rma write{endpoint_.get(),
-                  {&source, nullptr, 1, target.peer, &destination, 1, &receipt.write.context, 0},
+                  {&source, nullptr, 1, target.peer, &destination, 1, &description.context, 0},
                   FI_DELIVERY_COMPLETE | FI_COMPLETION};
-  receipt.write.op_type = FI_OP_WRITE;
-  receipt.write.op.rma = &write;
-  receipt.write.completion_cntr = delivered.get();
-  return arm(receipt.write, when);
+  description.op_type = FI_OP_WRITE;
+  description.op.rma = &write;
+  description.completion_cntr = delivered;
+  const GpuContext context(place);
+  return arm(work, when);
 }
 
-bool Endpoint::arm_increment(Receipt& receipt, Threshold when, Remote target,
-                             std::uint64_t* old_value) {
-  const fi_ioc operand{&one_, 1};
+bool Endpoint::arm_add(Receipt::Work& work, Threshold when, Remote target, std::size_t amount,
+                       std::uint64_t* old_value) {
+  fi_deferred_work& description = work.description;
+  const fi_ioc operand{&operands_.at(amount - 1), 1};
   const fi_rma_ioc destination{target.offset, 1, target.key};
-  const fi_msg_atomic message{&operand,
-                              nullptr,
-                              1,
-                              target.peer,
-                              &destination,
-                              1,
-                              FI_UINT64,
-                              FI_SUM,
-                              &receipt.atomic.context,
-                              0};
-  // FI_COMPLETION makes an error name its work. CXI refuses FI_DELIVERY_COMPLETE on such a fetch.
+  const fi_msg_atomic message{&operand, nullptr,   1,      target.peer,          &destination,
+                              1,        FI_UINT64, FI_SUM, &description.context, 0};
+  // FI_COMPLETION makes a report name its work. CXI refuses FI_DELIVERY_COMPLETE on such a fetch.
   fi_ioc result{old_value, 1};
   fi_op_fetch_atomic fetch{endpoint_.get(), message, {&result, nullptr, 1}, FI_COMPLETION};
   fi_op_atomic add{endpoint_.get(), message, FI_COMPLETION};
-
-  fi_deferred_work& work = receipt.atomic;
   if (old_value != nullptr) {
-    work.op_type = FI_OP_FETCH_ATOMIC;
-    work.op.fetch_atomic = &fetch;
+    description.op_type = FI_OP_FETCH_ATOMIC;
+    description.op.fetch_atomic = &fetch;
   } else {
-    work.op_type = FI_OP_ATOMIC;
-    work.op.atomic = &add;
+    description.op_type = FI_OP_ATOMIC;
+    description.op.atomic = &add;
   }
-  work.completion_cntr = sink_ ? sink_->get() : nullptr;
+  description.completion_cntr = sink_.get();
   return arm(work, when);
+}
+
+Receipt* Endpoint::note_report(const void* context) {
+  const auto owner = receipt_of_context_.find(context);
+  if (owner == receipt_of_context_.end()) return nullptr;
+  Receipt& receipt = *owner->second;
+  Receipt::Work& work =
+      context == &receipt.local.description.context ? receipt.local : receipt.remote;
+  if (work.unreported > 0) --work.unreported;
+  return &receipt;
 }
 
 bool Endpoint::read_error() {
@@ -230,28 +228,20 @@ bool Endpoint::read_error() {
   std::array<fi_cq_err_entry, 2> entries{};
   const fi_cq_err_entry& entry = entries[0];
   if (fi_cq_readerr(completions_.get(), entries.data(), 0) != 1) return false;
-  const auto owner = receipt_of_context_.find(entry.op_context);
-  if (owner == receipt_of_context_.end() || owner->second->error) return true;
-  owner->second->error.emplace(
-      MS_ERR_TRANSPORT, "the network reported an error: ", Library::get().strerror(entry.err), " (",
-      provider_.name, " code ", entry.prov_errno, ")");
+  Receipt* receipt = note_report(entry.op_context);
+  if (receipt == nullptr || receipt->error) return true;
+  receipt->error.emplace(MS_ERR_TRANSPORT,
+                         "the network reported an error: ", Library::get().strerror(entry.err),
+                         " (", provider_.name, " code ", entry.prov_errno, ")");
   return true;
 }
 
 bool Endpoint::progress() {
-  // sockets leaves work behind when many items fire at once, until their counter is touched again.
-  constexpr unsigned kPollsPerNudge = 64;
-  const bool nudges = ++polls_ % kPollsPerNudge == 0;
-  for (Counter* counter : software_counters_) {
-    counter->relay();
-    if (nudges) fi_cntr_add(counter->get(), 0);
-  }
-
-  bool happened = false;
-  for (;; happened = true) {
+  for (bool happened = false;; happened = true) {
     std::array<fi_cq_entry, 64> entries;
     const ssize_t count = fi_cq_read(completions_.get(), entries.data(), entries.size());
     if (count == -FI_EAVAIL ? !read_error() : count <= 0) return happened;
+    for (ssize_t index = 0; index < count; ++index) note_report(entries[index].op_context);
   }
 }
 

@@ -4,49 +4,23 @@
 
 #include <rdma/fi_trigger.h>
 
+#include <array>
 #include <deque>
 #include <map>
-#include <memory>
 #include <optional>
-#include <set>
 #include <span>
+#include <unordered_map>
 
-#include "base/pages.hpp"
 #include "base/place.hpp"
 #include "base/wire.hpp"
-#include "transport/lane.hpp"
 #include "transport/ofi/library.hpp"
 #include "transport/ofi/provider.hpp"
 
 namespace ms::ofi {
 
-class Endpoint;
-
-class Counter {
- public:
-  Counter(Endpoint& endpoint, Owned<fid_cntr> counter);
-  Counter(const Counter&) = delete;
-  Counter& operator=(const Counter&) = delete;
-  ~Counter();
-
-  [[nodiscard]] fid_cntr* get() const { return counter_.get(); }
-
-  // Gives the lane the memory of a signal that adds one to the counter.
-  Signal doorbell(Lane& lane);
-
-  // Without a card: passes on the rings since the last call.
-  void relay();
-
- private:
-  Endpoint& endpoint_;
-  Owned<fid_cntr> counter_;
-  std::optional<FlagPage<std::uint64_t>> rings_;
-  std::uint64_t relayed_ = 0;
-};
-
 // When a piece of work fires.
 struct Threshold {
-  const Counter* counter = nullptr;
+  fid_cntr* counter = nullptr;
   std::uint64_t count = 0;
 };
 
@@ -57,11 +31,16 @@ struct Remote {
   std::uint64_t offset = 0;
 };
 
-// Names a channel's work to the provider, which may report on it after the channel has gone. So
-// these are recycled, and never freed.
+// Names a port's work to the provider, which may report on it after the port has gone. So these
+// are recycled, and never freed.
 struct Receipt {
-  fi_deferred_work write{};
-  fi_deferred_work atomic{};
+  struct Work {
+    fi_deferred_work description{};
+    std::size_t unreported = 0;  // items that are armed or in flight; only a card reports
+  };
+
+  Work remote;  // for the peer
+  Work local;   // for this endpoint itself
   std::optional<Error> error;
 };
 
@@ -73,26 +52,34 @@ class Endpoint {
 
   [[nodiscard]] const Provider& provider() const { return provider_; }
   [[nodiscard]] const Bytes& name() const { return name_; }
-  [[nodiscard]] std::size_t trigger_slots() const { return trigger_slots_; }
+  // For all the processes on the NIC.
+  [[nodiscard]] std::size_t trigger_slots() const { return provider_.trigger_slots(domain_.get()); }
+  // How many items of work it can hold.
+  [[nodiscard]] std::size_t capacity() const;
   [[nodiscard]] std::size_t largest_write() const;
 
   fi_addr_t peer(const Bytes& name);
-  std::shared_ptr<Counter> open_counter();
+  // Null if the provider has none.
+  Owned<fid_cntr> open_counter();
 
   // Lets peers write `memory`, until the result is dropped. `counter` counts their operations.
   Owned<fid_mr> expose(std::span<std::byte> memory, Place place, std::uint64_t access,
-                       const Counter* counter);
+                       fid_cntr* counter);
+  // Deferred work finds its own buffers through the provider's cache. This keeps one there.
+  Owned<fid_mr> pin(std::span<std::byte> memory, Place place, std::uint64_t access);
 
   Receipt* take_receipt();
   void return_receipt(Receipt* receipt);
 
   // Both return false if the provider has no room just now. A write counts on `delivered` when
-  // the peer's memory shows it. An increment adds one, and can fetch the value that it replaced.
-  bool arm_write(Receipt& receipt, Threshold when, std::span<std::byte> data, Remote target,
-                 const Counter& delivered);
-  bool arm_increment(Receipt& receipt, Threshold when, Remote target, std::uint64_t* old_value);
+  // the peer's memory shows it, or when it has failed. An addition is of 1 or 2, and can fetch the
+  // value that it replaced.
+  bool arm_write(Receipt::Work& work, Threshold when, std::span<std::byte> data, Place place,
+                 Remote target, fid_cntr* delivered);
+  bool arm_add(Receipt::Work& work, Threshold when, Remote target, std::size_t amount,
+               std::uint64_t* old_value = nullptr);
 
-  // Frees the provider's records of finished work, and files errors with their receipts.
+  // Frees the provider's records of finished work, and files its reports with their receipts.
   // Returns whether anything had happened.
   bool progress();
 
@@ -103,20 +90,18 @@ class Endpoint {
   void stop() { endpoint_.reset(); }
 
  private:
-  friend class Counter;
+  // CXI gives each key below 100 a scarce portal, which serves the next region with that key too.
+  static constexpr std::uint32_t kFirstKey = 1000;
 
-  bool arm(fi_deferred_work& work, Threshold when);
+  bool arm(Receipt::Work& work, Threshold when);
+  Receipt* note_report(const void* context);
   bool read_error();
 
   const Provider& provider_;
-  int ranks_on_nic_;
-  std::size_t open_counters_ = 0;
-  std::set<Counter*> software_counters_;
-  unsigned polls_ = 0;
-  std::uint64_t one_ = 1;  // every increment's operand; not constant, as older CXI pins it writable
+  std::array<std::uint64_t, 2> operands_{1, 2};  // not constant, as older CXI pins them writable
   std::deque<Receipt> receipts_;
   std::deque<Receipt*> free_receipts_;
-  std::map<const void*, Receipt*> receipt_of_context_;
+  std::unordered_map<const void*, Receipt*> receipt_of_context_;
 
   // In the order that they are opened, so that they close in the reverse.
   Owned<fi_info> info_;
@@ -124,13 +109,13 @@ class Endpoint {
   Owned<fid_domain> domain_;
   Owned<fid_av> peers_;
   Owned<fid_cq> completions_;
-  std::shared_ptr<Counter> sink_;  // for completions that nobody needs to count
+  Owned<fid_cntr> sink_;  // for completions that nobody needs to count
+  Owned<fid_mr> pinned_operands_;
   Owned<fid_ep> endpoint_;
 
   Bytes name_;
-  std::size_t trigger_slots_ = 0;
   std::map<Bytes, fi_addr_t> addresses_;
-  std::uint64_t last_key_ = 1000;  // CXI keeps the low keys for a scarcer kind of region
+  std::uint32_t next_key_ = kFirstKey;
 };
 
 }  // namespace ms::ofi

@@ -1,7 +1,11 @@
 #include "transport/ofi/engine.hpp"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
+
+#include "gpu/graveyard.hpp"
+#include "gpu/memory.hpp"
 
 namespace ms::ofi {
 
@@ -13,7 +17,7 @@ std::shared_ptr<Budget> share_budget(const Endpoint& endpoint, const ms_fabric_o
   std::shared_ptr<Budget> budget = known.lock();
   if (!budget) {
     known = budget = std::make_shared<Budget>(endpoint.provider(), endpoint.trigger_slots(),
-                                              options.ranks_on_nic);
+                                              endpoint.capacity(), options.ranks_on_nic);
   }
   return budget;
 }
@@ -32,7 +36,13 @@ class Engine::QueueTrigger final : public Trigger {
 
   Lane doorbell() override {
     Lane lane;
-    lane.signal = engine_->locked([&] { return track_->cue.counter->doorbell(lane); });
+    if (const auto& rings = track_->rings) {
+      lane.host_memory.push_back({rings->span()});
+      lane.signal.flag = &**rings;
+    } else {
+      lane.signal = engine_->locked(
+          [&] { return doorbell_of(engine_->endpoint_.provider(), track_->cue.counter, lane); });
+    }
     if (engine_->is_software()) lane.driver = engine_.get();
     return lane;
   }
@@ -43,7 +53,8 @@ class Engine::QueueTrigger final : public Trigger {
     // A lone start is probably about to run, sooner than the thread could wake.
     if (const std::unique_lock lock(engine_->mutex_, std::try_to_lock); lock && !is_graph) {
       engine_->arm(*track_);
-      if (track_->itinerary.current() == nullptr) return engine_->thread_.alert();
+      const bool must_ring = track_->rings && !engine_->is_software();
+      if (track_->itinerary.current() == nullptr && !must_ring) return engine_->thread_.alert();
     }
     engine_->thread_.wake();
   }
@@ -68,13 +79,13 @@ std::shared_ptr<Engine> Engine::share(const ms_fabric_options& options) {
 Engine::Engine(const ms_fabric_options& options)
     : nic_(options.nic),
       endpoint_(Provider::named(options.provider), options),
-      budget_(share_budget(endpoint_, options)) {
+      budget_(share_budget(endpoint_, options)),
+      counters_(endpoint_, *budget_) {
   thread_.add(this);
 }
 
 Engine::~Engine() {
   thread_.remove(this);
-  endpoint_.progress();
   bury_retired();
   if (!retired_.empty()) {
     endpoint_.flush();
@@ -89,69 +100,151 @@ std::string Engine::describe() const {
                        : text(where, ", ", budget_->slots(), " trigger slots for this rank");
 }
 
-End* Engine::open_end(const Message& message) {
+// NVIDIA's driver maps another device's registers only for an administrator, or if it has been told
+// to. The one way to know is to try.
+bool Engine::lets_stream_ring(Place place) {
+  if (is_software() || !place.is_gpu()) return !is_software();
+  static std::mutex mutex;
+  static std::map<Place, bool> answers;
+  const std::scoped_lock lock(mutex);
+  if (const auto known = answers.find(place); known != answers.end()) return known->second;
+
+  // It is dropped in a sweep, as unmapping may wait for the GPU.
+  struct Trial {
+    ~Trial() {
+      pin.reset();
+      engine->locked([&] { counter.reset(); });
+    }
+
+    std::shared_ptr<Engine> engine;
+    Counter counter;
+    std::optional<gpu::Pin> pin;
+  };
+  auto trial = std::make_shared<Trial>();
+  trial->engine = shared_from_this();
+  Lane lane;
+  locked([&] { doorbell_of(endpoint_.provider(), trial->counter = counters_.take(), lane); });
+  try {
+    trial->pin.emplace(place, lane.host_memory.front().pages, true);
+  } catch (const Error&) {
+    return answers[place] = false;
+  }
+  gpu::defer([trial = std::move(trial)] {});
+  return answers[place] = true;
+}
+
+Engine::Ports Engine::make_ports(const Message& message) {
+  // A request's pipes leave most of the slots to others, and to arming ahead.
+  constexpr std::size_t kMostPorts = 32;
+  constexpr std::size_t kUnreservedPerPort = 12;
+  const std::vector<std::size_t> sizes =
+      message.pipes ? *message.pipes : std::vector{message.bytes};
+  const std::size_t wanted =
+      std::min(sizes.size(),
+               std::clamp<std::size_t>(budget_->unreserved() / kUnreservedPerPort, 1, kMostPorts));
+
+  if (tracks_.empty() && !spare_cue_) spare_cue_ = counters_.take();
+  const auto ends = std::make_shared<Ends>(message, sizes.size());
+  Ports ports;
+  try {
+    while (ports.size() < wanted) {
+      auto port = std::make_unique<Port>(Nic{endpoint_, *budget_, counters_}, message, ends,
+                                         ++last_number_);
+      port->reserve();
+      ports.push_back(std::move(port));
+    }
+  } catch (const Error&) {
+    if (ports.empty()) throw;
+    ports.resize((ports.size() + 1) / 2);  // the other direction needs counters too
+  }
+  for (std::size_t index = 0; index < ports.size(); ++index) {
+    std::size_t bytes = 0;
+    for (std::size_t pipe = index; pipe < sizes.size(); pipe += ports.size()) {
+      bytes = std::max(bytes, sizes[pipe]);
+    }
+    ports[index]->open(bytes, index + ports.size() < sizes.size());
+  }
+  return ports;
+}
+
+std::vector<Port*> Engine::open_ports(const Message& message) {
   const std::scoped_lock lock(mutex_);
   bury_retired();
-  const auto attempt = [&] {
-    if (tracks_.empty() && !spare_cue_) spare_cue_ = endpoint_.open_counter();
-    auto end = std::make_unique<End>(endpoint_, *budget_, message, ++last_number_);
-    end->open();
-    if (message.is_pipe) pipes_.push_back(end.get());
-    return (ends_[last_number_] = std::move(end)).get();
-  };
   thread_.alert();
+  Ports made;
   try {
-    return attempt();
+    made = make_ports(message);
   } catch (const Error&) {
     if (!reclaim_abandoned()) throw;
+    made = make_ports(message);
   }
-  return attempt();
+  std::vector<Port*> ports;
+  for (auto& port : made) {
+    ports.push_back(port.get());
+    if (message.is_pipe) pipes_.push_back(port.get());
+    ports_[ports.back()->number()] = std::move(port);
+  }
+  return ports;
 }
 
-void Engine::retire(End& end) {
+void Engine::set_ringing(Port& port, std::size_t end, Lane& lane, Place place) {
+  const bool is_relayed = !lets_stream_ring(place);
   const std::scoped_lock lock(mutex_);
-  end.revoke();
-  std::erase(pipes_, &end);
-  retired_.push_back(std::move(ends_.extract(end.number()).mapped()));
-  bury_retired();
+  port.set_ringing(end, lane, is_relayed);
+  if (is_relayed) relayed_.insert(&port);
 }
 
-void Engine::bury_retired() {
-  const auto settled = std::partition(retired_.begin(), retired_.end(),
-                                      [](const auto& end) { return !end->is_settled(); });
-  if (settled == retired_.end()) return;
-  endpoint_.progress();  // a finished write's record points at its counter until it is reclaimed
-  retired_.erase(settled, retired_.end());
+void Engine::retire(std::span<Port* const> ports) {
+  const std::scoped_lock lock(mutex_);
+  for (Port* port : ports) {
+    port->revoke();
+    std::erase(pipes_, port);
+    relayed_.erase(port);
+    retired_.push_back(std::move(ports_.extract(port->number()).mapped()));
+  }
+  // The last reports trail the flags by microseconds, and the next match may need the counters.
+  for (Stopwatch watch(100ms); bury_retired() && !watch.has_expired(Clock::now());) {
+    std::this_thread::yield();
+  }
+}
+
+// Returns whether more will settle soon.
+bool Engine::bury_retired() {
+  if (retired_.empty()) return false;
+  endpoint_.progress();
+  std::erase_if(retired_, [](const auto& port) { return port->is_settled(); });
+  bool will_settle = false;
+  for (const auto& port : retired_) will_settle |= port->drain();
+  return will_settle;
 }
 
 // Work that an aborted queue had armed can only be cancelled along with everybody else's.
 bool Engine::reclaim_abandoned() {
-  const auto is_settled = [](const auto& entry) { return entry.second->is_settled(); };
-  if (retired_.empty() || !std::all_of(ends_.begin(), ends_.end(), is_settled)) return false;
+  const auto is_idle = [](const auto& entry) { return entry.second->repay_finished() == 0; };
+  if (retired_.empty() || !std::ranges::all_of(ports_, is_idle)) return false;
   if (!endpoint_.flush()) return false;
   endpoint_.progress();
   retired_.clear();
   return true;
 }
 
-void Engine::inspect(End& end, bool thoroughly) {
+void Engine::inspect(Port& port, void (Port::*method)()) {
   const std::scoped_lock lock(mutex_);
   endpoint_.progress();
-  if (thoroughly) {
-    end.verify();
-  } else {
-    end.check();
-  }
+  (port.*method)();
 }
 
-std::unique_ptr<Trigger> Engine::new_trigger() {
+std::unique_ptr<Trigger> Engine::new_trigger(Place place) {
+  const bool is_relayed = !lets_stream_ring(place);
   const std::scoped_lock lock(mutex_);
-  auto counter = spare_cue_ ? std::exchange(spare_cue_, nullptr) : endpoint_.open_counter();
-  tracks_.emplace_front().cue.counter = std::move(counter);
+  Counter counter = spare_cue_ ? std::exchange(spare_cue_, nullptr) : counters_.take();
+  Track& track = tracks_.emplace_front();
+  track.cue.counter = std::move(counter);
+  if (is_relayed) track.rings.emplace();
   return std::make_unique<QueueTrigger>(shared_from_this(), tracks_.begin());
 }
 
-// In the queue's order. That cannot deadlock: a channel waits only for its own earlier start,
+// In the queue's order. That cannot deadlock: a port waits only for its own earlier start,
 // which the stream reaches before this one, and all before which is armed.
 bool Engine::arm(Track& track) {
   constexpr int kBatchesAtOnce = 64;  // so as not to sit on the lock
@@ -161,8 +254,8 @@ bool Engine::arm(Track& track) {
     if (leg == nullptr) break;
     const Cue cue{track.cue.counter, track.cue.count + (leg->rings ? 1 : 0)};
     for (; track.index < leg->batch.size(); ++track.index) {
-      const auto end = ends_.find(leg->batch[track.index]);
-      if (end != ends_.end() && !end->second->arm(cue)) return moved;
+      const auto port = ports_.find(leg->batch[track.index]);
+      if (port != ports_.end() && !port->second->arm(cue)) return moved;
       moved = true;
     }
     track.cue.count = cue.count;
@@ -172,11 +265,29 @@ bool Engine::arm(Track& track) {
   return moved;
 }
 
+// Returns whether armed work still waits for a ring.
+bool Engine::relay() {
+  bool is_awaited = false;
+  for (Port* port : relayed_) is_awaited |= port->relay();
+  for (Track& track : tracks_) {
+    if (!track.rings) continue;
+    // Acquire: orders the stream's work on the buffers before the provider reads them.
+    const std::uint64_t rings = __atomic_load_n(&**track.rings, __ATOMIC_ACQUIRE);
+    if (rings != track.relayed) fi_cntr_add(track.cue.counter.get(), rings - track.relayed);
+    track.relayed = rings;
+    is_awaited |= rings < track.cue.count && !track.itinerary.is_abandoned();
+  }
+  return is_awaited;
+}
+
+// Returns whether it should be called again at once. On a card, any wait for a ring is latency.
 bool Engine::work() {
+  const bool awaits_ring = relay() && !is_software();
+  counters_.nudge();
   bool moved = endpoint_.progress();
-  for (End* pipe : pipes_) moved |= pipe->arm_pieces();
+  for (Port* pipe : pipes_) moved |= pipe->arm_pieces();
   for (Track& track : tracks_) moved |= arm(track);
-  return moved;
+  return moved || awaits_ring;
 }
 
 bool Engine::drive() noexcept {
@@ -191,12 +302,12 @@ Need Engine::attend() noexcept {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || std::exchange(drives_, 0) > 0) return Need::kWatch;  // somebody else is at it
   if (work()) return Need::kMore;
-  // Loans come back here, as a channel whose queue has gone quiet does not ask for more.
+  // Loans come back here, as a port whose queue has gone quiet does not ask for more.
   if (budget_->has_loans()) {
-    for (const auto& [number, end] : ends_) end->repay_finished();
+    for (const auto& [number, port] : ports_) port->repay_finished();
   }
   bury_retired();
-  return ends_.empty() ? Need::kNothing : Need::kWatch;
+  return ports_.empty() ? Need::kNothing : Need::kWatch;
 }
 
 }  // namespace ms::ofi

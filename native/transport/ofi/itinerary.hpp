@@ -20,6 +20,8 @@ class Itinerary {
 
   void abandon() { is_abandoned_ = true; }
 
+  [[nodiscard]] bool is_abandoned() const { return is_abandoned_; }
+
   // The batch that is due, or null. It stays the same until pass().
   const Leg* current() {
     if (is_abandoned_) return nullptr;

@@ -30,7 +30,9 @@ Owned<fi_info> list_nics(const Provider& provider) {
   hints->ep_attr->type = FI_EP_RDM;
   hints->caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT | FI_READ | FI_WRITE | FI_REMOTE_READ |
                 FI_REMOTE_WRITE | provider.extra_capabilities;
-  hints->domain_attr->mr_mode = FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  hints->tx_attr->size = provider.transmit_size;
+  // Without FI_MR_PROV_KEY, so that we choose the keys.
+  hints->domain_attr->mr_mode = FI_MR_ENDPOINT | FI_MR_ALLOCATED;
   hints->domain_attr->threading = FI_THREAD_SAFE;
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 

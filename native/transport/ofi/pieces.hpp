@@ -5,17 +5,19 @@
 #include <memory>
 #include <vector>
 
+#include "transport/arming.hpp"
+
 namespace ms::ofi {
 
-// The pieces of a pipe that its queue is going to send or receive, and that are not armed yet.
+// The pieces that a queue is going to put through a port, and that are not armed yet.
 class Pieces {
  public:
-  using Lengths = std::vector<std::uint32_t>;
+  using List = std::vector<Piece>;
 
   // For each start after the first `starts`.
-  void expect(std::uint64_t starts, Lengths lengths) {
+  void expect(std::uint64_t starts, List pieces) {
     if (!plans_.empty() && plans_.back().after == starts) plans_.pop_back();
-    plans_.push_back({starts, std::make_shared<const Lengths>(std::move(lengths))});
+    plans_.push_back({starts, std::make_shared<const List>(std::move(pieces))});
   }
 
   // Adds the next start's. Returns false if it has enough in hand, and must be asked again.
@@ -24,12 +26,12 @@ class Pieces {
     if (due_.size() >= kMostStarts) return false;
     while (plans_.size() > 1 && plans_[1].after <= starts_) plans_.pop_front();
     ++starts_;
-    if (!plans_.front().lengths->empty()) due_.push_back(plans_.front().lengths);
+    if (!plans_.front().pieces->empty()) due_.push_back(plans_.front().pieces);
     return true;
   }
 
   [[nodiscard]] bool empty() const { return due_.empty(); }
-  [[nodiscard]] std::uint32_t front() const { return (*due_.front())[index_]; }
+  [[nodiscard]] Piece front() const { return (*due_.front())[index_]; }
 
   void pop() {
     if (++index_ < due_.front()->size()) return;
@@ -40,12 +42,12 @@ class Pieces {
  private:
   struct Plan {
     std::uint64_t after;
-    std::shared_ptr<const Lengths> lengths;
+    std::shared_ptr<const List> pieces;
   };
 
   std::deque<Plan> plans_;
   std::uint64_t starts_ = 0;
-  std::deque<std::shared_ptr<const Lengths>> due_;
+  std::deque<std::shared_ptr<const List>> due_;
   std::size_t index_ = 0;
 };
 

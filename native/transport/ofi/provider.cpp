@@ -7,6 +7,8 @@
 namespace ms::ofi {
 namespace {
 
+constexpr std::size_t kSlotsOnTheCard = 2048;
+
 // The starts of two tables in fi_cxi_ext.h, a header that is installed only beside the provider.
 struct CxiDomainOps {
   std::array<void (*)(), 4> earlier;
@@ -25,11 +27,11 @@ const Ops& extension(fid* object, const char* name) {
 }
 
 std::size_t cxi_trigger_slots(fid_domain* domain) {
-  constexpr std::size_t kOnTheCard = 2048;
   std::size_t depth = 0;
-  require(extension<CxiDomainOps>(&domain->fid, "dom_ops_v6").get_dwq_depth(&domain->fid, &depth),
+  // Every release since 1.15 has this version of the table.
+  require(extension<CxiDomainOps>(&domain->fid, "dom_ops_v5").get_dwq_depth(&domain->fid, &depth),
           "get_dwq_depth");
-  return depth > kOnTheCard ? 0 : depth;  // it is the reservation less 8, and may have wrapped
+  return depth > kSlotsOnTheCard ? 0 : depth;  // it is the reservation less 8, and may have wrapped
 }
 
 std::uint64_t* cxi_doorbell(fid_cntr* counter) {
@@ -47,7 +49,8 @@ constexpr Provider kCxi{
     .counter_limit = (std::uint64_t{1} << 48) - 1,
     .counters_per_nic = 2047,
     .most_starts_ahead = 128,
-    .errors_release_work = true,
+    .transmit_size =
+        kSlotsOnTheCard,  // each armed item holds an entry; the default is 256 to 1,024
     .trigger_slots = cxi_trigger_slots,
     .doorbell = cxi_doorbell,
     .if_missing =
@@ -57,7 +60,7 @@ constexpr Provider kCxi{
         "--network=single_node_vni",
     .if_scarce =
         "raise the job's reservation with srun --network=def_tles=N,def_cts=N, where N is for each "
-        "CPU, and FI_CXI_DEFAULT_TX_SIZE if a rank needs over 1024 slots",
+        "CPU",
 };
 
 constexpr Provider kSockets{

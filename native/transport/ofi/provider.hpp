@@ -17,13 +17,12 @@ struct Provider {
   std::uint64_t counter_limit = 0;  // the highest threshold that works
   std::size_t counters_per_nic = 0;
   std::uint64_t most_starts_ahead = 0;
+  std::size_t transmit_size = 0;  // to ask for; zero leaves it to the provider
 
   // No card: work moves only while we poll, and we relay each doorbell to its counter.
   bool is_software = false;
   // Every work item must name a completion counter.
   bool needs_completion_counter = false;
-  // A failure counts toward thresholds, so a lost write still releases the flag behind it.
-  bool errors_release_work = false;
   // A write that has begun goes on after its region is closed, so it may not be to a user's buffer.
   bool writes_outlast_regions = false;
 

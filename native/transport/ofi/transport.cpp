@@ -5,44 +5,88 @@ namespace ms {
 namespace ofi {
 namespace {
 
+// The port of one message, or the ports of a request's pipes in one direction.
+class PortSet {
+ public:
+  PortSet(std::shared_ptr<Engine> engine, const Message& message)
+      : engine_(std::move(engine)), ports_(engine_->open_ports(message)) {}
+  PortSet(const PortSet&) = delete;
+  PortSet& operator=(const PortSet&) = delete;
+  ~PortSet() { engine_->retire(ports_); }
+
+  [[nodiscard]] Engine& engine() const { return *engine_; }
+  [[nodiscard]] Port& port_of(std::size_t end) const { return *ports_[end % ports_.size()]; }
+
+  // True once for each port.
+  bool claim(std::size_t end) { return claimed_.insert(end % ports_.size()).second; }
+
+ private:
+  std::shared_ptr<Engine> engine_;
+  std::vector<Port*> ports_;
+  std::set<std::size_t> claimed_;
+};
+
 // An End, as the core sees it.
 class OfiChannel final : public Channel {
  public:
-  OfiChannel(std::shared_ptr<Engine> engine, const Message& message)
-      : engine_(std::move(engine)), end_(engine_->open_end(message)) {}
-  ~OfiChannel() override { engine_->retire(*end_); }
+  OfiChannel(std::shared_ptr<PortSet> ports, const Message& message, bool stream_rings)
+      : ports_(std::move(ports)),
+        engine_(ports_->engine()),
+        end_(message.pipe_index),
+        port_(ports_->port_of(end_)),
+        place_(message.place),
+        stream_rings_(stream_rings) {}
 
-  [[nodiscard]] Bytes address() const override { return end_->address(); }
+  [[nodiscard]] Bytes address() const override { return port_.address(end_); }
 
   Lane connect(const Terms& terms, std::string_view peer_address) override {
-    Lane lane = engine_->locked([&] { return end_->connect(terms, peer_address); });
-    if (engine_->is_software()) lane.driver = engine_.get();
+    Lane lane = engine_.locked([&] { return port_.connect(end_, terms, peer_address); });
+    engine_.set_ringing(port_, end_, lane, place_);
+    if (engine_.is_software()) lane.driver = &engine_;
+    verifies_port_ = ports_->claim(end_);
     return lane;
   }
 
-  [[nodiscard]] std::string method() const override { return end_->method(); }
+  void move_to(Place place, Lane& lane) override { engine_.set_ringing(port_, end_, lane, place); }
+
+  [[nodiscard]] std::string method() const override {
+    if (stream_rings_ || engine_.is_software()) return port_.method();
+    return text(
+        port_.method(), ", with a thread ringing the NIC for the stream, as the GPU's driver ",
+        "refuses to map the doorbell",
+        place_.vendor == MS_CUDA ? " without NVreg_RegistryDwords=PeerMappingOverride=1" : "");
+  }
 
   [[nodiscard]] Arming arming() const override {
-    return {end_->has_work() ? engine_.get() : nullptr, end_->number(), end_->follows_queue()};
+    return {port_.has_work() ? &engine_ : nullptr, port_.number(), port_.follows_queue()};
   }
 
-  void expect_pieces(std::uint64_t starts, std::vector<std::uint32_t>&& lengths) override {
-    engine_->locked([&] { end_->pieces().expect(starts, std::move(lengths)); });
+  void expect_pieces(std::uint64_t starts, std::vector<Piece>&& pieces) override {
+    engine_.locked([&] { port_.pieces().expect(starts, std::move(pieces)); });
   }
 
-  void check() override { engine_->inspect(*end_, false); }
+  void check() override { engine_.inspect(port_, &Port::check); }
 
-  [[nodiscard]] bool needs_verifying() const override { return !engine_->is_software(); }
-  void verify() override { engine_->inspect(*end_, true); }
+  [[nodiscard]] bool needs_verifying() const override {
+    return verifies_port_ && !engine_.is_software();
+  }
+  void verify() override {
+    if (verifies_port_) engine_.inspect(port_, &Port::verify);
+  }
 
   bool hang_up() noexcept override {
-    engine_->locked([&] { end_->revoke(); });
+    engine_.locked([&] { port_.revoke(); });
     return false;
   }
 
  private:
-  std::shared_ptr<Engine> engine_;
-  End* end_;
+  std::shared_ptr<PortSet> ports_;
+  Engine& engine_;
+  std::size_t end_;
+  Port& port_;
+  Place place_;
+  bool stream_rings_;
+  bool verifies_port_ = false;  // for all the channels that share it
 };
 
 class OfiTransport final : public Transport {
@@ -53,11 +97,24 @@ class OfiTransport final : public Transport {
   [[nodiscard]] std::string describe() const override { return engine_->describe(); }
 
   std::shared_ptr<Channel> open(const Message& message) override {
-    return std::make_shared<OfiChannel>(engine_, message);
+    const bool stream_rings = engine_->lets_stream_ring(message.place);
+    return std::make_shared<OfiChannel>(ports_for(message), message, stream_rings);
   }
 
  private:
+  std::shared_ptr<PortSet> ports_for(const Message& message) {
+    if (!message.pipes) return std::make_shared<PortSet>(engine_, message);
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(of_pipes_, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<PortSet>& known = of_pipes_[message.pipes.get()];
+    std::shared_ptr<PortSet> ports = known.lock();
+    if (!ports) known = ports = std::make_shared<PortSet>(engine_, message);
+    return ports;
+  }
+
   std::shared_ptr<Engine> engine_;
+  std::mutex mutex_;
+  std::map<const void*, std::weak_ptr<PortSet>> of_pipes_;
 };
 
 }  // namespace
@@ -65,6 +122,10 @@ class OfiTransport final : public Transport {
 
 std::unique_ptr<Transport> make_ofi_transport(const ms_fabric_options& options) {
   return std::make_unique<ofi::OfiTransport>(options);
+}
+
+void recount_ranks_on_nic(const ms_fabric_options& options) {
+  ofi::Engine::share(options)->budget().recount(options.ranks_on_nic);
 }
 
 }  // namespace ms

@@ -50,7 +50,49 @@ CASE(every_doorbell_store_counts) {
   CHECK(fi_cntr_read(counter) == 10000 && statistic("doorbells") == 10000);
   bell[8] = 3;
   bell[16] = 0;
-  CHECK(fi_cntr_read(counter) == 0 && fi_cntr_readerr(counter) == 3);
+  eventually([&] { return fi_cntr_read(counter) == 0; });
+  CHECK(fi_cntr_readerr(counter) == 3);
+}
+
+CASE(a_reset_is_not_awaited_and_leaves_the_errors) {
+  set("CXI_MODEL_COUNTER_US", "1000000");
+  Rig rig;
+  fid_cntr *counter = rig.counter(), *subject = rig.counter();
+  CHECK(fi_cntr_add(counter, 5) == 0 && fi_cntr_adderr(counter, 1) == 0);
+  CHECK(fi_cntr_set(counter, 0) == 0 && rig.change({counter, 6}, subject, 1) == 0);
+  eventually([&] { return fi_cntr_read(counter) == 0; });
+  CHECK(fi_cntr_read(subject) == 1 && fi_cntr_readerr(counter) == 1);
+}
+
+CASE(older_releases_read_stale_values) {
+  set("CXI_MODEL_VERSION", "1.22");
+  set("CXI_MODEL_COUNTER_US", "1000000");
+  Rig rig;
+  fid_cntr* counter = rig.counter();
+  CHECK(fi_cntr_add(counter, 5) == 0 && fi_cntr_read(counter) == 0 && fi_cntr_read(counter) == 0);
+  eventually([&] { return fi_cntr_read(counter) == 5; });
+}
+
+CASE(a_closed_counter_stays_charged) {
+  set("CXI_MODEL_COUNTERS", "2");
+  Rig rig;
+  fid_cntr* extra = rig.counter();
+  CHECK(fi_close(&extra->fid) == 0 && statistic("counters") == 1);
+  CHECK(fi_cntr_open(rig.domain, nullptr, &extra, nullptr) == -FI_EDOMAIN);
+}
+
+CASE(a_regions_counter_runs_ahead_of_a_flushed_write) {
+  set("CXI_MODEL_LANDING_US", "1000000");
+  Rig rig;
+  uint64_t data = 0, flag = 0;
+  fid_cntr *landed = rig.counter(), *delivered = rig.counter();
+  CHECK(rig.atomic({landed, 1}, rig.own(rig.expose(&flag, 8))) == 0);
+  When when{rig.bound, 0, delivered, FI_DELIVERY_COMPLETE};
+  CHECK(rig.write(when, &Rig::kOne, 8, rig.own(rig.expose(&data, 8, landed))) == 0);
+  eventually([&] { return load(flag) == 1; });
+  CHECK(load(data) == 0 && fi_cntr_read(delivered) == 0);
+  eventually([&] { return fi_cntr_read(delivered) == 1; });
+  CHECK(load(data) == 1);
 }
 
 CASE(other_faults_reach_the_previous_handler) {

@@ -161,3 +161,31 @@ FATAL_CASE(unknown_address, "not in the address vector") {
   Rig rig;
   rig.atomic({rig.counter(), 1}, {rig.self + 1, 0});
 }
+
+CASE(the_oldest_release_has_less) {
+  set("CXI_MODEL_VERSION", "1.15");
+  Rig rig;
+  void* table;
+  CHECK(fi_open_ops(&rig.domain->fid, "dom_ops_v6", 0, &table, nullptr) == -FI_EINVAL);
+  CHECK(fi_open_ops(&rig.domain->fid, "dom_ops_v5", 0, &table, nullptr) == 0);
+  CHECK(rig.info->tx_attr->size == 256);
+}
+
+CASE(provider_keys_take_portals) {
+  Rig rig;
+  uint64_t word;
+  for (int count = 0; count < 101; ++count) rig.expose(&word, 8, nullptr, FI_RMA_EVENT);
+  CHECK(statistic("portals") == 100);
+}
+
+CASE(a_full_cache_evicts_what_no_region_holds) {
+  set("FI_MR_CACHE_MAX_COUNT", "2");
+  Rig rig;
+  alignas(4096) static char pages[3][4096];
+  auto touch = [&](int page) { fi_close(&rig.expose(pages[page], 8)->fid); };
+  rig.expose(pages[0], 8);
+  for (int page : {1, 2, 0, 2}) touch(page);
+  CHECK(statistic("pins") == 3);
+  touch(1);
+  CHECK(statistic("pins") == 4);
+}

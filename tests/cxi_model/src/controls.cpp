@@ -6,9 +6,10 @@ namespace cxi_model {
 namespace {
 
 std::map<std::string, Gauge*> gauges(Statistics& all) {
-  return {{"slots", &all.slots},    {"requests", &all.requests},      {"counters", &all.counters},
-          {"mrs", &all.regions},    {"mr_bytes", &all.exposed_bytes}, {"endpoints", &all.endpoints},
-          {"domains", &all.domains}};
+  return {
+      {"slots", &all.slots},     {"requests", &all.requests},      {"counters", &all.counters},
+      {"mrs", &all.regions},     {"mr_bytes", &all.exposed_bytes}, {"endpoints", &all.endpoints},
+      {"domains", &all.domains}, {"portals", &all.portals}};
 }
 
 std::map<std::string, int64_t> snapshot(Statistics& all) {
@@ -25,6 +26,8 @@ std::map<std::string, int64_t> snapshot(Statistics& all) {
       {"errors", all.errors},
       {"tx_full", all.again},
       {"flushes", all.flushes},
+      {"pins", all.pins},
+      {"counter_reads", all.counter_reads},
       {"nic", all.nic},
       {"tclass", all.traffic_class},
       {"vni", all.vni}};
@@ -64,6 +67,7 @@ CXI_MODEL_EXPORT void cxi_model_reset_peaks() {
 CXI_MODEL_EXPORT void cxi_model_fail(const char* kind, int nth) {
   auto bit = [](Kind chosen) { return 1U << static_cast<int>(chosen); };
   std::map<std::string, unsigned> kinds{{"write", bit(Kind::kWrite)},
+                                        {"arrival", bit(Kind::kWrite)},
                                         {"atomic", bit(Kind::kAtomic)},
                                         {"fetch_atomic", bit(Kind::kFetchAtomic)},
                                         {"any", ~0U}};
@@ -71,6 +75,7 @@ CXI_MODEL_EXPORT void cxi_model_fail(const char* kind, int nth) {
   std::lock_guard lock(model().mutex);
   model().failing_kinds = kinds[kind];
   model().failing_in = nth;
+  model().fails_on_arrival = kind == std::string("arrival");
 }
 
 CXI_MODEL_EXPORT void cxi_model_hold() { set_held(true); }

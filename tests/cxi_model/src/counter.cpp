@@ -1,4 +1,6 @@
 // Counters and the work armed on them.
+#include <utility>
+
 #include "nic.hpp"
 #include "objects.hpp"
 #include "pool.hpp"
@@ -15,9 +17,25 @@ void release_due_work(Counter& counter) {
   }
 }
 
+// How long a write-back takes, and a reset.
+std::chrono::microseconds latency() {
+  return std::chrono::microseconds(setting("CXI_MODEL_COUNTER_US", 100));
+}
+
+// Older releases ask for a write-back, unless one is on its way, and do not wait (cxip_cntr.c).
+Counter::Snapshot snapshot_for_read(Counter& counter) {
+  Counter::Snapshot present{counter.success, counter.errors, Clock::now() + latency()};
+  if (!counter.domain->version->reads_are_stale) return present;
+  if (counter.on_its_way && counter.on_its_way->due <= Clock::now()) {
+    counter.shown = *std::exchange(counter.on_its_way, std::nullopt);
+  }
+  if (!counter.on_its_way) counter.on_its_way = present;
+  return counter.shown;
+}
+
 // A read progresses only the endpoints bound to the counter, and only while a request points at
 // it (cxip_cntr.c).
-template <uint64_t Counter::* field>
+template <uint64_t Counter::Snapshot::* field>
 uint64_t read(fid_cntr* handle) {
   auto& counter = as<Counter>(handle);
   HostCall call(*counter.domain);
@@ -29,11 +47,18 @@ uint64_t read(fid_cntr* handle) {
     }
   }
   write_back(counter);
-  return counter.*field;
+  ++model().statistics.counter_reads;
+  return snapshot_for_read(counter).*field;
 }
 
 void add_success(Counter& counter, uint64_t value) { count(counter, value, 0); }
 void add_errors(Counter& counter, uint64_t value) { count(counter, 0, value); }
+
+// Zero goes by the doorbell, and any other value through the queue that work takes (cxip_cntr.c).
+template <void (*set)(Counter&, uint64_t)>
+void assign(Counter& counter, uint64_t value) {
+  value ? set(counter, value) : reset_soon(counter, set);
+}
 
 template <void (*change)(Counter&, uint64_t), uint64_t largest>
 int modify(fid_cntr* handle, uint64_t value) {
@@ -61,7 +86,7 @@ int close_counter(fid* handle) {
     violation("completion counter closed before fi_cq_read reclaimed its request", "cxip_rma.c");
   }
   if (counter.doorbell) unmap_doorbell(counter.doorbell);
-  pool::give(domain.nic, pool::kCounters, 1);
+  cancel_timers(&counter);
   model().statistics.counters.add(-1);
   domain.counters.erase(&counter);
   --domain.children;
@@ -115,6 +140,10 @@ void set_errors(Counter& counter, uint64_t value) {
   release_due_work(counter);
 }
 
+void reset_soon(Counter& counter, void (*set)(Counter&, uint64_t)) {
+  later(latency(), &counter, [&counter, set] { set(counter, 0); });
+}
+
 void arm(Counter& counter, uint64_t threshold, Operation* operation) {
   counter.armed.emplace(threshold, operation);
   release_due_work(counter);
@@ -137,18 +166,19 @@ int open_counter(fid_domain* handle, fi_cntr_attr* attr, fid_cntr** opened, void
   if (!pool::take(domain.nic, pool::kCounters, 1, domain.counter_limit)) {
     return -FI_EDOMAIN;  // cxip_cntr.c
   }
+  ++domain.charged_counters;
   auto& counter = *new Counter{};
   counter.fid = {FI_CLASS_CNTR, context, table_of<fi_ops>([](fi_ops& ops) {
                    ops.close = close_counter;
                    ops.ops_open = open_counter_extension;
                  })};
   counter.ops = table_of<fi_ops_cntr>([](fi_ops_cntr& ops) {
-    ops.read = read<&Counter::success>;
-    ops.readerr = read<&Counter::errors>;
+    ops.read = read<&Counter::Snapshot::success>;
+    ops.readerr = read<&Counter::Snapshot::errors>;
     ops.add = modify<add_success, kSuccessMax>;
-    ops.set = modify<set_success, kSuccessMax>;
+    ops.set = modify<assign<set_success>, kSuccessMax>;
     ops.adderr = modify<add_errors, kErrorMax>;
-    ops.seterr = modify<set_errors, kErrorMax>;
+    ops.seterr = modify<assign<set_errors>, kErrorMax>;
   });
   counter.domain = &domain;
   domain.counters.insert(&counter);

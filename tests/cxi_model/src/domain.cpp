@@ -3,6 +3,7 @@
 
 #include "nic.hpp"
 #include "objects.hpp"
+#include "pool.hpp"
 
 namespace cxi_model {
 namespace {
@@ -25,6 +26,8 @@ int close_domain(fid* handle) {
   std::lock_guard lock(model().mutex);
   auto& domain = as<Domain>(handle);
   if (domain.children) return -FI_EBUSY;  // cxip_dom.c
+  // The driver keeps a closed counter charged to the job until now (cass_ct.c, cass_lni.c).
+  pool::give(domain.nic, pool::kCounters, domain.charged_counters);
   model().statistics.domains.add(-1);
   delete &domain;
   return 0;
@@ -53,10 +56,10 @@ int get_depth(fid* handle, size_t* depth) {
   return 0;
 }
 
-int open_domain_extension(fid*, const char* name, uint64_t, void** table, void*) {
+int open_domain_extension(fid* handle, const char* name, uint64_t, void** table, void*) {
   constexpr auto no = [] { return -FI_ENOSYS; };
   static DomainExtension extension{{no, no, no, no}, get_depth, {no, no}};
-  for (char version = '1'; version <= '6'; ++version) {
+  for (char version = '1'; version <= as<Domain>(handle).version->newest_domain_ops; ++version) {
     if (name == std::string("dom_ops_v") + version) {
       *table = &extension;
       return 0;
@@ -91,6 +94,8 @@ int open_domain(fid_fabric*, fi_info* info, fid_domain** opened, void* context) 
   });
   domain.mr = region_table();
   domain.nic = nic;
+  domain.version = &version();
+  domain.cache_limit = setting("FI_MR_CACHE_MAX_COUNT", version().cache_entries);
   domain.vni = vni;
   domain.traffic_class = traffic_class;
   domain.depth = static_cast<int>(setting("CXI_MODEL_TLES", 2048)) - kSlotsKeptBack;

@@ -71,9 +71,9 @@ void ring(size_t place, uint64_t value) {
     case kBellAddError:
       return count(*counter, 0, value);
     case kBellReset:
-      return set_success(*counter, 0);
+      return reset_soon(*counter, set_success);
     case kBellResetError:
-      return set_errors(*counter, 0);
+      return reset_soon(*counter, set_errors);
     default:
       violation("doorbell store at an offset with no register", "fi_cxi_ext.h");
   }

@@ -7,9 +7,9 @@
 #include <span>
 #include <vector>
 
-namespace cxi_model {
+#include "nic.hpp"
 
-struct Operation;
+namespace cxi_model {
 
 // Requests go one way and their replies come back in the same order.
 class Link {
@@ -34,6 +34,7 @@ class Link {
 
   uint32_t peer = 0;  // Zero on a link that a peer opened.
   std::deque<Operation*> awaiting_reply;
+  std::deque<Reply> replies;  // Not sent yet.
 
  private:
   int socket_;

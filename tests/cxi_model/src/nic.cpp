@@ -14,11 +14,17 @@
 namespace cxi_model {
 namespace {
 
+struct Timer {
+  const void* owner;
+  std::function<void()> action;
+};
+
 struct Nic {
   int waker = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
   int listener = Link::listen();
   bool asleep = false;
   std::deque<Operation*> due;
+  std::multimap<Clock::time_point, Timer> timers;
   std::list<Link> links;
   std::unordered_map<uint32_t, Link*> link_to;
 };
@@ -65,7 +71,8 @@ bool is_ordered(const Operation& operation) {
 
 // Payloads and operands are read now, not when they were queued (cxip_rma.c, cxip_atomic.c).
 void transmit(Operation* operation) {
-  if (take_injected_error(operation->kind)) return complete(operation, {Status::kInjected, 0});
+  bool fails = take_injected_error(operation->kind);
+  if (fails && !model().fails_on_arrival) return complete(operation, {Status::kInjected, 0});
   Link* link = find_link(operation->peer.process);
   if (!link) return complete(operation, {Status::kUnreachable, 0});
   const Endpoint& endpoint = *operation->endpoint;
@@ -73,6 +80,7 @@ void transmit(Operation* operation) {
                   .swap = operation->swap,
                   .flush = (operation->flags & kFlushFlags) != 0,
                   .ordered = is_ordered(*operation),
+                  .is_damaged = fails,
                   .vni = endpoint.domain->vni,
                   .endpoint = operation->peer.endpoint,
                   .initiator = {pool::process(), endpoint.id, 0},
@@ -117,8 +125,7 @@ void take_requests(Link& link) {
     auto rest = link.received().subspan(sizeof request);
     size_t payload = request.kind == Kind::kWrite ? request.length : 0;
     if (rest.size() < payload) return;
-    Reply reply = serve(request, rest.first(payload));
-    link.put(&reply, sizeof reply);
+    link.replies.push_back(serve(request, rest.first(payload)));
     link.consume(sizeof request + payload);
   }
 }
@@ -134,13 +141,36 @@ bool read_link(Link& link) {
   return false;
 }
 
+// Gives the time until there is more to do.
+std::optional<Clock::duration> keep_time() {
+  auto now = Clock::now();  // Before the writes land, so that no reply goes ahead of its write.
+  auto pause = land_due_writes();
+  auto wake_by = [&](Clock::time_point due) {
+    pause = std::min(pause.value_or(due - now), due - now);
+  };
+  for (auto& timers = nic->timers; !timers.empty() && timers.begin()->first <= now;) {
+    timers.extract(timers.begin()).mapped().action();
+  }
+  if (!nic->timers.empty()) wake_by(nic->timers.begin()->first);
+  for (Link& link : nic->links) {
+    for (auto& replies = link.replies; !replies.empty(); replies.pop_front()) {
+      if (replies.front().due > now) {
+        wake_by(replies.front().due);
+        break;
+      }
+      link.put(&replies.front(), sizeof(Reply));
+    }
+  }
+  return pause;
+}
+
 // Sleeps unlocked until there is something to do. Entries from the third on follow nic->links.
-void wait(std::unique_lock<std::mutex>& lock, std::vector<pollfd>& polled) {
+void wait(std::unique_lock<std::mutex>& lock, std::vector<pollfd>& polled,
+          std::optional<Clock::duration> pause) {
   polled = {{nic->waker, POLLIN, 0}, {nic->listener, POLLIN, 0}};
   for (Link& link : nic->links) {
     polled.push_back({link.socket(), short(link.has_unsent() ? POLLIN | POLLOUT : POLLIN), 0});
   }
-  auto pause = land_due_writes();
   auto nanoseconds = std::chrono::nanoseconds(pause.value_or(Clock::duration{})).count();
   timespec limit{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
   nic->asleep = true;
@@ -165,12 +195,13 @@ void run() {
   ignore_protection_keys();
   std::unique_lock lock(model().mutex);
   for (std::vector<pollfd> polled;;) {
+    auto pause = keep_time();
     while (!nic->due.empty()) {
       launch(nic->due.front());
       nic->due.pop_front();
     }
     for (Link& link : nic->links) link.send();
-    wait(lock, polled);
+    wait(lock, polled, pause);
     auto link = nic->links.begin();
     for (const pollfd& entry : std::span(polled).subspan(2)) {
       bool open = !(entry.revents & ~POLLOUT) || read_link(*link);
@@ -180,6 +211,12 @@ void run() {
       if (int socket = Link::accept(nic->listener); socket >= 0) nic->links.emplace_back(socket);
     }
   }
+}
+
+void wake() {
+  if (!nic->asleep) return;
+  nic->asleep = false;
+  eventfd_write(nic->waker, 1);
 }
 
 }  // namespace
@@ -207,9 +244,16 @@ void start_nic() {
 
 void hand_to_nic(Operation* operation) {
   nic->due.push_back(operation);
-  if (!nic->asleep) return;
-  nic->asleep = false;
-  eventfd_write(nic->waker, 1);
+  wake();
+}
+
+void later(Clock::duration delay, const void* owner, std::function<void()> action) {
+  nic->timers.insert({Clock::now() + delay, {owner, std::move(action)}});
+  wake();
+}
+
+void cancel_timers(const void* owner) {
+  std::erase_if(nic->timers, [&](const auto& entry) { return entry.second.owner == owner; });
 }
 
 void free_slot(const Operation& operation) {

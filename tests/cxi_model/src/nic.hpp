@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <span>
 #include <thread>
@@ -11,15 +12,13 @@
 
 namespace cxi_model {
 
-using Clock = std::chrono::steady_clock;
-
 // Either makes the target flush to memory before it acknowledges (cxip_rma.c, cxip_atomic.c).
 inline constexpr uint64_t kFlushFlags = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 
 // A write's payload follows its request.
 struct Request {
   Kind kind;
-  bool swap, flush, ordered;
+  bool swap, flush, ordered, is_damaged;
   uint16_t vni, endpoint;
   Address initiator;
   uint64_t key, offset, length, operand, compared;
@@ -28,12 +27,15 @@ struct Request {
 struct Reply {
   Status status;
   uint64_t fetched;
+  Clock::time_point due{};  // It is not sent before then.
 };
 
 // nic.cpp: the thread, and the initiator's side.
 void start_nic();
 void hand_to_nic(Operation*);
 void free_slot(const Operation&);
+void later(Clock::duration, const void* owner, std::function<void()>);
+void cancel_timers(const void* owner);
 
 // target.cpp: the target's side.
 Reply serve(const Request&, std::span<const char> payload);

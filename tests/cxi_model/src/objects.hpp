@@ -10,17 +10,24 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <list>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <unordered_map>
 
 #include "abi.hpp"
 #include "support.hpp"
+#include "version.hpp"
 
 namespace cxi_model {
+
+using Clock = std::chrono::steady_clock;
 
 struct Counter;
 struct Endpoint;
@@ -41,6 +48,11 @@ enum class Kind : uint8_t { kWrite, kAtomic, kFetchAtomic, kCounterAdd, kCounter
 
 enum class Status : uint8_t { kOk, kUnreachable, kWrongVni, kNoRegion, kRefused, kInjected };
 
+struct PinnedPages {
+  uintptr_t begin, end;
+};
+using Pinned = std::shared_ptr<PinnedPages>;
+
 struct Operation {
   Kind kind;
   bool deferred = false;
@@ -57,13 +69,19 @@ struct Operation {
   uint64_t value = 0;  // A counter operation's amount, or a swap's operand as it was when queued.
   const void* source = nullptr;
   void* result = nullptr;
+  Pinned pinned_source{}, pinned_result{};
 };
 
 struct Domain : fid_domain {
   int nic;
   uint16_t vni;
   uint32_t traffic_class;
+  const Version* version;
   int depth, counter_limit;
+  int charged_counters = 0;  // Closed ones too.
+  int portals = 0;
+  std::list<Pinned> cache;  // The latest first.
+  size_t cache_limit;
   uint64_t largest_write;
   bool provider_keys, key_cache, hmem, limit_slots, relaxed, unlocked;
   std::atomic<int> callers{0};
@@ -82,6 +100,13 @@ struct Counter : fid_cntr {
   int requests = 0;                           // Software requests that point at it.
   void* write_back = nullptr;
   void* doorbell = nullptr;
+
+  struct Snapshot {
+    uint64_t success = 0, errors = 0;
+    Clock::time_point due{};
+  };
+  Snapshot shown;  // What a read that does not wait finds.
+  std::optional<Snapshot> on_its_way;
 };
 
 struct AddressVector : fid_av {
@@ -126,6 +151,9 @@ struct Region : fid_mr {
   size_t length;
   uint64_t access;
   bool events, enabled = false;
+  bool has_portal = false;
+  bool needs_gpu_flush = false;
+  Pinned pinned;
   Endpoint* endpoint = nullptr;
   Counter* counter = nullptr;
 };
@@ -137,9 +165,10 @@ struct Gauge {
 
 struct Statistics {
   int64_t doorbells = 0, plain = 0, bytes_written = 0, errors = 0, again = 0, flushes = 0;
+  int64_t pins = 0, counter_reads = 0;
   int64_t queued[6] = {};  // By Kind.
   int64_t nic = -1, traffic_class = -1, vni = -1;
-  Gauge slots, requests, counters, regions, exposed_bytes, endpoints, domains;
+  Gauge slots, requests, counters, regions, exposed_bytes, portals, endpoints, domains;
 };
 
 struct Model {
@@ -148,6 +177,7 @@ struct Model {
   bool held = false;
   unsigned failing_kinds = 0;  // A bit for each Kind.
   int64_t failing_in = 0;
+  bool fails_on_arrival = false;
   std::unordered_map<uint16_t, Endpoint*> endpoints;
   Statistics statistics;
 };
@@ -193,8 +223,13 @@ fi_ops_mr* region_table();
 void count(Counter&, uint64_t success, uint64_t errors);
 void set_success(Counter&, uint64_t value);
 void set_errors(Counter&, uint64_t value);
+void reset_soon(Counter&, void (*set)(Counter&, uint64_t));
 void arm(Counter&, uint64_t threshold, Operation*);
 void write_back(const Counter&);
+
+// cache.cpp. The first gives null if the memory cannot be pinned.
+Pinned pin(Domain&, const void* address, size_t length);
+bool gpu_orders_writes(int device);
 
 // doorbell.cpp
 void* map_doorbell(Counter&);

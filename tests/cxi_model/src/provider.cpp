@@ -19,7 +19,7 @@ constexpr uint64_t kOrder = FI_ORDER_SAS | FI_ORDER_WAW | FI_ORDER_RMA_WAW | FI_
                             FI_ORDER_ATOMIC_WAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_RAW |
                             FI_ORDER_ATOMIC_RAR;  // cxip.h
 constexpr int kNeededMrMode = FI_MR_ENDPOINT | FI_MR_ALLOCATED;
-constexpr size_t kDefaultTxSize = 1024, kMaxTxSize = 16384;  // cxip.h
+constexpr size_t kMaxTxSize = 16384;  // cxip.h
 
 // libfabric frees these, and a newer one reads fields that older headers lack.
 template <class T>
@@ -120,13 +120,13 @@ fi_info* describe(int nic, const std::string& name, const fi_info& hints) {
   tx.caps = info->caps & ~(FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT);
   tx.op_flags = hints.tx_attr->op_flags;
   tx.msg_order = hints.tx_attr->msg_order;
-  tx.size = limit_tx_size(hints.tx_attr->size ? hints.tx_attr->size : kDefaultTxSize);
+  tx.size = limit_tx_size(hints.tx_attr->size ? hints.tx_attr->size : version().default_tx_size);
   tx.iov_limit = tx.rma_iov_limit = 1;
 
   auto& rx = *(info->rx_attr = allocate<fi_rx_attr>());
   rx.caps = info->caps & ~(FI_READ | FI_WRITE | FI_FENCE);
   rx.msg_order = kOrder;
-  rx.size = kDefaultTxSize;
+  rx.size = version().default_tx_size;
   rx.iov_limit = 1;
 
   auto& endpoint = *(info->ep_attr = allocate<fi_ep_attr>());

@@ -45,6 +45,13 @@ uint64_t make_key(const Region& region) {
   return region.domain->key_cache && region.length ? key | kKeyCached : key;
 }
 
+// The provider numbers its own keys, and favours the scarce kind (cxip_dom.c, up to 2.4).
+bool takes_portal(const Region& region) {
+  constexpr int kOptimized = 100;
+  if (!region.domain->provider_keys) return region.key < kOptimized;
+  return region.domain->portals < kOptimized;
+}
+
 int control_region(fid* handle, int command, void*) {
   auto& region = as<Region>(handle);
   HostCall call(*region.domain);
@@ -52,6 +59,9 @@ int control_region(fid* handle, int command, void*) {
   if (region.enabled || !(region.access & kRemote)) return 0;
   if (region.domain->provider_keys) region.key = make_key(region);
   region.enabled = true;
+  region.has_portal = takes_portal(region);
+  region.domain->portals += region.has_portal;
+  model().statistics.portals.add(region.has_portal);
   region.endpoint->regions[region.key] = &region;
   model().statistics.exposed_bytes.add(region.length);
   return 0;
@@ -63,6 +73,8 @@ int close_region(fid* handle) {
   HostCall call(domain);
   if (region.enabled) {
     land_writes_to(region);
+    domain.portals -= region.has_portal;
+    model().statistics.portals.add(-region.has_portal);
     region.endpoint->regions.erase(region.key);
     model().statistics.exposed_bytes.add(-static_cast<int64_t>(region.length));
   }
@@ -85,6 +97,8 @@ int register_with_attributes(fid* handle, const fi_mr_attr* attr, uint64_t flags
   // (cxip_iomm.c; the code is inferred).
   if (attr->iface != FI_HMEM_SYSTEM && !domain.hmem) return -FI_EFAULT;
   if (memory.iov_len && !is_mapped(memory)) return -FI_EFAULT;
+  Pinned pinned;
+  if (memory.iov_len && !(pinned = pin(domain, memory.iov_base, memory.iov_len))) return -FI_EFAULT;
   uint64_t key = FI_KEY_NOTAVAIL;
   if (!domain.provider_keys && attr->access & kRemote) {
     key = attr->requested_key;
@@ -100,6 +114,8 @@ int register_with_attributes(fid* handle, const fi_mr_attr* attr, uint64_t flags
                 })};
   region.mem_desc = &region;
   region.key = key;
+  region.pinned = pinned;
+  region.needs_gpu_flush = attr->iface == FI_HMEM_CUDA && !gpu_orders_writes(attr->device.cuda);
   region.domain = &domain;
   region.base = static_cast<char*>(memory.iov_base);
   region.length = memory.iov_len;

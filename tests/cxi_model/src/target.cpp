@@ -47,6 +47,11 @@ Status check(const Request& request, const Region* region) {
   return allowed ? Status::kOk : Status::kRefused;
 }
 
+bool would_release_work(const Counter* counter) {
+  return counter && !counter->armed.empty() &&
+         counter->armed.begin()->first <= counter->success + counter->errors + 1;
+}
+
 uint64_t apply_atomic(const Request& request, uint64_t& target) {
   std::atomic_ref word(target);
   if (!request.swap) return word.fetch_add(request.operand);
@@ -76,21 +81,29 @@ Reply serve(const Request& request, std::span<const char> payload) {
     return {status, 0};
   }
 
+  if (request.is_damaged) {
+    if (region->counter) count(*region->counter, 0, 1);
+    return {Status::kInjected, 0};
+  }
   keep_order(request, *region);
-  uint64_t fetched = 0;
+  Reply reply{Status::kOk, 0};
+  Counter* counter = region->counter;
   if (request.kind != Kind::kWrite) {
     char* target = region->base + request.offset;
     if (reinterpret_cast<uintptr_t>(target) % 8) return {Status::kRefused, 0};  // Inferred.
-    fetched = apply_atomic(request, as<uint64_t>(target));
-  } else if (request.flush) {
-    land(*region, request.offset, payload);
+    reply.fetched = apply_atomic(request, as<uint64_t>(target));
+  } else if (request.flush && !region->needs_gpu_flush && !would_release_work(counter)) {
+    land(*region, request.offset, payload);  // Nobody could tell if it took longer.
   } else {
-    // The default completion says only that the target's NIC has the data (fi_cxi.7.md).
+    // The default completion says only that the target's NIC has the data. A flush holds back the
+    // acknowledgement (fi_cxi.7.md), but nothing says that it holds back the region's counter, or
+    // that it suffices for a GPU that orders no writes.
     static const std::chrono::microseconds kDelay(setting("CXI_MODEL_LANDING_US", 5000));
     posted().push_back({Clock::now() + kDelay, region, request, {payload.begin(), payload.end()}});
+    if (request.flush && !region->needs_gpu_flush) reply.due = posted().back().due;
   }
-  if (region->counter) count(*region->counter, 1, 0);
-  return {Status::kOk, fetched};
+  if (counter) count(*counter, 1, 0);
+  return reply;
 }
 
 std::optional<Clock::duration> land_due_writes() {

@@ -143,6 +143,15 @@ bool lacks_request(const Operation& operation) {
   return true;
 }
 
+// Deferred work ignores descriptors (cxip_dom.c).
+bool pin_buffers(Operation& operation) {
+  if (!operation.endpoint || !operation.length) return true;
+  Domain& domain = *operation.endpoint->domain;
+  if (operation.result) operation.pinned_result = pin(domain, operation.result, operation.length);
+  operation.pinned_source = pin(domain, operation.source, operation.length);
+  return operation.pinned_source && (operation.pinned_result || !operation.result);
+}
+
 Operation* admit(const Operation& operation) {
   if (operation.changes) ++operation.changes->writers;
   if (operation.retained) ++operation.retained->requests;
@@ -170,6 +179,7 @@ ssize_t post(fid_ep* handle, Kind kind, uint64_t flags, Describe describe) {
   operation.changes = endpoint.write_counter;
   if (int error = describe(operation)) return error;
   if (lacks_request(operation)) return -FI_EAGAIN;
+  if (!pin_buffers(operation)) return -FI_EFAULT;
   ++model().statistics.plain;
   hand_to_nic(admit(operation));
   return 0;
@@ -219,6 +229,7 @@ int queue_work(Domain& domain, fi_deferred_work* work) {
     violation("threshold is wider than a counter's 48 bits", "fi_cxi_ext.h, inferred");
   }
   if (lacks_request(operation)) return -FI_EAGAIN;
+  if (!pin_buffers(operation)) return -FI_EFAULT;
   // FI_FENCE, FI_INJECT and a class other than the domain's are refused (cxip_dom.c).
   if (operation.flags & ~(kCommonFlags | kWriteBackFlag)) return -FI_EINVAL;
   if (endpoint && hardware_class(endpoint->traffic_class) != hardware_class(domain.traffic_class)) {

@@ -284,7 +284,8 @@ int host_register(void* pointer, size_t bytes, unsigned flags) {
   // An inaccessible page stands for a device's registers.
   Mapping mapping = mapping_of(range);
   if (bool(flags & kRegisterIo) != (mapping.is_inaccessible && !kIsHip)) return kInvalidValue;
-  if (mapping.is_inaccessible && !setting("GPU_DOUBLE_IO_MEMORY", 1)) return kNotPermitted;
+  // NVIDIA's driver maps them only for an administrator, or with PeerMappingOverride (osmemdesc.c).
+  if (mapping.is_inaccessible && !setting("GPU_DOUBLE_IO_MEMORY", kIsHip)) return kNotPermitted;
 
   std::lock_guard lock(mutex);
   auto next = registrations.lower_bound(range.begin);

@@ -1,0 +1,329 @@
+#include "transport/ofi/port.hpp"
+
+#include <utility>
+
+#include "gpu/memory.hpp"
+
+namespace ms::ofi {
+namespace {
+
+std::uint64_t parts(std::size_t bytes, std::size_t largest) {
+  return (bytes + largest - 1) / largest;
+}
+
+// Acquire: orders what the stream or the NIC did before raising it, before what we do next.
+std::uint64_t load(const std::uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
+
+std::uint64_t key_of(const Owned<fid_mr>& region) { return region ? fi_mr_key(region.get()) : 0; }
+
+Error lost_write() {
+  return Error(MS_ERR_TRANSPORT, "the network lost a write, so the data is not valid");
+}
+
+}  // namespace
+
+// A receive counts as standard until its peer turns out to be ready. The queue rings once, after
+// its batch's first rounds, so later rounds ring for themselves.
+Port::Port(Nic nic, const Message& message, std::shared_ptr<Ends> ends, std::uint64_t number)
+    : nic_(nic),
+      message_(message),
+      ends_(std::move(ends)),
+      number_(number),
+      receipt_(nic.endpoint.take_receipt()),
+      has_handshake_(message.mode == MS_MODE_STANDARD),
+      has_own_doorbell_(!message.is_in_first_round || message.is_pipe ||
+                        (message.is_send() && has_handshake_)) {}
+
+Port::~Port() {
+  nic_.budget.repay(loans_ * slots_per_transfer_);
+  nic_.budget.unreserve(slots_per_transfer_);
+  nic_.endpoint.return_receipt(receipt_);
+}
+
+void Port::reserve() {
+  const std::size_t largest = nic_.endpoint.largest_write();
+  if (message_.is_pipe && message_.bytes > largest) {
+    throw Error(MS_ERR_TRANSPORT, "the NIC writes at most ", largest,
+                " bytes at once, which is less than a piece of a pipe");
+  }
+  writes_per_transfer_ = parts(message_.bytes, largest);
+  const std::size_t slots = message_.is_send()
+                                ? writes_per_transfer_ + 1
+                                : (has_handshake_ ? 1 : 0) + (raises_own_flag() ? 1 : 0);
+  nic_.budget.reserve(slots);
+  slots_per_transfer_ = slots;
+  if (!message_.is_send() && !raises_own_flag() && permissions() == 0) return;
+  for (Bank& bank : std::span(banks_).first(ends_->banks())) bank.counter = nic_.counters.take();
+}
+
+void Port::open(std::size_t bytes, bool is_shared) {
+  Endpoint& endpoint = nic_.endpoint;
+  const Provider& provider = endpoint.provider();
+  message_.bytes = bytes;
+  is_shared_ = is_shared;
+  // Where a GPU needs a flush to see what the NIC wrote, the NIC writes the host's memory.
+  const bool reaches_gpu = (provider.extra_capabilities & FI_HMEM) != 0 &&
+                           (message_.is_send() || gpu::orders_nic_writes(message_.place));
+  const WireBuffer& buffer = buffer_.emplace(
+      message_, reaches_gpu, !message_.is_send() && provider.writes_outlast_regions);
+
+  if (message_.is_send()) {
+    if (bytes > 0) pinned_source_ = endpoint.pin(buffer.memory(), buffer.place(), FI_WRITE);
+    pinned_flags_ = endpoint.pin(ends_->memory(), {}, FI_READ);
+    if (!has_handshake_) return;
+    fid_cntr* counter = is_shared ? nullptr : banks_[0].counter.get();
+    banks_[0].words = endpoint.expose(ends_->memory(), {}, FI_REMOTE_WRITE, counter);
+    return;
+  }
+  self_ = endpoint.peer(endpoint.name());
+  for (Bank& bank : std::span(banks_).first(ends_->banks())) {
+    fid_cntr* counter = raises_own_flag() ? bank.counter.get() : nullptr;
+    bank.words = endpoint.expose(ends_->memory(), {}, FI_REMOTE_WRITE | FI_REMOTE_READ, counter);
+    if (bytes == 0) continue;
+    bank.data = endpoint.expose(buffer.memory(), buffer.place(), FI_REMOTE_WRITE, counter);
+  }
+}
+
+Bytes Port::address(std::size_t end) const {
+  Keys keys{.bank_count = ends_->banks(), .largest_write = nic_.endpoint.largest_write()};
+  for (std::size_t bank = 0; bank < keys.bank_count; ++bank) {
+    const Words& words = ends_->words(end, bank);
+    const bool is_direct = !message_.is_send() && !raises_own_flag();
+    keys.banks[bank] = {key_of(banks_[bank].data), key_of(banks_[bank].words),
+                        ends_->offset_of(is_direct ? words.flag : words.arrivals)};
+  }
+  return Writer().put(keys).put_text(nic_.endpoint.name()).take();
+}
+
+Lane Port::connect(std::size_t end, const Terms& terms, std::string_view peer_address) {
+  Reader reader(peer_address);
+  const auto keys = reader.get<Keys>();
+  if (keys.largest_write == 0 || keys.bank_count - 1 >= keys.banks.size()) throw Reader::damaged();
+  (*ends_)[end] = {terms, nic_.endpoint.peer(reader.get_text()), keys};
+
+  Words& words = ends_->words(end);
+  Lane lane = buffer_.value().lane(message_, terms);
+  lane.host_memory.push_back({ends_->memory()});
+  if (message_.is_send()) {
+    if (message_.is_pipe) lane.gate = is_shared_ ? Gate{&words.arrivals} : Gate{&words.flag, 0, 1};
+    lane.close.flag = &words.flag;
+    return lane;
+  }
+  writes_per_transfer_ = parts(terms.bytes, keys.largest_write);
+  if (has_handshake_ && terms.mode != MS_MODE_STANDARD) {
+    has_handshake_ = false;
+    nic_.budget.unreserve(1);
+    --slots_per_transfer_;
+  }
+  const std::size_t stride = ends_->banks() > 1 ? sizeof(Words) / sizeof(std::uint64_t) : 0;
+  lane.gate = {.flag = &words.flag, .slot_stride = stride, .lag = -1};
+  if (raises_own_flag()) lane.early = {.flag = &words.arrivals, .lag = -1};
+  return lane;
+}
+
+void Port::set_ringing(std::size_t end, Lane& lane, bool is_relayed) {
+  if (!needs_ring() || !has_own_doorbell_) return;
+  is_relayed_ = is_relayed;
+  (message_.is_send() ? lane.signal : lane.open) =
+      is_relayed ? Signal{&ends_->words(end).rings}
+                 : doorbell_of(nic_.endpoint.provider(), banks_[0].counter, lane);
+}
+
+std::string Port::method() const {
+  const auto counters = std::ranges::count_if(banks_, [](auto& bank) { return !!bank.counter; });
+  const char* doorbell = has_own_doorbell_ ? "its own doorbell" : "the queue's doorbell";
+  return text(buffer_.value().method(nic_.endpoint.provider().name),
+              " (slots: ", slots_per_transfer_, ", counters: ", counters, ", ",
+              needs_ring() ? doorbell : "no doorbell",
+              is_shared_ ? ", all shared with other pipes)" : ")");
+}
+
+// What its own counter must have before a transfer's first item.
+std::uint64_t Port::permissions() const {
+  const bool counts_clears = message_.is_send() && has_handshake_ && !is_shared_;
+  return (needs_ring() && has_own_doorbell_ ? 1 : 0) + (counts_clears ? 1 : 0);
+}
+
+// A receiver also counts the sender's fetch, and its own add.
+std::uint64_t Port::counts_per_transfer() const {
+  return permissions() + writes_per_transfer_ + (raises_own_flag() ? 2 : 0);
+}
+
+Threshold Port::released(const Transfer& transfer) const {
+  if (permissions() == 0) return {transfer.cue.counter.get(), transfer.cue.count};
+  return {banks_[transfer.bank].counter.get(), transfer.base + permissions()};
+}
+
+Threshold Port::landed(const Transfer& transfer) const {
+  const std::uint64_t arrivals = writes_per_transfer_ + (message_.is_send() ? 0 : 1);
+  if (arrivals == 0) return released(transfer);
+  return {banks_[transfer.bank].counter.get(), transfer.base + permissions() + arrivals};
+}
+
+Words& Port::words_of(const Transfer& transfer) const {
+  return ends_->words(transfer.end, transfer.bank);
+}
+
+bool Port::has_finished(const Transfer& transfer) const {
+  return load(words_of(transfer).flag) >= transfer.number + (message_.is_send() ? 0 : 1);
+}
+
+// A finished transfer's work has all fired, and its slots are free again.
+std::size_t Port::repay_finished() {
+  while (!unfinished_.empty() && has_finished(unfinished_.front())) {
+    unfinished_.pop_front();
+    needs_verifying_ = true;
+    short_reads_ = 0;
+  }
+  const std::size_t loans = std::max<std::size_t>(unfinished_.size(), 1) - 1;
+  if (loans < loans_) nic_.budget.repay((loans_ - loans) * slots_per_transfer_);
+  loans_ = std::min(loans_, loans);
+  return unfinished_.size();
+}
+
+bool Port::arm(const Cue& cue) {
+  if (is_revoked_ || receipt_->error) return true;  // the stream will stall, and learn why
+  if (!message_.is_pipe) return arm_transfer(0, (*ends_)[0].terms.bytes, cue);
+  const bool is_added = pieces_.add_start();
+  arm_pieces();
+  return is_added;
+}
+
+bool Port::arm_pieces() {
+  constexpr std::size_t kMostAhead = 16;  // so that an idle pipe does not hoard the spare slots
+  bool moved = false;
+  while (!pieces_.empty() && !is_revoked_ && !receipt_->error &&
+         (unarmed_items_ > 0 || repay_finished() <= kMostAhead) &&
+         arm_transfer(pieces_.front().pipe, pieces_.front().bytes, {})) {
+    pieces_.pop();
+    moved = true;
+  }
+  return moved;
+}
+
+bool Port::arm_transfer(std::size_t end, std::size_t bytes, const Cue& cue) {
+  if (unarmed_items_ == 0) {
+    const std::size_t unfinished = repay_finished();
+    if (unfinished > nic_.endpoint.provider().most_starts_ahead) return false;
+    if (unfinished > 0 && !nic_.budget.borrow(slots_per_transfer_)) return false;
+    loans_ += unfinished > 0 ? 1 : 0;
+    const std::uint64_t number = ++(*ends_)[end].transfers;
+    const std::size_t bank = (number - 1) % ends_->banks();
+    unfinished_.push_back(
+        {end, number, bytes, bank, banks_[bank].total, follows_queue() ? cue : Cue{}});
+    banks_[bank].total += counts_per_transfer();
+    unarmed_items_ = slots_per_transfer_;
+    unrung_ += is_relayed_ ? 1 : 0;
+  }
+  try {
+    for (const Transfer& transfer = unfinished_.back(); unarmed_items_ > 0; --unarmed_items_) {
+      const std::size_t item = slots_per_transfer_ - unarmed_items_;
+      if (!(message_.is_send() ? arm_send(transfer, item) : arm_receive(transfer, item))) {
+        return false;
+      }
+    }
+  } catch (const Error& error) {
+    receipt_->error = error;
+  }
+  return true;
+}
+
+bool Port::arm_send(const Transfer& transfer, std::size_t item) {
+  const End& end = (*ends_)[transfer.end];
+  const Keys::Bank& keys = end.peer_keys.banks[(transfer.number - 1) % end.peer_keys.bank_count];
+  if (item == writes_per_transfer_) {
+    return nic_.endpoint.arm_add(receipt_->remote, landed(transfer),
+                                 {end.peer, keys.word, keys.word_offset}, end.peer_keys.bank_count,
+                                 &words_of(transfer).flag);
+  }
+  const WireBuffer& buffer = buffer_.value();
+  const std::size_t largest = nic_.endpoint.largest_write();
+  const std::size_t done = item * largest;
+  const std::size_t offset = WireBuffer::offset_at_receiver(end.terms, transfer.number) + done;
+  return nic_.endpoint.arm_write(
+      receipt_->remote, released(transfer),
+      buffer.memory().subspan(done, std::min(transfer.bytes - done, largest)), buffer.place(),
+      {end.peer, keys.data, offset}, banks_[0].counter.get());
+}
+
+bool Port::arm_receive(const Transfer& transfer, std::size_t item) {
+  if (has_handshake_ && item == 0) {
+    const End& end = (*ends_)[transfer.end];
+    const Keys::Bank& keys = end.peer_keys.banks[0];
+    return nic_.endpoint.arm_add(receipt_->remote, released(transfer),
+                                 {end.peer, keys.word, keys.word_offset}, 1);
+  }
+  const Remote flag{self_, key_of(banks_[transfer.bank].words),
+                    ends_->offset_of(words_of(transfer).flag)};
+  return nic_.endpoint.arm_add(receipt_->local, landed(transfer), flag, ends_->banks());
+}
+
+bool Port::relay() {
+  if (is_revoked_) return false;
+  for (; unrung_ > 0; --unrung_) {
+    const Transfer& transfer = unfinished_[unfinished_.size() - unrung_];
+    if (load(words_of(transfer).rings) < transfer.number) return true;
+    fi_cntr_add(banks_[0].counter.get(), 1);
+  }
+  return false;
+}
+
+// The sender's fetch has come, but the counter stays short. Older releases answer a read with the
+// value at the read before, so it takes three.
+bool Port::has_lost_a_write() {
+  constexpr int kReads = 3;
+  constexpr Duration kPause = 20ms;
+  if (!raises_own_flag() || is_revoked_ || repay_finished() == 0) return false;
+  const Transfer& transfer = unfinished_.front();
+  if (load(words_of(transfer).arrivals) <= transfer.number) return false;
+  if (Clock::now() - last_read_ < kPause) return false;
+  const Threshold threshold = landed(transfer);
+  short_reads_ = fi_cntr_read(threshold.counter) < threshold.count ? short_reads_ + 1 : 0;
+  last_read_ = Clock::now();
+  return short_reads_ >= kReads;
+}
+
+void Port::check() {
+  if (!receipt_->error && has_lost_a_write()) receipt_->error = lost_write();
+  if (receipt_->error) throw Error(*receipt_->error);
+}
+
+// If the card counts a write that failed on arrival, as an error, that has raised the flag.
+void Port::verify() {
+  repay_finished();
+  const auto has_errors = [](const Bank& bank) {
+    return bank.counter && fi_cntr_readerr(bank.counter.get()) > 0;
+  };
+  if (std::exchange(needs_verifying_, false) && raises_own_flag() && !receipt_->error &&
+      std::ranges::any_of(banks_, has_errors)) {
+    receipt_->error = lost_write();
+  }
+  if (receipt_->error) throw Error(*receipt_->error);
+}
+
+void Port::revoke() {
+  is_revoked_ = true;
+  for (Bank& bank : banks_) {
+    bank.data.reset();
+    bank.words.reset();
+  }
+}
+
+// A receiver's own adds now fail, as their region is closed.
+bool Port::drain() {
+  if (nic_.endpoint.provider().is_software) return false;
+  if (repay_finished() == 0) return true;
+  if (!raises_own_flag() || receipt_->remote.unreported > 0) return false;
+  if (std::exchange(is_drained_, true)) return true;
+  for (const Bank& bank : std::span(banks_).first(ends_->banks())) {
+    fi_cntr_add(bank.counter.get(), bank.total);
+  }
+  return true;
+}
+
+bool Port::is_settled() {
+  if (nic_.endpoint.provider().is_software) return repay_finished() == 0;
+  return receipt_->remote.unreported == 0 && receipt_->local.unreported == 0;
+}
+
+}  // namespace ms::ofi

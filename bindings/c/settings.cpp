@@ -1,7 +1,5 @@
 #include "settings.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
@@ -55,7 +53,7 @@ bool launcher_spans_nodes() {
         std::pair("PMI_SIZE", "MPI_LOCALNRANKS"), std::pair("PMI_SIZE", "PALS_LOCAL_SIZE")}) {
     if (number(all) > 0 && number(local) > 0) return number(all) > number(local);
   }
-  return number("SLURM_STEP_NUM_NODES") > 1;
+  return number("SLURM_STEP_NUM_NODES") > 1 || number("FLUX_JOB_NNODES") > 1;
 }
 
 }  // namespace
@@ -90,8 +88,8 @@ std::string Settings::statement() const {
 
 bool Settings::foresees_proxy() const {
   if (transport != "auto") return transport == "proxy";
-  const bool has_slingshot = access("/sys/class/cxi/cxi0", F_OK) == 0;
-  return !has_slingshot && (ranks_per_node != 0 || launcher_spans_nodes());
+  // On Slingshot too, for the messages that do not fit the NIC's slots.
+  return ranks_per_node != 0 || launcher_spans_nodes();
 }
 
 double timeout() { return positive("MPISTREAM_TIMEOUT", kDefaultTimeout, "number of seconds"); }

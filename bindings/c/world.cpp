@@ -91,7 +91,7 @@ World& World::get() {
   if (World* world = instance) return *world;
   throw Error(MPI_ERR_OTHER,
               "MPI is not running, or mpistream did not see it start: call MPI_Init from C or "
-              "C++, and link the program with -lmpistream ahead of the MPI library");
+              "C++, and link the program with -lmpistream, ahead of any profiler");
 }
 
 bool World::shares_node(int rank) const {
@@ -103,6 +103,7 @@ ms_comm* World::core() {
   const std::scoped_lock lock(mutex_);
   if (!bad_settings_ && core_ == nullptr) connect();
   if (bad_settings_) throw Error(*bad_settings_);
+  if (!knows_sharers_) recount_sharers();
   return core_;
 }
 
@@ -169,6 +170,7 @@ void World::connect() {
       if (refusal.find("MPISTREAM_NIC") != std::string::npos) bad_settings_ = error;
     }
   }
+  announce_nic("");
   if (transport == "shm") {
     reason = "the shm transport cannot reach it, as " + reason;
   } else if (transport == "ofi" && !has_fabric) {
@@ -181,32 +183,55 @@ void World::connect() {
   check(ms_comm_explain_network(core_, reason.c_str(), refusal.c_str()));
 }
 
+ms_fabric_options World::fabric_options() const {
+  return {.provider = settings_.provider.c_str(),
+          .traffic_class = settings_.traffic_class.c_str(),
+          .sysfs = "/sys",
+          .gpu_pci_address = "",
+          .local_rank = local_rank_,
+          .is_one_host = std::cmp_equal(node_ranks_.size(), size_) ? 1 : 0,
+          .nic = nic_.c_str(),
+          .ranks_on_nic = sharers_ ? sharers_->count() : 1};
+}
+
 void World::add_fabric() {
+  // A message that finds too few slots stays on the proxy, so the other ranks are worth a wait.
+  constexpr double kPatienceSeconds = 2;
   ms_place place{};
   const char* answer = nullptr;
   check(ms_gpu_current(&place, &answer));
   const std::string gpu = answer;
-  ms_fabric_options options{.provider = settings_.provider.c_str(),
-                            .traffic_class = settings_.traffic_class.c_str(),
-                            .sysfs = "/sys",
-                            .gpu_pci_address = gpu.c_str(),
-                            .local_rank = local_rank_,
-                            .is_one_host = std::cmp_equal(node_ranks_.size(), size_) ? 1 : 0,
-                            .nic = ""};
+  ms_fabric_options options = fabric_options();
+  options.gpu_pci_address = gpu.c_str();
   const std::vector<std::string>& named = settings_.nics;
   if (named.empty()) check(ms_fabric_choose_nic(&options, &answer));
-  const std::string nic = named.empty() ? answer : named[local_rank_ % named.size()];
-  options.nic = nic.c_str();
-  // The node's other ranks cannot be asked now, and unless they are told a NIC may all take this.
-  for (std::size_t other = 0; other < node_ranks_.size(); ++other) {
-    if (named.empty() || named[other % named.size()] == nic) ++options.ranks_on_nic;
-  }
+  nic_ = named.empty() ? answer : named[local_rank_ % named.size()];
+
+  announce_nic(nic_);
+  const bool are_known = poll_until(kPatienceSeconds, [&] { return sharers_ && sharers_->test(); });
+  options = fabric_options();
   check(ms_comm_add_fabric(core_, &options, &answer));
+  knows_sharers_ = are_known;
+}
+
+// Every rank does so once, at the latest as it leaves.
+void World::announce_nic(std::string_view nic) {
+  if (sharers_) return;
+  std::vector<int> others = node_ranks_;
+  std::erase(others, rank_);
+  sharers_.emplace(comm_, others, nic);
+}
+
+void World::recount_sharers() {
+  knows_sharers_ = sharers_ && sharers_->test();
+  const ms_fabric_options options = fabric_options();
+  check(ms_fabric_recount(&options));
 }
 
 void World::leave() {
   World& world = get();
   if (world.core_ == nullptr) world.create_core({}, false);  // a peer may have written to us
+  world.announce_nic("");
   check(ms_comm_leave(world.core_, MS_SERIES_CALLS, 0, "has called MPI_Finalize"));
 }
 
@@ -220,6 +245,8 @@ void World::close() {
   poll_until(INFINITY, [&] { return free() || ms_comm_check_neighbours(core) != MS_OK; });
   // A rank that has gone may have been merely the first to finish.
   if (!is_freed && !poll_until(1.0, free)) check(ms_comm_check_neighbours(core));
+  // All have told us by now, as that comes before their part in the above.
+  poll_until(1.0, [&] { return !world->sharers_ || world->sharers_->test(); });
   collect_leases();
   check_mpi(PMPI_Comm_free(&world->comm_));
 }

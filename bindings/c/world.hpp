@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "errors.hpp"
+#include "nic_sharers.hpp"
 #include "settings.hpp"
 
 namespace ms::c {
@@ -41,6 +42,9 @@ class World {
   void connect();
   [[nodiscard]] std::vector<int> shm_peers(std::string& why_no_more) const;
   void add_fabric();
+  void announce_nic(std::string_view nic);
+  void recount_sharers();
+  [[nodiscard]] ms_fabric_options fabric_options() const;
 
   static inline std::atomic<World*> instance{nullptr};
 
@@ -55,6 +59,10 @@ class World {
   std::vector<ms_memory_name> node_names_;  // of their shared memory
   int local_rank_ = 0;
   std::string shm_obstacle_;
+
+  std::string nic_;
+  std::optional<NicSharers> sharers_;
+  bool knows_sharers_ = true;  // or has no need to
 
   std::mutex mutex_;
   std::atomic<ms_comm*> core_{nullptr};

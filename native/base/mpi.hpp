@@ -17,7 +17,7 @@ class Mpi {
 
   static constexpr int kMatchTag = 0;
   static constexpr int kRollCallTag = 1;
-  static constexpr int kFirstFreeTag = 2;
+  static constexpr int kFirstFreeTag = MS_BINDINGS_TAG + 1;
 
   struct Arrival {
     Handle message = 0;

@@ -19,8 +19,9 @@ std::atomic<std::uint64_t> last_queue_number{0};
 
 Queue::Queue(Duration timeout, ms_vendor vendor, void* stream) : number_(++last_queue_number) {
   const auto on_failure = [this] { break_requests(); };
-  stream_ = vendor == MS_HOST ? Stream::on_host(timeout, on_failure)
-                              : Stream::on_gpu(vendor, stream, timeout, on_failure);
+  stream_ = vendor == MS_HOST
+                ? Stream::on_host(timeout, on_failure, [this] { return find_fault(); })
+                : Stream::on_gpu(vendor, stream, timeout, on_failure);
 }
 
 bool Queue::is_started(const Request& request) const {

@@ -102,6 +102,7 @@ class Queue {
   [[nodiscard]] bool has_work_for(const Request& request) const;
   void verify_finally(Request& request);
   void close_freed();
+  std::optional<Error> find_fault();
   void break_requests();
 
   // One lock for all bookings, since requests move between queues and are freed on any thread. It

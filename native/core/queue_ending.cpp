@@ -42,6 +42,19 @@ void Queue::verify() {
   }
 }
 
+// If the lock is taken, the stream asks again.
+std::optional<Error> Queue::find_fault() {
+  if (!needs_verifying_) return std::nullopt;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return std::nullopt;
+  for (const RequestPtr& request : booked_) {
+    const Executable* executable = request->executable();
+    if (executable == nullptr || request->booking.is_withdrawn) continue;
+    if (auto error = executable->program().witness->find_fault()) return error;
+  }
+  return std::nullopt;
+}
+
 void Queue::abort() {
   stream_->fail(Error(MS_ERR_USAGE, "the queue was aborted"));
   break_requests();  // now, as a running kernel may keep the stream from stopping for a while

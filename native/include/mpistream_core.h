@@ -141,6 +141,9 @@ ms_status ms_comm_add_neighbour(ms_comm* comm, int rank, const ms_memory_name* n
 /* MS_ERR_PEER if one of them has died. Cheap enough for any loop that waits for all ranks. */
 ms_status ms_comm_check_neighbours(ms_comm* comm);
 
+/* On the core's communicator, which otherwise is the core's alone. */
+enum { MS_BINDINGS_TAG = 2 };
+
 /* Strings may be empty, but not null. */
 typedef struct {
   const char* provider;

@@ -49,10 +49,11 @@ struct Script final : Recording {
 
 class HostStream final : public Stream {
  public:
-  HostStream(Duration timeout, std::function<void()> on_stop)
+  HostStream(Duration timeout, std::function<void()> on_stop, FaultFinder find_fault)
       : Stream(Place{}),
         stall_(timeout),
         on_stop_(std::move(on_stop)),
+        find_fault_(std::move(find_fault)),
         worker_(spawn("ms-stream", [this] { work(); })) {}
 
   ~HostStream() override {
@@ -224,9 +225,8 @@ class HostStream final : public Stream {
       } else if (backoff.pause()) {
         execution.charge(backoff.elapsed());
         if (tracer_) tracer_->blame(execution, backoff.elapsed());
-        const auto error = stall_.review(
-            backoff.now(), [&] { return execution.stuck(); },
-            [&] { return in_flight_.find_fault(); });
+        const auto error =
+            stall_.review(backoff.now(), [&] { return execution.stuck(); }, find_fault_);
         if (error) fail(*error);
         if (failure() != nullptr) return false;
         if (patience == kForever) continue;
@@ -386,6 +386,7 @@ class HostStream final : public Stream {
 
   std::atomic<bool> stopped_{false};
   std::function<void()> on_stop_;
+  FaultFinder find_fault_;
 
   std::mutex sleep_mutex_;
   std::condition_variable alarm_;
@@ -400,8 +401,9 @@ class HostStream final : public Stream {
 
 bool on_stream_thread() { return is_stream_thread; }
 
-std::unique_ptr<Stream> Stream::on_host(Duration timeout, std::function<void()> on_failure) {
-  return std::make_unique<HostStream>(timeout, std::move(on_failure));
+std::unique_ptr<Stream> Stream::on_host(Duration timeout, std::function<void()> on_failure,
+                                        FaultFinder find_fault) {
+  return std::make_unique<HostStream>(timeout, std::move(on_failure), std::move(find_fault));
 }
 
 }  // namespace ms

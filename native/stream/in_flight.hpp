@@ -45,14 +45,6 @@ class InFlight final : private ProgressThread::Client {
     return moved;
   }
 
-  // The awaited peer may itself be waiting for a transfer of ours that the transport has lost.
-  [[nodiscard]] std::optional<Error> find_fault() const {
-    for (const Execution* each = head_; each != nullptr; each = each->next_in_flight) {
-      if (auto error = each->program().witness->find_fault()) return error;
-    }
-    return std::nullopt;
-  }
-
   void park() {
     // Release: orders our work on the executions before the standby's.
     parking_.store(++parkings_, std::memory_order_release);

@@ -94,7 +94,11 @@ class Recording {
 class Stream {
  public:
   // `on_failure` is called soon after a failure, on a thread that holds no lock of the caller's.
-  static std::unique_ptr<Stream> on_host(Duration timeout, std::function<void()> on_failure);
+  // `find_fault` gives a transport's error on any of the stream's requests, even a finished one:
+  // the awaited peer may itself be waiting for a transfer of ours that has been lost.
+  using FaultFinder = std::function<std::optional<Error>()>;
+  static std::unique_ptr<Stream> on_host(Duration timeout, std::function<void()> on_failure,
+                                         FaultFinder find_fault);
   static std::unique_ptr<Stream> on_gpu(ms_vendor vendor, void* handle, Duration timeout,
                                         std::function<void()> on_failure);
 

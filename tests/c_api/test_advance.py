@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import pytest
-from harness import gpu_double
+from harness import gpu_double, pages
 from harness.c_api import WARNINGS, installed
+from harness.launch import ROOT
 
 SOURCE = Path(__file__).parent / "advance"
 
@@ -23,6 +24,31 @@ def program():
 def test_thread_queue_from_c(program):
     outcome = installed("mpich").run(3, program, "system", "THREAD")
     assert (outcome.output(), outcome.stderr) == ("THREAD\n", "")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [[], ["-no-pie", "-fno-pie"], ["-fno-plt", "-Wl,-z,relro,-z,now"]],
+    ids=["plain", "fixed", "protected"],
+)
+def test_mpi_may_come_first_on_the_link_line(library, flags):
+    """With the bare library file, as CabanaGhost's find module gives it."""
+    path, ours = library.folder / "mpi_first", library.libdir / "libstream-triggering.so"
+    folders = f"-I{library.prefix}/include", f"-Wl,-rpath,{library.libdir}"
+    libraries = "-Wl,--no-as-needed", "-lmpi", ours, "-ldl"
+    library.call("mpicc", *flags, SOURCE / "cases.c", *folders, *libraries, "-o", path)
+    needed = library.call("readelf", "-d", path)
+    assert needed.index("libmpi.so") < needed.index("libmpistream.so")
+    outcome = library.run(3, path, "system", "THREAD")
+    assert (outcome.output(), outcome.stderr) == ("THREAD\n", "")
+
+
+def test_the_manuals_link_line_gives_a_program_that_runs():
+    library = installed("mpich")
+    [line] = pages.blocks(ROOT / "docs/mpi-advance.md", "sh")
+    (library.folder / "app.cpp").write_text((SOURCE / "cases.c").read_text())
+    library.call("sh", "-c", f"cd {library.folder} && PREFIX={library.prefix} && {line}")
+    assert library.run(2, library.folder / "a.out", "system", "THREAD").output() == "THREAD\n"
 
 
 def test_thread_queue_from_cpp_and_cmake():

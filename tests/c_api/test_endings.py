@@ -50,7 +50,7 @@ def test_finalize_prints_a_failure_if_errors_are_returned():
 
 
 def test_an_unseen_mpi_init_is_explained():
-    assert end("mpich", "unseen_init").output().count("ahead of the MPI library") == 2
+    assert end("mpich", "unseen_init").output().count("ahead of any profiler") == 2
 
 
 @pytest.mark.parametrize(

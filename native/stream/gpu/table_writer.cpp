@@ -181,7 +181,7 @@ device::Lane TableWriter::lower(const Lane& lane, const WordTable::Span& words) 
   lowered.revocable_gate = mapped(lane.revocation.gate);
   lowered.peer_intent = mapped(lane.revocation.intent);
   lowered.alarm = mapped(lane.alarm);
-  lowered.early = lower(lane.early);
+  if (lane.alarm != nullptr) lowered.early = lower(lane.early);
   lowered.early_pieces = lane.early_pieces;
   lowered.closes_at_wait = lane.closes_at_wait ? 1 : 0;
   lowered.channel = lane.channel;

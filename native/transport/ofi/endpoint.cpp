@@ -154,8 +154,9 @@ Receipt* Endpoint::take_receipt() {
     return receipt;
   }
   Receipt* receipt = &receipts_.emplace_back();
-  receipt_of_context_[&receipt->remote.description.context] = receipt;
-  receipt_of_context_[&receipt->local.description.context] = receipt;
+  for (Receipt::Work* work : {&receipt->write, &receipt->remote_add, &receipt->local_add}) {
+    owner_of_context_[&work->description.context] = {receipt, work};
+  }
   return receipt;
 }
 
@@ -214,13 +215,11 @@ bool Endpoint::arm_add(Receipt::Work& work, Threshold when, Remote target, std::
 }
 
 Receipt* Endpoint::note_report(const void* context) {
-  const auto owner = receipt_of_context_.find(context);
-  if (owner == receipt_of_context_.end()) return nullptr;
-  Receipt& receipt = *owner->second;
-  Receipt::Work& work =
-      context == &receipt.local.description.context ? receipt.local : receipt.remote;
-  if (work.unreported > 0) --work.unreported;
-  return &receipt;
+  const auto owner = owner_of_context_.find(context);
+  if (owner == owner_of_context_.end()) return nullptr;
+  const auto [receipt, work] = owner->second;
+  if (work->unreported > 0) --work->unreported;
+  return receipt;
 }
 
 bool Endpoint::read_error() {

@@ -39,8 +39,10 @@ struct Receipt {
     std::size_t unreported = 0;  // items that are armed or in flight; only a card reports
   };
 
-  Work remote;  // for the peer
-  Work local;   // for this endpoint itself
+  // sockets keeps the completion counter in a description, so each kind of item has its own.
+  Work write;
+  Work remote_add;
+  Work local_add;
   std::optional<Error> error;
 };
 
@@ -101,7 +103,7 @@ class Endpoint {
   std::array<std::uint64_t, 2> operands_{1, 2};  // not constant, as older CXI pins them writable
   std::deque<Receipt> receipts_;
   std::deque<Receipt*> free_receipts_;
-  std::unordered_map<const void*, Receipt*> receipt_of_context_;
+  std::unordered_map<const void*, std::pair<Receipt*, Receipt::Work*>> owner_of_context_;
 
   // In the order that they are opened, so that they close in the reverse.
   Owned<fi_info> info_;

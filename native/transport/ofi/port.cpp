@@ -232,7 +232,7 @@ bool Port::arm_send(const Transfer& transfer, std::size_t item) {
   const End& end = (*ends_)[transfer.end];
   const Keys::Bank& keys = end.peer_keys.banks[(transfer.number - 1) % end.peer_keys.bank_count];
   if (item == writes_per_transfer_) {
-    return nic_.endpoint.arm_add(receipt_->remote, landed(transfer),
+    return nic_.endpoint.arm_add(receipt_->remote_add, landed(transfer),
                                  {end.peer, keys.word, keys.word_offset}, end.peer_keys.bank_count,
                                  &words_of(transfer).flag);
   }
@@ -241,7 +241,7 @@ bool Port::arm_send(const Transfer& transfer, std::size_t item) {
   const std::size_t done = item * largest;
   const std::size_t offset = WireBuffer::offset_at_receiver(end.terms, transfer.number) + done;
   return nic_.endpoint.arm_write(
-      receipt_->remote, released(transfer),
+      receipt_->write, released(transfer),
       buffer.memory().subspan(done, std::min(transfer.bytes - done, largest)), buffer.place(),
       {end.peer, keys.data, offset}, banks_[0].counter.get());
 }
@@ -250,12 +250,12 @@ bool Port::arm_receive(const Transfer& transfer, std::size_t item) {
   if (has_handshake_ && item == 0) {
     const End& end = (*ends_)[transfer.end];
     const Keys::Bank& keys = end.peer_keys.banks[0];
-    return nic_.endpoint.arm_add(receipt_->remote, released(transfer),
+    return nic_.endpoint.arm_add(receipt_->remote_add, released(transfer),
                                  {end.peer, keys.word, keys.word_offset}, 1);
   }
   const Remote flag{self_, key_of(banks_[transfer.bank].words),
                     ends_->offset_of(words_of(transfer).flag)};
-  return nic_.endpoint.arm_add(receipt_->local, landed(transfer), flag, ends_->banks());
+  return nic_.endpoint.arm_add(receipt_->local_add, landed(transfer), flag, ends_->banks());
 }
 
 bool Port::relay() {
@@ -272,7 +272,7 @@ bool Port::relay() {
 // value at the read before, so it takes three.
 bool Port::has_lost_a_write() {
   constexpr int kReads = 3;
-  constexpr Duration kPause = 20ms;
+  constexpr Duration kPause = 300ms;  // the sender knows more, and so should fail first
   if (!raises_own_flag() || is_revoked_ || repay_finished() == 0) return false;
   const Transfer& transfer = unfinished_.front();
   if (load(words_of(transfer).arrivals) <= transfer.number) return false;
@@ -313,7 +313,7 @@ void Port::revoke() {
 bool Port::drain() {
   if (nic_.endpoint.provider().is_software) return false;
   if (repay_finished() == 0) return true;
-  if (!raises_own_flag() || receipt_->remote.unreported > 0) return false;
+  if (!raises_own_flag() || receipt_->remote_add.unreported > 0) return false;
   if (std::exchange(is_drained_, true)) return true;
   for (const Bank& bank : std::span(banks_).first(ends_->banks())) {
     fi_cntr_add(bank.counter.get(), bank.total);
@@ -323,7 +323,9 @@ bool Port::drain() {
 
 bool Port::is_settled() {
   if (nic_.endpoint.provider().is_software) return repay_finished() == 0;
-  return receipt_->remote.unreported == 0 && receipt_->local.unreported == 0;
+  return receipt_->write.unreported + receipt_->remote_add.unreported +
+             receipt_->local_add.unreported ==
+         0;
 }
 
 }  // namespace ms::ofi

@@ -4,7 +4,8 @@
  *     MPI_Send_init -> MPI_Match -> (MPI_Enqueue_start -> MPI_Enqueue_wait)* -> MPI_Request_free
  *
  * The MPI_ names follow the proposed extension (arXiv:2602.15356); the MPIX_ ones go beyond it.
- * Link this library ahead of MPI, whose calls it sees through the profiling interface.
+ * Link the program itself with this library, which sees its MPI calls through the profiling
+ * interface.
  *
  * Every call returns an MPI error code, after passing a failure to the error handler of the
  * request's communicator, or else of MPI_COMM_WORLD. MPI_Error_string gives the cause.

@@ -1,0 +1,29 @@
+"""A C program's share of the NIC, under Slurm's defaults."""
+
+from pathlib import Path
+
+import pytest
+from harness.c_api import installed
+from harness.configurations import CXI
+
+# Two ranks on each NIC, and 24 slots for each.
+FRONTIER = CXI | {"CXI_MODEL_NICS": "2", "CXI_MODEL_TLES": "56", "CXI_MODEL_COUNTERS": "56"}
+
+
+@pytest.fixture(scope="module")
+def writes_on_the_nic(cxi_model_build):
+    library = installed("mpich")
+    program = library.compile(Path(__file__).parent / "programs/faces.c", flags=["-ldl"])
+    return lambda *arguments: library.run(4, program, *arguments, env=FRONTIER).output().split()
+
+
+def test_six_faces_fit_as_they_do_in_python(writes_on_the_nic):
+    assert writes_on_the_nic(6) == 4 * ["6"]
+
+
+def test_the_proxy_takes_what_does_not_fit(writes_on_the_nic):
+    assert writes_on_the_nic(26) == 4 * ["6"]
+
+
+def test_the_share_grows_once_a_late_rank_has_chosen_its_nic(writes_on_the_nic):
+    assert writes_on_the_nic(6, "late") == 4 * ["6"]

@@ -6,6 +6,9 @@ from harness import cxi_model
 from harness.launch import run_function
 
 import mpistream as ms
+from mpistream import _operands
+from mpistream._flat import Flat
+from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind
 
 
 def exchange_rows(algorithm, slots, counters):
@@ -55,3 +58,32 @@ def test_an_alltoallv_fits(cxi_model_build, algorithm, ranks, ranks_per_node, sl
     run_function(
         exchange_rows, algorithm, slots, counters, ranks=ranks, environment=environment, timeout=200
     ).output()
+
+
+def be_many_peers(peers, slots, counters):
+    """One rank plays them all, with a pipe of its own each way for each."""
+    nic, comm, queue = cxi_model.Controls(), ms.Comm(transport="ofi"), ms.Queue()
+    send, recv = np.zeros((2, peers), np.int64)
+    steps = np.zeros((peers, 2), STEP)
+    steps["kind"], steps["flags"], steps["count"] = (Kind.SEND, Kind.RECV), Flag.PIPED, 1
+    steps["tag"] = steps["source"] = steps["target"] = np.arange(peers)[:, None]
+    steps["source_buffer"][:, 0], steps["target_buffer"][:, 1] = Buffer.INPUT, Buffer.OUTPUT
+    buffers = _operands.pair(send, recv)
+    flat = Flat(FlatSchedule(steps.reshape(-1), 0), _operands.apart(*buffers, keeps_output=False))
+    request = comm._collective_init("many", lambda: (flat, buffers, "many"))
+    ms.match(request)
+    for step in range(2):
+        send[:] = np.arange(peers) + step
+        queue.enqueue(request)
+        queue.synchronize()
+        assert np.array_equal(recv, send)
+    assert nic["slots_peak"] <= slots
+    assert nic["counters_peak"] <= counters
+    assert nic["mrs_peak"] <= 200
+
+
+@pytest.mark.parametrize(("slots", "counters"), [(24, 28), (444, 448)])
+def test_the_pipes_of_8192_ranks_fit(cxi_model_build, slots, counters):
+    settings = {"CXI_MODEL_TLES": str(8 + slots), "CXI_MODEL_COUNTERS": str(counters)}
+    environment = cxi_model.ENVIRONMENT | settings
+    run_function(be_many_peers, 8191, slots, counters, environment=environment).output()

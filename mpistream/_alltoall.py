@@ -111,6 +111,7 @@ def _of_blocks(comm: "Comm", send: Any, recv: Any, algorithm: str) -> "Plan":
         algorithm=chosen,
         in_bytes=True,
         is_synchronizing=chosen == "direct" and block > 0,
+        has_common_rounds=True,
     )
     what = f"an all-to-all of {source.length} x {source.element}"
     return bound, buffers, f"{what}, algorithm={algorithm!r} ({chosen})"
@@ -134,6 +135,7 @@ def _of_rows(comm: "Comm", send: Any, recv: Any, algorithm: str) -> "Plan":
         _operands.apart(source, target, keeps_output=True),
         algorithm=algorithm,
         in_bytes=True,
+        has_common_rounds=True,
         is_replannable=True,
     )
     what = f"an all-to-allv of {source.element} in rows of shape {source.shape[1:]}"

@@ -32,6 +32,7 @@ class Flat:
         reduction: Reduction | None = None,
         in_bytes: bool = False,
         is_synchronizing: bool = False,
+        has_common_rounds: bool = False,
         is_replannable: bool = False,
     ) -> None:
         self.algorithm, self._operands = algorithm, operands
@@ -61,6 +62,7 @@ class Flat:
             "wide_itemsize": wide_size,
             "headroom": reduction.headroom,
             "is_synchronizing": is_synchronizing,
+            "has_common_rounds": has_common_rounds,
             "is_replannable": is_replannable,
         }
         self.native: Any = ffi.new("ms_flat*", fields)

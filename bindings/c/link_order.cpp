@@ -96,8 +96,8 @@ Dl_info object_of(void* address) {
 void* first_with(const char* name) { return object_of(dlsym(RTLD_DEFAULT, name)).dli_fbase; }
 
 [[gnu::constructor]] void come_before_mpi() {
-  void* const mpi = first_with("PMPI_Init");
-  if (first_with("MPI_Init") != mpi) return;  // we are first, or a profiler is, which stays so
+  // Otherwise we are first, or a profiler is that would miss MPI_Init. Darshan has PMPI_Init too.
+  if (first_with("MPI_Init") != first_with("PMPI_Init")) return;
   int is_running = 0;
   PMPI_Initialized(&is_running);
   if (is_running != 0) return;
@@ -114,7 +114,7 @@ void* first_with(const char* name) { return object_of(dlsym(RTLD_DEFAULT, name))
   dl_iterate_phdr(note, &objects);
   for (const LoadedObject& object : objects) {
     object.each_import([&](const char* name, void** slot) {
-      if (!std::string_view(name).starts_with("MPI_") || first_with(name) != mpi) return;
+      if (!std::string_view(name).starts_with("MPI_")) return;
       void* ours = dlsym(library, name);
       if (object_of(ours).dli_fbase == self.dli_fbase) object.write(slot, ours);
     });

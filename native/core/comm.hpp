@@ -19,6 +19,7 @@ class Comm {
   Comm& operator=(const Comm&) = delete;
   ~Comm();
 
+  [[nodiscard]] bool shares_memory_with(int peer) const { return shm_peers_.contains(peer); }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] const Mpi& mpi() const { return mpi_; }

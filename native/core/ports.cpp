@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace ms {
 
@@ -27,28 +28,29 @@ const Ports::Pipe& Ports::pipe_of(const Lane& lane) const {
   return lane.channel < pipes_.size() ? pipes_[lane.channel] : none;
 }
 
-// Every rank takes its messages in the order of their turns, and those of one turn together. So
-// both ends always get to the earliest unfinished one, however many ports each has.
+// Both ends give a message the same round. In it, every rank takes its messages in the order of
+// their turns, and those of one turn together. So both ends always get to the earliest unfinished
+// one, however many ports each has.
 void Ports::end_round(Rounds& rounds) const {
   std::vector<Lane>& lanes = rounds.lanes;
   if (has_shared_) {
-    const auto turn_of = [&](const Lane& lane) { return pipe_of(lane).turn; };
-    auto next =
-        lanes.begin() + static_cast<std::ptrdiff_t>(rounds.ends.empty() ? 0 : rounds.ends.back());
-    std::ranges::stable_sort(next, lanes.end(), {}, turn_of);
-    std::vector<bool> is_busy(first_pipes_.size());
-    while (next != lanes.end()) {
-      const std::span turn(
-          next, std::ranges::upper_bound(next, lanes.end(), turn_of(*next), {}, turn_of));
-      if (pipe_of(*next).link != nullptr) {
-        if (std::ranges::any_of(
-                turn, [&](const Lane& lane) -> bool { return is_busy[pipe_of(lane).port]; })) {
-          rounds.ends.push_back(next - lanes.begin());
-          is_busy.assign(is_busy.size(), false);
-        }
-        for (const Lane& lane : turn) is_busy[pipe_of(lane).port] = true;
+    const std::size_t first = rounds.ends.empty() ? 0 : rounds.ends.back();
+    std::map<std::pair<int, int>, std::vector<Lane>> turns;
+    for (Lane& lane : std::span(lanes).subspan(first)) {
+      turns[pipe_of(lane).turn].push_back(std::move(lane));
+    }
+    lanes.resize(first);
+    std::set<std::size_t> busy;
+    const auto must_wait = [&](const Lane& lane) { return busy.contains(pipe_of(lane).port); };
+    for (auto& [turn, members] : turns) {
+      if (std::ranges::any_of(members, must_wait)) {
+        rounds.ends.push_back(lanes.size());
+        busy.clear();
       }
-      next += std::ssize(turn);
+      for (Lane& lane : members) {
+        if (pipe_of(lane).link != nullptr) busy.insert(pipe_of(lane).port);
+        lanes.push_back(std::move(lane));
+      }
     }
   }
   rounds.ends.push_back(lanes.size());

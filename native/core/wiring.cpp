@@ -41,13 +41,19 @@ Wiring::Wiring(Comm& comm, const ms_schedule& schedule, Outline& outline,
           message_with(Direction::kReceive, std::move(library->target)));
     }
   }
+  if (schedule.flat != nullptr && schedule.flat->has_common_rounds != 0) let_pipes_share();
+  comm.admit_request();
+}
+
+// Among themselves, for each direction across the network.
+void Wiring::let_pipes_share() {
   using Sizes = std::vector<std::size_t>;
   const auto outward = std::make_shared<Sizes>();
   const auto inward = std::make_shared<Sizes>();
   for (const auto& link : links_) {
-    if (link->key().tag < 0) link->list_among(link->is_send() ? outward : inward);
+    if (link->key().tag >= 0 || comm_.shares_memory_with(link->key().peer)) continue;
+    link->list_among(link->is_send() ? outward : inward);
   }
-  comm.admit_request();
 }
 
 Wiring::~Wiring() {

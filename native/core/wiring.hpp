@@ -54,6 +54,7 @@ class Wiring {
     bool is_last;
   };
 
+  void let_pipes_share();
   void open_account();
   void add_link(Transfer& transfer, const ms_schedule& schedule, Turn turn);
   [[nodiscard]] Message message_with(Direction direction, Payload payload) const;

@@ -296,6 +296,7 @@ typedef struct {
   int64_t wide_itemsize; /* of MS_WIDE, as base/fold.hpp has it; 0 for the same as the others */
   unsigned headroom;     /* for a sum of floats: the binades that it may go beyond their range */
   int is_synchronizing;  /* no rank can finish a start before every rank has begun it */
+  int has_common_rounds; /* both ends of each message give it the same round */
   int is_replannable;    /* the steps only declare pipes; ms_request_replan says what to run */
   const ms_library_call* library;
   const int* watchers; /* ranks to tell when this one leaves, so that a failure spreads quickly */

@@ -34,7 +34,7 @@ struct Message {
   std::size_t bytes = 0;
   std::shared_ptr<void> lease;  // the payload stays valid for as long as somebody holds this
 
-  // Of a pipe: the `bytes` of all its request's pipes in this direction, and its place among them.
+  // If it is a pipe that may take turns with others: the `bytes` of all, and its place among them.
   std::shared_ptr<const std::vector<std::size_t>> pipes;
   std::uint32_t pipe_index = 0;
 

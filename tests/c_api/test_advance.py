@@ -43,6 +43,16 @@ def test_mpi_may_come_first_on_the_link_line(library, flags):
     assert (outcome.output(), outcome.stderr) == ("THREAD\n", "")
 
 
+def test_the_order_does_not_matter_to_a_function_pointer_or_beside_darshan():
+    library = installed("mpich")
+    path, profiler = library.folder / "by_pointer", library.folder / "libprofiler.so"
+    library.call("mpicc", "-shared", "-fPIC", SOURCE / "profiler.c", "-o", profiler)
+    ours = library.flags("--cflags", "--libs")
+    flags = "-no-pie", "-fno-pie", "-Wl,--no-as-needed", profiler, "-lmpi"
+    library.call("mpicc", SOURCE / "by_pointer.c", *flags, *ours, "-o", path)
+    assert library.run(1, path).output() == "profiled\nmatched\n"
+
+
 def test_the_manuals_link_line_gives_a_program_that_runs():
     library = installed("mpich")
     [line] = pages.blocks(ROOT / "docs/mpi-advance.md", "sh")

@@ -67,13 +67,18 @@ def test_a_receiver_finds_a_loss_without_its_senders_help(ctx, nic, version, rea
     assert ctx.rank == 1 or isinstance(failure_of(queue), ms.TransportError)
 
 
-def test_an_error_that_the_receivers_card_counts_is_raised_there(ctx, nic):
-    comm, queue, buffer = nic.comm(), nic.queue(), np.ones(4)
+@pytest.mark.parametrize("version", ["1.22", "2.3"])
+def test_an_error_that_the_receivers_card_counts_is_raised_there(ctx, nic, version):
+    comm, queue, buffer = nic.comm(CXI_MODEL_VERSION=version), nic.queue(), np.ones(4)
     request = comm.recv_init(buffer, 0) if ctx.rank else comm.send_init(buffer, 1)
     ms.match(request)
     nic.fail("arrival", 1)
     queue.enqueue(request)
-    assert isinstance(failure_of(queue), ms.TransportError)
+    failure = failure_of(queue)
+    if version == "1.22" and ctx.rank == 1:  # whose first read is stale
+        time.sleep(0.01)
+        failure = failure_of(queue)
+    assert isinstance(failure, ms.TransportError)
 
 
 def test_the_next_steps_write_does_not_stand_in_for_a_lost_one(ctx, nic):

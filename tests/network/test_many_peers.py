@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from harness import cxi_model
+from harness.configurations import IDLE_NIC
 from harness.launch import run_function
 
 import mpistream as ms
@@ -69,7 +70,8 @@ def be_many_peers(peers, slots, counters):
     steps["tag"] = steps["source"] = steps["target"] = np.arange(peers)[:, None]
     steps["source_buffer"][:, 0], steps["target_buffer"][:, 1] = Buffer.INPUT, Buffer.OUTPUT
     buffers = _operands.pair(send, recv)
-    flat = Flat(FlatSchedule(steps.reshape(-1), 0), _operands.apart(*buffers, keeps_output=False))
+    operands = _operands.apart(*buffers, keeps_output=False)
+    flat = Flat(FlatSchedule(steps.reshape(-1), 0), operands, has_common_rounds=True)
     request = comm._collective_init("many", lambda: (flat, buffers, "many"))
     ms.match(request)
     for step in range(2):
@@ -87,3 +89,27 @@ def test_the_pipes_of_8192_ranks_fit(cxi_model_build, slots, counters):
     settings = {"CXI_MODEL_TLES": str(8 + slots), "CXI_MODEL_COUNTERS": str(counters)}
     environment = cxi_model.ENVIRONMENT | settings
     run_function(be_many_peers, 8191, slots, counters, environment=environment).output()
+
+
+@pytest.mark.rows(IDLE_NIC)
+@pytest.mark.ranks(3)
+def test_a_users_pipes_do_not_take_turns(ctx, nic):
+    """Its rounds may differ at the two ends. Here rank 0 must serve rank 2 before rank 1."""
+    schedule = ms.schedules.Schedule(ctx.rank, 3, input=1, output=2)
+    if ctx.rank == 0:
+        schedule.send(schedule.input, 1, piped=True)
+        schedule.send(schedule.input, 2, piped=True)
+    elif ctx.rank == 1:
+        schedule.recv(schedule.output[:1], 2)
+        schedule.next_round()
+        schedule.recv(schedule.output[1:], 0, piped=True)
+    else:
+        schedule.recv(schedule.output[:1], 0, piped=True)
+        schedule.next_round()
+        schedule.send(schedule.input, 1)
+    comm, queue, output = nic.comm(CXI_MODEL_TLES=8 + 3 * 8), nic.queue(), np.zeros(2)
+    request = comm.schedule_init(schedule, np.array([ctx.rank + 1.0]), output)
+    ms.match(request)
+    queue.enqueue(request)
+    queue.synchronize()
+    assert list(output) == [[0, 0], [3, 1], [1, 0]][ctx.rank]

@@ -33,7 +33,7 @@ Owned<fid_cntr> CounterPool::open() {
   // The job's reservation of counters cannot be read, so the card may refuse before our share ends.
   const Provider& provider = endpoint_.provider();
   const int ranks = budget_.ranks_on_nic();
-  if (taken_.size() < provider.counters_per_nic / ranks) {
+  if (taken_.size() + used_.size() < provider.counters_per_nic / ranks) {
     if (auto counter = endpoint_.open_counter()) return counter;
   }
   throw Error(MS_ERR_TRANSPORT, "too few counters: this rank has ", taken_.size(),
@@ -44,15 +44,22 @@ Owned<fid_cntr> CounterPool::open() {
 // that it has happened, but older releases answer with an earlier read's value, which may be zero
 // too. So each counter first takes a value that no earlier read has seen.
 void CounterPool::zero_used() {
-  for (const auto& counter : used_) fi_cntr_seterr(counter.get(), 0);
-  if (set_used(endpoint_.provider().counter_limit) && set_used(0)) std::swap(zeroed_, used_);
-  used_.clear();
+  // A read waits for ever if it finds the provider's command queue full, which may hold only 64.
+  constexpr std::size_t kAtOnce = 8;
+  Counters batch;
+  for (; !used_.empty() && batch.size() < kAtOnce; used_.pop_back()) {
+    fi_cntr_seterr(used_.back().get(), 0);
+    batch.push_back(std::move(used_.back()));
+  }
+  if (set_all(batch, endpoint_.provider().counter_limit) && set_all(batch, 0)) {
+    zeroed_ = std::move(batch);
+  }
 }
 
-bool CounterPool::set_used(std::uint64_t value) {
+bool CounterPool::set_all(const Counters& counters, std::uint64_t value) {
   Stopwatch watch(2s);
   const auto for_all = [&](auto is_done) {
-    for (const auto& counter : used_) {
+    for (const auto& counter : counters) {
       while (!is_done(counter.get())) {
         if (watch.has_expired(Clock::now())) return false;
         std::this_thread::yield();
@@ -64,7 +71,7 @@ bool CounterPool::set_used(std::uint64_t value) {
     return fi_cntr_read(counter) == value && fi_cntr_readerr(counter) == 0;
   };
   if (!for_all([&](fid_cntr* counter) { return fi_cntr_set(counter, value) == 0; })) return false;
-  for (const auto& counter : used_) fi_cntr_read(counter.get());  // so that the answers overlap
+  for (const auto& counter : counters) fi_cntr_read(counter.get());  // so that the answers overlap
   return for_all(shows_value);
 }
 

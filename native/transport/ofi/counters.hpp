@@ -31,15 +31,17 @@ class CounterPool {
   void nudge();
 
  private:
+  using Counters = std::vector<Owned<fid_cntr>>;
+
   Owned<fid_cntr> open();
   void zero_used();
-  bool set_used(std::uint64_t value);
+  static bool set_all(const Counters& counters, std::uint64_t value);
 
   Endpoint& endpoint_;
   const Budget& budget_;
   std::set<fid_cntr*> taken_;
-  std::vector<Owned<fid_cntr>> used_;
-  std::vector<Owned<fid_cntr>> zeroed_;
+  Counters used_;
+  Counters zeroed_;
   unsigned polls_ = 0;
 };
 

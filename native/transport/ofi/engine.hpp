@@ -40,8 +40,8 @@ class Engine final : public Armourer,
     return body();
   }
 
-  // One for a message. For a pipe, the ports of all its request's pipes in that direction: the
-  // pipe with index i is on port i modulo their number.
+  // One, or those for all of `message.pipes`. The pipe with index i is on port i modulo their
+  // number.
   std::vector<Port*> open_ports(const Message& message);
   void set_ringing(Port& port, std::size_t end, Lane& lane, Place place);
   // They go once the provider is done with them.

@@ -7,6 +7,9 @@
 namespace ms::ofi {
 namespace {
 
+// An add reads its word too.
+constexpr std::uint64_t kForAtomics = FI_REMOTE_WRITE | FI_REMOTE_READ;
+
 std::uint64_t parts(std::size_t bytes, std::size_t largest) {
   return (bytes + largest - 1) / largest;
 }
@@ -64,21 +67,22 @@ void Port::open(std::size_t bytes, bool is_shared) {
   // Where a GPU needs a flush to see what the NIC wrote, the NIC writes the host's memory.
   const bool reaches_gpu = (provider.extra_capabilities & FI_HMEM) != 0 &&
                            (message_.is_send() || gpu::orders_nic_writes(message_.place));
-  const WireBuffer& buffer = buffer_.emplace(
-      message_, reaches_gpu, !message_.is_send() && provider.writes_outlast_regions);
+  const bool is_private = !message_.is_send() && provider.writes_outlast_regions;
+  buffer_ = std::make_unique<WireBuffer>(message_, reaches_gpu, is_private);
+  const WireBuffer& buffer = *buffer_;
 
   if (message_.is_send()) {
     if (bytes > 0) pinned_source_ = endpoint.pin(buffer.memory(), buffer.place(), FI_WRITE);
     pinned_flags_ = endpoint.pin(ends_->memory(), {}, FI_READ);
     if (!has_handshake_) return;
     fid_cntr* counter = is_shared ? nullptr : banks_[0].counter.get();
-    banks_[0].words = endpoint.expose(ends_->memory(), {}, FI_REMOTE_WRITE, counter);
+    banks_[0].words = endpoint.expose(ends_->memory(), {}, kForAtomics, counter);
     return;
   }
   self_ = endpoint.peer(endpoint.name());
   for (Bank& bank : std::span(banks_).first(ends_->banks())) {
     fid_cntr* counter = raises_own_flag() ? bank.counter.get() : nullptr;
-    bank.words = endpoint.expose(ends_->memory(), {}, FI_REMOTE_WRITE | FI_REMOTE_READ, counter);
+    bank.words = endpoint.expose(ends_->memory(), {}, kForAtomics, counter);
     if (bytes == 0) continue;
     bank.data = endpoint.expose(buffer.memory(), buffer.place(), FI_REMOTE_WRITE, counter);
   }
@@ -102,7 +106,7 @@ Lane Port::connect(std::size_t end, const Terms& terms, std::string_view peer_ad
   (*ends_)[end] = {terms, nic_.endpoint.peer(reader.get_text()), keys};
 
   Words& words = ends_->words(end);
-  Lane lane = buffer_.value().lane(message_, terms);
+  Lane lane = buffer_->lane(message_, terms);
   lane.host_memory.push_back({ends_->memory()});
   if (message_.is_send()) {
     if (message_.is_pipe) lane.gate = is_shared_ ? Gate{&words.arrivals} : Gate{&words.flag, 0, 1};
@@ -132,9 +136,8 @@ void Port::set_ringing(std::size_t end, Lane& lane, bool is_relayed) {
 std::string Port::method() const {
   const auto counters = std::ranges::count_if(banks_, [](auto& bank) { return !!bank.counter; });
   const char* doorbell = has_own_doorbell_ ? "its own doorbell" : "the queue's doorbell";
-  return text(buffer_.value().method(nic_.endpoint.provider().name),
-              " (slots: ", slots_per_transfer_, ", counters: ", counters, ", ",
-              needs_ring() ? doorbell : "no doorbell",
+  return text(buffer_->method(nic_.endpoint.provider().name), " (slots: ", slots_per_transfer_,
+              ", counters: ", counters, ", ", needs_ring() ? doorbell : "no doorbell",
               is_shared_ ? ", all shared with other pipes)" : ")");
 }
 
@@ -172,7 +175,7 @@ bool Port::has_finished(const Transfer& transfer) const {
 std::size_t Port::repay_finished() {
   while (!unfinished_.empty() && has_finished(unfinished_.front())) {
     unfinished_.pop_front();
-    needs_verifying_ = true;
+    reads_due_ = 2;  // on older releases, the second gives the first's answer
     short_reads_ = 0;
   }
   const std::size_t loans = std::max<std::size_t>(unfinished_.size(), 1) - 1;
@@ -236,7 +239,7 @@ bool Port::arm_send(const Transfer& transfer, std::size_t item) {
                                  {end.peer, keys.word, keys.word_offset}, end.peer_keys.bank_count,
                                  &words_of(transfer).flag);
   }
-  const WireBuffer& buffer = buffer_.value();
+  const WireBuffer& buffer = *buffer_;
   const std::size_t largest = nic_.endpoint.largest_write();
   const std::size_t done = item * largest;
   const std::size_t offset = WireBuffer::offset_at_receiver(end.terms, transfer.number) + done;
@@ -283,9 +286,15 @@ bool Port::has_lost_a_write() {
   return short_reads_ >= kReads;
 }
 
+void Port::throw_failure() const {
+  if (!receipt_->error) return;
+  throw Error(receipt_->error->status(), receipt_->error->what(),
+              is_shared_ ? "; it may concern another of the request's peers" : "");
+}
+
 void Port::check() {
   if (!receipt_->error && has_lost_a_write()) receipt_->error = lost_write();
-  if (receipt_->error) throw Error(*receipt_->error);
+  throw_failure();
 }
 
 // If the card counts a write that failed on arrival, as an error, that has raised the flag.
@@ -294,11 +303,11 @@ void Port::verify() {
   const auto has_errors = [](const Bank& bank) {
     return bank.counter && fi_cntr_readerr(bank.counter.get()) > 0;
   };
-  if (std::exchange(needs_verifying_, false) && raises_own_flag() && !receipt_->error &&
-      std::ranges::any_of(banks_, has_errors)) {
-    receipt_->error = lost_write();
+  if (reads_due_ > 0 && raises_own_flag() && !receipt_->error) {
+    --reads_due_;
+    if (std::ranges::any_of(banks_, has_errors)) receipt_->error = lost_write();
   }
-  if (receipt_->error) throw Error(*receipt_->error);
+  throw_failure();
 }
 
 void Port::revoke() {

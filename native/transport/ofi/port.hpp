@@ -22,12 +22,13 @@
 // A port holds the slots, counters and staging buffer for transfers that run one after another.
 // Many pipes can share one, if their stream keeps them in order. A clear-to-send may then come
 // early, from a peer whose turn is later. So it is not counted: the stream waits for it, and rings.
+// It then does not wait for its flag between pieces, and relies on a peer's replies keeping order.
 //
 // The engine's lock guards all of this.
 #pragma once
 
 #include <deque>
-#include <optional>
+#include <memory>
 
 #include "base/clock.hpp"
 #include "transport/ofi/budget.hpp"
@@ -133,13 +134,14 @@ class Port {
   bool arm_send(const Transfer& transfer, std::size_t item);
   bool arm_receive(const Transfer& transfer, std::size_t item);
   bool has_lost_a_write();
+  void throw_failure() const;
 
   Nic nic_;
   Message message_;
   std::shared_ptr<Ends> ends_;
   std::uint64_t number_;
   Receipt* receipt_;
-  std::optional<WireBuffer> buffer_;
+  std::unique_ptr<WireBuffer> buffer_;
 
   bool has_handshake_;
   bool has_own_doorbell_;
@@ -157,7 +159,7 @@ class Port {
   std::size_t loans_ = 0;            // transfers that are armed on borrowed slots
   Pieces pieces_;
 
-  bool needs_verifying_ = false;
+  int reads_due_ = 0;    // by verify()
   int short_reads_ = 0;  // of the counter, for the first unfinished transfer
   Time last_read_{};
 

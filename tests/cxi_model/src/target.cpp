@@ -41,7 +41,10 @@ void keep_order(const Request& request, const Region& region) {
 Status check(const Request& request, const Region* region) {
   if (!region) return Status::kNoRegion;
   // That a fetch needs both permissions is inferred from cxip_mr.c.
-  uint64_t needed = FI_REMOTE_WRITE | (request.kind == Kind::kFetchAtomic ? FI_REMOTE_READ : 0);
+  // Only the cache maps memory for both regardless (cxip_iomm.c), and any atomic reads its word.
+  bool reads = request.kind == Kind::kFetchAtomic ||
+               (request.kind == Kind::kAtomic && region->domain->cache_limit == 0);
+  uint64_t needed = FI_REMOTE_WRITE | (reads ? FI_REMOTE_READ : 0);
   bool allowed = (region->access & needed) == needed && request.offset <= region->length &&
                  request.length <= region->length - request.offset;
   return allowed ? Status::kOk : Status::kRefused;

@@ -59,7 +59,7 @@ class Context:
         self._calls = 0  # collective ones, which all ranks count alike
         self._given_up = 0  # the last of them that this rank left in the middle
         self._has_left = False
-        self._lookout = _launcher.Lookout(())  # until the core can hear of failures
+        self._exit_monitor = _launcher.ExitMonitor(())  # until the core can hear of failures
         try:
             self._agree_on_settings(**arguments)
             self._create_core()
@@ -207,7 +207,7 @@ class Context:
     def _check(self, series: int, call: int) -> None:
         """Raises PeerError if some rank will never make that call of the series."""
         if self.handle is None:
-            self._lookout.check()
+            self._exit_monitor.check()
         else:
             check(lib.ms_comm_check_leavers(self.handle, series, call))
             self.check_neighbours()

@@ -74,11 +74,11 @@ def of_users(comm: MPI.Intracomm, call: str) -> MPI.Intracomm:
     check(lib.ms_rank_check())
 
     def make() -> MPI.Intracomm:
-        lookout = _launcher.Lookout(world_ranks(comm))
+        monitor = _launcher.ExitMonitor(world_ranks(comm))
         try:
             duplicate, request = comm.Idup()
             try:
-                wait_for_all(request.Test, lookout.check, call)
+                wait_for_all(request.Test, monitor.check, call)
             finally:
                 if request:
                     _lifetime.keep_for_ever((duplicate, request))  # MPI may yet write the handle

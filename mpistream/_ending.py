@@ -85,12 +85,12 @@ def _do_all_leave_within(seconds: float) -> bool:
         return True
     from mpistream._mpi import MPI
 
-    lookout = _launcher.Lookout(range(MPI.COMM_WORLD.size))
+    monitor = _launcher.ExitMonitor(range(MPI.COMM_WORLD.size))
 
     def have_all_left() -> bool:
         for context in list(_lifetime.contexts):
             lib.ms_comm_poll(context.handle)  # to refuse their matches
-        if lookout.have_all_left():
+        if monitor.have_all_left():
             return True
         time.sleep(_SECONDS_BETWEEN_LOOKS)
         return False

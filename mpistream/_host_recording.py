@@ -79,7 +79,7 @@ def _sample(buffer: Buffer, most_bytes: int) -> int:
     return zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
 
 
-class Witness:
+class ChangeDetector:
     def __init__(self, frame: FrameType) -> None:
         self._tickets = _await_quiet()
         self._watched: dict[object, tuple[str, Buffer, int]] = {}

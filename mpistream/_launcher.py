@@ -81,7 +81,7 @@ def first_failure() -> tuple[int, int, str] | None:
     return int(status), int(rank), why
 
 
-class Lookout:
+class ExitMonitor:
     """Asks after some ranks of the world, and is cheap enough for any loop."""
 
     def __init__(self, ranks: Sequence[int]) -> None:

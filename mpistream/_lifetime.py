@@ -77,7 +77,7 @@ def collect() -> None:
     for stream in list(orphans):
         if stream.is_idle():
             stream.close_unattended()
-    lib.ms_gpu_sweep()
+    lib.ms_gpu_run_deferred_frees()
     while lib.ms_has_leases():
         numbers = ffi.new("uint64_t[64]")
         for number in numbers[0 : lib.ms_collect_leases(numbers, len(numbers))]:

@@ -16,7 +16,7 @@ from mpistream._event import Event
 from mpistream._fastpath import QueueBase
 from mpistream._gpu_streams import UserStream
 from mpistream._graph import Graph
-from mpistream._host_recording import Witness
+from mpistream._host_recording import ChangeDetector
 from mpistream._request import Request, as_request
 from mpistream._stream import Stream
 
@@ -34,7 +34,7 @@ class Queue(QueueBase):
 
     def __init__(self, stream: Any = None) -> None:
         self._recording: Graph | None = None
-        self._witness: Witness | None = None  # of a recording on the host
+        self._change_detector: ChangeDetector | None = None  # of a recording on the host
         self._gpu_stream: UserStream | None = None
         self._captured_stream: UserStream | None = None  # the same, unless that is the default
         if stream is None:
@@ -76,8 +76,8 @@ class Queue(QueueBase):
                     launch()
             return
         call = _kernels.bind(fn, args)
-        if self._witness is not None:
-            self._witness.watch_arguments(args)
+        if self._change_detector is not None:
+            self._change_detector.watch_arguments(args)
         if call.may_draw:
             self._lend_generators()
         self._enqueue_call(call)
@@ -114,25 +114,25 @@ class Queue(QueueBase):
         graph = Graph()
         capturing = self._capturing(graph)
         # The frames are this one's, contextlib's and the user's.
-        is_witnessed = self._gpu_stream is None and self._recording is None
-        witness = Witness(sys._getframe(2)) if is_witnessed else None
+        detects_changes = self._gpu_stream is None and self._recording is None
+        detector = ChangeDetector(sys._getframe(2)) if detects_changes else None
         with self._in_foreign_capture():
             check(lib.ms_queue_begin_graph(self._stream.handle, graph._launch is not None))
-        self._recording, self._witness = graph, witness
+        self._recording, self._change_detector = graph, detector
         _pending.thread.recordings += 1
         self._address = 0  # the graph must see each request, to keep it alive
         handle = ffi.new("ms_graph**")
         try:
             with capturing:
                 yield graph
-            if witness is not None:
-                witness.check()
+            if detector is not None:
+                detector.check()
         except Exception as error:
             if _gpu_capture.is_about_capture(error):
                 raise UsageError(f"the record() block cannot be captured: {error}") from error
             raise
         finally:
-            self._recording = self._witness = None
+            self._recording = self._change_detector = None
             _pending.thread.recordings -= 1
             self._open_fast_path()
             status = lib.ms_queue_end_graph(self._stream.handle, handle)

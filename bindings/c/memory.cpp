@@ -79,10 +79,10 @@ std::uint64_t lease(Allocations allocations) {
 
 void collect_leases() {
   if (ms_rank_check() != MS_OK) return;  // they are the parent's
-  ms_gpu_sweep();
+  ms_gpu_run_deferred_frees();
   for (std::uint64_t number = 0; ms_has_leases() != 0 && ms_collect_leases(&number, 1) == 1;) {
     delete reinterpret_cast<Allocations*>(number);
-    ms_gpu_sweep();
+    ms_gpu_run_deferred_frees();
   }
 }
 

@@ -16,7 +16,7 @@ class Mpi {
   using Handle = ms_mpi_handle;
 
   static constexpr int kMatchTag = 0;
-  static constexpr int kRollCallTag = 1;
+  static constexpr int kLivenessTag = 1;
   static constexpr int kFirstFreeTag = MS_BINDINGS_TAG + 1;
 
   struct Arrival {

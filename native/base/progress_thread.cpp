@@ -15,14 +15,14 @@ constexpr Duration kSleep = 100ms;
 // After a move, the peer's answer is likely to come sooner than a tick.
 constexpr Duration kLingerAfterAMove = 300us;
 
-std::mutex standby_mutex;
-std::atomic<ProgressThread*> standby_thread{nullptr};  // outlives static destructors
+std::mutex shared_mutex;
+std::atomic<ProgressThread*> shared_thread{nullptr};  // outlives static destructors
 
 // A forked child has the object but not its thread, nor any other that held the mutex.
-[[gnu::constructor]] void forget_standby_in_children() {
+[[gnu::constructor]] void forget_shared_thread_in_children() {
   pthread_atfork(nullptr, nullptr, [] {
-    standby_thread = nullptr;
-    std::construct_at(&standby_mutex);
+    shared_thread = nullptr;
+    std::construct_at(&shared_mutex);
   });
 }
 
@@ -36,12 +36,12 @@ ProgressThread::~ProgressThread() {
   thread_.join();
 }
 
-ProgressThread& ProgressThread::standby() {
+ProgressThread& ProgressThread::shared() {
   // Acquire: orders the thread's construction before its use.
-  if (ProgressThread* thread = standby_thread.load(std::memory_order_acquire)) return *thread;
-  const std::scoped_lock lock(standby_mutex);
-  if (standby_thread == nullptr) standby_thread = new ProgressThread("ms-standby");
-  return *standby_thread;
+  if (ProgressThread* thread = shared_thread.load(std::memory_order_acquire)) return *thread;
+  const std::scoped_lock lock(shared_mutex);
+  if (shared_thread == nullptr) shared_thread = new ProgressThread("ms-progress");
+  return *shared_thread;
 }
 
 void ProgressThread::add(Client* client) {

@@ -32,8 +32,8 @@ class ProgressThread {
   ProgressThread& operator=(const ProgressThread&) = delete;
   ~ProgressThread();
 
-  // The process's standby, which moves data while its owner is busy with something else.
-  static ProgressThread& standby();
+  // The process's shared one. It moves data while its owner is busy with something else.
+  static ProgressThread& shared();
 
   void add(Client* client);
   // Returns once no visit to the client is under way.

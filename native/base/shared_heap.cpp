@@ -87,7 +87,7 @@ class Heap final : private ProgressThread::Client {
 
   bool enlist() noexcept {
     try {
-      if (!is_enlisted_) ProgressThread::standby().add(this);
+      if (!is_enlisted_) ProgressThread::shared().add(this);
       return is_enlisted_ = true;
     } catch (const std::exception&) {
       return false;

@@ -100,7 +100,7 @@ ms_status ms_comm_poll(ms_comm* comm) {
 
 ms_status ms_comm_stats(ms_comm* comm, ms_flow* sent, ms_flow* received) {
   return guard([&] {
-    for (const auto& [party, flow] : comm->ledger().totals()) {
+    for (const auto& [party, flow] : comm->comm_stats().totals()) {
       const int index = party.peer == ms::Party::kLibrary ? comm->size() : party.peer;
       ms_flow* flows = party.is_send ? sent : received;
       flows[index] = ms_flow{flow.bytes, flow.messages, ms::to_seconds(flow.waited)};
@@ -109,7 +109,7 @@ ms_status ms_comm_stats(ms_comm* comm, ms_flow* sent, ms_flow* received) {
 }
 
 ms_status ms_comm_free(ms_comm* comm) {
-  ms_gpu_sweep();
+  ms_gpu_run_deferred_frees();
   const ms_status status = guard([&] { return comm->shut_down(); });
   if (status == MS_OK) delete comm;
   return status;

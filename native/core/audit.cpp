@@ -34,11 +34,11 @@ Lane lane_that_runs(Copy copy, std::uint64_t* alarm = nullptr) {
 
 }  // namespace
 
-Audit::Audit(const ms_schedule& schedule, const Outline& outline) {
-  if (outline.rounds.empty()) return;
+Audit::Audit(const ms_schedule& schedule, const BoundSchedule& bound) {
+  if (bound.rounds.empty()) return;
   // Packing may write what looks like the input.
   if (schedule.flat != nullptr && schedule.step_count == 0) sent_.add(only_read_by(*schedule.flat));
-  for (const Transfer& send : outline.rounds.front().sends) {
+  for (const Transfer& send : bound.rounds.front().sends) {
     for (const Region& region : send.payload.regions()) sent_.add(region);
   }
   if (sent_.bytes() == 0) return;

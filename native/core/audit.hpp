@@ -4,8 +4,8 @@
 #include <span>
 
 #include "base/pages.hpp"
+#include "core/bound_schedule.hpp"
 #include "core/link.hpp"
-#include "core/outline.hpp"
 #include "stream/program.hpp"
 
 namespace ms {
@@ -14,7 +14,7 @@ namespace ms {
 // second copy at its wait. A ready send's next message must not have arrived by then.
 class Audit {
  public:
-  Audit(const ms_schedule& schedule, const Outline& outline);
+  Audit(const ms_schedule& schedule, const BoundSchedule& bound);
 
   void enlist_in(Program& program, std::span<const std::unique_ptr<Link>> links);
   void surround(Rounds& rounds) const;

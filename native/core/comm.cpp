@@ -17,17 +17,17 @@ Comm::Comm(const ms_comm_config& config)
       matcher_(mpi_, config.rank, config.size) {
   if (config.uses_proxy != 0) prefer(make_proxy_transport(mpi_, config.sharing));
   if (mpi_.thread_multiple() && std::ssize(shm_peers_) < size_) {
-    roll_call_ = std::make_unique<RollCall>(mpi_, config.rank, size_);
+    liveness_probe_ = std::make_unique<LivenessProbe>(mpi_, config.rank, size_);
   }
   if (config.world_ranks == nullptr) return;
   for (const int rank : std::span(config.world_ranks, size_)) {
     world_ranks_.push_back(rank >= 0 ? rank : trace::kNobody);
   }
-  trace::Recorder::turn_on().add(ledger_, world_ranks_);
+  trace::Recorder::turn_on().add(comm_stats_, world_ranks_);
 }
 
 Comm::~Comm() {
-  if (!world_ranks_.empty()) trace::Recorder::get()->remove(ledger_);
+  if (!world_ranks_.empty()) trace::Recorder::get()->remove(comm_stats_);
 }
 
 void Comm::admit_request() {
@@ -52,7 +52,7 @@ Routing Comm::route(int peer) const {
 
 bool Comm::shut_down() {
   if (open_requests_ > 0) return false;
-  const bool is_quiet = matcher_.agree_to_close() && (!roll_call_ || roll_call_->stop());
+  const bool is_quiet = matcher_.agree_to_close() && (!liveness_probe_ || liveness_probe_->stop());
   bool is_done = is_quiet && matcher_.close();
   for (const auto& network : networks_) is_done &= network->shut_down();
   return is_done;

@@ -4,10 +4,10 @@
 #include <memory>
 #include <unordered_set>
 
+#include "core/liveness_probe.hpp"
 #include "core/matcher.hpp"
 #include "core/neighbours.hpp"
-#include "core/roll_call.hpp"
-#include "stream/ledger.hpp"
+#include "stream/stats.hpp"
 
 namespace ms {
 
@@ -25,11 +25,11 @@ class Comm {
   [[nodiscard]] const Mpi& mpi() const { return mpi_; }
   [[nodiscard]] Matcher& matcher() { return matcher_; }
   [[nodiscard]] Neighbours& neighbours() { return neighbours_; }
-  [[nodiscard]] Ledger& ledger() { return ledger_; }
+  [[nodiscard]] CommStats& comm_stats() { return comm_stats_; }
   // Empty unless it is traced.
   [[nodiscard]] const std::vector<int>& world_ranks() const { return world_ranks_; }
   // Null on one node, and below MPI_THREAD_MULTIPLE.
-  [[nodiscard]] RollCall* roll_call() { return roll_call_.get(); }
+  [[nodiscard]] LivenessProbe* liveness_probe() { return liveness_probe_.get(); }
   [[nodiscard]] bool checks() const { return checks_; }
   [[nodiscard]] Routing route(int peer) const;
 
@@ -61,9 +61,9 @@ class Comm {
   std::string fabric_refusal_;
   Matcher matcher_;
   Neighbours neighbours_;
-  Ledger ledger_;
+  CommStats comm_stats_;
   std::vector<int> world_ranks_;
-  std::unique_ptr<RollCall> roll_call_;
+  std::unique_ptr<LivenessProbe> liveness_probe_;
 };
 
 }  // namespace ms

@@ -13,7 +13,7 @@ Error about(const std::string& what, std::uint64_t step, const Error& error) {
 }  // namespace
 
 const Link* Diagnosis::link_of(std::uint32_t channel) const {
-  return channel < wiring_.links().size() ? wiring_.links()[channel].get() : nullptr;
+  return channel < connections_.links().size() ? connections_.links()[channel].get() : nullptr;
 }
 
 std::string Diagnosis::describe(std::uint32_t channel, std::uint64_t step) const {
@@ -21,13 +21,14 @@ std::string Diagnosis::describe(std::uint32_t channel, std::uint64_t step) const
     return text(link->what(), ", step ", step, ": rank ", link->key().peer,
                 link->is_send() ? " has not started its receive" : " has not sent");
   }
-  return text(wiring_.name(), ", step ", step, ": ",
-              wiring_.library() != nullptr ? "MPI has not finished it, as some rank has not started"
-                                           : "a local copy");
+  return text(connections_.name(), ", step ", step, ": ",
+              connections_.library() != nullptr
+                  ? "MPI has not finished it, as some rank has not started"
+                  : "a local copy");
 }
 
 std::optional<Error> Diagnosis::diagnose(Channels channels, std::uint64_t step) {
-  Comm& comm = wiring_.comm();
+  Comm& comm = connections_.comm();
   const Link* suspect = nullptr;
   try {
     comm.matcher().poll_if_allowed();
@@ -41,29 +42,30 @@ std::optional<Error> Diagnosis::diagnose(Channels channels, std::uint64_t step) 
       suspect->channel()->check();
     }
     suspect = nullptr;
-    if (const auto rank = comm.matcher().deserter(wiring_.family(), step))
+    if (const auto rank = comm.matcher().rank_that_left(connections_.family(), step))
       throw peer_hung_up(*rank);
-    if (LibraryCall* library = wiring_.library()) {
+    if (LibraryCall* library = connections_.library()) {
       comm.neighbours().check_all();
       library->check();
     }
   } catch (const Error& error) {
-    const std::string cause = error.status() == MS_ERR_PEER
-                                  ? comm.matcher().cause_of_loss(wiring_.family().sequence != 0)
-                                  : "";
-    return about(suspect != nullptr ? suspect->what() : wiring_.name(), step,
+    const std::string cause =
+        error.status() == MS_ERR_PEER
+            ? comm.matcher().cause_of_loss(connections_.family().sequence != 0)
+            : "";
+    return about(suspect != nullptr ? suspect->what() : connections_.name(), step,
                  Error(error.status(), error.what(), cause));
   }
   try {
     comm.matcher().check_failure();
   } catch (const Error& error) {
-    return about(wiring_.name(), step, error);
+    return about(connections_.name(), step, error);
   }
   return std::nullopt;
 }
 
 std::optional<Error> Diagnosis::find_fault() const {
-  for (const auto& link : wiring_.links()) {
+  for (const auto& link : connections_.links()) {
     try {
       if (link->channel()->needs_verifying()) link->channel()->check();
     } catch (const Error& error) {
@@ -79,22 +81,22 @@ std::vector<Diagnosis::Suspect> Diagnosis::suspects(Channels channels) const {
   for (const std::uint32_t channel : channels) {
     if (const Link* link = link_of(channel)) suspects.push_back({link->key().peer, &link->what()});
   }
-  if (wiring_.library() == nullptr) return suspects;
-  for (const int rank : wiring_.watchers()) suspects.push_back({rank, &wiring_.name()});
+  if (connections_.library() == nullptr) return suspects;
+  for (const int rank : connections_.watchers()) suspects.push_back({rank, &connections_.name()});
   return suspects;
 }
 
-void Diagnosis::call_roll(Channels channels) {
-  RollCall* roll = wiring_.comm().roll_call();
-  if (roll == nullptr) return;
-  for (const Suspect& suspect : suspects(channels)) roll->call(suspect.rank);
+void Diagnosis::probe_peers(Channels channels) {
+  LivenessProbe* probe = connections_.comm().liveness_probe();
+  if (probe == nullptr) return;
+  for (const Suspect& suspect : suspects(channels)) probe->call(suspect.rank);
 }
 
-std::optional<Error> Diagnosis::find_absentee(Channels channels, std::uint64_t step) {
-  RollCall* roll = wiring_.comm().roll_call();
-  if (roll == nullptr) return std::nullopt;
+std::optional<Error> Diagnosis::find_silent_peer(Channels channels, std::uint64_t step) {
+  LivenessProbe* probe = connections_.comm().liveness_probe();
+  if (probe == nullptr) return std::nullopt;
   for (const Suspect& suspect : suspects(channels)) {
-    if (!roll->is_silent(suspect.rank)) continue;
+    if (!probe->is_silent(suspect.rank)) continue;
     return about(*suspect.what, step,
                  Error(MS_ERR_PEER, "rank ", suspect.rank,
                        " does not answer: it has died or been stopped, or its link is down"));
@@ -103,21 +105,21 @@ std::optional<Error> Diagnosis::find_absentee(Channels channels, std::uint64_t s
 }
 
 bool Diagnosis::needs_verifying() const {
-  return wiring_.audit() != nullptr || wiring_.library() != nullptr ||
-         std::ranges::any_of(wiring_.links(),
+  return connections_.audit() != nullptr || connections_.library() != nullptr ||
+         std::ranges::any_of(connections_.links(),
                              [](const auto& link) { return link->channel()->needs_verifying(); });
 }
 
 void Diagnosis::verify(std::uint64_t finishes) {
-  if (const Audit* audit = wiring_.audit()) audit->verify(wiring_.name());
-  Matcher& matcher = wiring_.comm().matcher();
+  if (const Audit* audit = connections_.audit()) audit->verify(connections_.name());
+  Matcher& matcher = connections_.comm().matcher();
   bool should_poll = std::exchange(verified_, finishes) != finishes;
-  if (should_poll && wiring_.library() != nullptr) {
+  if (should_poll && connections_.library() != nullptr) {
     matcher.poll_if_allowed();
-    const auto rank = matcher.deserter(wiring_.family(), finishes);
-    if (rank) throw about(wiring_.name(), finishes, peer_hung_up(*rank));
+    const auto rank = matcher.rank_that_left(connections_.family(), finishes);
+    if (rank) throw about(connections_.name(), finishes, peer_hung_up(*rank));
   }
-  for (const auto& link : wiring_.links()) {
+  for (const auto& link : connections_.links()) {
     try {
       link->channel()->verify();
       if (!link->channel()->may_outlive_sender()) continue;

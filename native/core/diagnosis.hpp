@@ -1,19 +1,19 @@
 #pragma once
 
-#include "core/wiring.hpp"
+#include "core/connections.hpp"
 
 namespace ms {
 
 // Finds out why a request is stuck, or has finished without delivering, and says so.
-class Diagnosis final : public Program::Witness {
+class Diagnosis final : public Program::Diagnostics {
  public:
-  explicit Diagnosis(const Wiring& wiring) : wiring_(wiring) {}
+  explicit Diagnosis(const Connections& connections) : connections_(connections) {}
 
   [[nodiscard]] std::string describe(std::uint32_t channel, std::uint64_t step) const override;
   std::optional<Error> diagnose(Channels channels, std::uint64_t step) override;
   [[nodiscard]] std::optional<Error> find_fault() const override;
-  void call_roll(Channels channels) override;
-  std::optional<Error> find_absentee(Channels channels, std::uint64_t step) override;
+  void probe_peers(Channels channels) override;
+  std::optional<Error> find_silent_peer(Channels channels, std::uint64_t step) override;
 
   [[nodiscard]] bool needs_verifying() const;
   // Throws if one of the starts that have finished was not sound.
@@ -28,7 +28,7 @@ class Diagnosis final : public Program::Witness {
   [[nodiscard]] std::vector<Suspect> suspects(Channels channels) const;
   [[nodiscard]] const Link* link_of(std::uint32_t channel) const;
 
-  const Wiring& wiring_;
+  const Connections& connections_;
   std::uint64_t verified_ = 0;
 };
 

@@ -2,7 +2,7 @@
 #include "core/guard.hpp"
 #include "core/lease.hpp"
 #include "gpu/compiler.hpp"
-#include "gpu/graveyard.hpp"
+#include "gpu/deferred_free.hpp"
 #include "gpu/memory.hpp"
 
 using ms::guard;
@@ -66,9 +66,9 @@ ms_status ms_gpu_allocate(ms_place place, size_t bytes, void* stream, ms_gpu_mem
 void ms_gpu_free(ms_gpu_memory* owner) { delete owner; }
 
 void ms_gpu_end_lease_when_quiet(uint64_t lease) {
-  ms::gpu::defer([held = ms::lease::begin(lease)] {});
+  ms::gpu::defer_free([held = ms::lease::begin(lease)] {});
 }
 
-void ms_gpu_sweep(void) { ms::gpu::sweep(); }
+void ms_gpu_run_deferred_frees(void) { ms::gpu::run_deferred_frees(); }
 
 }  // extern "C"

@@ -16,21 +16,21 @@ bool Graph::is_started(const Request& request) const {
   return std::find(started_.begin(), started_.end(), &request) != started_.end();
 }
 
-Forecast Graph::forecast(std::uint64_t times) const {
-  Forecast forecast;
-  if (times == 0) return forecast;
-  for (const auto& [armourer, legs] : legs_) {
-    forecast[armourer].push_back({.repeated = legs, .times = times});
+ArmingPlan Graph::arming_plan(std::uint64_t times) const {
+  ArmingPlan arming_plan;
+  if (times == 0) return arming_plan;
+  for (const auto& [device, entries] : entries_) {
+    arming_plan[device].push_back({.repeated = entries, .times = times});
   }
-  return forecast;
+  return arming_plan;
 }
 
-void Graph::add(std::span<const Command> commands, Forecast&& forecast) {
+void Graph::add(std::span<const Command> commands, ArmingPlan&& arming_plan) {
   recording_->add(commands);
-  for (auto& [armourer, added] : forecast) {
-    auto& legs = legs_[armourer];
-    if (!legs) legs = std::make_shared<Leg::Legs>();
-    std::move(added.begin(), added.end(), std::back_inserter(*legs));
+  for (auto& [device, added] : arming_plan) {
+    auto& entries = entries_[device];
+    if (!entries) entries = std::make_shared<ArmingEntry::Entries>();
+    std::move(added.begin(), added.end(), std::back_inserter(*entries));
   }
 }
 

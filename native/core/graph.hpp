@@ -29,9 +29,9 @@ class Graph {
   [[nodiscard]] const std::vector<Request*>& started() const { return started_; }
 
   // What replaying it `times` asks to have armed.
-  [[nodiscard]] Forecast forecast(std::uint64_t times) const;
+  [[nodiscard]] ArmingPlan arming_plan(std::uint64_t times) const;
 
-  void add(std::span<const Command> commands, Forecast&& forecast);
+  void add(std::span<const Command> commands, ArmingPlan&& arming_plan);
   void note_start(Request& request);
   void note_wait(const Request& request);
   void note_replay(const Graph& inner, std::uint64_t times);
@@ -39,7 +39,7 @@ class Graph {
  private:
   std::uint64_t queue_number_;
   std::unique_ptr<Recording> recording_;
-  std::map<Armourer*, std::shared_ptr<Leg::Legs>> legs_;
+  std::map<TriggerDevice*, std::shared_ptr<ArmingEntry::Entries>> entries_;
   std::unordered_map<RequestPtr, std::uint64_t> starts_;
   std::vector<Request*> started_;
   int depth_ = 1;

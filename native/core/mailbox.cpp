@@ -2,19 +2,19 @@
 
 namespace ms {
 
-void Mailbox::post(int peer, Bytes letter) {
+void Mailbox::post(int peer, Bytes message) {
   correspondents_.insert(peer);
-  outgoing_.push_back({peer, std::move(letter), false, {}});
+  outgoing_.push_back({peer, std::move(message), false, {}});
 }
 
 bool Mailbox::flush() {
   auto unsent = outgoing_.end();
   while (unsent != outgoing_.begin() && !std::prev(unsent)->request) --unsent;
   for (; unsent != outgoing_.end(); ++unsent) {
-    Letter& letter = *unsent;
-    const auto bytes = std::as_bytes(std::span(letter.bytes));
-    letter.request = letter.is_goodbye ? mpi_.send_synchronous(bytes, letter.peer, tag_)
-                                       : mpi_.send(bytes, letter.peer, tag_);
+    ControlMessage& message = *unsent;
+    const auto bytes = std::as_bytes(std::span(message.bytes));
+    message.request = message.is_goodbye ? mpi_.send_synchronous(bytes, message.peer, tag_)
+                                         : mpi_.send(bytes, message.peer, tag_);
   }
   while (!outgoing_.empty()) {
     auto& request = outgoing_.front().request;
@@ -31,14 +31,14 @@ std::optional<Bytes> Mailbox::receive(int tag) {
       auto arrival = mpi_.probe(tag);
       if (!arrival) arrival = mpi_.probe(tag);
       if (!arrival) return std::nullopt;
-      Letter& letter = incoming_.emplace();
-      letter.bytes.resize(arrival->bytes);
-      letter.request = mpi_.receive(letter.bytes.data(), *arrival);
+      ControlMessage& message = incoming_.emplace();
+      message.bytes.resize(arrival->bytes);
+      message.request = mpi_.receive(message.bytes.data(), *arrival);
     }
     if (!incoming_->request || !mpi_.test(*incoming_->request)) return std::nullopt;
     Bytes bytes = std::move(incoming_->bytes);
     incoming_.reset();
-    if (!bytes.empty()) return bytes;  // an empty letter is a goodbye
+    if (!bytes.empty()) return bytes;  // an empty message is a goodbye
   }
 }
 

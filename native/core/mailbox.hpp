@@ -10,15 +10,16 @@
 
 namespace ms {
 
-// Carries small letters between ranks over MPI, in order, and never blocks. Not thread-safe.
+// Carries small control messages between ranks over MPI, in order, and never blocks. Not
+// thread-safe.
 class Mailbox {
  public:
   Mailbox(const Mpi& mpi, int tag) : mpi_(mpi), tag_(tag) {}
 
-  // Makes no MPI call: the letter leaves at the next flush().
-  void post(int peer, Bytes letter);
+  // Makes no MPI call: the message leaves at the next flush().
+  void post(int peer, Bytes message);
 
-  // Returns whether every letter has left.
+  // Returns whether every message has left.
   bool flush();
 
   std::optional<Bytes> receive() { return receive(tag_); }
@@ -32,7 +33,7 @@ class Mailbox {
   bool close();
 
  private:
-  struct Letter {
+  struct ControlMessage {
     int peer = 0;
     Bytes bytes;
     bool is_goodbye = false;
@@ -44,8 +45,8 @@ class Mailbox {
 
   const Mpi& mpi_;
   int tag_;
-  std::list<Letter> outgoing_;
-  std::optional<Letter> incoming_;
+  std::list<ControlMessage> outgoing_;
+  std::optional<ControlMessage> incoming_;
   std::set<int> correspondents_;
   bool all_are_closing_ = false;
   std::optional<Mpi::Handle> barrier_;

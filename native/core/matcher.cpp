@@ -26,17 +26,17 @@ void Matcher::post(Key key, std::uint64_t id, Record::Body body) {
   const int peer = std::exchange(key.peer, rank_);
   key.direction = key.direction == Direction::kSend ? Direction::kReceive : Direction::kSend;
   mailbox_.post(peer, encode({key, id, std::move(body)}));
-  ++letters_[peer].sent;
+  ++record_counts_[peer].sent;
   is_flushed_ = false;
 }
 
 void Matcher::offer(Link& link, const Routing& routing) {
   rank_process::refuse_in_child();
   const std::scoped_lock lock(mutex_);
-  read_letters();  // so as not to pair with an offer that is already withdrawn
+  read_records();  // so as not to pair with an offer that is already withdrawn
   link.id = ++last_id_;
   Offer offer = link.open(routing);
-  offer.letters_seen = letters_[link.key().peer].seen;
+  offer.records_seen = record_counts_[link.key().peer].seen;
   post(link, std::move(offer));
 
   const auto arrived = unexpected_.find(link.key());
@@ -53,15 +53,15 @@ void Matcher::poll() {
   rank_process::refuse_in_child();
   const std::scoped_lock lock(mutex_);
   if (mailbox_.is_agreed()) return;
-  read_letters();
+  read_records();
   is_flushed_ = mailbox_.flush();
 }
 
-void Matcher::read_letters() {
-  while (const auto letter = mailbox_.receive()) {
-    Record record = decode(*letter);
+void Matcher::read_records() {
+  while (const auto message = mailbox_.receive()) {
+    Record record = decode(*message);
     if (record.key.peer < 0 || record.key.peer >= size_) throw Reader::damaged();
-    ++letters_[record.key.peer].seen;
+    ++record_counts_[record.key.peer].seen;
     if (std::holds_alternative<Offer>(record.body)) {
       on_offer(std::move(record));
     } else if (std::holds_alternative<Notice>(record.body)) {
@@ -76,14 +76,14 @@ void Matcher::read_letters() {
 }
 
 void Matcher::on_offer(Record record) {
-  const std::uint64_t letters_seen = std::get<Offer>(record.body).letters_seen;
+  const std::uint64_t records_seen = std::get<Offer>(record.body).records_seen;
   const auto places = waiting_.find(record.key);
   std::optional<Place> partner;
   if (places != waiting_.end()) {
     while (!partner && !places->second.empty()) {
       const Place place = places->second.front();
       places->second.pop_front();
-      if (place.link != nullptr || place.notice_number > letters_seen) partner = place;
+      if (place.link != nullptr || place.notice_number > records_seen) partner = place;
     }
     if (places->second.empty()) waiting_.erase(places);
   }
@@ -191,7 +191,7 @@ void Matcher::close(Link& link, std::uint64_t finishes) noexcept {
     if (state == Link::State::kOffered) {
       post(link, Notice{});
       for (Place& place : waiting_[link.key()]) {
-        if (place.link == &link) place = {nullptr, letters_[link.key().peer].sent};
+        if (place.link == &link) place = {nullptr, record_counts_[link.key().peer].sent};
       }
     } else if (state == Link::State::kConnected) {
       by_peer_id_.erase({link.key().peer, link.peer_id});
@@ -231,7 +231,7 @@ void Matcher::leave(const Key& family, std::span<const int> watchers,
   }
 }
 
-std::optional<int> Matcher::deserter(const Key& family, std::uint64_t step) {
+std::optional<int> Matcher::rank_that_left(const Key& family, std::uint64_t step) {
   const std::scoped_lock lock(mutex_);
   const auto leavers = leavers_.find(family);
   if (leavers == leavers_.end()) return std::nullopt;
@@ -254,7 +254,7 @@ void Matcher::depart(std::uint64_t series, std::uint64_t calls, std::string why)
   const std::scoped_lock lock(mutex_);
   if (mailbox_.is_agreed()) return;  // nobody is left to tell
   is_leaving_ |= series == MS_SERIES_CALLS;
-  read_letters();  // another's departure may make this one no news
+  read_records();  // another's departure may make this one no news
   spread(series, {rank_, calls, std::move(why)});
   is_flushed_ = mailbox_.flush();
 }
@@ -296,7 +296,7 @@ bool Matcher::agree_to_close() {
   const std::scoped_lock lock(mutex_);
   if (mailbox_.is_agreed()) return true;
   is_leaving_ = true;
-  read_letters();
+  read_records();
   return mailbox_.agree_to_close();
 }
 

@@ -35,10 +35,11 @@ class Matcher {
   std::optional<Notice> notice_for(const Link& link);
 
   // A rank that leaves a collective tells some others besides its peers, so that a failure crosses
-  // a long ring in a few hops. deserter() is one that has left with less than `step` finished.
+  // a long ring in a few hops. rank_that_left() is one that has left with less than `step`
+  // finished.
   void watch(const Key& family);
   void leave(const Key& family, std::span<const int> watchers, std::uint64_t finishes) noexcept;
-  std::optional<int> deserter(const Key& family, std::uint64_t step);
+  std::optional<int> rank_that_left(const Key& family, std::uint64_t step);
 
   // The news that a rank has left a series of calls goes to the ranks 1, 2, 4 ... after it, and
   // each passes it on. See mpistream_process.h, and Departures.
@@ -58,14 +59,14 @@ class Matcher {
     Link* link = nullptr;
     std::uint64_t notice_number = 0;
   };
-  struct Letters {
+  struct RecordCounts {
     std::uint64_t sent = 0;
     std::uint64_t seen = 0;
   };
 
   void post(Key key, std::uint64_t id, Record::Body body);
   void post(const Link& link, Record::Body body) { post(link.key(), link.id, std::move(body)); }
-  void read_letters();
+  void read_records();
   void on_offer(Record record);
   void on_notice(const Record& record);
   void on_refusal(const Record& record);
@@ -87,7 +88,7 @@ class Matcher {
   bool is_leaving_ = false;
   bool is_flushed_ = true;
   std::uint64_t last_id_ = 0;
-  std::unordered_map<int, Letters> letters_;
+  std::unordered_map<int, RecordCounts> record_counts_;
   std::map<Key, std::deque<Place>> waiting_;
   std::map<Key, std::deque<Record>> unexpected_;
   std::map<Key, std::map<int, std::uint64_t>>

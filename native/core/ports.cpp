@@ -12,7 +12,7 @@ Ports::Ports(std::span<const std::unique_ptr<Link>> links, int rank, int size)
   for (std::size_t channel = 0; channel < links.size(); ++channel) {
     const Link& link = *links[channel];
     const Arming arming = link.channel()->arming();
-    if (arming.armourer == nullptr) continue;
+    if (arming.device == nullptr) continue;
     const auto [port, is_new] = known.emplace(arming, first_pipes_.size());
     if (is_new) armings_.push_back(arming);
     if (!link.terms().is_pipe) continue;

@@ -66,16 +66,17 @@ void Queue::check_startable(Request& request, std::uint64_t call) const {
   }
 }
 
-void Queue::submit(Forecast&& forecast) {
-  if (foreign_ != nullptr && !forecast.empty()) {
+void Queue::submit(ArmingPlan&& arming_plan) {
+  if (foreign_ != nullptr && !arming_plan.empty()) {
     announces_in_stream_ = true;
-    recording_->recording().call_back(foreign_->triggers.announcement(std::exchange(forecast, {})));
+    recording_->recording().call_back(
+        foreign_->triggers.announcement(std::exchange(arming_plan, {})));
   }
-  if (recording_ != nullptr) return recording_->add(batch_, std::move(forecast));
-  if (!forecast.empty() && announces_in_stream_) {
-    stream_->call_back(triggers_.announcement(std::move(forecast)));
-  } else if (!forecast.empty() && !is_broken_) {
-    triggers_.announce(std::move(forecast));
+  if (recording_ != nullptr) return recording_->add(batch_, std::move(arming_plan));
+  if (!arming_plan.empty() && announces_in_stream_) {
+    stream_->call_back(triggers_.announcement(std::move(arming_plan)));
+  } else if (!arming_plan.empty() && !is_broken_) {
+    triggers_.announce(std::move(arming_plan));
   }
   stream_->submit(batch_);
 }
@@ -163,15 +164,15 @@ bool Queue::start(Requests requests, bool waits) {
       needs_arming |= !request->armings().empty();
       revised += request->booking.revision != nullptr && recording_ == nullptr ? 1 : 0;
     }
-    Forecast forecast;
+    ArmingPlan arming_plan;
     Triggers& triggers = foreign_ != nullptr ? foreign_->triggers : triggers_;
-    if (needs_arming) triggers.plan(stream_->place(), requests, batch_, forecast);
+    if (needs_arming) triggers.plan(stream_->place(), requests, batch_, arming_plan);
     for (Request* request : waits ? requests : Requests()) {
       batch_.push_back(Command::wait(request->executable()));
     }
     if (!has_room(revised)) return false;
     if (recording_ != nullptr) {
-      record_starts(requests, waits, std::move(forecast));
+      record_starts(requests, waits, std::move(arming_plan));
       return true;
     }
     for (Request* request : revised > 0 ? requests : Requests()) {
@@ -185,17 +186,17 @@ bool Queue::start(Requests requests, bool waits) {
       started_.push_back(request);
       has_started_.store(true, std::memory_order_relaxed);
     }
-    submit(std::move(forecast));
+    submit(std::move(arming_plan));
   }
   stream_->nudge();
   return true;
 }
 
-void Queue::record_starts(Requests requests, bool waits, Forecast&& forecast) {
+void Queue::record_starts(Requests requests, bool waits, ArmingPlan&& arming_plan) {
   for (Request* request : foreign_ != nullptr ? requests : Requests()) {
     add_to_foreign_graph(*request);
   }
-  submit(std::move(forecast));
+  submit(std::move(arming_plan));
   for (Request* request : requests) {
     const bool is_new = !recording_->starts().contains(request->shared_from_this());
     if (foreign_ != nullptr && is_new) ++request->booking.foreign_graphs;
@@ -273,7 +274,7 @@ bool Queue::replay(const Graph& graph, std::uint64_t& times) {
         request->booking.starts += taken * starts;
       }
     }
-    submit(graph.forecast(taken));
+    submit(graph.arming_plan(taken));
     if (recording_) recording_->note_replay(graph, taken);
     times -= taken;
   } while (times > 0);

@@ -77,7 +77,7 @@ class Queue {
   };
 
   bool start(Requests requests, bool waits);
-  void record_starts(Requests requests, bool waits, Forecast&& forecast);
+  void record_starts(Requests requests, bool waits, ArmingPlan&& arming_plan);
   void find_recording();
   void refuse_foreign_capture(std::string_view what);
   void add_to_foreign_graph(Request& request);
@@ -94,7 +94,7 @@ class Queue {
   static void recycle_revisions(Request& request, Ticket retired);
   bool submit_one(const Command& command);
   bool conclude(bool is_reached, const Error* failure);
-  void submit(Forecast&& forecast = {});
+  void submit(ArmingPlan&& arming_plan = {});
   void verify();
   void book(Request& request, std::size_t commands);
   void unbook(Request& request);

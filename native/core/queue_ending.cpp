@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/queue.hpp"
-#include "stream/trace/scribe.hpp"
+#include "stream/trace/writer.hpp"
 
 namespace ms {
 
@@ -27,7 +27,7 @@ bool Queue::conclude(bool is_reached, const Error* failure) {
     close_freed();
   }
   if (failure == nullptr) return is_reached;
-  trace::Scribe::get().note_failure(failure->what());  // the caller may end the job at once
+  trace::TraceWriter::get().note_failure(failure->what());  // the caller may end the job at once
   throw Error(*failure);
 }
 
@@ -50,7 +50,7 @@ std::optional<Error> Queue::find_fault() {
   for (const RequestPtr& request : booked_) {
     const Executable* executable = request->executable();
     if (executable == nullptr || request->booking.is_withdrawn) continue;
-    if (auto error = executable->program().witness->find_fault()) return error;
+    if (auto error = executable->program().diagnostics->find_fault()) return error;
   }
   return std::nullopt;
 }

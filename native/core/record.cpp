@@ -6,7 +6,7 @@ namespace {
 enum class Kind : std::uint8_t { kOffer, kNotice, kRefusal, kDeparture };
 
 void put_offer(Writer& out, const Offer& offer) {
-  out.put(offer.letters_seen).put_enum(offer.mode).put(offer.bytes).put(offer.count);
+  out.put(offer.records_seen).put_enum(offer.mode).put(offer.bytes).put(offer.count);
   out.put(offer.digest);
   out.put_text(offer.element).put_text(offer.refusals);
   out.put(static_cast<std::uint8_t>(offer.routes.size()));
@@ -17,7 +17,7 @@ void put_offer(Writer& out, const Offer& offer) {
 
 Offer get_offer(Reader& in) {
   Offer offer;
-  offer.letters_seen = in.get<std::uint64_t>();
+  offer.records_seen = in.get<std::uint64_t>();
   offer.mode = in.get_enum(MS_MODE_ALTERNATING);
   offer.bytes = in.get<std::uint64_t>();
   offer.count = in.get<std::uint64_t>();

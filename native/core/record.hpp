@@ -1,4 +1,4 @@
-// The letters that ranks exchange in order to match.
+// The control messages that ranks exchange in order to match.
 #pragma once
 
 #include <compare>
@@ -30,7 +30,7 @@ struct Offer {
     Bytes address;
   };
 
-  std::uint64_t letters_seen = 0;  // from the addressee, when this was written
+  std::uint64_t records_seen = 0;  // from the addressee, when this was written
   ms_mode mode = MS_MODE_STANDARD;
   std::uint64_t bytes = 0;
   std::uint64_t count = 0;

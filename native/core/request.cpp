@@ -13,7 +13,7 @@ Request::Request(Comm& comm, const ms_schedule& schedule)
     : name_(schedule.name),
       place_(to_place(schedule.place)),
       spans_(schedule.spans, schedule.spans + schedule.span_count),
-      outline_(comm.size(), {.sequence = schedule.sequence, .space = schedule.space}) {
+      bound_(comm.size(), {.sequence = schedule.sequence, .space = schedule.space}) {
   auto lease = lease::begin(schedule.lease);
   for (void* stream : std::span(schedule.producers, schedule.producer_count)) {
     // In a record() block: that stream's earlier work comes before its replays anyway.
@@ -23,27 +23,27 @@ Request::Request(Comm& comm, const ms_schedule& schedule)
   const std::span steps(schedule.steps, schedule.step_count);
   const auto later =
       std::ranges::find_if(steps, [](const ms_step& step) { return step.round > 0; });
-  outline_.add({steps.begin(), later});
+  bound_.add({steps.begin(), later});
   if (const ms_flat* flat = schedule.flat) {
     if (flat->is_replannable != 0) {
       capacity_ = (flat->lengths[MS_INPUT] + flat->lengths[MS_OUTPUT]) * flat->itemsize;
       booking.lacks_plan = true;
-      Outline epilogue(comm.size(), outline_.family());
+      BoundSchedule epilogue(comm.size(), bound_.family());
       epilogue.add({later, steps.end()});
-      prologue_ = outline_.rounds;
+      prologue_ = bound_.rounds;
       epilogue_ = std::move(epilogue.rounds);
     }
-    outline_.add(*flat, capacity_.has_value());
+    bound_.add(*flat, capacity_.has_value());
     if (!capacity_) {
       size_ = std::max(flat->lengths[MS_INPUT], flat->lengths[MS_OUTPUT]) * flat->itemsize;
     }
     has_no_place_ = std::ranges::count(flat->lengths, 0) == std::ssize(flat->lengths) && !capacity_;
   }
-  outline_.add({later, steps.end()});
-  has_steps_ = capacity_ || !outline_.rounds.empty();
-  wiring_ = std::make_shared<Wiring>(comm, schedule, outline_, std::move(lease));
-  diagnosis_ = std::make_unique<Diagnosis>(*wiring_);
-  sends_ = wiring_->sends();
+  bound_.add({later, steps.end()});
+  has_steps_ = capacity_ || !bound_.rounds.empty();
+  connections_ = std::make_shared<Connections>(comm, schedule, bound_, std::move(lease));
+  diagnosis_ = std::make_unique<Diagnosis>(*connections_);
+  sends_ = connections_->sends();
 }
 
 bool Request::uses(ms_span span) const {
@@ -53,19 +53,19 @@ bool Request::uses(ms_span span) const {
 
 // Until the match has ended here, it is not known whether the send is a ready one.
 bool Request::arrives_early() const {
-  if (sends_ || !is_offered_ || wiring_->family().sequence != 0) return false;
+  if (sends_ || !is_offered_ || connections_->family().sequence != 0) return false;
   const auto is_ready = [](auto& link) { return link->terms().mode == MS_MODE_READY; };
-  return executable() == nullptr || std::ranges::any_of(wiring_->links(), is_ready);
+  return executable() == nullptr || std::ranges::any_of(connections_->links(), is_ready);
 }
 
 void Request::offer() {
   const std::scoped_lock lock(match_mutex_);
-  if (!std::exchange(is_offered_, true)) wiring_->offer();
+  if (!std::exchange(is_offered_, true)) connections_->offer();
 }
 
 void Request::check_peers() const {
-  Comm& comm = wiring_->comm();
-  for (const int peer : comm.matcher().awaited_peers(wiring_->links())) {
+  Comm& comm = connections_->comm();
+  for (const int peer : comm.matcher().awaited_peers(connections_->links())) {
     try {
       comm.neighbours().check(peer);
     } catch (const Error& error) {
@@ -78,7 +78,7 @@ bool Request::test_match(std::string& missing) {
   const std::scoped_lock lock(match_mutex_);
   if (executable_) return true;
   if (load_error_) throw Error(*load_error_);
-  if (!wiring_->comm().matcher().test(wiring_->links(), missing)) {
+  if (!connections_->comm().matcher().test(connections_->links(), missing)) {
     check_peers();
     return false;
   }
@@ -96,34 +96,34 @@ bool Request::test_match(std::string& missing) {
 void Request::load() {
   Program program{place_, diagnosis_.get(), nullptr, std::move(producers_)};
   program.capacity = capacity_;
-  wiring_->enlist_in(program);
-  if (!wiring_->comm().world_ranks().empty()) program.label = label();
-  armings_ = wiring_->ports().armings();
+  connections_->enlist_in(program);
+  if (!connections_->comm().world_ranks().empty()) program.label = label();
+  armings_ = connections_->ports().armings();
   needs_verifying_ = diagnosis_->needs_verifying();
 
-  if (capacity_) outline_.rounds.clear();
-  Rounds rounds = lower(std::move(outline_));
-  wiring_->ports().announce(rounds, 0);
+  if (capacity_) bound_.rounds.clear();
+  Rounds rounds = lower(std::move(bound_));
+  connections_->ports().announce(rounds, 0);
   has_lanes_ = !rounds.lanes.empty();
   if (has_no_place_) unplaced_.emplace(program, rounds);
-  Account& account = *program.account;
-  account.plan(rounds);
-  account.adopt_plan(0);
+  RequestStats& stats = *program.stats;
+  stats.plan(rounds);
+  stats.adopt_plan(0);
   executable_ = ms::load(std::move(program), std::move(rounds));
-  account.follow(*executable_);
+  stats.follow(*executable_);
 }
 
 trace::Label Request::label() const {
   trace::Recorder& recorder = *trace::Recorder::get();
-  const std::vector<int>& world_ranks = wiring_->comm().world_ranks();
+  const std::vector<int>& world_ranks = connections_->comm().world_ranks();
   std::vector<int> peers;
-  for (const auto& link : wiring_->links()) peers.push_back(world_ranks[link->key().peer]);
-  if (wiring_->library() != nullptr) peers.insert(peers.end(), 2, Party::kLibrary);
-  if (wiring_->family().sequence != 0) {
+  for (const auto& link : connections_->links()) peers.push_back(world_ranks[link->key().peer]);
+  if (connections_->library() != nullptr) peers.insert(peers.end(), 2, Party::kLibrary);
+  if (connections_->family().sequence != 0) {
     return {recorder.name(name_), recorder.operation(name_, size_), peers};
   }
   if (peers.empty()) return {recorder.name(name_), recorder.operation("PROC_NULL", {}), peers};
-  const Link& link = *wiring_->links().front();
+  const Link& link = *connections_->links().front();
   const char* verb = link.is_send() ? "send to" : "receive from";
   return {recorder.name(text(verb, " rank ", peers.front(), ", tag ", link.key().tag)),
           recorder.operation(link.is_send() ? "send" : "receive", link.terms().bytes), peers};
@@ -132,9 +132,9 @@ trace::Label Request::label() const {
 void Request::settle_on(Place place) {
   if (!unplaced_) return;
   if (place != place_) {
-    wiring_->move_to(place, unplaced_->first, unplaced_->second);
+    connections_->move_to(place, unplaced_->first, unplaced_->second);
     auto placed = ms::load(unplaced_->first, unplaced_->second);
-    wiring_->account()->follow(*placed);
+    connections_->stats()->follow(*placed);
     unload(std::exchange(executable_, std::move(placed)), nullptr);
     matched_ = executable_.get();
     place_ = place;
@@ -142,8 +142,8 @@ void Request::settle_on(Place place) {
   unplaced_.reset();
 }
 
-Rounds Request::lower(Outline outline) {
-  Rounds rounds = wiring_->lower(std::move(outline));
+Rounds Request::lower(BoundSchedule bound) {
+  Rounds rounds = connections_->lower(std::move(bound));
   if (capacity_ && rounds.lanes.empty()) return {{Lane{}}, {1}};  // for a GPU's graph to launch
   return rounds;
 }
@@ -152,22 +152,22 @@ Rounds Request::lower(const ms_flat& flat) {
   if (!capacity_ || executable() == nullptr) {
     throw Error(MS_ERR_USAGE, name_, ": only a matched request with pipes can be replanned");
   }
-  Outline outline(wiring_->comm().size(), wiring_->family());
-  outline.rounds = prologue_;
-  outline.add(flat, false);
-  outline.rounds.insert(outline.rounds.end(), epilogue_.begin(), epilogue_.end());
-  return lower(std::move(outline));
+  BoundSchedule bound(connections_->comm().size(), connections_->family());
+  bound.rounds = prologue_;
+  bound.add(flat, false);
+  bound.rounds.insert(bound.rounds.end(), epilogue_.begin(), epilogue_.end());
+  return lower(std::move(bound));
 }
 
 Revision* Request::revise(Rounds rounds) {
-  wiring_->ports().announce(rounds, booking.starts);
-  wiring_->account()->plan(rounds);
+  connections_->ports().announce(rounds, booking.starts);
+  connections_->stats()->plan(rounds);
   return executable_->revise(std::move(rounds));
 }
 
 std::uint64_t Request::message_bytes() const {
   std::uint64_t bytes = 0;
-  for (const auto& link : wiring_->links()) bytes += link->terms().bytes;
+  for (const auto& link : connections_->links()) bytes += link->terms().bytes;
   return bytes;
 }
 
@@ -176,18 +176,18 @@ void Request::verify() {
 }
 
 void Request::hang_up() noexcept {
-  if (!wiring_) return;
+  if (!connections_) return;
   // With no lanes it owes nobody anything, and a GPU's stream does not count its starts.
   constexpr auto kAll = std::numeric_limits<std::uint64_t>::max();
-  wiring_->hang_up(!executable_ ? 0 : (has_lanes_ ? executable_->finishes() : kAll));
+  connections_->hang_up(!executable_ ? 0 : (has_lanes_ ? executable_->finishes() : kAll));
 }
 
 bool Request::is_being_written() const {
   if (executable() == nullptr) return false;
-  for (const auto& link : wiring_->links()) {
+  for (const auto& link : connections_->links()) {
     if (!link->channel()->is_being_written()) continue;
     try {
-      wiring_->comm().neighbours().check(link->key().peer);
+      connections_->comm().neighbours().check(link->key().peer);
       return true;
     } catch (const Error&) {
       continue;  // it has died
@@ -199,9 +199,9 @@ bool Request::is_being_written() const {
 void Request::close() noexcept {
   hang_up();
   matched_ = nullptr;
-  if (executable_) wiring_->account()->close();
-  outline_.rounds.clear();
-  unload(std::move(executable_), std::move(wiring_));
+  if (executable_) connections_->stats()->close();
+  bound_.rounds.clear();
+  unload(std::move(executable_), std::move(connections_));
 }
 
 }  // namespace ms

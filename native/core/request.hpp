@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "core/connections.hpp"
 #include "core/diagnosis.hpp"
-#include "core/wiring.hpp"
 #include "stream/stream.hpp"
 
 namespace ms {
@@ -64,7 +64,7 @@ class Request final : public std::enable_shared_from_this<Request> {
 
   // Null until it is matched.
   [[nodiscard]] Executable* executable() const { return matched_.load(std::memory_order_acquire); }
-  [[nodiscard]] std::string routes() const { return wiring_->routes(); }
+  [[nodiscard]] std::string routes() const { return connections_->routes(); }
   [[nodiscard]] std::uint64_t message_bytes() const;
   [[nodiscard]] const std::vector<Arming>& armings() const { return armings_; }
 
@@ -72,7 +72,7 @@ class Request final : public std::enable_shared_from_this<Request> {
   [[nodiscard]] Rounds lower(const ms_flat& flat);
   Revision* revise(Rounds rounds);
   // The latest revision is going into a stream, in front of the next start.
-  void note_install() { wiring_->account()->adopt_plan(booking.starts); }
+  void note_install() { connections_->stats()->adopt_plan(booking.starts); }
 
   [[nodiscard]] bool needs_verifying() const { return needs_verifying_; }
   // Throws if a start that has finished was not sound.
@@ -90,7 +90,7 @@ class Request final : public std::enable_shared_from_this<Request> {
  private:
   void load();
   [[nodiscard]] trace::Label label() const;
-  Rounds lower(Outline outline);
+  Rounds lower(BoundSchedule bound);
 
   std::string name_;
   Place place_;
@@ -101,14 +101,14 @@ class Request final : public std::enable_shared_from_this<Request> {
   bool sends_ = false;
   std::optional<std::uint64_t> size_;  // of a collective, in bytes, if all ranks have the same
   std::vector<std::shared_ptr<gpu::Event>> producers_;
-  Outline outline_;  // until it is matched
-  std::shared_ptr<Wiring> wiring_;
+  BoundSchedule bound_;  // until it is matched
+  std::shared_ptr<Connections> connections_;
   std::unique_ptr<Diagnosis> diagnosis_;
 
   // Of one that is replanned.
   std::optional<std::size_t> capacity_;
-  std::vector<Outline::Round> prologue_;  // local work around every plan
-  std::vector<Outline::Round> epilogue_;
+  std::vector<BoundSchedule::Round> prologue_;  // local work around every plan
+  std::vector<BoundSchedule::Round> epilogue_;
 
   std::mutex match_mutex_;
   bool is_offered_ = false;

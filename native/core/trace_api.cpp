@@ -1,6 +1,6 @@
 // The C API's calls for MPISTREAM_TRACE.
 #include "core/guard.hpp"
-#include "stream/trace/scribe.hpp"
+#include "stream/trace/writer.hpp"
 
 extern "C" {
 
@@ -9,17 +9,17 @@ ms_status ms_trace_record(void) {
 }
 
 ms_status ms_trace_open(const char* folder, int rank, int ranks) {
-  return ms::guard([&] { ms::trace::Scribe::get().open(folder, rank, ranks); });
+  return ms::guard([&] { ms::trace::TraceWriter::get().open(folder, rank, ranks); });
 }
 
 ms_status ms_trace_align(const ms_mpi* mpi, int rank, int size, double timeout) {
   return ms::guard([&] {
-    ms::trace::Scribe::get().align(ms::Mpi(*mpi), rank, size, ms::from_seconds(timeout));
+    ms::trace::TraceWriter::get().align(ms::Mpi(*mpi), rank, size, ms::from_seconds(timeout));
   });
 }
 
 ms_status ms_trace_end(const char* failure) {
-  return ms::guard([&] { ms::trace::Scribe::get().end(failure); });
+  return ms::guard([&] { ms::trace::TraceWriter::get().end(failure); });
 }
 
 }  // extern "C"

@@ -3,55 +3,57 @@
 namespace ms {
 
 void Triggers::plan(Place place, std::span<Request* const> requests, Sequence& commands,
-                    Forecast& forecast) {
-  std::map<Armourer*, Leg> legs;
+                    ArmingPlan& arming_plan) {
+  std::map<TriggerDevice*, ArmingEntry> entries;
   for (const Request* request : requests) {
     for (const Arming& arming : request->armings()) {
-      Leg& leg = legs[arming.armourer];
-      leg.batch.push_back(arming.port);
-      leg.rings |= arming.follows_queue;
+      ArmingEntry& entry = entries[arming.device];
+      entry.batch.push_back(arming.port);
+      entry.rings |= arming.follows_queue;
     }
   }
-  for (auto& [armourer, leg] : legs) {
-    if (!bells_.contains(armourer)) {
-      auto trigger = armourer->new_trigger(place);
+  for (auto& [device, entry] : entries) {
+    if (!bells_.contains(device)) {
+      auto trigger = device->new_trigger(place);
       Program program{place};
       Lane doorbell = trigger->doorbell();
       program.enlist(doorbell);
       auto ring = load(std::move(program), {{std::move(doorbell)}, {1}});
-      bells_[armourer] = {std::move(trigger), std::move(ring)};
+      bells_[device] = {std::move(trigger), std::move(ring)};
     }
-    if (leg.rings) commands.push_back(Command::ring(bells_[armourer].ring.get()));
-    forecast[armourer].push_back(std::move(leg));
+    if (entry.rings) commands.push_back(Command::ring(bells_[device].ring.get()));
+    arming_plan[device].push_back(std::move(entry));
   }
 }
 
-void Triggers::announce(Forecast&& forecast) {
-  for (auto& [armourer, legs] : forecast) {
-    for (Leg& leg : legs) bells_.at(armourer).trigger->expect(std::move(leg));
+void Triggers::announce(ArmingPlan&& arming_plan) {
+  for (auto& [device, entries] : arming_plan) {
+    for (ArmingEntry& entry : entries) bells_.at(device).trigger->expect(std::move(entry));
   }
 }
 
-std::function<void()> Triggers::announcement(Forecast&& forecast) const {
+std::function<void()> Triggers::announcement(ArmingPlan&& arming_plan) const {
   // As a graph, a batch is armed by the transport's own thread, which may call the GPU's driver.
-  std::vector<std::pair<std::weak_ptr<Trigger>, Leg>> graphs;
-  for (auto& [armourer, legs] : forecast) {
-    graphs.emplace_back(bells_.at(armourer).trigger,
-                        Leg{.repeated = std::make_shared<Leg::Legs>(std::move(legs)), .times = 1});
+  std::vector<std::pair<std::weak_ptr<Trigger>, ArmingEntry>> graphs;
+  for (auto& [device, entries] : arming_plan) {
+    graphs.emplace_back(
+        bells_.at(device).trigger,
+        ArmingEntry{.repeated = std::make_shared<ArmingEntry::Entries>(std::move(entries)),
+                    .times = 1});
   }
   return [graphs = std::move(graphs)] {
-    for (const auto& [known, leg] : graphs) {
-      if (const auto trigger = known.lock()) trigger->expect(leg);
+    for (const auto& [known, entry] : graphs) {
+      if (const auto trigger = known.lock()) trigger->expect(entry);
     }
   };
 }
 
 void Triggers::abandon() {
-  for (auto& [armourer, bell] : bells_) bell.trigger->abandon();
+  for (auto& [device, bell] : bells_) bell.trigger->abandon();
 }
 
 void Triggers::close(Stream& stream) {
-  for (auto& [armourer, bell] : bells_) {
+  for (auto& [device, bell] : bells_) {
     stream.release(*bell.ring);
     unload(std::move(bell.ring), std::move(bell.trigger));
   }

@@ -11,18 +11,18 @@
 namespace ms {
 
 // What each device must arm for some commands, in order.
-using Forecast = std::map<Armourer*, Leg::Legs>;
+using ArmingPlan = std::map<TriggerDevice*, ArmingEntry::Entries>;
 
 // A queue's triggers: one on each device that its requests use.
 class Triggers {
  public:
   // Adds the doorbells that must follow these requests' starts, and what to arm for them.
   void plan(Place place, std::span<Request* const> requests, Sequence& commands,
-            Forecast& forecast);
+            ArmingPlan& arming_plan);
 
-  void announce(Forecast&& forecast);
+  void announce(ArmingPlan&& arming_plan);
   // The same, for a stream's host function to do. It is harmless once the triggers have closed.
-  [[nodiscard]] std::function<void()> announcement(Forecast&& forecast) const;
+  [[nodiscard]] std::function<void()> announcement(ArmingPlan&& arming_plan) const;
   void abandon();
   void close(Stream& stream);
 
@@ -32,7 +32,7 @@ class Triggers {
     std::unique_ptr<Executable> ring;
   };
 
-  std::map<Armourer*, Bell> bells_;
+  std::map<TriggerDevice*, Bell> bells_;
 };
 
 }  // namespace ms

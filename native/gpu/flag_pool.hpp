@@ -11,7 +11,7 @@
 
 namespace ms::gpu {
 
-// Zeroed, and aligned to a cache line. A slab is freed, by a sweep, with the last of its pieces.
+// Zeroed, and aligned to a cache line. A slab is freed, deferred, with the last of its pieces.
 std::shared_ptr<std::byte> allocate_flags(Place place, std::size_t bytes);
 
 // For as long as this is held, the GPU keeps a slab in use. A queue holds one, so that a match

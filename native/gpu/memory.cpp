@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "gpu/graveyard.hpp"
+#include "gpu/deferred_free.hpp"
 
 namespace ms::gpu {
 namespace {
@@ -69,13 +69,14 @@ std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes, Sharing shar
     const std::scoped_lock lock(allocations().mutex);
     allocations().bytes_at[static_cast<std::byte*>(address)] = bytes;
   }
-  return {static_cast<std::byte*>(address), [place](std::byte* memory) {
-            {
-              const std::scoped_lock lock(allocations().mutex);
-              allocations().bytes_at.erase(memory);
-            }
-            defer([=] { quietly(place, [&](const Api& driver) { return driver.free(memory); }); });
-          }};
+  return {
+      static_cast<std::byte*>(address), [place](std::byte* memory) {
+        {
+          const std::scoped_lock lock(allocations().mutex);
+          allocations().bytes_at.erase(memory);
+        }
+        defer_free([=] { quietly(place, [&](const Api& driver) { return driver.free(memory); }); });
+      }};
 }
 
 bool shows_writes_to_kernels(Place place, const std::byte* address) {

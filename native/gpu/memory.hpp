@@ -16,7 +16,7 @@ enum class Sharing : std::uint8_t {
   kPolled    // they write it while the kernel is looking
 };
 
-// Device memory, which a later sweep frees.
+// Device memory. Dropping it defers its free.
 std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes, Sharing sharing);
 
 // Whether a running kernel sees what peers and NICs write there. On AMD, only in ours.
@@ -39,12 +39,12 @@ std::optional<Export> export_memory(Place place, std::byte* address);
 // NVIDIA's GPUs before the H100 need a flush for that, which only the host can make.
 bool orders_nic_writes(Place place);
 
-// A peer's allocation, mapped once in a process. Drop it only in a sweep.
+// A peer's allocation, mapped once in a process. Drop it only in a deferred free.
 std::shared_ptr<std::byte> import_memory(Place place, const IpcHandle& handle);
 // A GPU that has failed cannot unmap. The owners must then keep that memory while we live.
 bool has_stuck_imports();
 
-// Host pages, mapped for a device. Destroy it only in a sweep, and before the pages.
+// Host pages, mapped for a device. Destroy it only in a deferred free, and before the pages.
 class Pin {
  public:
   Pin(Place place, std::span<std::byte> pages, bool is_register);

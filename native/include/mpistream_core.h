@@ -74,7 +74,7 @@ void ms_gpu_free(ms_gpu_memory* owner);
 void ms_gpu_end_lease_when_quiet(uint64_t lease);
 
 /* Does the frees that were put off because they could have blocked, if they cannot now. */
-void ms_gpu_sweep(void);
+void ms_gpu_run_deferred_frees(void);
 
 /* ---- Memory that peers on the node write directly ---- */
 

@@ -11,8 +11,8 @@ namespace ms::alltoall {
 void write_shifts(const Blocks& blocks, bool has_rounds, StepWriter& writer);
 
 // The part of FAST that is the same on every rank.
-struct FastOutline {
-  FastOutline(const Traffic& traffic, Bytes step_bytes);
+struct FastDecomposition {
+  FastDecomposition(const Traffic& traffic, Bytes step_bytes);
 
   [[nodiscard]] Bytes steps_of(Bytes stage) const { return divide_up(stage, step_bytes); }
 
@@ -21,6 +21,7 @@ struct FastOutline {
   Stages stages;
 };
 
-void write_fast(const Traffic& traffic, const FastOutline& outline, int rank, StepWriter& writer);
+void write_fast(const Traffic& traffic, const FastDecomposition& decomposition, int rank,
+                StepWriter& writer);
 
 }  // namespace ms::alltoall

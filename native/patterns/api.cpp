@@ -21,15 +21,15 @@ ms_status ms_alltoall_make_plan(const ms_traffic* matrix, const ms_alltoall_opti
   return ms::guard([&] {
     const auto [placement, counts, stride, unit] = *matrix;
     const int rank = options->rank;
-    std::optional<FastOutline> outline;
+    std::optional<FastDecomposition> decomposition;
     ms_alltoall_algorithm algorithm = options->algorithm;
-    if (algorithm == MS_ALLTOALL_AUTO) algorithm = cheapest(*matrix, *options, outline);
+    if (algorithm == MS_ALLTOALL_AUTO) algorithm = cheapest(*matrix, *options, decomposition);
 
     StepWriter writer(steps);
     if (algorithm == MS_ALLTOALL_FAST) {
       const Traffic traffic(*matrix);
-      if (!outline) outline.emplace(traffic, options->step_bytes);
-      write_fast(traffic, *outline, rank, writer);
+      if (!decomposition) decomposition.emplace(traffic, options->step_bytes);
+      write_fast(traffic, *decomposition, rank, writer);
     } else {
       const Blocks blocks{placement.size, rank,   counts + rank * stride,
                           counts + rank,  stride, unit};

@@ -75,12 +75,12 @@ class Model {
     return Nanoseconds{nodes_.ranks() - 1} * costs_.round_ns + std::max(total, floor());
   }
 
-  [[nodiscard]] Nanoseconds fast(const FastOutline& outline) const {
+  [[nodiscard]] Nanoseconds fast(const FastDecomposition& decomposition) const {
     Bytes bytes = 0, steps = 0, longest_step = 0;
-    for (const Bytes stage : outline.stages.bytes) {
+    for (const Bytes stage : decomposition.stages.bytes) {
       bytes += stage;
-      steps += outline.steps_of(stage);
-      longest_step = std::max(longest_step, std::min(stage, outline.step_bytes));
+      steps += decomposition.steps_of(stage);
+      longest_step = std::max(longest_step, std::min(stage, decomposition.step_bytes));
     }
     // A rank hands over what exceeds its rails, and most of what it receives has been forwarded.
     Bytes local = 0;
@@ -113,7 +113,7 @@ class Model {
 }  // namespace
 
 ms_alltoall_algorithm cheapest(const ms_traffic& matrix, const ms_alltoall_options& options,
-                               std::optional<FastOutline>& outline) {
+                               std::optional<FastDecomposition>& decomposition) {
   const std::span node_of(matrix.placement.node_of, matrix.placement.size);
   if (std::ranges::max(node_of) == 0) return MS_ALLTOALL_DIRECT;
   const Traffic traffic(matrix);
@@ -121,7 +121,7 @@ ms_alltoall_algorithm cheapest(const ms_traffic& matrix, const ms_alltoall_optio
   const Nanoseconds direct = model.direct();
   const Nanoseconds simple = std::min(direct, model.spread());
   const bool has_hope = model.floor() + Nanoseconds{3} * options.costs.round_ns < simple;
-  if (has_hope && model.fast(outline.emplace(traffic, options.step_bytes)) < simple) {
+  if (has_hope && model.fast(decomposition.emplace(traffic, options.step_bytes)) < simple) {
     return MS_ALLTOALL_FAST;
   }
   return simple == direct ? MS_ALLTOALL_DIRECT : MS_ALLTOALL_SPREAD;

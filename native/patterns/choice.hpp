@@ -7,8 +7,8 @@
 
 namespace ms::alltoall {
 
-// If it is FAST, `outline` has been made.
+// If it is FAST, `decomposition` has been made.
 ms_alltoall_algorithm cheapest(const ms_traffic& matrix, const ms_alltoall_options& options,
-                               std::optional<FastOutline>& outline);
+                               std::optional<FastDecomposition>& decomposition);
 
 }  // namespace ms::alltoall

@@ -28,10 +28,11 @@ struct Round {
 
 class Pipeline {
  public:
-  Pipeline(const Traffic& traffic, const FastOutline& outline, int rank, StepWriter& writer)
+  Pipeline(const Traffic& traffic, const FastDecomposition& decomposition, int rank,
+           StepWriter& writer)
       : traffic_(traffic),
         nodes_(traffic.nodes),
-        outline_(outline),
+        bound_(decomposition),
         writer_(writer),
         rank_(rank),
         node_(nodes_.of(rank)),
@@ -43,21 +44,21 @@ class Pipeline {
       round.from.resize(neighbours_.size());
     }
     for (int other = 0; other < nodes_.count(); ++other) {
-      outgoing_.push_back(balance(traffic, node_, other, outline.loads[node_][other]));
-      incoming_.push_back(balance(traffic, other, node_, outline.loads[other][node_]));
+      outgoing_.push_back(balance(traffic, node_, other, decomposition.loads[node_][other]));
+      incoming_.push_back(balance(traffic, other, node_, decomposition.loads[other][node_]));
     }
-    for (const Bytes bytes : outline.stages.bytes) total_ += bytes;
+    for (const Bytes bytes : decomposition.stages.bytes) total_ += bytes;
   }
 
   void write() {
-    std::span<const std::int32_t> peers = outline_.stages.peers;
-    for (Bytes left : outline_.stages.bytes) {
+    std::span<const std::int32_t> peers = bound_.stages.peers;
+    for (Bytes left : bound_.stages.bytes) {
       const int to = peers[node_];
       const auto from = static_cast<int>(std::ranges::find(peers, node_) - peers.begin());
       peers = peers.subspan(nodes_.count());
-      const Bytes even = round_up(divide_up(left, outline_.steps_of(left)), kAlignment);
+      const Bytes even = round_up(divide_up(left, bound_.steps_of(left)), kAlignment);
       while (left > 0) {
-        const Bytes bytes = std::min({left, even, outline_.step_bytes});
+        const Bytes bytes = std::min({left, even, bound_.step_bytes});
         add_outgoing(to, bytes);
         add_incoming(from, bytes);
         write_round(bytes);
@@ -72,9 +73,7 @@ class Pipeline {
   Round& round(int ahead) { return rounds_[(step_ + ahead) % rounds_.size()]; }
 
   // This step's place in the first pair of slots, or in the second.
-  [[nodiscard]] Bytes slot(Bytes pair) const {
-    return (2 * pair + step_ % 2) * outline_.step_bytes;
-  }
+  [[nodiscard]] Bytes slot(Bytes pair) const { return (2 * pair + step_ % 2) * bound_.step_bytes; }
 
   void add_outgoing(int to, Bytes bytes) {
     const auto receivers = nodes_.members(to);
@@ -175,7 +174,7 @@ class Pipeline {
 
   const Traffic& traffic_;
   const Nodes& nodes_;
-  const FastOutline& outline_;
+  const FastDecomposition& bound_;
   StepWriter& writer_;
   int rank_, node_, place_;
   std::span<const int> neighbours_;
@@ -188,7 +187,7 @@ class Pipeline {
 
 }  // namespace
 
-FastOutline::FastOutline(const Traffic& traffic, Bytes step_bytes)
+FastDecomposition::FastDecomposition(const Traffic& traffic, Bytes step_bytes)
     : step_bytes(step_bytes), loads(traffic.rail_loads()) {
   const Bytes share = loads.largest_line() / (kRoundingShare * loads.size());
   const Bytes quantum = std::min(std::max(share - share % kAlignment, kSmallestStage), step_bytes);
@@ -196,8 +195,9 @@ FastOutline::FastOutline(const Traffic& traffic, Bytes step_bytes)
   stages = decompose(loads);
 }
 
-void write_fast(const Traffic& traffic, const FastOutline& outline, int rank, StepWriter& writer) {
-  Pipeline(traffic, outline, rank, writer).write();
+void write_fast(const Traffic& traffic, const FastDecomposition& decomposition, int rank,
+                StepWriter& writer) {
+  Pipeline(traffic, decomposition, rank, writer).write();
 }
 
 }  // namespace ms::alltoall

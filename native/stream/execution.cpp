@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/other_process.hpp"
-#include "stream/ledger.hpp"
+#include "stream/stats.hpp"
 
 namespace ms {
 namespace {
@@ -105,7 +105,7 @@ bool Execution::copy_piece(const Lane& lane, Cursor& cursor) {
 void Execution::charge(Duration idle) const {
   const Duration share = idle / unfinished_;
   for (const Cursor* cursor = first_; cursor != last_; ++cursor) {
-    if (!cursor->is_done) program().account->charge(cursor->lane->channel, share);
+    if (!cursor->is_done) program().stats->charge(cursor->lane->channel, share);
   }
 }
 
@@ -121,7 +121,7 @@ Stuck Execution::stuck() const {
   for (const Cursor& cursor : course_.cursors) {
     if (!cursor.is_done) channels.push_back(cursor.lane->channel);
   }
-  return {program().witness, starts_, channels, channels.size()};
+  return {program().diagnostics, starts_, channels, channels.size()};
 }
 
 }  // namespace ms

@@ -11,13 +11,13 @@
 namespace ms {
 
 // The executions that a host stream has started and that have not finished. They belong to the
-// thread that drives the stream, which parks them with the standby for the length of a kernel.
+// thread that drives the stream, which hands them to the progress thread while a kernel runs.
 class InFlight final : private ProgressThread::Client {
  public:
-  InFlight() { standby_.add(this); }
+  InFlight() { progress_thread_.add(this); }
   InFlight(const InFlight&) = delete;
   InFlight& operator=(const InFlight&) = delete;
-  ~InFlight() { standby_.remove(this); }
+  ~InFlight() { progress_thread_.remove(this); }
 
   [[nodiscard]] bool empty() const { return head_ == nullptr; }
   void clear() { head_ = nullptr; }
@@ -46,14 +46,14 @@ class InFlight final : private ProgressThread::Client {
   }
 
   void park() {
-    // Release: orders our work on the executions before the standby's.
+    // Release: orders our work on the executions before the progress thread's.
     parking_.store(++parkings_, std::memory_order_release);
-    standby_.alert();
+    progress_thread_.alert();
   }
 
   void unpark() {
     std::uint64_t expected = parkings_;
-    // Acquire: orders the standby's work on the executions before ours.
+    // Acquire: orders the progress thread's work on the executions before ours.
     while (
         !parking_.compare_exchange_weak(expected, parkings_ | kOver, std::memory_order_acquire)) {
       expected = parkings_;
@@ -61,7 +61,7 @@ class InFlight final : private ProgressThread::Client {
     }
   }
 
-  // Keeps the standby away from now on, as the stream has failed.
+  // Keeps the progress thread away from now on, as the stream has failed.
   void abandon() { abandoned_.store(true, std::memory_order_relaxed); }
 
   [[nodiscard]] bool is_borrowed() const {
@@ -93,7 +93,7 @@ class InFlight final : private ProgressThread::Client {
   std::atomic<std::uint64_t> parking_{kOver};
   std::atomic<bool> abandoned_{false};
   std::uint64_t last_seen_ = kOver;
-  ProgressThread& standby_ = ProgressThread::standby();
+  ProgressThread& progress_thread_ = ProgressThread::shared();
 };
 
 }  // namespace ms

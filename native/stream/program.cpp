@@ -1,6 +1,6 @@
 #include "stream/program.hpp"
 
-#include "gpu/graveyard.hpp"
+#include "gpu/deferred_free.hpp"
 #include "stream/execution.hpp"
 #include "stream/gpu/image.hpp"
 
@@ -22,9 +22,8 @@ std::unique_ptr<Executable> load(Program program, Rounds rounds) {
 
 void unload(std::unique_ptr<Executable> executable, std::shared_ptr<void> owner) {
   if (!executable || !executable->program().place.is_gpu()) return executable.reset();
-  gpu::defer([image = std::shared_ptr(std::move(executable)), owner = std::move(owner)]() mutable {
-    image.reset();
-  });
+  gpu::defer_free([image = std::shared_ptr(std::move(executable)),
+                   owner = std::move(owner)]() mutable { image.reset(); });
 }
 
 }  // namespace ms

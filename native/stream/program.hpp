@@ -14,7 +14,7 @@
 
 namespace ms {
 
-class Account;
+class RequestStats;
 
 // A matched schedule, as streams see it: rounds of independent lanes.
 struct Rounds {
@@ -25,7 +25,7 @@ struct Rounds {
 // What stays the same for as long as a request is matched, whatever rounds it runs.
 struct Program {
   // Puts a stuck lane into the user's terms. `step` counts the request's starts from 1.
-  class Witness {
+  class Diagnostics {
    public:
     using Channels = std::span<const std::uint32_t>;
 
@@ -35,19 +35,19 @@ struct Program {
     // A transport's error on any of its channels.
     [[nodiscard]] virtual std::optional<Error> find_fault() const = 0;
     // Asks their peers whether they are still there, and finds one that has not answered.
-    virtual void call_roll(Channels channels) = 0;
-    virtual std::optional<Error> find_absentee(Channels channels, std::uint64_t step) = 0;
+    virtual void probe_peers(Channels channels) = 0;
+    virtual std::optional<Error> find_silent_peer(Channels channels, std::uint64_t step) = 0;
 
    protected:
-    ~Witness() = default;
+    ~Diagnostics() = default;
   };
 
   // Takes over what a channel's lanes need mapped and driven.
   void enlist(Lane& lane);
 
   Place place;
-  Witness* witness = nullptr;
-  Account* account = nullptr;  // like the witness, null for a doorbell
+  Diagnostics* diagnostics = nullptr;
+  RequestStats* stats = nullptr;  // like `diagnostics`, null for a doorbell
   // Work that other GPU streams had pending on its buffers, for the first start to follow.
   std::vector<std::shared_ptr<gpu::Event>> producers;
   std::vector<HostMemory> host_memory;

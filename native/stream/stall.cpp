@@ -16,7 +16,7 @@ std::string describe(const Stuck& stuck) {
   std::string description;
   for (std::size_t index = 0; index < named; ++index) {
     if (index > 0) description += "; ";
-    description += stuck.witness->describe(stuck.channels[index], stuck.step);
+    description += stuck.diagnostics->describe(stuck.channels[index], stuck.step);
   }
   if (stuck.count > named) description += text("; and ", stuck.count - named, " more");
   return description;
@@ -34,15 +34,15 @@ std::optional<Error> Stall::review(Time now, const std::function<Stuck()>& look,
     const std::scoped_lock lock(description_mutex_);
     description_ = describe(look());
   }
-  if (!called_roll_ && waited >= timeout - std::min(kAnswerWithin, timeout / 2)) {
-    called_roll_ = waited;
+  if (!probed_at_ && waited >= timeout - std::min(kAnswerWithin, timeout / 2)) {
+    probed_at_ = waited;
     const Stuck stuck = look();
-    stuck.witness->call_roll(stuck.channels);
+    stuck.diagnostics->probe_peers(stuck.channels);
   }
   if (waited >= timeout) return verdict(waited, look());
   if (now < next_check_) return std::nullopt;
   const Stuck stuck = look();
-  auto diagnosis = stuck.witness->diagnose(stuck.channels, stuck.step);
+  auto diagnosis = stuck.diagnostics->diagnose(stuck.channels, stuck.step);
   if (suspicion_) return diagnosis ? diagnosis : suspicion_;  // the later one may know more
   suspicion_ = std::move(diagnosis);
   if (!suspicion_) suspicion_ = find_fault();
@@ -52,8 +52,8 @@ std::optional<Error> Stall::review(Time now, const std::function<Stuck()>& look,
 
 std::optional<Error> Stall::verdict(Duration waited, const Stuck& stuck) const {
   if (suspicion_) return suspicion_;
-  if (auto absentee = stuck.witness->find_absentee(stuck.channels, stuck.step)) {
-    return waited - called_roll_.value_or(waited) < kAnswerWithin ? std::nullopt : absentee;
+  if (auto silent_peer = stuck.diagnostics->find_silent_peer(stuck.channels, stuck.step)) {
+    return waited - probed_at_.value_or(waited) < kAnswerWithin ? std::nullopt : silent_peer;
   }
   return Error(MS_ERR_TIMEOUT, "a wait was stuck for ", to_seconds(watch_.timeout()),
                " s (MPISTREAM_TIMEOUT): ", describe(stuck));
@@ -61,7 +61,7 @@ std::optional<Error> Stall::verdict(Duration waited, const Stuck& stuck) const {
 
 void Stall::reset() {
   watch_ = Stopwatch(watch_.timeout());
-  called_roll_.reset();
+  probed_at_.reset();
   suspicion_.reset();
   if (!is_described_) return;
   is_described_ = false;

@@ -12,7 +12,7 @@ namespace ms {
 
 // The lanes that hold up one start of a program.
 struct Stuck {
-  Program::Witness* witness = nullptr;
+  Program::Diagnostics* diagnostics = nullptr;
   std::uint64_t step = 0;
   std::vector<std::uint32_t> channels;
   std::size_t count = 0;  // which may be more than are listed
@@ -42,7 +42,7 @@ class Stall {
 
   Stopwatch watch_;
   Time next_check_{};
-  std::optional<Duration> called_roll_;  // by the watch
+  std::optional<Duration> probed_at_;  // by the watch
   std::optional<Error> suspicion_;
   bool is_described_ = false;
   mutable std::mutex description_mutex_;

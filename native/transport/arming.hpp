@@ -12,13 +12,13 @@
 namespace ms {
 
 // One entry of a queue's future: a batch of starts, or a graph's entries repeated.
-struct Leg {
-  using Legs = std::vector<Leg>;
+struct ArmingEntry {
+  using Entries = std::vector<ArmingEntry>;
 
   std::vector<std::uint64_t> batch;  // the ports' numbers
   bool rings = false;                // the queue runs its trigger's lane after the batch
 
-  std::shared_ptr<const Legs> repeated;
+  std::shared_ptr<const Entries> repeated;
   std::uint64_t times = 0;
 };
 
@@ -31,26 +31,26 @@ class Trigger {
   virtual ~Trigger() = default;
 
   [[nodiscard]] virtual Lane doorbell() = 0;
-  virtual void expect(Leg leg) = 0;
+  virtual void expect(ArmingEntry entry) = 0;
   // The queue has failed, and will start nothing more.
   virtual void abandon() = 0;
 };
 
-class Armourer {
+class TriggerDevice {
  public:
   // Throws if the device has no counter to spare.
   virtual std::unique_ptr<Trigger> new_trigger(Place place) = 0;
 
  protected:
-  ~Armourer() = default;
+  ~TriggerDevice() = default;
 };
 
 // A port is what the device holds for one transfer at a time. Pipes may share one, and must then
 // be in different rounds.
 struct Arming {
-  Armourer* armourer = nullptr;  // null for a channel that needs none
-  std::uint64_t port = 0;        // its number there
-  bool follows_queue = false;    // the queue's trigger releases it, not a doorbell in its lane
+  TriggerDevice* device = nullptr;  // null for a channel that needs none
+  std::uint64_t port = 0;           // its number there
+  bool follows_queue = false;       // the queue's trigger releases it, not a doorbell in its lane
 
   auto operator<=>(const Arming&) const = default;
 };

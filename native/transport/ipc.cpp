@@ -1,7 +1,7 @@
 #include "transport/ipc.hpp"
 
+#include "gpu/deferred_free.hpp"
 #include "gpu/flag_pool.hpp"
-#include "gpu/graveyard.hpp"
 #include "transport/packets.hpp"
 
 namespace ms {
@@ -78,16 +78,16 @@ IpcEnd::IpcEnd(const Message& message)
 
 IpcEnd::~IpcEnd() {
   if (peer_mapping_mark_) {
-    gpu::defer(
+    gpu::defer_free(
         [mappings = std::move(mappings_), peer = peer_file_, mark = *peer_mapping_mark_]() mutable {
           mappings.clear();
           if (!gpu::has_stuck_imports()) peer->release(mark);
         });
   }
-  gpu::defer([inbox = inbox_, buffer = buffer_, lease = buffer_ ? message_.lease : nullptr] {},
-             [peer = peer_file_, mark = mapping_mark_] {
-               return !SharedFile::own()->is_marked(mark) || (peer && !peer->owner_is_alive());
-             });
+  gpu::defer_free([inbox = inbox_, buffer = buffer_, lease = buffer_ ? message_.lease : nullptr] {},
+                  [peer = peer_file_, mark = mapping_mark_] {
+                    return !SharedFile::own()->is_marked(mark) || (peer && !peer->owner_is_alive());
+                  });
 }
 
 bool IpcEnd::can_reach(std::string_view peer_address, bool is_same_process) const {

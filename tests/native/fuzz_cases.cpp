@@ -50,15 +50,15 @@ class Damage {
   }
 
   // Leaves it well formed, so that the damage reaches the matcher, the link and the transport.
-  void to_fields(std::string& letter) {
-    ms::Record record = ms::decode(letter);
+  void to_fields(std::string& message) {
+    ms::Record record = ms::decode(message);
     auto* offer = std::get_if<ms::Offer>(&record.body);
     if (offer == nullptr) return;
     for (auto left = 1 + below(3); left > 0; --left) {
       const auto field = below(16);
       if (field == 0) offer->mode = static_cast<ms_mode>(below(3));
       if (field == 1) offer->bytes = near(offer->bytes);
-      if (field == 2) offer->letters_seen = near(record.id = near(record.id));
+      if (field == 2) offer->records_seen = near(record.id = near(record.id));
       if (field == 3) to_bytes(below(2) == 0 ? offer->element : offer->routes.at(0).transport);
       if (field == 4) offer->routes.push_back(offer->routes.at(0));
       if (field == 5) record.key.peer = static_cast<int>(near(record.key.peer));
@@ -67,7 +67,7 @@ class Damage {
     if (below(16) == 0) record.id = below(3);
     if (below(32) == 0) record.body = ms::Notice{near(1), near(1)};
     if (below(32) == 0) record.body = ms::Refusal{};
-    letter = ms::encode(record);
+    message = ms::encode(record);
   }
 
  private:
@@ -122,8 +122,8 @@ void run_if_matched(const std::vector<Request>& ends) {
 ms_status match_damaged(Route route, std::uint64_t seed) {
   Damage damage(~seed);
   Job job(route, 2);
-  job.world.tamper = [&](std::string& letter) {
-    damage.below(8) == 0 ? damage.to_bytes(letter) : damage.to_fields(letter);
+  job.world.tamper = [&](std::string& message) {
+    damage.below(8) == 0 ? damage.to_bytes(message) : damage.to_fields(message);
   };
   std::vector<Request> ends;
   for (const Rank& rank : job.ranks) {
@@ -145,13 +145,13 @@ CASE(the_parser_refuses_or_reads_back) {
   Damage damage(setting("FUZZ_SEED"));
   const ms::Offer offer{
       .bytes = 8, .element = "int32", .routes = {{"shm", "address"}, {"ofi", ""}}};
-  const std::string letters[] = {ms::encode({.body = offer}), ms::encode({.body = ms::Notice{}})};
+  const std::string records[] = {ms::encode({.body = offer}), ms::encode({.body = ms::Notice{}})};
   int refused = 0;
   for (auto left = 10 * setting("FUZZ_COUNT"); left > 0; --left) {
-    std::string letter = letters[damage.below(2)];
-    for (auto times = 1 + damage.below(3); times > 0; --times) damage.to_bytes(letter);
+    std::string message = records[damage.below(2)];
+    for (auto times = 1 + damage.below(3); times > 0; --times) damage.to_bytes(message);
     try {
-      CHECK(letter.starts_with(ms::encode(ms::decode(letter))));
+      CHECK(message.starts_with(ms::encode(ms::decode(message))));
     } catch (const ms::Error& error) {
       CHECK(error.status() == MS_ERR_TRANSPORT || error.status() == MS_ERR_MATCH);
       ++refused;

@@ -79,7 +79,7 @@ class GpuRank {
 void on_two_ranks(const std::function<void(const Rank&)>& body) {
   Job job(Route::kShm, 2);
   job.run(body);
-  ms_gpu_sweep();
+  ms_gpu_run_deferred_frees();
 }
 
 void swap_messages(int messages, std::int64_t count, ms_mode mode, std::string_view method) {

@@ -1,9 +1,9 @@
-// The hand-overs between a queue's worker, its callers, the standby and other queues.
+// The hand-overs between a queue's worker, its callers, the progress thread and other queues.
 #include <atomic>
 
 #include "one_way.hpp"
 
-CASE(the_standby_moves_data_during_a_kernel) {
+CASE(the_progress_thread_moves_data_during_a_kernel) {
   std::atomic<int> arrived{0};
   Job(route, 2).run([&](const Rank& rank) {
     const OneWay message(rank, 150'000);

@@ -11,7 +11,7 @@ from soak.operations import Messages
 from soak.parts import Part
 from soak.programs import Create, Free, Repeat, Weave, uses_in
 
-_NAPS = [0.00002, 0.0002, 0.0002, 0.003]  # the last is long enough for the standby thread
+_NAPS = [0.00002, 0.0002, 0.0002, 0.003]  # the last is long enough for the progress thread
 
 
 class Execution:

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "gpu/graveyard.hpp"
+#include "gpu/deferred_free.hpp"
 
 namespace ms::gpu {
 namespace {
@@ -35,7 +35,7 @@ Capture::~Capture() {
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is being discarded anyway
   }
   if (graph_ == nullptr) return;
-  defer([place = place_, graph = graph_] { On(place)->graph_exec_destroy(graph); });
+  defer_free([place = place_, graph = graph_] { On(place)->graph_exec_destroy(graph); });
 }
 
 Handle Capture::end() {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gpu/graveyard.hpp"
+#include "gpu/deferred_free.hpp"
 
 namespace ms::gpu {
 namespace {
@@ -28,7 +28,7 @@ StreamState::StreamState(Place place)
 
 std::shared_ptr<StreamState> StreamState::make(Place place, std::optional<Handle> stream) {
   std::shared_ptr<StreamState> state(new StreamState(place),
-                                     [](StreamState* old) { defer([old] { delete old; }); });
+                                     [](StreamState* old) { defer_free([old] { delete old; }); });
   const auto zero = [&](const Api& api, Handle in) {
     return api.fill(state->queue.get(), 0, sizeof(device::Queue), in);
   };

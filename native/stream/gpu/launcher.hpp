@@ -14,7 +14,7 @@ namespace ms::gpu {
 
 // What the kernel keeps, on the device and on the host, for launches that run one after another.
 struct StreamState {
-  // It is made ready in `stream`, or at once if there is none. Dropping it leaves it to a sweep.
+  // It is made ready in `stream`, or at once if there is none. Dropping it defers its free.
   static std::shared_ptr<StreamState> make(Place place, std::optional<Handle> stream);
 
   explicit StreamState(Place place);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "stream/ledger.hpp"
+#include "stream/stats.hpp"
 
 namespace ms::gpu {
 namespace {
@@ -25,10 +25,10 @@ Monitor::Monitor(Owner& owner, ms_device::Status& status, Duration timeout, trac
       status_(status),
       sampler_(track != nullptr ? std::make_unique<Sampler>(*track) : nullptr),
       stall_(timeout) {
-  ProgressThread::standby().add(this);
+  ProgressThread::shared().add(this);
 }
 
-Monitor::~Monitor() { ProgressThread::standby().remove(this); }
+Monitor::~Monitor() { ProgressThread::shared().remove(this); }
 
 void Monitor::adopt(const Image& image) {
   const std::scoped_lock lock(mutex_);
@@ -62,11 +62,11 @@ void Monitor::watch(std::shared_ptr<ForeignGraph> graph) {
     const std::scoped_lock lock(foreign_mutex_);
     foreign_graphs_.push_back(std::move(graph));
   }
-  ProgressThread::standby().alert();
+  ProgressThread::shared().alert();
 }
 
 std::vector<std::shared_ptr<ForeignGraph>> Monitor::foreign_graphs() const {
-  // Dropping a graph takes the graveyard's lock, whose holder may be waiting for ours.
+  // Dropping a graph takes the lock of the deferred frees, whose holder may be waiting for ours.
   std::vector<std::shared_ptr<ForeignGraph>> dropped_after_unlocking;
   const std::scoped_lock lock(foreign_mutex_);
   dropped_after_unlocking = foreign_graphs_;
@@ -103,9 +103,9 @@ void Monitor::note_launches(std::uint64_t count) {
   const bool was_idle = !has_launches_pending();
   launches_ += count;
   if (was_idle && (has_drivers_ || sampler_)) {
-    ProgressThread::standby().wake();
+    ProgressThread::shared().wake();
   } else {
-    ProgressThread::standby().alert();
+    ProgressThread::shared().alert();
   }
 }
 
@@ -134,8 +134,9 @@ void Monitor::pass_on_events() {
 // The awaited peer may itself be waiting for a transfer of ours that the transport has lost.
 std::optional<Error> Monitor::find_fault() const {
   for (const auto& [request, image] : images_) {
-    const Program::Witness* witness = image->program().witness;  // a doorbell has none
-    if (auto error = witness != nullptr ? witness->find_fault() : std::nullopt) return error;
+    const Program::Diagnostics* diagnostics = image->program().diagnostics;  // a doorbell has none
+    if (auto error = diagnostics != nullptr ? diagnostics->find_fault() : std::nullopt)
+      return error;
   }
   return std::nullopt;
 }
@@ -152,7 +153,7 @@ void Monitor::charge(const ms_device::Status& status, Duration span) {
   for (std::size_t index = 0; image != nullptr && index < count; ++index) {
     const auto channel = static_cast<std::uint32_t>(read(status.channels[index]));
     const Program& program = image->program();
-    program.account->charge(channel, span / static_cast<int>(count));
+    program.stats->charge(channel, span / static_cast<int>(count));
     if (sampler_ && index + 1 == count) sampler_->blame(program.label.peer_on(channel), span);
   }
 }
@@ -172,7 +173,7 @@ void Monitor::review(const ms_device::Status& status, Time now) {
   const Image* image = image_awaited(status);
   if (!has_polled || image == nullptr) return;
   const auto look = [&] {
-    Stuck stuck{image->program().witness, read(status.step), {}, read(status.lane_count)};
+    Stuck stuck{image->program().diagnostics, read(status.step), {}, read(status.lane_count)};
     for (std::size_t index = 0;
          index < std::min<std::size_t>(stuck.count, ms_device::kMostReported); ++index) {
       stuck.channels.push_back(static_cast<std::uint32_t>(read(status.channels[index])));

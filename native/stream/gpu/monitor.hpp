@@ -13,7 +13,7 @@
 
 namespace ms::gpu {
 
-// The host's eye on a GPU stream, from the standby thread. It keeps time for stuck waits, drives
+// The host's eye on a GPU stream, from the progress thread. It keeps time for stuck waits, drives
 // the transports that need software, and passes on host queues' events. It reads only mapped
 // memory, since a thread that is stuck in the driver may hold the driver's locks.
 class Monitor final : private ProgressThread::Client {
@@ -87,7 +87,7 @@ class Monitor final : private ProgressThread::Client {
   std::uint64_t relays_asked_ = 0;
   std::unique_ptr<Sampler> sampler_;  // null unless it is traced
 
-  // The standby's own.
+  // The progress thread's own.
   Stall stall_;
   ms_device::Status seen_{};
   std::uint64_t launches_seen_ = 0;  // of foreign graphs

@@ -8,8 +8,8 @@
 #include <tuple>
 
 #include "base/backoff.hpp"
+#include "gpu/deferred_free.hpp"
 #include "gpu/flag_pool.hpp"
-#include "gpu/graveyard.hpp"
 #include "stream/gpu/capture.hpp"
 #include "stream/gpu/monitor.hpp"
 
@@ -25,7 +25,7 @@ constexpr std::uint64_t kOperationsPerMarker = 32;
 // No copy between GPUs takes this long, so a peer that is still in the middle of one has died.
 constexpr Duration kLongestWrite = 10s;
 
-class GpuStream final : public Stream, private Monitor::Owner, private Occupant {
+class GpuStream final : public Stream, private Monitor::Owner, private BlockingStream {
  public:
   GpuStream(Place place, Handle stream, Duration timeout, std::function<void()> on_failure)
       : Stream(place),
@@ -36,10 +36,10 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
         state_(StreamState::make(place, is_captured() ? std::nullopt : std::optional(stream_))),
         launcher_(place, stream_, *state_),
         monitor_(*this, *state_->status, timeout, track_.get()) {
-    add_occupant(this);
+    add_blocking_stream(this);
   }
 
-  ~GpuStream() override { remove_occupant(this); }
+  ~GpuStream() override { remove_blocking_stream(this); }
 
   bool has_room(std::size_t) override {
     if (failure() != nullptr) return true;
@@ -153,7 +153,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
       const std::scoped_lock lock(mutex_);
       return settle() && failure() == nullptr;
     });
-    if (has_run && has_foreign_graphs()) sweep(true);
+    if (has_run && has_foreign_graphs()) run_deferred_frees(true);
     return has_run;
   }
 
@@ -370,7 +370,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private Occupant 
   // The next wait that is stuck sees this and ends. Later launches of ours then do nothing.
   void interrupt() override {
     if (!is_interrupted_.exchange(true)) monitor_.abort(ms_device::Status::kGiveUpWaits);
-    ProgressThread::standby().wake();
+    ProgressThread::shared().wake();
   }
 
   [[nodiscard]] bool may_block() const override {

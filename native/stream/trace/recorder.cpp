@@ -15,8 +15,9 @@ std::string_view shortened(std::string_view utf8) {
   return utf8.substr(0, length);
 }
 
-void add_by_world_rank(Flows& totals, const Ledger& ledger, const std::vector<int>& world_ranks) {
-  for (const auto& [party, flow] : ledger.totals()) {
+void add_by_world_rank(Flows& totals, const CommStats& comm_stats,
+                       const std::vector<int>& world_ranks) {
+  for (const auto& [party, flow] : comm_stats.totals()) {
     const int peer = party.peer == Party::kLibrary ? party.peer : world_ranks[party.peer];
     totals[{peer, party.is_send}].add(flow);
   }
@@ -106,15 +107,15 @@ void Recorder::note_unseen(std::uint64_t starts) {
   past_.has_samples = true;
 }
 
-void Recorder::add(const Ledger& ledger, const std::vector<int>& world_ranks) {
+void Recorder::add(const CommStats& comm_stats, const std::vector<int>& world_ranks) {
   const std::scoped_lock lock(mutex_);
-  ledgers_[&ledger] = &world_ranks;
+  comm_stats_[&comm_stats] = &world_ranks;
 }
 
-void Recorder::remove(const Ledger& ledger) {
+void Recorder::remove(const CommStats& comm_stats) {
   const std::scoped_lock lock(mutex_);
-  if (const auto known = ledgers_.extract(&ledger)) {
-    add_by_world_rank(past_.flows, ledger, *known.mapped());
+  if (const auto known = comm_stats_.extract(&comm_stats)) {
+    add_by_world_rank(past_.flows, comm_stats, *known.mapped());
   }
 }
 
@@ -123,7 +124,8 @@ History Recorder::history() const {
   history.spans.reserve(kMostSpans + 64);  // so that the usual open spans need no second copy
   const std::scoped_lock lock(mutex_);
   history = past_;
-  for (const auto& [ledger, ranks] : ledgers_) add_by_world_rank(history.flows, *ledger, *ranks);
+  for (const auto& [comm_stats, ranks] : comm_stats_)
+    add_by_world_rank(history.flows, *comm_stats, *ranks);
   if (past_.ended > kMostSpans) {
     const auto oldest = static_cast<std::ptrdiff_t>(past_.ended % kMostSpans);
     std::ranges::rotate(history.spans, history.spans.begin() + oldest);

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "stream/ledger.hpp"
+#include "stream/stats.hpp"
 #include "stream/trace/latencies.hpp"
 #include "stream/trace/span.hpp"
 
@@ -56,9 +56,9 @@ class Recorder {
   void blame(Slot wait, int peer);
   void note_unseen(std::uint64_t starts);
 
-  // `world_ranks` has one for each rank of the ledger's, and must last until it is removed.
-  void add(const Ledger& ledger, const std::vector<int>& world_ranks);
-  void remove(const Ledger& ledger);
+  // `world_ranks` has one for each rank of the communicator, and must last until it is removed.
+  void add(const CommStats& comm_stats, const std::vector<int>& world_ranks);
+  void remove(const CommStats& comm_stats);
 
   // As if the open spans were abandoned now.
   [[nodiscard]] History history() const;
@@ -80,7 +80,7 @@ class Recorder {
   std::size_t open_waits_ = 0;
   Time waiting_since_{};
   std::map<std::string, Name, std::less<>> names_;
-  std::map<const Ledger*, const std::vector<int>*> ledgers_;
+  std::map<const CommStats*, const std::vector<int>*> comm_stats_;
 };
 
 }  // namespace ms::trace

@@ -4,7 +4,7 @@
 #include <thread>
 #include <utility>
 
-#include "gpu/graveyard.hpp"
+#include "gpu/deferred_free.hpp"
 #include "gpu/memory.hpp"
 
 namespace ms::ofi {
@@ -47,19 +47,19 @@ class Engine::QueueTrigger final : public Trigger {
     return lane;
   }
 
-  void expect(Leg leg) override {
-    const bool is_graph = leg.repeated != nullptr;
-    track_->itinerary.append(std::move(leg));
+  void expect(ArmingEntry entry) override {
+    const bool is_graph = entry.repeated != nullptr;
+    track_->to_arm.append(std::move(entry));
     // A lone start is probably about to run, sooner than the thread could wake.
     if (const std::unique_lock lock(engine_->mutex_, std::try_to_lock); lock && !is_graph) {
       engine_->arm(*track_);
       const bool must_ring = track_->rings && !engine_->is_software();
-      if (track_->itinerary.current() == nullptr && !must_ring) return engine_->thread_.alert();
+      if (track_->to_arm.current() == nullptr && !must_ring) return engine_->thread_.alert();
     }
     engine_->thread_.wake();
   }
 
-  void abandon() override { track_->itinerary.abandon(); }
+  void abandon() override { track_->to_arm.abandon(); }
 
  private:
   std::shared_ptr<Engine> engine_;
@@ -86,7 +86,7 @@ Engine::Engine(const ms_fabric_options& options)
 
 Engine::~Engine() {
   thread_.remove(this);
-  bury_retired();
+  drop_settled();
   if (!retired_.empty()) {
     endpoint_.flush();
     endpoint_.progress();
@@ -109,7 +109,7 @@ bool Engine::lets_stream_ring(Place place) {
   const std::scoped_lock lock(mutex);
   if (const auto known = answers.find(place); known != answers.end()) return known->second;
 
-  // It is dropped in a sweep, as unmapping may wait for the GPU.
+  // It is dropped in a deferred free, as unmapping may wait for the GPU.
   struct Trial {
     ~Trial() {
       pin.reset();
@@ -129,7 +129,7 @@ bool Engine::lets_stream_ring(Place place) {
   } catch (const Error&) {
     return answers[place] = false;
   }
-  gpu::defer([trial = std::move(trial)] {});
+  gpu::defer_free([trial = std::move(trial)] {});
   return answers[place] = true;
 }
 
@@ -169,7 +169,7 @@ Engine::Ports Engine::make_ports(const Message& message) {
 
 std::vector<Port*> Engine::open_ports(const Message& message) {
   const std::scoped_lock lock(mutex_);
-  bury_retired();
+  drop_settled();
   thread_.alert();
   Ports made;
   try {
@@ -203,13 +203,13 @@ void Engine::retire(std::span<Port* const> ports) {
     retired_.push_back(std::move(ports_.extract(port->number()).mapped()));
   }
   // The last reports trail the flags by microseconds, and the next match may need the counters.
-  for (Stopwatch watch(100ms); bury_retired() && !watch.has_expired(Clock::now());) {
+  for (Stopwatch watch(100ms); drop_settled() && !watch.has_expired(Clock::now());) {
     std::this_thread::yield();
   }
 }
 
 // Returns whether more will settle soon.
-bool Engine::bury_retired() {
+bool Engine::drop_settled() {
   if (retired_.empty()) return false;
   endpoint_.progress();
   std::erase_if(retired_, [](const auto& port) { return port->is_settled(); });
@@ -250,17 +250,17 @@ bool Engine::arm(Track& track) {
   constexpr int kBatchesAtOnce = 64;  // so as not to sit on the lock
   bool moved = false;
   for (int batches = 0; batches < kBatchesAtOnce; ++batches) {
-    const Leg* leg = track.itinerary.current();
-    if (leg == nullptr) break;
-    const Cue cue{track.cue.counter, track.cue.count + (leg->rings ? 1 : 0)};
-    for (; track.index < leg->batch.size(); ++track.index) {
-      const auto port = ports_.find(leg->batch[track.index]);
+    const ArmingEntry* entry = track.to_arm.current();
+    if (entry == nullptr) break;
+    const Cue cue{track.cue.counter, track.cue.count + (entry->rings ? 1 : 0)};
+    for (; track.index < entry->batch.size(); ++track.index) {
+      const auto port = ports_.find(entry->batch[track.index]);
       if (port != ports_.end() && !port->second->arm(cue)) return moved;
       moved = true;
     }
     track.cue.count = cue.count;
     track.index = 0;
-    track.itinerary.pass();
+    track.to_arm.pass();
   }
   return moved;
 }
@@ -275,7 +275,7 @@ bool Engine::relay() {
     const std::uint64_t rings = __atomic_load_n(&**track.rings, __ATOMIC_ACQUIRE);
     if (rings != track.relayed) fi_cntr_add(track.cue.counter.get(), rings - track.relayed);
     track.relayed = rings;
-    is_awaited |= rings < track.cue.count && !track.itinerary.is_abandoned();
+    is_awaited |= rings < track.cue.count && !track.to_arm.is_abandoned();
   }
   return is_awaited;
 }
@@ -306,7 +306,7 @@ Need Engine::attend() noexcept {
   if (budget_->has_loans()) {
     for (const auto& [number, port] : ports_) port->repay_finished();
   }
-  bury_retired();
+  drop_settled();
   return ports_.empty() ? Need::kNothing : Need::kWatch;
 }
 

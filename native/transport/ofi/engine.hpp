@@ -8,12 +8,12 @@
 #include <unordered_map>
 
 #include "base/progress_thread.hpp"
-#include "transport/ofi/itinerary.hpp"
+#include "transport/ofi/arming_queue.hpp"
 #include "transport/ofi/port.hpp"
 
 namespace ms::ofi {
 
-class Engine final : public Armourer,
+class Engine final : public TriggerDevice,
                      public Driver,
                      public std::enable_shared_from_this<Engine>,
                      private ProgressThread::Client {
@@ -58,7 +58,7 @@ class Engine final : public Armourer,
 
   // How far one queue's starts have been armed.
   struct Track {
-    Itinerary itinerary;
+    ArmingQueue to_arm;
     Cue cue;                // its count is of the rings that are armed for
     std::size_t index = 0;  // of the next port in the current batch
 
@@ -71,7 +71,7 @@ class Engine final : public Armourer,
   bool work();
   bool relay();
   bool arm(Track& track);
-  bool bury_retired();
+  bool drop_settled();
   bool reclaim_abandoned();
 
   std::string nic_;

@@ -1,5 +1,5 @@
 // The stream raises a flag for each start, software turns that into an MPI call, and raises
-// another flag when MPI has finished. That software is the standby thread, unless a host stream is
+// another flag when MPI has finished. That software is the progress thread, unless a host stream is
 // waiting for the channel and drives it itself.
 #include <algorithm>
 #include <mutex>
@@ -28,15 +28,15 @@ class ProxyChannel;
 class ProxyTransport final : public Transport, private ProgressThread::Client {
  public:
   ProxyTransport(const Mpi& mpi, const ms_sharing& sharing) : mpi_(mpi), window_(sharing) {
-    ProgressThread::standby().add(this);
+    ProgressThread::shared().add(this);
   }
-  ~ProxyTransport() override { ProgressThread::standby().remove(this); }
+  ~ProxyTransport() override { ProgressThread::shared().remove(this); }
 
   [[nodiscard]] std::string_view name() const override { return "proxy"; }
   std::shared_ptr<Channel> open(const Message& message) override;
   bool shut_down() override { return attend() == Need::kNothing; }
 
-  // Has the standby drive a channel, and keep it alive, until it needs no more.
+  // Has the progress thread drive a channel, and keep it alive, until it needs no more.
   void watch(std::shared_ptr<ProxyChannel> channel);
 
   int take_tag();
@@ -252,7 +252,7 @@ void ProxyTransport::watch(std::shared_ptr<ProxyChannel> channel) {
     const std::scoped_lock lock(watched_mutex_);
     watched_.push_back(std::move(channel));
   }
-  ProgressThread::standby().alert();
+  ProgressThread::shared().alert();
 }
 
 // Any one call makes MPI progress them all, so a visit takes only a few, in turn.

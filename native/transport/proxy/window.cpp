@@ -42,7 +42,7 @@ bool Window::applies() const { return has_mlcc() || communicators.has_above(shar
 std::size_t Window::size() const {
   double segments = kFewestSegments;
   if (has_mlcc()) {
-    const double progress = cadence_.progress(outstanding());
+    const double progress = iterations_.progress(outstanding());
     const double factor = sharing_.slope * progress + sharing_.intercept;
     segments = std::max(segments, kSegmentsAtFactorOne * factor);
   }
@@ -57,7 +57,7 @@ std::size_t Window::size_in_use() const {
 
 void Window::note_sending(Time now) {
   if (in_flight_ > 0) return;
-  if (whole_ == 0 && last_event_ != Time{}) cadence_.resume(now - last_event_);
+  if (whole_ == 0 && last_event_ != Time{}) iterations_.resume(now - last_event_);
   last_event_ = std::max(now, last_event_);
 }
 
@@ -73,7 +73,7 @@ Window::Flow::~Flow() {
   const std::scoped_lock lock(window_.mutex_);
   if (is_counted_whole_) {
     window_.whole_ -= unsent_;
-    window_.cadence_.acknowledge(unsent_);
+    window_.iterations_.acknowledge(unsent_);
     if (window_.in_flight_ == 0) window_.last_event_ = Clock::now();
   } else {
     give_back();
@@ -130,7 +130,7 @@ void Window::Flow::credit(std::size_t bytes, Time sent, Time now, Duration unpol
   peer_window_ = peer_window;
   now = std::max(now, window_.last_event_);  // another thread may have read the clock later
   const Duration busy = now - std::exchange(window_.last_event_, now);
-  window_.cadence_.acknowledge(bytes);
+  window_.iterations_.acknowledge(bytes);
   if (given_back_ > 0) {
     given_back_ -= bytes;
     return;

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "mpistream_core.h"
-#include "transport/proxy/cadence.hpp"
+#include "transport/proxy/iteration_tracker.hpp"
 #include "transport/proxy/path.hpp"
 
 namespace ms::proxy {
@@ -69,7 +69,7 @@ class Window {
   ms_sharing sharing_;
   mutable std::mutex mutex_;
   Path path_;
-  Cadence cadence_;
+  IterationTracker iterations_;
   std::size_t flows_ = 0;  // that have begun
   std::size_t unsent_ = 0;
   std::size_t in_flight_ = 0;

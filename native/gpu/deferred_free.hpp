@@ -7,23 +7,24 @@
 
 namespace ms::gpu {
 
-class Occupant {
+// A stream of ours, which may be waiting for a peer.
+class BlockingStream {
  public:
   // Both without calling the driver. The second is for work that we are not told of.
   [[nodiscard]] virtual bool may_block() const = 0;
   [[nodiscard]] virtual bool may_block_unseen() const = 0;
 
  protected:
-  ~Occupant() = default;
+  ~BlockingStream() = default;
 };
 
-void add_occupant(const Occupant* occupant);
-void remove_occupant(const Occupant* occupant);
+void add_blocking_stream(const BlockingStream* stream);
+void remove_blocking_stream(const BlockingStream* stream);
 
-// `clean_up` is run, and then dropped with all that it holds, by a sweep that finds it ready.
-void defer(std::function<void()> clean_up, std::function<bool()> is_ready = {});
+// Once it is ready, `clean_up` is run, and then dropped with all that it holds.
+void defer_free(std::function<void()> clean_up, std::function<bool()> is_ready = {});
 
 // Call holding no lock. Only a caller that is waiting for the GPU anyway risks unseen work.
-void sweep(bool is_waiting_anyway = false) noexcept;
+void run_deferred_frees(bool is_waiting_anyway = false) noexcept;
 
 }  // namespace ms::gpu

@@ -1,4 +1,4 @@
-#include "stream/ledger.hpp"
+#include "stream/stats.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -15,20 +15,20 @@ void add_starts(std::vector<Flow>& flows, const std::vector<Flow>& per_start,
 
 }  // namespace
 
-Flows Ledger::totals() const {
+Flows CommStats::totals() const {
   const std::scoped_lock lock(mutex_);
   Flows totals = closed_;
-  for (const Account* account : open_) account->add_to(totals);
+  for (const RequestStats* stats : open_) stats->add_to(totals);
   return totals;
 }
 
-Account::Account(Ledger& ledger, std::vector<Channel> channels)
-    : ledger_(ledger),
+RequestStats::RequestStats(CommStats& comm_stats, std::vector<Channel> channels)
+    : comm_stats_(comm_stats),
       channels_(std::move(channels)),
       waited_(channels_.size()),
       settled_(channels_.size()) {}
 
-void Account::plan(const Rounds& rounds) {
+void RequestStats::plan(const Rounds& rounds) {
   planned_.assign(channels_.size(), {});
   for (const Lane& lane : rounds.lanes) {
     if (lane.channel >= channels_.size()) continue;
@@ -36,8 +36,8 @@ void Account::plan(const Rounds& rounds) {
   }
 }
 
-void Account::adopt_plan(std::uint64_t starts) {
-  const std::scoped_lock lock(ledger_.mutex_);
+void RequestStats::adopt_plan(std::uint64_t starts) {
+  const std::scoped_lock lock(comm_stats_.mutex_);
   periods_.push_back({starts, std::move(planned_)});
   while (periods_.size() > 1 && periods_[1].starts_before <= executable_->finishes()) {
     add_starts(settled_, periods_[0].per_start,
@@ -46,18 +46,18 @@ void Account::adopt_plan(std::uint64_t starts) {
   }
 }
 
-void Account::follow(const Executable& executable) {
-  const std::scoped_lock lock(ledger_.mutex_);
-  ledger_.open_.insert(this);
+void RequestStats::follow(const Executable& executable) {
+  const std::scoped_lock lock(comm_stats_.mutex_);
+  comm_stats_.open_.insert(this);
   executable_ = &executable;
 }
 
-void Account::close() noexcept {
-  const std::scoped_lock lock(ledger_.mutex_);
-  if (ledger_.open_.erase(this) != 0) add_to(ledger_.closed_);
+void RequestStats::close() noexcept {
+  const std::scoped_lock lock(comm_stats_.mutex_);
+  if (comm_stats_.open_.erase(this) != 0) add_to(comm_stats_.closed_);
 }
 
-void Account::add_to(Flows& totals) const {
+void RequestStats::add_to(Flows& totals) const {
   std::vector<Flow> flows = settled_;
   std::uint64_t end = executable_->finishes();
   for (auto period = periods_.rbegin(); period != periods_.rend(); ++period) {

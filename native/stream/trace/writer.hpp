@@ -10,9 +10,9 @@ namespace ms::trace {
 
 // Keeps the rank's file up to date. A launcher kills the other ranks when one fails, and a batch
 // system kills them all, so a thread rewrites the file now and then.
-class Scribe {
+class TraceWriter {
  public:
-  static Scribe& get();
+  static TraceWriter& get();
 
   // Starts recording and writes the file, or throws. Once it has succeeded it does nothing.
   void open(const std::filesystem::path& folder, int rank, int ranks);

@@ -1,4 +1,4 @@
-#include "stream/trace/scribe.hpp"
+#include "stream/trace/writer.hpp"
 
 #include <unistd.h>
 
@@ -30,14 +30,14 @@ Error unwritable(const std::filesystem::path& folder, const std::error_code& cau
 
 }  // namespace
 
-Scribe& Scribe::get() {
-  static auto* const scribe = new Scribe;  // outlives static destructors
-  return *scribe;
+TraceWriter& TraceWriter::get() {
+  static auto* const writer = new TraceWriter;  // outlives static destructors
+  return *writer;
 }
 
-bool Scribe::is_open() const { return process_ == getpid(); }
+bool TraceWriter::is_open() const { return process_ == getpid(); }
 
-void Scribe::open(const std::filesystem::path& folder, int rank, int ranks) {
+void TraceWriter::open(const std::filesystem::path& folder, int rank, int ranks) {
   Recorder::turn_on();
   const std::scoped_lock lock(mutex_);
   if (is_open()) return;
@@ -51,7 +51,7 @@ void Scribe::open(const std::filesystem::path& folder, int rank, int ranks) {
   process_ = getpid();
 }
 
-void Scribe::align(const Mpi& mpi, int rank, int size, Duration timeout) {
+void TraceWriter::align(const Mpi& mpi, int rank, int size, Duration timeout) {
   std::unique_lock lock(mutex_);
   const Anchor before = heading_.anchor;
   lock.unlock();
@@ -61,7 +61,7 @@ void Scribe::align(const Mpi& mpi, int rank, int size, Duration timeout) {
   if (after.run != before.run) write();
 }
 
-void Scribe::note_failure(std::string_view failure) noexcept {
+void TraceWriter::note_failure(std::string_view failure) noexcept {
   if (!is_open()) return;
   try {
     const std::scoped_lock lock(mutex_);
@@ -73,7 +73,7 @@ void Scribe::note_failure(std::string_view failure) noexcept {
   }
 }
 
-void Scribe::end(std::string_view failure) {
+void TraceWriter::end(std::string_view failure) {
   if (!is_open()) return;
   const std::scoped_lock lock(mutex_);
   const bool is_written = heading_.has_ended && !Recorder::get()->has_news_since(spans_written_);
@@ -83,7 +83,7 @@ void Scribe::end(std::string_view failure) {
   write();
 }
 
-void Scribe::write() {
+void TraceWriter::write() {
   const Time began = Clock::now();
   const History history = Recorder::get()->history();
   const std::string name = "rank-" + std::to_string(heading_.rank) + ".json";
@@ -107,7 +107,7 @@ void Scribe::write() {
   spans_written_ = history.ended;
 }
 
-void Scribe::keep_writing() {
+void TraceWriter::keep_writing() {
   std::unique_lock lock(mutex_);
   while (!heading_.has_ended) {
     const Duration rest = std::clamp(kRestPerWrite * last_cost_, kShortestRest, kLongestRest);

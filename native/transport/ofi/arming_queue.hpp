@@ -10,12 +10,12 @@
 namespace ms::ofi {
 
 // Walks a queue's future batch by batch, in memory that does not grow with a graph's replays.
-class Itinerary {
+class ArmingQueue {
  public:
   // These two on any thread.
-  void append(Leg leg) {
+  void append(ArmingEntry entry) {
     const std::scoped_lock lock(mutex_);
-    waiting_.push_back(std::move(leg));
+    waiting_.push_back(std::move(entry));
   }
 
   void abandon() { is_abandoned_ = true; }
@@ -23,20 +23,20 @@ class Itinerary {
   [[nodiscard]] bool is_abandoned() const { return is_abandoned_; }
 
   // The batch that is due, or null. It stays the same until pass().
-  const Leg* current() {
+  const ArmingEntry* current() {
     if (is_abandoned_) return nullptr;
     for (;;) {
       if (frames_.empty() && !take_waiting()) return nullptr;
       Frame& frame = frames_.back();
-      if (frame.index == frame.legs->size()) {
+      if (frame.index == frame.entries->size()) {
         frame.index = 0;
         if (--frame.times == 0) frames_.pop_back();
         continue;
       }
-      const Leg& leg = (*frame.legs)[frame.index];
-      if (!leg.repeated) return &leg;
+      const ArmingEntry& entry = (*frame.entries)[frame.index];
+      if (!entry.repeated) return &entry;
       ++frame.index;
-      frames_.push_back({leg.repeated, 0, leg.times});
+      frames_.push_back({entry.repeated, 0, entry.times});
     }
   }
 
@@ -44,7 +44,7 @@ class Itinerary {
 
  private:
   struct Frame {
-    std::shared_ptr<const Leg::Legs> legs;
+    std::shared_ptr<const ArmingEntry::Entries> entries;
     std::size_t index = 0;
     std::uint64_t times = 1;
   };
@@ -52,14 +52,14 @@ class Itinerary {
   bool take_waiting() {
     const std::scoped_lock lock(mutex_);
     if (waiting_.empty()) return false;
-    frames_.push_back({std::make_shared<const Leg::Legs>(std::move(waiting_))});
+    frames_.push_back({std::make_shared<const ArmingEntry::Entries>(std::move(waiting_))});
     waiting_.clear();
     return true;
   }
 
   std::atomic<bool> is_abandoned_{false};
   std::mutex mutex_;
-  Leg::Legs waiting_;
+  ArmingEntry::Entries waiting_;
   std::vector<Frame> frames_;
 };
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/audit.hpp"
+#include "core/bound_schedule.hpp"
 #include "core/comm.hpp"
-#include "core/outline.hpp"
 #include "core/ports.hpp"
 #include "stream/program.hpp"
 #include "transport/library.hpp"
@@ -16,13 +16,14 @@ namespace ms {
 
 // A request's channels, and the memory that they name. It outlives the request for as long as a
 // device may have that memory mapped.
-class Wiring {
+class Connections {
  public:
-  // Makes a link for each message and each pipe of the outline, which it leaves ready to lower.
-  Wiring(Comm& comm, const ms_schedule& schedule, Outline& outline, std::shared_ptr<void> lease);
-  Wiring(const Wiring&) = delete;
-  Wiring& operator=(const Wiring&) = delete;
-  ~Wiring();
+  // Makes a link for each message and each pipe of the schedule, which it leaves ready to lower.
+  Connections(Comm& comm, const ms_schedule& schedule, BoundSchedule& bound,
+              std::shared_ptr<void> lease);
+  Connections(const Connections&) = delete;
+  Connections& operator=(const Connections&) = delete;
+  ~Connections();
 
   [[nodiscard]] Comm& comm() const { return comm_; }
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -34,13 +35,13 @@ class Wiring {
   [[nodiscard]] const Audit* audit() const { return audit_.get(); }
   [[nodiscard]] bool sends() const;
   // Null until it is enlisted.
-  [[nodiscard]] Account* account() const { return account_.get(); }
+  [[nodiscard]] RequestStats* stats() const { return stats_.get(); }
 
   void offer();
 
   // These once every link is connected.
   void enlist_in(Program& program);
-  Rounds lower(Outline outline);
+  Rounds lower(BoundSchedule bound);
   // For a request with no memory, which was matched for the host.
   void move_to(Place place, Program& program, Rounds& rounds);
   [[nodiscard]] const Ports& ports() const { return ports_; }
@@ -55,7 +56,7 @@ class Wiring {
   };
 
   void let_pipes_share();
-  void open_account();
+  void open_stats();
   void add_link(Transfer& transfer, const ms_schedule& schedule, Turn turn);
   [[nodiscard]] Message message_with(Direction direction, Payload payload) const;
 
@@ -70,9 +71,9 @@ class Wiring {
   Ports ports_;
   std::shared_ptr<LibraryCall> library_;
   std::vector<Lane> library_lanes_;
-  std::vector<Account::Channel> library_channels_;
+  std::vector<RequestStats::Channel> library_channels_;
   std::unique_ptr<Audit> audit_;
-  std::unique_ptr<Account> account_;
+  std::unique_ptr<RequestStats> stats_;
 };
 
 }  // namespace ms

@@ -1,4 +1,4 @@
-#include "core/roll_call.hpp"
+#include "core/liveness_probe.hpp"
 
 namespace ms {
 namespace {
@@ -9,33 +9,33 @@ constexpr Duration kVisitEvery = 90ms;
 
 }  // namespace
 
-RollCall::RollCall(const Mpi& mpi, int rank, int size)
-    : rank_(rank), size_(size), mailbox_(mpi, Mpi::kRollCallTag) {
-  ProgressThread::standby().add(this);
+LivenessProbe::LivenessProbe(const Mpi& mpi, int rank, int size)
+    : rank_(rank), size_(size), mailbox_(mpi, Mpi::kLivenessTag) {
+  ProgressThread::shared().add(this);
 }
 
-RollCall::~RollCall() { ProgressThread::standby().remove(this); }
+LivenessProbe::~LivenessProbe() { ProgressThread::shared().remove(this); }
 
-void RollCall::call(int peer) {
+void LivenessProbe::call(int peer) {
   const std::scoped_lock lock(mutex_);
   if (!silent_.insert(peer).second) return;
   mailbox_.post(peer, Writer().put(rank_).put_enum(Word::kCall).take());
   exchange();
 }
 
-bool RollCall::is_silent(int peer) {
+bool LivenessProbe::is_silent(int peer) {
   const std::scoped_lock lock(mutex_);
   exchange();
   return silent_.contains(peer);
 }
 
-bool RollCall::stop() {
+bool LivenessProbe::stop() {
   const std::scoped_lock lock(mutex_);
   is_stopped_ = true;
   return mailbox_.flush();
 }
 
-Need RollCall::attend() noexcept {
+Need LivenessProbe::attend() noexcept {
   const Time now = Clock::now();
   if (now < next_visit_) return Need::kNothing;
   next_visit_ = now + kVisitEvery;
@@ -44,10 +44,10 @@ Need RollCall::attend() noexcept {
   return Need::kNothing;
 }
 
-void RollCall::exchange() noexcept {
+void LivenessProbe::exchange() noexcept {
   try {
-    while (const auto letter = mailbox_.receive()) {
-      Reader reader(*letter);
+    while (const auto message = mailbox_.receive()) {
+      Reader reader(*message);
       const int peer = reader.get<int>();
       if (peer < 0 || peer >= size_) continue;
       silent_.erase(peer);

@@ -9,20 +9,20 @@
 
 namespace ms {
 
-// Tells a rank that is merely late from one that is gone, across a network. The standby thread
+// Tells a rank that is merely late from one that is gone, across a network. The progress thread
 // answers for its rank, whatever that is doing. Needs MPI_THREAD_MULTIPLE.
-class RollCall final : private ProgressThread::Client {
+class LivenessProbe final : private ProgressThread::Client {
  public:
-  RollCall(const Mpi& mpi, int rank, int size);
-  RollCall(const RollCall&) = delete;
-  RollCall& operator=(const RollCall&) = delete;
-  ~RollCall();
+  LivenessProbe(const Mpi& mpi, int rank, int size);
+  LivenessProbe(const LivenessProbe&) = delete;
+  LivenessProbe& operator=(const LivenessProbe&) = delete;
+  ~LivenessProbe();
 
   void call(int peer);
   // Whether it has not answered the last call.
   bool is_silent(int peer);
 
-  // Makes no more letters. Repeat until true, which it is once those that it has made have left.
+  // Makes no more messages. Repeat until true, which it is once those that it has made have left.
   bool stop();
 
  private:

@@ -40,29 +40,29 @@ struct Flow {
 using Flows = std::map<Party, Flow>;
 
 // A communicator's totals. Any thread may ask.
-class Ledger {
+class CommStats {
  public:
   [[nodiscard]] Flows totals() const;
 
  private:
-  friend class Account;
+  friend class RequestStats;
 
   mutable std::mutex mutex_;
-  std::unordered_set<const Account*> open_;
+  std::unordered_set<const RequestStats*> open_;
   Flows closed_;
 };
 
-// One request's share of a ledger.
-class Account {
+// One request's part of those.
+class RequestStats {
  public:
   struct Channel {
     Party party;
     std::uint64_t bytes = 0;  // of its message, unless it is a pipe
   };
 
-  Account(Ledger& ledger, std::vector<Channel> channels);
-  Account(const Account&) = delete;
-  Account& operator=(const Account&) = delete;
+  RequestStats(CommStats& comm_stats, std::vector<Channel> channels);
+  RequestStats(const RequestStats&) = delete;
+  RequestStats& operator=(const RequestStats&) = delete;
 
   // What each start is going to move, and then from when: after the first `starts`.
   void plan(const Rounds& rounds);
@@ -80,7 +80,7 @@ class Account {
   }
 
  private:
-  friend class Ledger;
+  friend class CommStats;
 
   struct Period {
     std::uint64_t starts_before;
@@ -89,12 +89,12 @@ class Account {
 
   void add_to(Flows& totals) const;
 
-  Ledger& ledger_;
+  CommStats& comm_stats_;
   std::vector<Channel> channels_;
   std::vector<std::atomic<Duration>> waited_;
   std::vector<Flow> planned_;
 
-  // Under the ledger's lock.
+  // Under the lock of `comm_stats_`.
   const Executable* executable_ = nullptr;
   std::deque<Period> periods_;
   std::vector<Flow> settled_;  // of the periods that are over

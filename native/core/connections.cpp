@@ -1,4 +1,4 @@
-#include "core/wiring.hpp"
+#include "core/connections.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -17,19 +17,19 @@ std::string name_message(const Transfer& transfer, const ms_schedule& schedule) 
 
 }  // namespace
 
-Wiring::Wiring(Comm& comm, const ms_schedule& schedule, Outline& outline,
-               std::shared_ptr<void> lease)
+Connections::Connections(Comm& comm, const ms_schedule& schedule, BoundSchedule& bound,
+                         std::shared_ptr<void> lease)
     : comm_(comm),
       name_(schedule.name),
-      family_(outline.family()),
+      family_(bound.family()),
       place_(to_place(schedule.place)),
       lease_(std::move(lease)) {
   if (const ms_flat* flat = schedule.flat) {
     watchers_.assign(flat->watchers, flat->watchers + flat->watcher_count);
   }
-  if (comm.checks()) audit_ = std::make_unique<Audit>(schedule, outline);
-  for (Outline::Round& round : outline.rounds) {
-    const Turn turn{&round == &outline.rounds.front(), &round == &outline.rounds.back()};
+  if (comm.checks()) audit_ = std::make_unique<Audit>(schedule, bound);
+  for (BoundSchedule::Round& round : bound.rounds) {
+    const Turn turn{&round == &bound.rounds.front(), &round == &bound.rounds.back()};
     for (Transfer& send : round.sends) add_link(send, schedule, turn);
     for (Transfer& receive : round.receives) add_link(receive, schedule, turn);
     if (auto& library = round.library) {
@@ -46,7 +46,7 @@ Wiring::Wiring(Comm& comm, const ms_schedule& schedule, Outline& outline,
 }
 
 // Among themselves, for each direction across the network.
-void Wiring::let_pipes_share() {
+void Connections::let_pipes_share() {
   using Sizes = std::vector<std::size_t>;
   const auto outward = std::make_shared<Sizes>();
   const auto inward = std::make_shared<Sizes>();
@@ -56,12 +56,12 @@ void Wiring::let_pipes_share() {
   }
 }
 
-Wiring::~Wiring() {
+Connections::~Connections() {
   links_.clear();
   comm_.dismiss_request();
 }
 
-Message Wiring::message_with(Direction direction, Payload payload) const {
+Message Connections::message_with(Direction direction, Payload payload) const {
   const std::size_t bytes = payload.bytes();
   return {.direction = direction,
           .place = place_,
@@ -70,7 +70,7 @@ Message Wiring::message_with(Direction direction, Payload payload) const {
           .lease = lease_};
 }
 
-void Wiring::add_link(Transfer& transfer, const ms_schedule& schedule, Turn turn) {
+void Connections::add_link(Transfer& transfer, const ms_schedule& schedule, Turn turn) {
   const Key& key = transfer.key;
   const bool is_piped = transfer.is_piped();
   if (!is_piped || !pipes_.contains(key)) {
@@ -92,41 +92,41 @@ void Wiring::add_link(Transfer& transfer, const ms_schedule& schedule, Turn turn
   if (is_piped) pipes_[key]->add_to_pipe(transfer.payload, schedule.flat->is_replannable == 0);
 }
 
-bool Wiring::sends() const {
+bool Connections::sends() const {
   return library_ || std::ranges::any_of(links_, [](const auto& link) { return link->is_send(); });
 }
 
-void Wiring::offer() {
+void Connections::offer() {
   if (!watchers_.empty()) comm_.matcher().watch(family_);
   for (const auto& link : links_) comm_.matcher().offer(*link, comm_.route(link->key().peer));
 }
 
-void Wiring::enlist_in(Program& program) {
+void Connections::enlist_in(Program& program) {
   for (const auto& link : links_) program.enlist(link->lane());
   if (library_) library_lanes_ = {library_->source_lane(), library_->target_lane()};
   for (Lane& lane : library_lanes_) program.enlist(lane);
   if (audit_) audit_->enlist_in(program, links_);
   ports_ = Ports(links_, comm_.rank(), comm_.size());
-  open_account();
-  program.account = account_.get();
+  open_stats();
+  program.stats = stats_.get();
 }
 
-void Wiring::open_account() {
-  std::vector<Account::Channel> channels;
+void Connections::open_stats() {
+  std::vector<RequestStats::Channel> channels;
   channels.reserve(links_.size() + library_channels_.size());
   for (const auto& link : links_) {
     channels.push_back({{link->key().peer, link->is_send()}, link->terms().bytes});
   }
   channels.insert(channels.end(), library_channels_.begin(), library_channels_.end());
-  account_ = std::make_unique<Account>(comm_.ledger(), std::move(channels));
+  stats_ = std::make_unique<RequestStats>(comm_.comm_stats(), std::move(channels));
 }
 
-Rounds Wiring::lower(Outline outline) {
+Rounds Connections::lower(BoundSchedule bound) {
   Rounds rounds;
   std::vector<Lane>& lanes = rounds.lanes;
   lanes.reserve(links_.size() + 1);  // enough for an all-to-allv of one round
-  std::vector<const Outline::Round*> last_turn(links_.size());
-  for (Outline::Round& round : outline.rounds) {
+  std::vector<const BoundSchedule::Round*> last_turn(links_.size());
+  for (BoundSchedule::Round& round : bound.rounds) {
     const auto add = [&](const Transfer& transfer) {
       if (!transfer.is_piped() && transfer.link != nullptr) {
         return lanes.push_back(std::move(transfer.link->lane()));
@@ -152,7 +152,7 @@ Rounds Wiring::lower(Outline outline) {
   return rounds;
 }
 
-void Wiring::move_to(Place place, Program& program, Rounds& rounds) {
+void Connections::move_to(Place place, Program& program, Rounds& rounds) {
   program.place = place;
   std::erase_if(program.host_memory, [](const HostMemory& memory) { return memory.is_register; });
   for (Lane& lane : rounds.lanes) {
@@ -162,7 +162,7 @@ void Wiring::move_to(Place place, Program& program, Rounds& rounds) {
   }
 }
 
-std::string Wiring::routes() const {
+std::string Connections::routes() const {
   std::string lines;
   for (const auto& link : links_) lines += link->route() + '\n';
   if (library_)
@@ -170,7 +170,7 @@ std::string Wiring::routes() const {
   return lines;
 }
 
-void Wiring::hang_up(std::uint64_t finishes) noexcept {
+void Connections::hang_up(std::uint64_t finishes) noexcept {
   for (const auto& link : links_) comm_.matcher().close(*link, finishes);
   // MPI may yet pass what is in the buffers to any rank, so every one must know.
   const bool tells_all = library_ && library_->hang_up();

@@ -22,7 +22,7 @@ struct Transfer {
   [[nodiscard]] bool is_piped() const { return key.tag < 0; }
 };
 
-struct Outline {
+struct BoundSchedule {
   struct Library {
     ms_library_call call;
     Payload source;
@@ -38,7 +38,7 @@ struct Outline {
   };
 
   // Every message's key has the sequence and the space of `family`.
-  Outline(int ranks, Key family) : ranks_(ranks), family_(family) {}
+  BoundSchedule(int ranks, Key family) : ranks_(ranks), family_(family) {}
 
   [[nodiscard]] const Key& family() const { return family_; }
 

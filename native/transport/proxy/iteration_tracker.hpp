@@ -10,7 +10,7 @@ namespace ms::proxy {
 
 // How far a job is through its iteration. Gaps in the traffic mark the iterations, so it works
 // alike for a graph, for a loop in Python and for the buckets of a backward pass.
-class Cadence {
+class IterationTracker {
  public:
   // The traffic is resuming after this long.
   void resume(Duration gap) {

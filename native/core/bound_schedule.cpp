@@ -1,4 +1,4 @@
-#include "core/outline.hpp"
+#include "core/bound_schedule.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -103,9 +103,9 @@ void add_fold(Copy& local, const ms_step& step, const Region& to, const Region& 
   local.append(to.base, from.base, to.bytes(), fold);
 }
 
-Outline::Library to_library(const ms_flat& flat, ms_flat_step step) {
+BoundSchedule::Library to_library(const ms_flat& flat, ms_flat_step step) {
   if (flat.library == nullptr) throw Error(MS_ERR_USAGE, "a library step has no call");
-  Outline::Library library{*flat.library, {}, {}};
+  BoundSchedule::Library library{*flat.library, {}, {}};
   step.count = library.call.source_length;
   library.source.add(source_of(flat, step));
   step.count = library.call.target_length;
@@ -115,7 +115,7 @@ Outline::Library to_library(const ms_flat& flat, ms_flat_step step) {
 
 }  // namespace
 
-void Outline::add(Transfer transfer) {
+void BoundSchedule::add(Transfer transfer) {
   if (transfer.key.peer < 0 || transfer.key.peer >= ranks_) {
     throw Error(MS_ERR_USAGE, "rank ", transfer.key.peer, " is not in the communicator");
   }
@@ -125,7 +125,7 @@ void Outline::add(Transfer transfer) {
       .push_back(std::move(transfer));
 }
 
-void Outline::add(std::span<const ms_step> steps) {
+void BoundSchedule::add(std::span<const ms_step> steps) {
   for (const ms_step& step : steps) {
     if (&step == steps.data() || step.round != (&step)[-1].round) rounds.emplace_back();
     const std::span regions(step.regions, step.region_count);
@@ -147,7 +147,7 @@ void Outline::add(std::span<const ms_step> steps) {
   }
 }
 
-void Outline::add(const ms_flat& flat, bool only_declares) {
+void BoundSchedule::add(const ms_flat& flat, bool only_declares) {
   const std::span steps(flat.steps, flat.step_count);
   std::span codings(flat.codings, flat.coding_count);
   for (auto step = steps.begin(); step != steps.end();) {
@@ -169,8 +169,8 @@ void Outline::add(const ms_flat& flat, bool only_declares) {
   add_before(std::numeric_limits<std::uint32_t>::max(), codings);
 }
 
-std::span<const ms_coding> Outline::add_before(std::uint32_t round,
-                                               std::span<const ms_coding> codings) {
+std::span<const ms_coding> BoundSchedule::add_before(std::uint32_t round,
+                                                     std::span<const ms_coding> codings) {
   std::size_t at = 0;
   for (; at < codings.size() && codings[at].round < round; ++at) {
     if (at == 0 || codings[at].round != codings[at - 1].round) rounds.emplace_back();
@@ -179,7 +179,8 @@ std::span<const ms_coding> Outline::add_before(std::uint32_t round,
   return codings.subspan(at);
 }
 
-void Outline::add(const ms_flat& flat, std::span<const ms_flat_step> message, bool only_declares) {
+void BoundSchedule::add(const ms_flat& flat, std::span<const ms_flat_step> message,
+                        bool only_declares) {
   const ms_flat_step& head = message.front();
   const bool is_send = head.kind == MS_FLAT_SEND;
   const Direction direction = is_send ? Direction::kSend : Direction::kReceive;

@@ -35,8 +35,7 @@ class Matcher {
   std::optional<Notice> notice_for(const Link& link);
 
   // A rank that leaves a collective tells some others besides its peers, so that a failure crosses
-  // a long ring in a few hops. rank_that_left() is one that has left with less than `step`
-  // finished.
+  // a long ring in a few hops. rank_that_left() finds one that left before finishing `step`.
   void watch(const Key& family);
   void leave(const Key& family, std::span<const int> watchers, std::uint64_t finishes) noexcept;
   std::optional<int> rank_that_left(const Key& family, std::uint64_t step);

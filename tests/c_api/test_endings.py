@@ -99,7 +99,9 @@ def test_a_forked_child_has_its_own_copy_of_direct_memory(library):
 def test_an_exit_without_finalize_fails_the_job_and_says_so(library, status, of_job):
     outcome = library.run(2, processes(library.mpi), "exit", status)
     assert f"rank 0 called exit({status}) without MPI_Finalize" in outcome.stderr
-    assert outcome.status == of_job
+    # MPICH's launcher sometimes reports the signal with which it has ended the other rank.
+    with_signal = {9, of_job | 9} if library.mpi == "mpich" else set()
+    assert outcome.status in {of_job, *with_signal}
 
 
 def test_an_abort_is_not_taken_for_an_exit(library):

@@ -81,6 +81,21 @@ def test_an_error_that_the_receivers_card_counts_is_raised_there(ctx, nic, versi
     assert isinstance(failure, ms.TransportError)
 
 
+def test_a_receive_may_be_abandoned_after_its_sender_has_gone(ctx, nic):
+    comm, queue, buffer = nic.comm(), nic.queue(), np.ones(4)
+    request = comm.recv_init(buffer, 0) if ctx.rank else comm.send_init(buffer, 1)
+    ms.match(request)
+    if ctx.rank == 0:
+        request.free()
+    ctx.barrier()
+    if ctx.rank == 1:
+        errors = nic["errors"]
+        queue.enqueue_start(request)
+        wait_until(lambda: nic["errors"] > errors)  # of its clear-to-send
+        assert failure_of(queue) is None
+        queue.free()
+
+
 def test_the_next_steps_write_does_not_stand_in_for_a_lost_one(ctx, nic):
     exchange, queue = Exchange(nic.comm(), "halo"), nic.queue()
     if ctx.rank == 0:

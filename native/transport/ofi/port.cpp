@@ -297,17 +297,19 @@ void Port::check() {
   throw_failure();
 }
 
-// If the card counts a write that failed on arrival, as an error, that has raised the flag.
+// A receiver's own failures leave its transfer unfinished, for check() to find if anybody waits.
+// But if the card counts a write that failed on arrival, as an error, that has raised the flag.
 void Port::verify() {
   repay_finished();
   const auto has_errors = [](const Bank& bank) {
     return bank.counter && fi_cntr_readerr(bank.counter.get()) > 0;
   };
-  if (reads_due_ > 0 && raises_own_flag() && !receipt_->error) {
+  if (reads_due_ > 0 && raises_own_flag()) {
     --reads_due_;
-    if (std::ranges::any_of(banks_, has_errors)) receipt_->error = lost_write();
+    has_bad_data_ |= std::ranges::any_of(banks_, has_errors);
   }
-  throw_failure();
+  if (has_bad_data_) receipt_->error = lost_write();
+  if (has_bad_data_ || message_.is_send()) throw_failure();
 }
 
 void Port::revoke() {

@@ -159,6 +159,7 @@ class Port {
   std::size_t loans_ = 0;            // transfers that are armed on borrowed slots
   Pieces pieces_;
 
+  bool has_bad_data_ = false;
   int reads_due_ = 0;    // by verify()
   int short_reads_ = 0;  // of the counter, for the first unfinished transfer
   Time last_read_{};

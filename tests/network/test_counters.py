@@ -79,6 +79,7 @@ def test_abandoned_matches_use_none_up(ctx, nic):
 @pytest.mark.parametrize("ready", [False, True], ids=["standard", "ready"])
 def test_a_receive_whose_message_never_comes_uses_none_up(ctx, nic, ready):
     comm, buffer = nic.comm(CXI_MODEL_COUNTERS=16, CXI_MODEL_TLES=8 + 16), np.zeros(1)
+    flushes = nic["flushes"]
     for _ in range(30):
         request = comm.recv_init(buffer, 0) if ctx.rank else comm.send_init(buffer, 1, ready=ready)
         with request, ms.Queue() as queue:
@@ -87,7 +88,7 @@ def test_a_receive_whose_message_never_comes_uses_none_up(ctx, nic, ready):
                 queue.enqueue_start(request)
                 queue.synchronize()
             ctx.barrier()
-    assert nic["flushes"] == 0
+    assert nic["flushes"] == flushes
     Exchange(comm, "standard").run(nic.queue(), 3)
 
 

@@ -24,9 +24,16 @@ def reduction(
 ) -> tuple[Schedule, str]:
     if (name := _reductions.op_name(op)) == "avg":
         raise UsageError("op cannot be 'avg' in a halo reduction; sum, and then divide")
-    folded = set()
+    folded = {}
     for index, field in enumerate(one.as_numbers() for one in fields):
         _reductions.core_terms(name, field.element)
-        if field.is_swapped or field.element in _reductions.HALVES:
-            folded.add(index)
+        is_complex = field.element.startswith("complex")
+        if (
+            field.is_swapped
+            or field.element in _reductions.HALVES
+            or (is_complex and name == "prod")
+        ):
+            folded[index] = 1
+        elif (is_complex or field.element.startswith("float")) and name in ("sum", "prod"):
+            folded[index] = 2  # only then is there a partial result, which could overflow
     return halo.scatter(traffic, rank, len(fields), name, folded), f"op={name!r}"

@@ -38,7 +38,9 @@ def _has_our_result(reduction: Reduction, ranks: int) -> bool:
         return False
     if "int" in reduction.element:
         return reduction.element.endswith(("32", "64"))
-    return reduction.op == "prod" or ranks <= 2 or reduction.element == "float16"
+    if reduction.op == "prod":
+        return ranks <= 2 and "complex" not in reduction.element
+    return ranks <= 2 or reduction.element == "float16"
 
 
 @cache
@@ -133,7 +135,7 @@ def bind(
         native.op = _mpi.word(getattr(MPI, reduction.op.upper()))
     else:
         itemsize = bound.native.wide_itemsize
-        carrier = np.dtype("complex128" if itemsize == 16 else f"u{itemsize}")
+        carrier = np.dtype(f"{'c' if itemsize >= 16 else 'u'}{itemsize}")
         check(lib.ms_flat_user_function(bound.native, function := ffi.new("void**")))
         native.op = _user_op(address_of(function[0]))
     native.datatype = _mpi.word(MPI.Datatype.fromcode(carrier.char))

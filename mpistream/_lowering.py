@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpistream import _gpu, _lifetime, _reductions
+from mpistream import _dlpack, _gpu, _lifetime, _reductions
 from mpistream._buffers import Buffer
 from mpistream._core import check, ffi, lib
 from mpistream._errors import UsageError
@@ -97,19 +97,32 @@ class _Lowering:
             parts = tuple(_Part(part.window.as_bytes(axis), part.rows) for part in parts)
         self._add(lib.MS_STEP_COPY, when, parts)
 
-    def _fold(self, when: int, step: Fold) -> None:
-        """In three rounds: its terms are packed, reduced and put back."""
-        parts = [self._part(region) for region in (step.target, *step.sources)]
-        parts = [_Part(part.window.as_numbers(), part.rows) for part in parts]
-        model = parts[0].window
-        room = scratch_like(replace(model, shape=(len(parts) + 1, *model.shape)))
+    def add_folds(self, folds: Sequence[Fold], round_number: int) -> None:
+        """In three rounds: their terms are packed, reduced and put back. The folds are of one
+        buffer and have equally many terms, so one step reduces them all."""
+        when, terms, model = (
+            3 * round_number,
+            len(folds[0].sources) + 1,
+            self._window(folds[0].target),
+        )
+        length = sum(self._window(fold.target).length for fold in folds)
+        room = scratch_like(replace(model.as_numbers(), shape=(terms + 1, length)))
         self.buffers.append(room)
-        *terms, result = (_Part(room.row(index)) for index in range(len(parts) + 1))
-        for term, part in zip(terms, parts, strict=True):
-            self._copy(when, term, part)
-        packed = _Part(room.window((slice(0, len(parts)),)))
-        self._add(lib.MS_STEP_FOLD, when + 1, (result, packed), step.op)
-        self._copy(when + 2, parts[0], result)
+        start = 0
+        for fold in folds:
+            parts = [self._part(region) for region in (fold.target, *fold.sources)]
+            parts = [_Part(part.window.as_numbers(), part.rows) for part in parts]
+            shape, own = parts[0].window.shape, slice(start, start + parts[0].window.length)
+            layout = {"shape": shape, "strides": _dlpack.c_strides(shape, room.itemsize)}
+            *rows, result = (
+                _Part(replace(room.row(at).run(own), **layout)) for at in range(terms + 1)
+            )
+            for row, part in zip(rows, parts, strict=True):
+                self._copy(when, row, part)
+            self._copy(when + 2, parts[0], result)
+            start = own.stop
+        whole = _Part(room.row(terms)), _Part(room.window((slice(0, terms),)))
+        self._add(lib.MS_STEP_FOLD, when + 1, whole, folds[0].op)
 
     def add(self, step: Step, round_number: int) -> None:
         when = 3 * round_number
@@ -121,9 +134,7 @@ class _Lowering:
             self._copy(when, self._part(step.target), self._part(step.source))
         elif isinstance(step, Reduce):
             parts = [self._part(step.target), self._part(step.source)]
-            self._add(lib.MS_STEP_REDUCE, when, parts, step.op)
-        else:
-            self._fold(when, step)
+            self._add(lib.MS_STEP_REDUCE, when + 1, parts, step.op)
 
 
 def create_request(
@@ -136,8 +147,14 @@ def create_request(
         schedule, buffers = schedule.packing()
     lowering = _Lowering(schedule, buffers)
     for number, round_steps in enumerate(schedule.rounds):
+        folds: dict[tuple[int, int], list[Fold]] = {}
         for step in round_steps:
-            lowering.add(step, number)
+            if isinstance(step, Fold):
+                folds.setdefault((step.target.buffer, len(step.sources)), []).append(step)
+            else:
+                lowering.add(step, number)
+        for alike in folds.values():
+            lowering.add_folds(alike, number)
     steps = sorted(lowering.steps, key=lambda step: step["round"])
     producers = {buffer.producer for buffer in lowering.buffers if buffer.length} - {None}
     users = [buffer for buffer in lowering.buffers if buffer.length and not buffer.is_private]

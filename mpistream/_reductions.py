@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from mpistream._arguments import one_of
 from mpistream._buffers import Buffer
+from mpistream._core import check, ffi, lib
 from mpistream._errors import UsageError
 
 HALVES = ("float16", "bfloat16")
@@ -64,14 +65,13 @@ class Reduction:
     @classmethod
     def of(cls, op: str, buffer: Buffer, ranks: int) -> "Reduction":
         core_op, element = core_terms(op, buffer.element)
-        divisor, growth = ranks * (op == "avg"), max(1, (ranks - 1).bit_length())
-        if element not in _INTEGERS:
-            headroom = growth * (core_op == "sum")
-            return cls(core_op, element, divisor, 2 if element in HALVES else 1, headroom)
-        if op != "avg":
-            return cls(core_op, element)
-        size = next(size for size in (4, 8, 16) if 8 * size > 8 * buffer.itemsize + growth)
-        return cls(core_op, element, divisor, size // buffer.itemsize)
+        name = ffi.new("char[]", element.encode())
+        flat = ffi.new(
+            "ms_flat*", {"element": name, "op": getattr(lib, f"MS_OP_{core_op.upper()}")}
+        )
+        check(lib.ms_flat_plan_partials(flat, ranks, op == "avg"))
+        widening = flat.wide_itemsize // buffer.itemsize
+        return cls(core_op, element, flat.divisor, widening, flat.headroom)
 
     def with_wide_total(self) -> "Reduction":
         """For a schedule that holds even the whole sum as a partial result."""

@@ -1,6 +1,4 @@
 // Sees persistent barriers and all-reduces being made, or makes them for an MPI that has none.
-#include <bit>
-
 #include "layout.hpp"
 #include "mpistream_process.h"
 #include "request.hpp"
@@ -131,14 +129,15 @@ class Collective final : public Request {
     int size = 0;
     check_mpi(PMPI_Comm_rank(comm, &rank));
     check_mpi(PMPI_Comm_size(comm, &size));
-    const bool is_integer = element_.find("int") != std::string::npos;
-    if (op_ == MS_OP_SUM && !is_integer) headroom_ = std::bit_width(static_cast<unsigned>(size));
+    partials_ = {.element = element_.c_str(), .op = op_};
+    check(ms_flat_plan_partials(&partials_, size, 0));
+    const bool is_wide = size > 2 && (partials_.headroom > 0 || partials_.wide_itemsize > itemsize_);
     bool is_on_one_node = true;
     for (int other = 0; is_on_one_node && other < size; ++other) {
       is_on_one_node = World::get().shares_node(world_rank(comm, other));
     }
     schedule_ = is_barrier_ ? barrier_schedule(rank, size)
-                            : allreduce_schedule(rank, size, count_, itemsize_, input_ == output_,
+                            : allreduce_schedule(rank, size, {count_, itemsize_, input_ == output_, is_wide},
                                                  is_on_one_node);
     for (ms_flat_step& step : schedule_.steps) step.peer = world_rank(comm, step.peer);
     for (int distance = 1; distance < size; distance *= 2) {
@@ -150,9 +149,10 @@ class Collective final : public Request {
     const ms_place place = place_for({input_, output_}, count_ > 0);
     std::shared_ptr<Allocation> scratch;
     void* zeroing = nullptr;
-    if (schedule_.scratch > 0) {
+    const std::int64_t wide_bytes = schedule_.wide * partials_.wide_itemsize;
+    if (const std::int64_t bytes = wide_bytes + schedule_.scratch * itemsize_; bytes > 0) {
       if (place.vendor != MS_HOST) check(ms_gpu_intake_stream(place, &zeroing));
-      scratch = std::make_shared<Allocation>(place, schedule_.scratch * itemsize_, zeroing);
+      scratch = std::make_shared<Allocation>(place, bytes, zeroing);
       ms_memory_withhold_from_children(scratch->address);
     }
     ms_flat flat{.steps = schedule_.steps.data(),
@@ -160,13 +160,18 @@ class Collective final : public Request {
                  .itemsize = itemsize_,
                  .element = element_.c_str(),
                  .op = op_,
-                 .headroom = headroom_,
+                 .wide_itemsize = partials_.wide_itemsize,
+.headroom = partials_.headroom,
                  .is_synchronizing = 1,
                  .watchers = watchers_.data(),
                  .watcher_count = watchers_.size()};
     flat.buffers[MS_INPUT] = input_;
     flat.buffers[MS_OUTPUT] = output_;
-    flat.buffers[MS_SCRATCH] = scratch ? scratch->address : nullptr;
+    if (scratch) {
+      flat.buffers[MS_WIDE] = scratch->address;
+      flat.buffers[MS_SCRATCH] = static_cast<char*>(scratch->address) + wide_bytes;
+    }
+    flat.lengths[MS_WIDE] = schedule_.wide;
     flat.lengths[MS_INPUT] = flat.lengths[MS_OUTPUT] = count_;
     flat.lengths[MS_SCRATCH] = schedule_.scratch;
     return create({.flat = &flat,
@@ -188,7 +193,7 @@ class Collective final : public Request {
   std::int64_t itemsize_ = 1;
   std::string element_ = "uint8";
   ms_op op_ = MS_OP_SUM;
-  unsigned headroom_ = 0;
+  ms_flat partials_{};
 };
 
 int adopt_collective(int code, const MPI_Request* handle, MPI_Comm comm,

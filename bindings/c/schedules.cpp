@@ -21,23 +21,29 @@ struct Span {
   std::int64_t count = 0;
 };
 
-// Writes rows, each of which has the same span in all of its buffers until it is changed.
+// A vector that begins at `offset` in a buffer.
+struct Vector {
+  ms_buffer buffer = MS_NO_BUFFER;
+  std::int64_t offset = 0;
+
+  bool operator==(const Vector&) const = default;
+};
+
+constexpr Vector kOutput{MS_OUTPUT};
+
+// Writes steps, each of which takes the same span of all its vectors.
 class Rows {
  public:
-  void send(int peer, ms_buffer source, Span span, int flags = 0) {
-    add(MS_FLAT_SEND, peer, span, flags).source_buffer = source;
+  void send(int peer, Vector source, Span span, int flags = 0) {
+    add(MS_FLAT_SEND, peer, {}, source, {}, span, flags);
   }
 
-  void receive(int peer, ms_buffer target, ms_buffer with, Span span, int flags = 0) {
-    ms_flat_step& step = add(MS_FLAT_RECV, peer, span, flags);
-    step.target_buffer = target;
-    step.with_buffer = with;
+  void receive(int peer, Vector target, Vector with, Span span, int flags = 0) {
+    add(MS_FLAT_RECV, peer, target, {}, with, span, flags);
   }
 
-  void copy(ms_buffer target, ms_buffer source, Span span, int flags = 0) {
-    ms_flat_step& step = add(MS_FLAT_COPY, 0, span, flags);
-    step.target_buffer = target;
-    step.source_buffer = source;
+  void copy(Vector target, Vector source, Span span, int flags = 0) {
+    add(MS_FLAT_COPY, 0, target, source, {}, span, flags);
   }
 
   ms_flat_step& last() { return schedule.steps.back(); }
@@ -46,16 +52,25 @@ class Rows {
   Schedule schedule;
 
  private:
-  ms_flat_step& add(ms_flat_kind kind, int peer, Span span, int flags) {
+  void add(ms_flat_kind kind, int peer, Vector target, Vector source, Vector with, Span span,
+           int flags) {
     ms_flat_step& step = schedule.steps.emplace_back();
     step.count = span.count;
-    step.target = step.source = step.with = span.begin;
+    step.target = target.offset + span.begin;
+    step.source = source.offset + span.begin;
+    step.with = with.offset + span.begin;
+    step.target_buffer = target.buffer;
+    step.source_buffer = source.buffer;
+    step.with_buffer = with.buffer;
     step.round = round_;
     step.peer = peer;
     step.tag = (flags & MS_PIPED) != 0 ? 1 : 0;
     step.kind = kind;
     step.flags = flags;
-    return step;
+    if (target.buffer == MS_SCRATCH || target.buffer == MS_WIDE) {
+      std::int64_t& length = target.buffer == MS_WIDE ? schedule.wide : schedule.scratch;
+      length = std::max(length, step.target + span.count);
+    }
   }
 
   std::uint32_t round_ = 0;
@@ -65,36 +80,36 @@ class Rows {
 // ranks hand their input to the next rank, and get the result back from it.
 class Allreduce {
  public:
-  Allreduce(int rank, int size, std::int64_t count, std::int64_t itemsize, bool is_in_place)
+  Allreduce(int rank, int size, const Operands& operands)
       : rank_(rank),
         members_(static_cast<int>(std::bit_floor(static_cast<unsigned>(size)))),
         pairs_(size - members_),
         member_(rank < 2 * pairs_ ? rank / 2 : rank - pairs_),
-        whole_{0, count},
-        is_long_(count * itemsize >= kHalvingBytes && count >= members_),
+        whole_{0, operands.count},
+        is_long_(operands.count * operands.itemsize >= kHalvingBytes && operands.count >= members_),
+        is_wide_(operands.is_wide),
         piped_(is_long_ ? MS_PIPED : 0),
-        partial_(is_in_place ? MS_OUTPUT : MS_INPUT) {}
+        partial_{operands.is_in_place ? MS_OUTPUT : MS_INPUT} {}
 
   Schedule write() {
     const bool is_paired = rank_ < 2 * pairs_;
     if (members_ == 1) {
-      if (partial_ != MS_OUTPUT) rows_.copy(MS_OUTPUT, partial_, whole_, MS_FINAL);
+      if (partial_ != kOutput) rows_.copy(kOutput, partial_, whole_, MS_FINAL);
     } else if (is_paired && rank_ % 2 == 0) {
       rows_.send(rank_ + 1, partial_, whole_, piped_);
       rows_.end_round();
-      rows_.receive(rank_ + 1, MS_OUTPUT, MS_NO_BUFFER, whole_);
+      rows_.receive(rank_ + 1, kOutput, {}, whole_);
     } else {
       if (is_paired) {
-        const ms_buffer target = is_long_ ? MS_OUTPUT : held_before(1);
-        rows_.receive(rank_ - 1, target, partial_, whole_, piped_);
-        end_round_with(target);
+        rows_.receive(rank_ - 1, held_before(1), partial_, whole_, piped_);
+        end_round_with(held_before(1));
       }
       if (is_long_) {
         halve_and_double(whole_, 1);
       } else {
         double_recursively();
       }
-      if (is_paired) rows_.send(rank_ - 1, MS_OUTPUT, whole_);
+      if (is_paired) rows_.send(rank_ - 1, kOutput, whole_);
     }
     return rows_.schedule;
   }
@@ -105,32 +120,35 @@ class Allreduce {
     return member < pairs_ ? 2 * member + 1 : member + pairs_;
   }
 
-  [[nodiscard]] int final_at(int distance) const { return 2 * distance == members_ ? MS_FINAL : 0; }
-
-  void end_round_with(ms_buffer partial) {
-    rows_.end_round();
-    partial_ = partial;
-    if (partial == MS_SCRATCH) rows_.schedule.scratch = whole_.count;
+  // Sends one span of the partial result to the partner, and reduces another with the partner's.
+  void exchange(int distance, Span given, Span kept) {
+    const bool gets_partial = distance > 1 || (member_ ^ 1) < pairs_;
+    const int flags = piped_ | (2 * distance == members_ ? MS_FINAL : 0) |
+                      (is_wide_ && gets_partial ? MS_WIDE_WIRE : 0);
+    rows_.send(partner(distance), partial_, given, piped_);
+    rows_.receive(partner(distance), held_before(2 * distance), partial_, kept, flags);
+    end_round_with(held_before(2 * distance));
   }
 
-  // An exchange cannot write what it is sending, so the sum goes to and fro between two buffers,
-  // and starts in whichever makes it end in the output.
-  [[nodiscard]] ms_buffer held_before(int distance) const {
-    const int exchanges_left = std::countr_zero(static_cast<unsigned>(members_ / distance));
-    return exchanges_left % 2 == 0 ? MS_OUTPUT : MS_SCRATCH;
+  void end_round_with(Vector partial) {
+    rows_.end_round();
+    partial_ = partial;
+  }
+
+  // Where the partial result lies before the exchange at this distance. An exchange of whole
+  // vectors cannot write what it is sending, so two places take turns, and the last is the output.
+  [[nodiscard]] Vector held_before(int distance) const {
+    const int left = std::countr_zero(static_cast<unsigned>(members_ / distance));
+    if (is_wide_ && left > 0) return {MS_WIDE, is_long_ || left % 2 == 1 ? 0 : whole_.count};
+    return is_long_ || left % 2 == 0 ? kOutput : Vector{MS_SCRATCH};
   }
 
   void double_recursively() {
     if (partial_ == held_before(2)) {
-      rows_.copy(MS_SCRATCH, partial_, whole_);
-      end_round_with(MS_SCRATCH);
+      rows_.copy({MS_SCRATCH}, partial_, whole_);
+      end_round_with({MS_SCRATCH});
     }
-    for (int distance = 1; distance < members_; distance *= 2) {
-      const ms_buffer target = held_before(2 * distance);
-      rows_.send(partner(distance), partial_, whole_);
-      rows_.receive(partner(distance), target, partial_, whole_, final_at(distance));
-      end_round_with(target);
-    }
+    for (int distance = 1; distance < members_; distance *= 2) exchange(distance, whole_, whole_);
   }
 
   // Near ranks exchange the most, since they are the likeliest to share a node.
@@ -140,13 +158,10 @@ class Allreduce {
     Span given{span.begin + kept.count, span.count - kept.count};
     if ((member_ & distance) != 0) std::swap(kept, given);
 
-    const int peer = partner(distance);
-    rows_.send(peer, partial_, given, piped_);
-    rows_.receive(peer, MS_OUTPUT, partial_, kept, piped_ | final_at(distance));
-    end_round_with(MS_OUTPUT);
+    exchange(distance, given, kept);
     halve_and_double(kept, 2 * distance);
-    rows_.send(peer, MS_OUTPUT, kept);
-    rows_.receive(peer, MS_OUTPUT, MS_NO_BUFFER, given);
+    rows_.send(partner(distance), kOutput, kept);
+    rows_.receive(partner(distance), kOutput, {}, given);
     rows_.end_round();
   }
 
@@ -156,14 +171,15 @@ class Allreduce {
   int member_;
   Span whole_;
   bool is_long_;
-  int piped_;          // a long message that is reduced needs no staging of its own size
-  ms_buffer partial_;  // where the sum so far lies
+  bool is_wide_;
+  int piped_;       // a long message that is reduced needs no staging of its own size
+  Vector partial_;  // where the result so far lies
   Rows rows_;
 };
 
 // Within a node: one round of messages for a small vector, and two for a medium one.
 Schedule direct_allreduce(int rank, int size, std::int64_t count, std::int64_t itemsize,
-                          ms_buffer input) {
+                          Vector input) {
   const bool is_small = count * itemsize <= kSmallBytes;
   const auto share_of = [&](int owner) {
     if (is_small) return Span{0, count};
@@ -176,21 +192,19 @@ Schedule direct_allreduce(int rank, int size, std::int64_t count, std::int64_t i
   const auto after = [&](int shift) { return (rank + shift) % size; };
 
   Rows rows;
-  rows.schedule.scratch = size * own.count;
   for (int shift = 1; shift < size; ++shift) rows.send(after(shift), input, share_of(after(shift)));
-  rows.copy(MS_SCRATCH, input, own);
-  rows.last().target = rank * own.count;
+  const auto term = [&](int from) { return Vector{MS_SCRATCH, from * own.count - own.begin}; };
+  rows.copy(term(rank), input, own);
   for (int shift = size - 1; shift > 0; --shift) {
-    rows.receive(after(shift), MS_SCRATCH, MS_NO_BUFFER, {after(shift) * own.count, own.count});
+    rows.receive(after(shift), term(after(shift)), {}, own);
   }
   rows.end_round();
-  rows.copy(MS_OUTPUT, MS_SCRATCH, own, MS_FINAL);
-  rows.last().source = 0;
+  rows.copy(kOutput, term(0), own, MS_FINAL);
   rows.last().terms = size;
   rows.end_round();
   for (int shift = 1; shift < size && !is_small; ++shift) {
-    rows.send(after(shift), MS_OUTPUT, own);
-    rows.receive(after(size - shift), MS_OUTPUT, MS_NO_BUFFER, share_of(after(size - shift)));
+    rows.send(after(shift), kOutput, own);
+    rows.receive(after(size - shift), kOutput, {}, share_of(after(size - shift)));
   }
   return rows.schedule;
 }
@@ -201,20 +215,20 @@ Schedule direct_allreduce(int rank, int size, std::int64_t count, std::int64_t i
 Schedule barrier_schedule(int rank, int size) {
   Rows rows;
   for (std::int64_t distance = 1; distance < size; distance *= 2) {
-    rows.send(static_cast<int>((rank + distance) % size), MS_NO_BUFFER, {});
-    rows.receive(static_cast<int>((rank - distance + size) % size), MS_NO_BUFFER, MS_NO_BUFFER, {});
+    rows.send(static_cast<int>((rank + distance) % size), {}, {});
+    rows.receive(static_cast<int>((rank - distance + size) % size), {}, {}, {});
     rows.end_round();
   }
   return rows.schedule;
 }
 
-Schedule allreduce_schedule(int rank, int size, std::int64_t count, std::int64_t itemsize,
-                            bool is_in_place, bool is_on_one_node) {
+Schedule allreduce_schedule(int rank, int size, const Operands& operands, bool is_on_one_node) {
+  const auto [count, itemsize, is_in_place, is_wide] = operands;
   if (count == 0) return barrier_schedule(rank, size);
   if (is_on_one_node && size > 2 && size <= kMostDirectRanks && count * itemsize <= kMediumBytes) {
-    return direct_allreduce(rank, size, count, itemsize, is_in_place ? MS_OUTPUT : MS_INPUT);
+    return direct_allreduce(rank, size, count, itemsize, {is_in_place ? MS_OUTPUT : MS_INPUT});
   }
-  return Allreduce(rank, size, count, itemsize, is_in_place).write();
+  return Allreduce(rank, size, operands).write();
 }
 
 }  // namespace ms::c

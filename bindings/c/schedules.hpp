@@ -11,13 +11,18 @@ namespace ms::c {
 
 struct Schedule {
   std::vector<ms_flat_step> steps;
-  std::int64_t scratch = 0;  // elements
+  std::int64_t scratch = 0, wide = 0;  // elements
+};
+
+struct Operands {
+  std::int64_t count, itemsize;
+  bool is_in_place;  // the input is then MS_OUTPUT
+  bool is_wide;      // partial results differ from elements, and so lie only in MS_WIDE
 };
 
 Schedule barrier_schedule(int rank, int size);
 
-// In place, the input is MS_OUTPUT. Every rank gets the same bits.
-Schedule allreduce_schedule(int rank, int size, std::int64_t count, std::int64_t itemsize,
-                            bool is_in_place, bool is_on_one_node);
+// Every rank gets the same bits.
+Schedule allreduce_schedule(int rank, int size, const Operands& operands, bool is_on_one_node);
 
 }  // namespace ms::c

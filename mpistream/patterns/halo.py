@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -107,11 +107,11 @@ def _reductions(target: Region, source: Region, op: str) -> Iterator[Reduce]:
 
 
 def scatter(
-    traffic: Traffic[Parts], rank: int, fields: int, op: str, folded: Collection[int] = ()
+    traffic: Traffic[Parts], rank: int, fields: int, op: str, folded: Mapping[int, int] = {}
 ) -> Schedule:
     """Combines ghost cells into their owners, in rank order, so the result is deterministic.
 
-    A cell of the `folded` fields takes all its contributions at once.
+    A cell of field f takes all its contributions at once if it has `folded[f]` or more.
     """
     ghosts, edges = (_in_every_field(boxes, fields) for boxes in traffic)
     scratch: list[Region] = []
@@ -130,7 +130,9 @@ def scatter(
         for reduction in _reductions(target, source, op)
     )
     steps: list[Step] = [step for step in reductions if step.target.buffer not in folded]
-    for field in folded:
-        steps += as_folds([step for step in reductions if step.target.buffer == field])
+    for field, least in folded.items():
+        for fold in as_folds([step for step in reductions if step.target.buffer == field]):
+            is_folded = len(fold.sources) >= least
+            steps.append(fold if is_folded else Reduce(fold.target, fold.sources[0], op))
     messages = tuple(_messages(ghosts, arrivals, rank, ready=True))
     return Schedule(rounds=(messages, tuple(steps)), scratch=tuple(scratch))

@@ -68,6 +68,10 @@ inline std::size_t size_of(Element element) {
   return kSizes[static_cast<int>(element)];
 }
 
+inline std::size_t computed_size_of(Element element) {
+  return with_type_of(element, [](auto computed) { return sizeof computed; });
+}
+
 inline std::size_t alignment_of(Element element) {
   return size_of(element) / (is_complex(element) ? 2 : 1);
 }

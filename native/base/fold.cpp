@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cfenv>
 #include <cstring>
 
 #include "base/partials.hpp"
@@ -22,6 +24,9 @@ constexpr auto kMinusZeros = [] {
   return zeros;
 }();
 
+// The processor's flags say for nothing whether any product of a block left the range of floats.
+constexpr int kRangeErrors = FE_OVERFLOW | FE_UNDERFLOW;
+
 class Passes {
  public:
   Passes(const Fold& fold, const std::byte* with, const std::byte* source)
@@ -29,14 +34,23 @@ class Passes {
         with_(with),
         source_(source),
         operands_(fold.terms + (with != nullptr ? 1 : 0)),
-        converts_(fold.wide_size != size_of(fold.element)),
-        conversions_(loops::conversions(fold.element, fold.wide_size)),
+        has_exponents_(fold.has_exponents()),
+        size_(has_exponents_ ? fold.wide_size / 2 : fold.wide_size),
+        converts_(size_ != size_of(fold.element)),
+        conversions_(loops::conversions(fold.element, size_)),
         combine_(loops::combiner(fold.op, computed_as())) {}
 
+  [[nodiscard]] std::size_t block_length() const { return kBlockBytes / size_; }
+
   void run(std::byte* target, std::size_t first, std::size_t count) {
-    const std::size_t bytes = count * fold_.wide_size;
+    const std::size_t bytes = count * size_;
     const bool narrows = converts_ && !fold_.is_target_wide;
-    std::byte* result = narrows ? result_.data() : target;
+    const bool multiplies = fold_.multiplies_floats();
+    // A product may have to be redone, so it must not overwrite an operand yet.
+    std::byte* result = narrows || multiplies ? result_.data() : target;
+    if (multiplies && std::fetestexcept(kRangeErrors) != 0) std::feclearexcept(kRangeErrors);
+    is_in_range_ = true;
+
     const std::byte* left = widened(0, first, count, left_.data());
     for (int operand = 1; operand + 1 < operands_; ++operand) {
       combine_(left_.data(), left, widened(operand, first, count, right_.data()), bytes);
@@ -56,37 +70,88 @@ class Passes {
     } else if (result != left) {
       std::memcpy(result, left, bytes);
     }
-    if (narrows) conversions_.narrow(target, result, count, std::max(fold_.divisor, 1));
+
+    if (multiplies && (!is_in_range_ || std::fetestexcept(kRangeErrors) != 0)) {
+      real_size() == sizeof(float) ? multiply_extended<float>(target, first, count)
+                                   : multiply_extended<double>(target, first, count);
+    } else if (narrows) {
+      conversions_.narrow(target, result, count, std::max(fold_.divisor, 1));
+    } else if (has_exponents_ && fold_.is_target_wide) {
+      loops::exponents(real_size()).add(target, result, bytes);
+    } else if (result != target) {
+      std::memcpy(target, result, bytes);
+    }
   }
 
  private:
   [[nodiscard]] Element computed_as() const {
     if (!converts_ || is_half(fold_.element)) return fold_.element;
-    return fold_.wide_size == 4 ? Element::kInt32 : Element::kInt64;
+    return size_ == 4 ? Element::kInt32 : Element::kInt64;
   }
 
-  [[nodiscard]] std::size_t real_size() const {
-    return fold_.wide_size / (is_complex(fold_.element) ? 2 : 1);
-  }
+  [[nodiscard]] std::size_t real_size() const { return size_ / (is_complex(fold_.element) ? 2 : 1); }
 
   [[nodiscard]] bool is_wide(int operand) const {
     return operand == 0 && with_ != nullptr ? fold_.is_with_wide : fold_.is_source_wide;
   }
 
-  // Some elements of an operand, converted into `room` if they must be.
-  const std::byte* widened(int operand, std::size_t first, std::size_t count,
-                           std::byte* room) const {
+  [[nodiscard]] const std::byte* address_of(int operand, std::size_t index) const {
     const int term = with_ != nullptr ? operand - 1 : operand;
     const std::byte* array = term < 0 ? with_ : source_ + term * fold_.term_bytes;
-    array += first * fold_.size(is_wide(operand));
-    if (!converts_ || is_wide(operand)) return array;
-    conversions_.widen(room, array, count);
+    return array + index * fold_.size(is_wide(operand));
+  }
+
+  // Some elements of an operand, converted into `room` if they must be.
+  const std::byte* widened(int operand, std::size_t first, std::size_t count, std::byte* room) {
+    const std::byte* array = address_of(operand, first);
+    if (has_exponents_ && is_wide(operand)) {
+      is_in_range_ &= loops::exponents(real_size()).drop(room, array, count * size_);
+    } else if (converts_ && !is_wide(operand)) {
+      conversions_.widen(room, array, count);
+    } else {
+      return array;
+    }
     return room;
   }
 
   template <class T>
+  void multiply_extended(std::byte* target, std::size_t first, std::size_t count) {
+    const std::size_t parts = size_ / sizeof(T);
+    for (std::size_t index = 0; index < count; ++index) {
+      ms_partials::Product<T> product = factor<T>(0, first + index);
+      for (int operand = 1; operand < operands_; ++operand) {
+        product.multiply(factor<T>(operand, first + index), parts == 2);
+      }
+      std::byte* to = target + index * fold_.size(fold_.is_target_wide);
+      const std::array extended{product.parts[0].partial(), product.parts[1].partial()};
+      const std::array plain{product.parts[0].rounded(), product.parts[1].rounded()};
+      if (has_exponents_ && fold_.is_target_wide) {
+        std::memcpy(to, extended.data(), 2 * size_);
+      } else if (converts_ && !fold_.is_target_wide) {
+        conversions_.narrow(to, reinterpret_cast<const std::byte*>(plain.data()), 1, 1);
+      } else {
+        std::memcpy(to, plain.data(), size_);
+      }
+    }
+  }
+
+  template <class T>
+  ms_partials::Product<T> factor(int operand, std::size_t index) {
+    ms_partials::Product<T> factor{};
+    if (has_exponents_ && is_wide(operand)) {
+      std::memcpy(&factor, address_of(operand, index), 2 * size_);
+      return factor;
+    }
+    const std::byte* plain = widened(operand, index, 1, left_.data());
+    for (std::size_t part = 0; part < size_ / sizeof(T); ++part) {
+      factor.parts[part].value = load<T>(plain + part * sizeof(T));
+    }
+    return factor;
+  }
+
+  template <class T>
   void add_reals(std::byte* to, const std::byte* left, const std::byte* right, std::size_t first,
-                 std::size_t bytes) const {
+                 std::size_t bytes) {
     const loops::AddFinite add_finite = loops::finite_adder(sizeof(T));
     if (right == nullptr) right = reinterpret_cast<const std::byte*>(kMinusZeros<T>.data());
     for (std::size_t at = 0; at < bytes;) {
@@ -95,7 +160,7 @@ class Passes {
            at += sizeof(T)) {
         T sum = load<T>(left + at) + load<T>(right + at);
         if (!ms_partials::Headroom<T>::is_finite(sum)) {
-          sum = add_with_headroom<T>(first + at / fold_.wide_size, at % fold_.wide_size);
+          sum = add_with_headroom<T>(first + at / size_, at % size_);
         } else if (fold_.divisor != 0) {
           sum /= static_cast<T>(fold_.divisor);
         }
@@ -106,7 +171,7 @@ class Passes {
 
   // `part` is the offset of the real or the imaginary one.
   template <class T>
-  [[nodiscard]] T add_with_headroom(std::size_t index, std::size_t part) const {
+  [[nodiscard]] T add_with_headroom(std::size_t index, std::size_t part) {
     const ms_partials::Headroom<T> headroom(fold_.headroom);
     T sum = 0;
     for (int operand = 0; operand < operands_; ++operand) {
@@ -129,7 +194,10 @@ class Passes {
   const std::byte* with_;
   const std::byte* source_;
   int operands_;
+  bool has_exponents_;
+  std::size_t size_;  // of an element, in the type that the passes compute in
   bool converts_;
+  bool is_in_range_ = true;  // no operand of this block has needed its exponent
   loops::Conversions conversions_;
   loops::Combine combine_;
   Block left_, right_, result_;
@@ -137,15 +205,31 @@ class Passes {
 
 }  // namespace
 
+Fold Fold::of(ms_op op, Element element, int terms, bool is_average) {
+  const unsigned growth = std::bit_width(static_cast<unsigned>(std::max(terms - 1, 1)));
+  Fold fold{.op = op,
+            .element = element,
+            .wide_size = computed_size_of(element),
+            .divisor = is_average ? terms : 0};
+  if (is_integer(element) && is_average) {
+    fold.wide_size = std::max<std::size_t>(4, std::bit_ceil(size_of(element) + growth / 8 + 1));
+  } else if (fold.multiplies_floats() && terms > 2) {
+    fold.wide_size *= 2;
+  } else if (op == MS_OP_SUM && !is_integer(element)) {
+    fold.headroom = growth;
+  }
+  return fold;
+}
+
 void Fold::run(std::byte* target, const std::byte* with, const std::byte* source, std::size_t first,
                std::size_t last) const {
   if (is_plain(with != nullptr)) {
-    const std::size_t at = first * wide_size;
+    const std::size_t at = first * size_of(element);
     return loops::combiner(op, element)(target + at, with + at, source + at,
-                                        (last - first) * wide_size);
+                                        last * size_of(element) - at);
   }
   Passes passes(*this, with, source);
-  const std::size_t each = kBlockBytes / wide_size;
+  const std::size_t each = passes.block_length();
   for (std::size_t at = first; at < last; at += each) {
     passes.run(target + at * size(is_target_wide), at, std::min(each, last - at));
   }

@@ -10,9 +10,13 @@ namespace ms {
 // `with` it only converts and divides. In place of a `with`, the source may hold several terms, end
 // to end.
 //
-// An array that is wide holds partial results. Those of 16-bit floats are float32, those of an
-// integer average are larger integers, and those of a sum of floats have headroom (partials.hpp).
+// An array that is wide holds partial results, in a form that cannot overflow (partials.hpp). Those
+// of 16-bit floats are float32, and those of an integer average are larger integers. Those of a sum
+// of floats have headroom, and those of a product of floats have an exponent of their own.
 struct Fold {
+  // With the partial results that a reduction of so many `terms` needs.
+  static Fold of(ms_op op, Element element, int terms, bool is_average = false);
+
   ms_op op = MS_OP_SUM;
   Element element = Element::kFloat32;
   std::size_t wide_size = sizeof(float);
@@ -28,11 +32,18 @@ struct Fold {
     return is_wide ? wide_size : size_of(element);
   }
 
-  // Whether it is just `op` on two arrays of one type. Two plain floats need no headroom.
+  [[nodiscard]] bool multiplies_floats() const { return op == MS_OP_PROD && !is_integer(element); }
+
+  [[nodiscard]] bool has_exponents() const {
+    return multiplies_floats() && wide_size == 2 * computed_size_of(element);
+  }
+
+  // Whether it is just `op` on two arrays of one type. Two real numbers have no partial result.
   [[nodiscard]] bool is_plain(bool has_with) const {
     const bool has_partials = is_target_wide || is_with_wide || is_source_wide;
-    return has_with && divisor == 0 && wide_size == size_of(element) &&
-           (headroom == 0 || !has_partials);
+    const bool keeps_size = wide_size == size_of(element) || (has_exponents() && !has_partials);
+    return has_with && divisor == 0 && keeps_size && !is_half(element) &&
+           (headroom == 0 || !has_partials) && !(op == MS_OP_PROD && is_complex(element));
   }
 
   // Takes elements [first, last). The target may be the same as an operand of its width.

@@ -1,4 +1,4 @@
-// Partial sums that do not overflow. The device kernel is compiled with this too.
+// Partial sums and products that do not overflow. The device kernel is compiled with this too.
 #ifndef MS_BASE_PARTIALS_HPP
 #define MS_BASE_PARTIALS_HPP
 
@@ -37,14 +37,34 @@ MS_PORTABLE u64 quotient(Limbs sum, i64 divisor) {
 template <class T>
 struct Format {
   using Bits = unsigned;
+  using Exponent = int;
+  static constexpr int kBias = 127;
   static constexpr int kFractionBits = 23;
 };
 
 template <>
 struct Format<double> {
   using Bits = u64;
+  using Exponent = i64;
+  static constexpr int kBias = 1023;
   static constexpr int kFractionBits = 52;
 };
+
+// NOLINTBEGIN(readability-redundant-typename): device code is C++17, which needs it.
+template <class T>
+using BitsOf = typename Format<T>::Bits;
+template <class T>
+using ExponentOf = typename Format<T>::Exponent;
+// NOLINTEND(readability-redundant-typename)
+
+template <class To, class From>
+MS_PORTABLE To bit_cast(From from) {
+  union {
+    From from;
+    To to;
+  } both{from};
+  return both.to;
+}
 
 // A partial sum of floats has their size, so it costs nothing to send. While it is finite it is the
 // plain sum. Past the largest float, it lives on in the codes that NaNs have to spare, with a few
@@ -84,24 +104,15 @@ class Headroom {
   }
 
  private:
-  // NOLINTNEXTLINE(readability-redundant-typename): device code is C++17, which needs it.
-  using Bits = typename Format<T>::Bits;
-  union Word {
-    Bits bits;
-    T value;
-  };
+  using Bits = BitsOf<T>;
 
   static constexpr Bits kBinade = Bits{1} << Format<T>::kFractionBits;
   static constexpr Bits kNan = ~Bits{0} >> 1;  // the one code that is left for it
   static constexpr Bits kInfinity = kNan - (kBinade - 1);
   static constexpr Bits kOne = (kInfinity >> 1) & kInfinity;
 
-  MS_PORTABLE static T value_of(Bits bits) { return Word{bits}.value; }
-  MS_PORTABLE static Bits bits_of(T value) {
-    Word word;
-    word.value = value;
-    return word.bits;
-  }
+  MS_PORTABLE static T value_of(Bits bits) { return bit_cast<T>(bits); }
+  MS_PORTABLE static Bits bits_of(T value) { return bit_cast<Bits>(value); }
   MS_PORTABLE static Bits size_of(T value) { return bits_of(value) & kNan; }
   MS_PORTABLE static T signed_as(T model, Bits size) {
     return value_of((bits_of(model) & ~kNan) | size);
@@ -109,6 +120,84 @@ class Headroom {
 
   Bits binades_, shift_;
   T scale_;
+};
+
+// A partial product of floats: value * 2^exponent. Its arithmetic rounds as T's does, but neither
+// overflows nor underflows. So it gives the same bits as T wherever T stays in range.
+template <class T>
+struct Extended {
+  T value;
+  ExponentOf<T> exponent;
+
+  MS_PORTABLE Extended operator*(Extended other) const {
+    const Extended a = normalized();
+    const Extended b = other.normalized();
+    return {a.value * b.value, a.exponent + b.exponent};
+  }
+
+  MS_PORTABLE Extended operator-() const { return {-value, exponent}; }
+
+  MS_PORTABLE Extended operator+(Extended other) const {
+    constexpr int kNegligible = 64;  // binades below the greater term, where a term rounds away
+    const Extended a = normalized();
+    const Extended b = other.normalized();
+    const bool is_a_greater = b.value == 0 || (a.value != 0 && a.exponent >= b.exponent);
+    const Extended greater = is_a_greater ? a : b;
+    const Extended lesser = is_a_greater ? b : a;
+    const T scale = power(clamp(lesser.exponent - greater.exponent, -kNegligible, 0));
+    return {greater.value + lesser.value * scale, greater.exponent};
+  }
+
+  // The nearest T. The first multiplication is exact, so it rounds once.
+  [[nodiscard]] MS_PORTABLE T rounded() const {
+    if (value != value) return bit_cast<T>(kExponentBits | kBinade / 2);
+    const Extended normal = normalized();
+    const int total = clamp(normal.exponent, 2 - 2 * kBias, 2 * kBias);
+    return normal.value * power(total / 2) * power(total - total / 2);
+  }
+
+  // The exponent is zero whenever T can hold the number, which lets vector loops take it.
+  [[nodiscard]] MS_PORTABLE Extended partial() const {
+    const Extended normal = normalized();
+    const bool fits = normal.exponent > -kBias && normal.exponent <= kBias;
+    return fits ? Extended{rounded(), 0} : normal;
+  }
+
+ private:
+  static constexpr int kBias = Format<T>::kBias;
+  static constexpr BitsOf<T> kBinade = BitsOf<T>{1} << Format<T>::kFractionBits;
+  static constexpr BitsOf<T> kExponentBits = (2 * kBias + 1) * kBinade;
+
+  MS_PORTABLE static T power(int exponent) { return bit_cast<T>((exponent + kBias) * kBinade); }
+
+  MS_PORTABLE static int clamp(ExponentOf<T> exponent, int least, int most) {
+    if (exponent < least) return least;
+    return exponent > most ? most : static_cast<int>(exponent);
+  }
+
+  // With a magnitude from 1 to 2. Zero, infinity and NaN get an exponent of zero.
+  [[nodiscard]] MS_PORTABLE Extended normalized() const {
+    constexpr int kLift = 64;  // makes any subnormal number normal
+    const int lift = (bit_cast<BitsOf<T>>(value) & kExponentBits) == 0 ? kLift : 0;
+    const auto bits = bit_cast<BitsOf<T>>(value * power(lift));
+    const auto field = static_cast<int>((bits & kExponentBits) / kBinade);
+    if (field == 0 || field == 2 * kBias + 1) return {value, 0};
+    return {bit_cast<T>((bits & ~kExponentBits) | kBias * kBinade), exponent + field - kBias - lift};
+  }
+};
+
+// The product of real or complex factors, one after another. A real one uses only parts[0].
+template <class T>
+struct Product {
+  Extended<T> parts[2];
+
+  MS_PORTABLE void multiply(const Product& by, bool is_complex) {
+    const Extended<T> real = parts[0] * by.parts[0];
+    if (!is_complex) return void(parts[0] = real);
+    const Extended<T> imaginary = parts[0] * by.parts[1] + parts[1] * by.parts[0];
+    parts[0] = real + -(parts[1] * by.parts[1]);
+    parts[1] = imaginary;
+  }
 };
 
 }  // namespace ms_partials

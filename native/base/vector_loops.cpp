@@ -148,6 +148,25 @@ constexpr Conversions kIntegers{
       });
     }};
 
+template <class Bits>
+constexpr Exponents kExponents{
+    [](std::byte* to, const std::byte* from, std::size_t bytes) {
+      for (std::size_t at = 0; at < bytes; at += sizeof(Bits)) {
+        std::memcpy(to + 2 * at, from + at, sizeof(Bits));
+        std::memset(to + 2 * at + sizeof(Bits), 0, sizeof(Bits));
+      }
+    },
+    [](std::byte* to, const std::byte* from, std::size_t bytes) {
+      Bits any = 0;
+      for (std::size_t at = 0; at < bytes; at += sizeof(Bits)) {
+        Bits exponent = 0;
+        std::memcpy(&exponent, from + 2 * at + sizeof(Bits), sizeof(Bits));
+        std::memcpy(to + at, from + 2 * at, sizeof(Bits));
+        any |= exponent;
+      }
+      return any == 0;
+    }};
+
 #ifdef __x86_64__
 
 [[MS_AVX2]] void widen_with_f16c(std::byte* to, const std::byte* from, std::size_t count) {
@@ -182,6 +201,10 @@ Combine combiner(ms_op op, Element element) {
 AddFinite finite_adder(std::size_t real_size) {
   if (real_size == sizeof(float)) return has_avx2() ? add_with_avx2<float> : add_portably<float>;
   return has_avx2() ? add_with_avx2<double> : add_portably<double>;
+}
+
+Exponents exponents(std::size_t real_size) {
+  return real_size == sizeof(float) ? kExponents<std::uint32_t> : kExponents<std::uint64_t>;
 }
 
 Conversions conversions(Element element, std::size_t wide_size) {

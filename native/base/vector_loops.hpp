@@ -25,4 +25,12 @@ struct Conversions {
 };
 Conversions conversions(Element element, std::size_t wide_size);
 
+// Between `bytes` of floats of this size and their Extended forms (partials.hpp). `add` gives each
+// an exponent of zero, and `drop` returns whether all the exponents were zero.
+struct Exponents {
+  void (*add)(std::byte* to, const std::byte* from, std::size_t bytes);
+  bool (*drop)(std::byte* to, const std::byte* from, std::size_t bytes);
+};
+Exponents exponents(std::size_t real_size);
+
 }  // namespace ms::loops

@@ -1,7 +1,6 @@
 #include "core/bound_schedule.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 
 namespace ms {
@@ -91,15 +90,10 @@ void add_copy(Copy& local, const ms_flat& flat, const ms_flat_step& step) {
 }
 
 void add_fold(Copy& local, const ms_step& step, const Region& to, const Region& from) {
-  const Element element = reducible(step.element, step.op);
-  const auto terms = static_cast<unsigned>(from.shape.at(0));
-  const bool adds_floats = step.op == MS_OP_SUM && !is_integer(element);
-  const Fold fold{.op = step.op,
-                  .element = element,
-                  .wide_size = is_half(element) ? sizeof(float) : size_of(element),
-                  .headroom = adds_floats ? static_cast<unsigned>(std::bit_width(terms)) : 0,
-                  .terms = static_cast<int>(terms),
-                  .term_bytes = to.bytes()};
+  const auto terms = static_cast<int>(from.shape.at(0));
+  Fold fold = Fold::of(step.op, reducible(step.element, step.op), terms);
+  fold.terms = terms;
+  fold.term_bytes = to.bytes();
   local.append(to.base, from.base, to.bytes(), fold);
 }
 

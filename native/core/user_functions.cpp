@@ -43,6 +43,16 @@ std::size_t number_of(const Fold& fold) {
 }  // namespace
 }  // namespace ms
 
+ms_status ms_flat_plan_partials(ms_flat* flat, int ranks, int is_average) {
+  return ms::guard([&] {
+    const ms::Element element = ms::reducible(flat->element, flat->op);
+    const ms::Fold fold = ms::Fold::of(flat->op, element, ranks, is_average != 0);
+    flat->divisor = fold.divisor;
+    flat->wide_itemsize = static_cast<std::int64_t>(fold.wide_size);
+    flat->headroom = fold.headroom;
+  });
+}
+
 ms_status ms_flat_user_function(const ms_flat* flat, void** function) {
   return ms::guard([&] {
     const ms::Fold fold{flat->op,

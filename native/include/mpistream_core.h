@@ -305,6 +305,9 @@ typedef struct {
   size_t coding_count;
 } ms_flat;
 
+/* Fills in `divisor`, `wide_itemsize` and `headroom`, for its op and element on so many ranks. */
+ms_status ms_flat_plan_partials(ms_flat* flat, int ranks, int is_average);
+
 /* An MPI_User_function that combines this schedule's partial results as its own steps do. */
 ms_status ms_flat_user_function(const ms_flat* flat, void** function);
 

@@ -25,13 +25,13 @@ def generate(tmp_path_factory):
     subprocess.run(command, check=True, timeout=300)
     function = ctypes.CDLL(path).generate
 
-    def generate(rank, size, length=0, itemsize=0, in_place=False, on_one_node=False):
-        steps, scratch = np.zeros(64, STEP), ctypes.c_int64()
+    def generate(rank, size, length=0, itemsize=0, in_place=False, on_one_node=False, wide=False):
+        steps, scratch = np.zeros(64, STEP), (ctypes.c_int64 * 2)()
         address = ctypes.c_void_p(steps.ctypes.data)
         count = function(
-            rank, size, length, itemsize, in_place, on_one_node, address, ctypes.byref(scratch)
+            rank, size, length, itemsize, in_place, on_one_node, wide, address, scratch
         )
-        return FlatSchedule(steps[:count], scratch.value)
+        return FlatSchedule(steps[:count], *scratch)
 
     return generate
 
@@ -42,13 +42,17 @@ def test_barrier(generate):
 
 
 @pytest.mark.parametrize("length", [0, 5, 4099], ids=["empty", "doubling", "halving"])
-def test_allreduce(generate, length):
+@pytest.mark.parametrize("wide", [False, True])
+def test_allreduce(generate, length, wide):
     for size in SIZES:
         # Ranks that are in place meet ranks that are not, and each role gets its turn at both.
         in_place = [(rank + size) % 3 == 0 for rank in range(size)]
-        calls = [Call("allreduce", length, 8, in_place=each) for each in in_place]
-        schedules = [generate(rank, size, length, 8, in_place[rank]) for rank in range(size)]
+        calls = [Call("allreduce", length, 8, in_place=each, is_wide=wide) for each in in_place]
+        schedules = [
+            generate(rank, size, length, 8, in_place[rank], wide=wide) for rank in range(size)
+        ]
         verify(calls, schedules)
+        assert max(each.wide for each in schedules) <= wide * (10 if length == 5 else length)
         assert max(each.scratch for each in schedules) <= length
 
 

@@ -113,6 +113,93 @@ def test_complex_numbers(ctx, name):
             assert is_right(got, one, ctx.size, np.finfo(name)), (algorithm, one, got)
 
 
+def factor_columns(ctx, dtype):
+    """Besides the extremes: factors of any size, with a last one that brings the product back."""
+    info = ml_dtypes.finfo(dtype)
+    size = st.builds(math.ldexp, st.floats(-1, 1), st.integers(info.minexp, info.maxexp - 1))
+    big, small = float(info.max) / 4, float(info.tiny) * 4
+    extremes = [big, -small, float(info.smallest_subnormal), 0.0, 1.5, math.inf, math.nan]
+    found = columns(ctx, extremes, size)
+    for ends in ([big, big / 2**9, small, small], [small, small * 2**9, big, big]):
+        found += [np.roll(ends[: ctx.size], by) for by in range(ctx.size)]
+    return np.array(found).astype(dtype)
+
+
+def is_near(result, exact, size, info, ranks):
+    """To `exact`, but for rounding at each step of a product of this size."""
+    slack = size * 2 * ranks * Fraction(float(info.eps)) + Fraction(float(info.smallest_subnormal))
+    if math.isfinite(result):
+        return abs(Fraction(result) - exact) <= slack
+    return abs(exact) + slack > float(info.max) and (
+        abs(exact) < slack or (result > 0) == (exact > 0)
+    )
+
+
+def is_product(result, factors, info):
+    if not all(map(math.isfinite, factors)):
+        wild = math.prod(one if not math.isfinite(one) else np.sign(one) for one in factors)
+        return result == wild or (math.isnan(result) and math.isnan(wild))
+    exact = math.prod(map(Fraction, factors))
+    return not math.isnan(result) and is_near(result, exact, abs(exact), info, len(factors))
+
+
+@pytest.mark.parametrize("name", FLOATS)
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_products(ctx, name):
+    given, info = factor_columns(ctx, FLOATS[name]), ml_dtypes.finfo(FLOATS[name])
+    for algorithm, result in results(ctx, given[:, ctx.rank].copy(), "prod"):
+        for got, one in zip(result.astype(float).tolist(), given.astype(float), strict=True):
+            assert is_product(got, one.tolist(), info), (algorithm, one, got)
+
+
+@pytest.mark.parametrize("name", ["float32", "float64"])
+def test_complex_products(ctx, name):
+    info, sizes = np.finfo(name), factor_columns(ctx, name)
+    sizes = sizes[np.isfinite(sizes).all(1)]
+    # The square of the real part of these is too large, and yet both parts of their product fit.
+    tight = [math.sqrt(info.max) * (1.02 + 0.42j)] * 2 + [1] * (ctx.size - 2)
+    turned = sizes * np.exp(1j * np.arange(sizes.size).reshape(sizes.shape))
+    given = np.array([tight, *turned]).astype(np.result_type(name, 1j))
+    for algorithm, result in results(ctx, given[:, ctx.rank].copy(), "prod"):
+        assert np.isfinite(result[0])
+        for got, factors in zip(result.tolist(), given.tolist(), strict=True):
+            real, imag = Fraction(1), Fraction(0)
+            for a, b in ((Fraction(one.real), Fraction(one.imag)) for one in factors):
+                real, imag = real * a - imag * b, real * b + imag * a
+            for part, exact in ((got.real, real), (got.imag, imag)):
+                assert is_near(part, exact, abs(real) + abs(imag), info, ctx.size), algorithm
+
+
+@pytest.mark.parametrize("name", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("op", ["sum", "prod"])
+def test_a_mesh_reduction(ctx, name, op):
+    """Rank 0 owns the values, and each other rank has a ghost of every one."""
+    given = (float_columns if op == "sum" else factor_columns)(ctx, FLOATS[name])
+    given, info = np.tile(given, (300, 1)), np.finfo(name)
+    rows, others = np.arange(len(given)), range(1, ctx.size)
+    lists = (dict.fromkeys(others, rows), {}) if ctx.rank == 0 else ({}, {0: rows})
+    field = ctx.array(given[:, ctx.rank].copy())
+    ms.match(request := ms.Mesh(ctx.comm, *lists).halo_reduce_init(field, op=op))
+    ctx.run(request)
+    for got, one in zip(ctx.read(field)[::-1].tolist(), given[:-100:-1].tolist(), strict=False):
+        if ctx.rank == 0:
+            assert is_right(got, one, 1, info) if op == "sum" else is_product(got, one, info)
+
+
+@pytest.mark.parametrize("side", [3, 5000])
+def test_the_corners_of_a_grid_reduction(ctx, side):
+    """A corner takes two ghost cells of the faces, which are large, and one that cancels them."""
+    grid = ms.Grid(ctx.comm, (3 * ctx.size, side), dims=(ctx.size, 1), periodic=True)
+    most = np.finfo(np.float32).max
+    values = np.full(grid.local_shape, most / 2, np.float32)
+    values[:: len(values) - 1, :: side + 1] = -most
+    ms.match(request := grid.halo_reduce_init(field := ctx.array(values)))
+    ctx.run(request)
+    owned = ctx.read(field)[1:-1, 1:-1] / most
+    np.testing.assert_allclose(owned[::2, :: side - 1], 0.5, rtol=1e-5)
+    assert (owned[::2, 1:-1] == 1).all() and (owned[1, 1:-1] == 0.5).all()
+
+
 def test_no_kind_of_nan_is_taken_for_a_number(ctx):
     """A partial sum that is too large for a float has the bits of one."""
     own = np.ones(40, np.float32)

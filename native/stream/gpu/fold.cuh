@@ -2,7 +2,7 @@
 #ifndef MS_STREAM_GPU_FOLD_CUH
 #define MS_STREAM_GPU_FOLD_CUH
 
-#include "sums.cuh"
+#include "elementwise.cuh"
 
 namespace ms_device {
 
@@ -44,10 +44,14 @@ class Fold {
   // Of the source's bytes [begin, end).
   MS_INLINE void run(u64 begin, u64 end) const {
     const u64 last = end / source_size_;
-    if (move_.wide_size != move_.element_size && !is_half()) {
+    if (move_.is_extended || (move_.wide_size != move_.element_size && !is_half())) {
       MS_ROLLED
       for (u64 index = begin / source_size_ + threadIdx.x; index < last; index += blockDim.x) {
-        average_integers(move_, to_, from_, index);
+        if (move_.is_extended) {
+          multiply_extended(move_, to_, from_, index);
+        } else {
+          average_integers(move_, to_, from_, index);
+        }
       }
       return;
     }

@@ -56,8 +56,10 @@ void describe_fold(device::Move& lowered, const Fold& fold, const std::byte* wit
   lowered.divisor = static_cast<device::u32>(fold.divisor);
   lowered.terms = static_cast<device::u32>(fold.terms);
   lowered.element_size = static_cast<device::u32>(size_of(fold.element));
-  lowered.wide_size = static_cast<device::u32>(fold.wide_size);
-  lowered.headroom = fold.is_plain(with != nullptr) ? 0 : fold.headroom;
+  const bool is_plain = fold.is_plain(with != nullptr);
+  lowered.wide_size = is_plain ? lowered.element_size : static_cast<device::u32>(fold.wide_size);
+  lowered.headroom = is_plain ? 0 : fold.headroom;
+  lowered.is_extended = !is_plain && fold.multiplies_floats();
   lowered.is_target_wide = fold.is_target_wide;
   lowered.is_with_wide = fold.is_with_wide;
   lowered.is_source_wide = fold.is_source_wide;

@@ -62,6 +62,7 @@ struct Move {
   u32 is_fold, divisor, terms, headroom;
   u32 element_size, wide_size;
   bool is_target_wide, is_with_wide, is_source_wide;
+  bool is_extended;  // a product that needs base/partials.hpp
   const char* with;
 
   const ms_coding* coding;  // if not null, it is that step and no copy

@@ -39,6 +39,24 @@ CASE(allreduce_sums_any_length_again_and_in_place) {
   }
 }
 
+CASE(allreduce_does_not_overflow_on_the_way) {
+  for (int count = 3; count < 100000; count *= 150) {
+    float *terms = calloc(count, sizeof(float)), *factors = calloc(count, sizeof(float));
+    for (int cell = 0; cell < count && size > 2; ++cell) {
+      const int turn = (rank + cell) % size;
+      terms[cell] = turn < 2 ? 0x1p127F : (turn == 2 ? -0x1p127F : 0);
+      factors[cell] = turn < 2 ? 0x1p100F : (turn == 2 ? 0x1p-90F : 1);
+    }
+    allreduce(MPI_IN_PLACE, terms, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    allreduce(MPI_IN_PLACE, factors, count, MPI_FLOAT, MPI_PROD, MPI_COMM_WORLD);
+    for (int cell = 0; cell < count && size > 2; ++cell) {
+      EXPECT(terms[cell] == 0x1p127F && factors[cell] == 0x1p110F);
+    }
+    free(terms);
+    free(factors);
+  }
+}
+
 CASE(allreduce_has_four_operations_and_the_same_bits_everywhere) {
   const float third = 1.0F / (3 + rank);
   const unsigned char two = 2;

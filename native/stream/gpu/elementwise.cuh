@@ -1,6 +1,6 @@
-// The sums that need base/partials.hpp, by one thread and an element at a time.
-#ifndef MS_STREAM_GPU_SUMS_CUH
-#define MS_STREAM_GPU_SUMS_CUH
+// The folds that need base/partials.hpp, by one thread and an element at a time.
+#ifndef MS_STREAM_GPU_ELEMENTWISE_CUH
+#define MS_STREAM_GPU_ELEMENTWISE_CUH
 
 #include "arithmetic.cuh"
 
@@ -65,6 +65,42 @@ MS_OUT_OF_LINE void add_with_headroom(const Move& move, char* to, const char* fr
       add_real<float>(move, to, from, index, part);
     }
   }
+}
+
+template <class T>
+MS_INLINE void multiply_reals(const Move& move, char* to, const char* from, u64 index) {
+  using Extended = ms_partials::Extended<T>;
+  const u32 parts = move.element == kC64 || move.element == kC128 ? 2 : 1;
+  const auto part_size = [&](bool is_wide) { return size_of(move, is_wide) / parts; };
+  ms_partials::Product<T> product{};
+  bool is_first = true;
+  each_operand(move, from, index, [&](const char* address, bool is_wide) {
+    const u32 size = part_size(is_wide);
+    ms_partials::Product<T> factor{};
+    MS_UNROLLED
+    for (u32 part = 0; part < 2; ++part) {
+      if (part == parts) break;
+      const Vector bytes = load_vector(address + part * size, size);  // with zeros for no exponent
+      factor.parts[part] = Elements<Extended>{size == 2 ? widen(move.element, bytes.low) : bytes}.at[0];
+    }
+    is_first ? void(product = factor) : product.multiply(factor, parts == 2);
+    is_first = false;
+  });
+  const u32 size = part_size(move.is_target_wide);
+  MS_UNROLLED
+  for (u32 part = 0; part < 2; ++part) {
+    if (part == parts) break;
+    const Extended value = product.parts[part];
+    Elements<Extended> result{};
+    result.at[0] = size == sizeof value ? value.partial() : Extended{value.rounded(), 0};
+    if (size == 2) result.vector.low = narrow(move.element, result.vector);
+    store_vector(to + (index * parts + part) * size, size, result.vector);
+  }
+}
+
+MS_OUT_OF_LINE void multiply_extended(const Move& move, char* to, const char* from, u64 index) {
+  if (is_double(move.element)) return multiply_reals<double>(move, to, from, index);
+  multiply_reals<float>(move, to, from, index);
 }
 
 MS_OUT_OF_LINE void average_integers(const Move& move, char* to, const char* from, u64 index) {

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from mpistream import _reductions
+from mpistream import _gpu, _reductions
 from mpistream._buffers import Buffer
 from mpistream._errors import UsageError
 from mpistream.patterns import halo
@@ -35,5 +35,8 @@ def reduction(
         ):
             folded[index] = 1
         elif (is_complex or field.element.startswith("float")) and name in ("sum", "prod"):
-            folded[index] = 2  # only then is there a partial result, which could overflow
+            # With two contributions there is a partial result, which could overflow. The host's
+            # sums recover from that by themselves.
+            if name == "prod" or field.place != _gpu.HOST:
+                folded[index] = 2
     return halo.scatter(traffic, rank, len(fields), name, folded), f"op={name!r}"

@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from mpistream import _trace
@@ -23,6 +24,7 @@ class Call(NamedTuple):
 
 
 _PYTHON_FAULT = 1 << 40  # beyond Numba's status codes
+_from_handle = ffi.from_handle
 _fault_numbers = itertools.count(_PYTHON_FAULT)
 _raised: dict[int, tuple[BaseException, Any]] = {}  # each with its kernel
 _calls_numba: dict[object, bool] = {}  # by a function's code
@@ -30,9 +32,9 @@ _calls_numba: dict[object, bool] = {}  # by a function's code
 
 @ffi.def_extern()  # type: ignore[untyped-decorator]
 def ms_call_python(context: Any, fault: Any) -> int:
-    function, run, args = ffi.from_handle(context)
+    run, function = _from_handle(context)
     try:
-        run(*args)
+        run()
     except BaseException as error:
         fault.code = next(_fault_numbers)
         _raised[fault.code] = error, function
@@ -58,7 +60,7 @@ def bind(function: Callable[..., object], args: tuple[Any, ...]) -> Call:
 
         if bound := _numba_kernels.bind(function, args):
             return Call(function, args, *bound)
-    handle = ffi.new_handle((function, as_if_called_now(function), args))
+    handle = ffi.new_handle((partial(as_if_called_now(function), *args), function))
     may_draw = has_numba and _may_call_numba(function, args)
     return Call(function, args, lib.ms_call_python, handle, handle, may_draw)
 

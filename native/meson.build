@@ -139,7 +139,7 @@ core_library = static_library(
   include_directories: core_includes,
   # Designated initialisers leave the other members at their defaults, on purpose.
   # A fused multiply-add would make a reduction's bits depend on the processor.
-  # Nothing reads the floating-point exception flags, and keeping them stops loops becoming vectors.
+  # Without traps, loops with comparisons can become vectors.
   cpp_args: ['-Wno-missing-field-initializers', '-ffp-contract=off', '-fno-trapping-math'],
   dependencies: [dependency('threads'), dependency('dl'), libfabric],
   gnu_symbol_visibility: 'inlineshidden',

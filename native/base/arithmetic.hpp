@@ -86,6 +86,35 @@ template <ms_op Op, class T, std::size_t Bytes = sizeof(T)>
   }
 }
 
+// Returns false, with nothing stored, if a sum is not finite.
+template <class T, std::size_t Bytes, std::size_t Count>
+[[gnu::always_inline]] inline bool add_if_finite(std::byte* to, const std::byte* left,
+                                                 const std::byte* right, int divisor) {
+  using Values = Vector<T, Bytes>::Type;
+  Values sums[Count];
+  decltype(Values{} < Values{}) is_wild{};
+#pragma GCC unroll 4
+  for (std::size_t index = 0; index < Count; ++index) {
+    Values a, b;
+    std::memcpy(&a, left + index * Bytes, Bytes);
+    std::memcpy(&b, right + index * Bytes, Bytes);
+    sums[index] = a + b;
+    is_wild |= sums[index] * 0 != 0;
+  }
+  std::uint64_t words[(Bytes + 7) / 8]{};
+  std::memcpy(words, &is_wild, Bytes);
+  std::uint64_t any = 0;
+#pragma GCC unroll 4
+  for (const std::uint64_t word : words) any |= word;
+  if (any != 0) return false;
+#pragma GCC unroll 4
+  for (std::size_t index = 0; index < Count; ++index) {
+    const Values result = divisor != 0 ? sums[index] / static_cast<T>(divisor) : sums[index];
+    std::memcpy(to + index * Bytes, &result, Bytes);
+  }
+  return true;
+}
+
 // The instance of a kernel template for an operation that is defined on T.
 template <template <ms_op, class> class Kernel, class T>
 auto instance_for(ms_op op) {

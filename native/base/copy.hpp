@@ -67,6 +67,7 @@ class Copy {
         run_strided(move, shift);
       }
     }
+    if (reduces_) Reduction::finish();
   }
 
   // Copies only bytes [begin, end), counted along the moves in C index order.

@@ -1,9 +1,13 @@
 #include "base/rows.hpp"
 
+#include <cmath>
 #include <cstdlib>
+#include <unordered_map>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
+#include "base/partials.hpp"
 
 namespace ms {
 namespace {
@@ -37,17 +41,73 @@ void copy_twin_rows(std::byte* to, const std::byte* from, const Axis& rows, Shif
   }
 }
 
+// The true values of the sums that have overflowed in the copy that this thread is running, by
+// address. The array holds an infinity meanwhile, which sends every later addition here too.
+template <class T>
+auto& overflows() {
+  thread_local std::unordered_map<std::byte*, ms_partials::Extended<T>> sums;
+  return sums;
+}
+thread_local constinit bool has_overflows = false;
+
+template <class T>
+[[gnu::cold, gnu::noinline]] void add_with_care(std::byte* to, const std::byte* from,
+                                                std::size_t bytes) {
+  for (std::size_t at = 0; at < bytes; at += sizeof(T)) {
+    ms_partials::Extended<T> a{}, b{};
+    std::memcpy(&a.value, to + at, sizeof(T));
+    std::memcpy(&b.value, from + at, sizeof(T));
+    arithmetic::combine<MS_OP_SUM, T>(to + at, to + at, from + at);
+    if (std::isfinite(a.value) && std::isfinite(b.value) && std::isinf(a.value + b.value)) {
+      overflows<T>()[to + at] = a + b;
+      has_overflows = true;
+    } else if (const auto known = overflows<T>().find(to + at); known != overflows<T>().end()) {
+      known->second = known->second + b;
+    }
+  }
+}
+
+template <class T>
+void store_overflows() {
+  for (const auto& [address, sum] : std::exchange(overflows<T>(), {})) {
+    const T rounded = sum.rounded();
+    std::memcpy(address, &rounded, sizeof rounded);
+  }
+}
+
+template <ms_op Op, class T, std::size_t Bytes>
+[[gnu::always_inline]] inline void reduce(std::byte* to, const std::byte* from) {
+  if constexpr (Op != MS_OP_SUM || std::is_integral_v<T>) {
+    arithmetic::combine<Op, T, Bytes>(to, to, from);
+  } else if constexpr (arithmetic::kIsComplex<T>) {
+    reduce<Op, typename T::value_type, Bytes>(to, from);
+  } else if constexpr (Bytes == sizeof(T)) {
+    T a, b;
+    std::memcpy(&a, to, sizeof a);
+    std::memcpy(&b, from, sizeof b);
+    a += b;
+    if (!std::isfinite(a)) return add_with_care<T>(to, from, Bytes);
+    std::memcpy(to, &a, sizeof a);
+  } else if (!arithmetic::add_if_finite<T, Bytes, 1>(to, to, from, 0)) {
+    add_with_care<T>(to, from, Bytes);
+  }
+}
+
 template <ms_op Op, class T>
 struct ReduceRows {
   static void run(std::byte* to, const std::byte* from, std::size_t run, const Axis& rows) {
     constexpr std::size_t kVector = 16;
     const auto [count, to_stride, from_stride] = rows;
+    if (run == sizeof(T)) {  // a face across the last axis
+      for (std::int64_t row = 0; row < count; ++row) {
+        reduce<Op, T, sizeof(T)>(to + row * to_stride, from + row * from_stride);
+      }
+      return;
+    }
     for (std::int64_t row = 0; row < count; ++row, to += to_stride, from += from_stride) {
       std::size_t at = 0;
-      for (; at + kVector <= run; at += kVector) {
-        arithmetic::combine<Op, T, kVector>(to + at, to + at, from + at);
-      }
-      for (; at < run; at += sizeof(T)) arithmetic::combine<Op, T>(to + at, to + at, from + at);
+      for (; at + kVector <= run; at += kVector) reduce<Op, T, kVector>(to + at, from + at);
+      for (; at < run; at += sizeof(T)) reduce<Op, T, sizeof(T)>(to + at, from + at);
     }
   }
 };
@@ -86,6 +146,12 @@ TwinKernel twin_kernel(std::size_t run) {
     default:
       return nullptr;
   }
+}
+
+void Reduction::finish() {
+  if (!std::exchange(has_overflows, false)) return;
+  store_overflows<float>();
+  store_overflows<double>();
 }
 
 Reduction Reduction::of(ms_op op, std::string_view name) {

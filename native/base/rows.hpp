@@ -38,6 +38,10 @@ struct Reduction {
   // Throws if the operation is not defined on the element type, which is named as NumPy does.
   static Reduction of(ms_op op, std::string_view name);
 
+  // Follows a series of kernels on the same thread. It completes the sums of floats that overflowed
+  // on the way.
+  static void finish();
+
   ms_op op;
   Element element;
   RowKernel kernel;

@@ -13,6 +13,7 @@
 namespace ms::loops {
 namespace {
 
+using arithmetic::add_if_finite;
 using ms_halves::Half;
 using ms_partials::Limbs;
 
@@ -48,35 +49,6 @@ struct Avx2 {
     combine_all<Op, T, 32>(to, left, right, bytes);
   }
 };
-
-// Returns false, with nothing stored, if a sum is not finite.
-template <class T, std::size_t Bytes, std::size_t Count>
-[[gnu::always_inline]] inline bool add_if_finite(std::byte* to, const std::byte* left,
-                                                 const std::byte* right, int divisor) {
-  using Vector = arithmetic::Vector<T, Bytes>::Type;
-  Vector sums[Count];
-  decltype(Vector{} < Vector{}) is_wild{};
-#pragma GCC unroll 4
-  for (std::size_t index = 0; index < Count; ++index) {
-    Vector a, b;
-    std::memcpy(&a, left + index * Bytes, Bytes);
-    std::memcpy(&b, right + index * Bytes, Bytes);
-    sums[index] = a + b;
-    is_wild |= sums[index] * 0 != 0;
-  }
-  std::uint64_t words[(Bytes + 7) / 8]{};
-  std::memcpy(words, &is_wild, Bytes);
-  std::uint64_t any = 0;
-#pragma GCC unroll 4
-  for (const std::uint64_t word : words) any |= word;
-  if (any != 0) return false;
-#pragma GCC unroll 4
-  for (std::size_t index = 0; index < Count; ++index) {
-    const Vector result = divisor != 0 ? sums[index] / static_cast<T>(divisor) : sums[index];
-    std::memcpy(to + index * Bytes, &result, Bytes);
-  }
-  return true;
-}
 
 template <class T, std::size_t Bytes>
 [[gnu::always_inline]] inline std::size_t add_finite(std::byte* to, const std::byte* left,

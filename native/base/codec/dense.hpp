@@ -32,14 +32,34 @@ struct Signs {
   unsigned columns[kColumns];  // a bit for each row
 };
 
-// Adds a decoded value to the tile's, or subtracts it. With a sign of 0 it replaces it.
-template <int Sign>
-struct Into {
-  MS_PORTABLE void operator()(int i, float value) const {
-    values[i] = Sign == 0 ? value : (Sign > 0 ? values[i] + value : values[i] - value);
-  }
-
+// What is done with each decoded value: it replaces the tile's, or is added to it.
+struct Replace {
+  MS_PORTABLE void operator()(int i, float value) const { values[i] = value; }
   float* values;
+};
+
+struct Add {
+  MS_PORTABLE void operator()(int i, float value) const { values[i] += value; }
+  float* values;
+};
+
+// Or its difference from the tile's is kept, as the residual.
+struct KeepError {
+  MS_PORTABLE void operator()(int i, float value) const {
+    errors[i] = finite_or_zero((values[i] - value) * factor);
+  }
+  const float* values;
+  float* errors;
+  float factor;
+};
+
+// Or it is stored as a result. Processors differ in which NaN they make, so all become one.
+struct Output {
+  MS_PORTABLE void operator()(int i, float value) const {
+    results[i] = value == value ? value * factor : value_of(kNan);
+  }
+  float* results;
+  float factor;
 };
 
 // Each calls `use` with the place in the tile and the value of every element, and of the padding.
@@ -208,31 +228,34 @@ MS_PORTABLE void encode(Team team, Span span, Tile& tile, Signs* blocks) {
   });
 }
 
+template <class Block>
+MS_PORTABLE const Block* arrival(const ms_coding& step, unsigned index, Span span, Block* /*kind*/) {
+  const char* bytes = step.arrivals + index * step.arrival_bytes;
+  return reinterpret_cast<const Block*>(bytes) + span.first / kBlock;
+}
+
 // Without an input, the first arrival takes its place.
 template <class Block, class Team>
 MS_PORTABLE void add_arrivals(Team team, const ms_coding& step, Span span, float* values,
-                              Block* /*kind*/) {
+                              Block* kind) {
   for (unsigned index = 0; index < step.arrival_count; ++index) {
-    const auto* blocks =
-        reinterpret_cast<const Block*>(step.arrivals + index * step.arrival_bytes) +
-        span.first / kBlock;
+    const Block* blocks = arrival(step, index, span, kind);
     if (index == 0 && step.input == nullptr) {
-      decode(team, span, blocks, Into<0>{values});
+      decode(team, span, blocks, Replace{values});
     } else {
-      decode(team, span, blocks, Into<1>{values});
+      decode(team, span, blocks, Add{values});
     }
   }
 }
 
-// Where there is a residual, the tile is left with the errors.
+// If there are `errors`, they get what the encoding leaves out, times `factor`.
 template <class Block, class Team>
-MS_PORTABLE void encode_tile(Team team, const ms_coding& step, Span span, Tile& tile,
-                             Block* /*kind*/) {
-  float* values = tile.values;
+MS_PORTABLE void encode_tile(Team team, const ms_coding& step, Span span, Tile& tile, float* errors,
+                             float factor, Block* /*kind*/) {
   Block* blocks = reinterpret_cast<Block*>(step.encoded) + span.first / kBlock;
   encode(team, span, tile, blocks);
-  if (step.residual == nullptr) return;
-  decode(team, span, static_cast<const Block*>(blocks), Into<-1>{values});
+  if (errors == nullptr) return;
+  decode(team, span, static_cast<const Block*>(blocks), KeepError{tile.values, errors, factor});
 }
 
 }  // namespace ms_codecs

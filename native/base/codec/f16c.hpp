@@ -32,17 +32,26 @@ struct SoloWithF16c : Solo {};
   if (!are_finite) encode(Solo{}, span, tile, blocks);  // some block may need a larger scale
 }
 
-template <int Sign>
+template <class Use>
 [[gnu::target("avx2,f16c")]] void decode(SoloWithF16c /*team*/, Span span, const Halves* blocks,
-                                         Into<Sign> into) {
+                                         Use use) {
   for (int block = 0; block < span.blocks; ++block) {
     const auto* halves = reinterpret_cast<const __m128i*>(blocks[block].halves);
     const float scale = blocks[block].scale;
     for (int at = block * kBlock; at < (block + 1) * kBlock; at += 8) {
-      __m256 singles = _mm256_cvtph_ps(_mm_loadu_si128(halves++)) * scale;
-      if (Sign > 0) singles = _mm256_loadu_ps(&into.values[at]) + singles;
-      if (Sign < 0) singles = _mm256_loadu_ps(&into.values[at]) - singles;
-      _mm256_storeu_ps(&into.values[at], singles);
+      const __m256 singles = _mm256_cvtph_ps(_mm_loadu_si128(halves++)) * scale;
+      if constexpr (std::is_same_v<Use, KeepError>) {
+        const __m256 errors = (_mm256_loadu_ps(&use.values[at]) - singles) * use.factor;
+        const __m256 is_finite = _mm256_cmp_ps(errors - errors, _mm256_setzero_ps(), _CMP_EQ_OQ);
+        _mm256_storeu_ps(&use.errors[at], _mm256_and_ps(errors, is_finite));
+      } else if constexpr (std::is_same_v<Use, Add>) {
+        _mm256_storeu_ps(&use.values[at], _mm256_loadu_ps(&use.values[at]) + singles);
+      } else if constexpr (std::is_same_v<Use, Output>) {
+        const __m256 nans = _mm256_set1_ps(value_of(kNan));
+        _mm256_storeu_ps(&use.results[at], singles == singles ? singles * use.factor : nans);
+      } else {
+        _mm256_storeu_ps(&use.values[at], singles);
+      }
     }
   }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cfenv>
 #include <type_traits>
 
 #include "base/codec/coding.h"
@@ -34,6 +35,17 @@ struct Solo {
 #pragma GCC unroll 2
     for (int index = 0; index < count; ++index) most = std::max(most, body(index));
     return most;
+  }
+
+  // The processor's flags cost nothing in the loop. The empty asm keeps the compiler from moving
+  // the arithmetic past their test.
+  template <class Work>
+  static bool leaves_range(const float* results, Work work) {
+    constexpr int kErrors = FE_OVERFLOW | FE_UNDERFLOW;
+    if (std::fetestexcept(kErrors) != 0) std::feclearexcept(kErrors);
+    work();
+    asm volatile("" : : "r"(results) : "memory");
+    return std::fetestexcept(kErrors) != 0;
   }
 
   template <class Body>

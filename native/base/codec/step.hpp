@@ -27,6 +27,19 @@ MS_PORTABLE void with_block_of(ms_codec codec, Visit visit) {
   visit(static_cast<Signs*>(nullptr));
 }
 
+// The last step of a dense codec only decodes, which for float32 can be done in one pass. Returns
+// whether it was.
+template <class Team>
+MS_PORTABLE bool decode_to_output(Team team, const ms_coding& step, Span span) {
+  const bool only_decodes = step.input == nullptr && step.arrival_count == 1 && step.divisor <= 1 &&
+                            step.output != nullptr && step.is_output_scaled == 0;
+  if (!only_decodes || step.output_type != MS_REAL_FLOAT32 || span.count % kBlock != 0) return false;
+  const Output output{static_cast<float*>(step.output) + span.first, 1 / step.scale};
+  return !team.leaves_range(output.results, [&] {
+    with_block_of(step.codec, [&](auto* kind) { decode(team, span, arrival(step, 0, span, kind), output); });
+  });
+}
+
 template <class Team>
 MS_PORTABLE void run_tile(Team team, const ms_coding& step, Count number, Tile& tile) {
   const Span span = span_of(step, number);
@@ -36,6 +49,7 @@ MS_PORTABLE void run_tile(Team team, const ms_coding& step, Count number, Tile& 
   if (step.codec == MS_CODEC_TOP_K) {
     scale = merge(team, step, span, tile);
   } else {
+    if (decode_to_output(team, step, span)) return;
     if (step.input != nullptr) has_loss = load_scaled(team, step, span, values);
     with_block_of(step.codec, [&](auto* kind) { add_arrivals(team, step, span, values, kind); });
   }
@@ -45,12 +59,15 @@ MS_PORTABLE void run_tile(Team team, const ms_coding& step, Count number, Tile& 
 
   // Zeros in the padding change no scale and no sum.
   team.each(span.blocks * kBlock - span.count, [=](int i) { values[span.count + i] = 0; });
-  with_block_of(step.codec, [&](auto* kind) { encode_tile(team, step, span, tile, kind); });
-  if (step.residual == nullptr) return;
-  float* residual = step.residual + span.first;
-  const float factor = divisor / scale;
+  // The errors go straight into the residual, unless they have padding or must be added to a loss.
+  float* residual = step.residual != nullptr ? step.residual + span.first : nullptr;
+  const bool is_direct = residual == nullptr || (!has_loss && span.count % kBlock == 0);
+  with_block_of(step.codec, [&](auto* kind) {
+    encode_tile(team, step, span, tile, is_direct ? residual : values, divisor / scale, kind);
+  });
+  if (is_direct) return;
   team.each(span.count, [=](int i) {
-    residual[i] = finite_or_zero((has_loss ? residual[i] : 0) + values[i] * factor);
+    residual[i] = finite_or_zero((has_loss ? residual[i] : 0) + values[i]);
   });
 }
 

@@ -1,14 +1,16 @@
 // Codecs work on a tile of float32 values, in a core's first cache or a GPU block's shared memory.
 // The host and the device kernel both compile this. Each brings a team, which runs loops:
 //
-//     team.each(count, body);  team.each(rows, columns, body);  team.most(count, body)
+//     team.each(count, body);  team.each(rows, columns, body);  team.most(count, body);
+//     team.leaves_range(results, work)
 //
 // The turns of a loop are independent, and all have ended when it returns. So the host's compiler
 // makes vectors of them, and a GPU deals them to its threads. `team.with_type(type, body)` passes
 // the type on: as a constant, where a branch would spoil the vectors.
 //
-// `most` returns the largest of the body's results, so that a quick loop can find out whether a
-// careful one must redo its work. A team may skip the loop, and return the largest there is.
+// The last two let a quick loop find out whether a careful one must redo its work. `most` returns
+// the largest of the body's results. `leaves_range` returns whether any arithmetic of `work`, which
+// stores `results`, overflowed or underflowed. A team may skip either loop, and give the worst answer.
 #ifndef MS_CODEC_TILE_HPP
 #define MS_CODEC_TILE_HPP
 
@@ -110,17 +112,11 @@ MS_PORTABLE bool load_scaled(Team team, const ms_coding& step, Span span, float*
                 [=](int i) { values[i] = input_at(input, type, span.first + i) * input_scale; });
       return;
     }
-    // Greater for a smaller value, except that it is zero for zero.
-    const auto smallness = [](float value) { return 0 - 2 * bits_of(value); };
-    may_lose = smallness(0x1p-126F * inverse) <
-               team.most(
-                   span.count,
-                   [=](int i) {
-                     const float given = input_at(input, type, span.first + i);
-                     const float kept = residual[span.first + i];
-                     values[i] = given * input_scale + kept * scale;
-                     return smallness(given) > smallness(kept) ? smallness(given) : smallness(kept);
-                   });
+    may_lose = team.leaves_range(values, [=] {
+      team.each(span.count, [=](int i) {
+        values[i] = input_at(input, type, span.first + i) * input_scale + residual[span.first + i] * scale;
+      });
+    });
     if (!may_lose) return;
     team.each(span.count, [=](int i) {
       const float given = input_at(input, type, span.first + i);

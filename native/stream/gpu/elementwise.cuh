@@ -87,10 +87,9 @@ MS_INLINE void multiply_reals(const Move& move, char* to, const char* from, u64 
     is_first = false;
   });
   const u32 size = part_size(move.is_target_wide);
-  MS_UNROLLED
-  for (u32 part = 0; part < 2; ++part) {
-    if (part == parts) break;
-    const Extended value = product.parts[part];
+  MS_ROLLED
+  for (u32 part = 0; part < parts; ++part) {
+    const Extended value = part == 0 ? product.parts[0] : product.parts[1];
     Elements<Extended> result{};
     result.at[0] = size == sizeof value ? value.partial() : Extended{value.rounded(), 0};
     if (size == 2) result.vector.low = narrow(move.element, result.vector);

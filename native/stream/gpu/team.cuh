@@ -30,6 +30,11 @@ struct Team {
     return ~0U;
   }
 
+  template <class Work>
+  __device__ static bool leaves_range(const float* /*results*/, Work /*work*/) {
+    return true;
+  }
+
   template <class Body>
   __device__ static void with_type(ms_real type, Body body) {
     body(type);

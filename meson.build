@@ -35,7 +35,7 @@ endif
 
 if get_option('python').allowed()
   subdir('native/counts')
-  subdir('bindings')
+  subdir('bindings/python')
 
   # Of every package, whether or not it has one yet.
   caches = []

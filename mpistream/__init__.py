@@ -4,19 +4,19 @@
 __path__ = __import__("pkgutil").extend_path(__path__, __name__)
 
 from mpistream import compression, fast, schedules
-from mpistream._alltoall import AlltoallvRequest
-from mpistream._comm import Comm
-from mpistream._errors import Error, MatchError, PeerError, Timeout, TransportError, UsageError
-from mpistream._event import Event
-from mpistream._gpu import select_gpu
-from mpistream._graph import Graph
-from mpistream._grid import Grid
-from mpistream._matching import Matching, imatch, match
-from mpistream._mesh import Mesh
-from mpistream._queue import Queue
-from mpistream._request import Request
-from mpistream._sharing import MLCC
-from mpistream._stats import Stats
+from mpistream._api.comm import Comm
+from mpistream._api.event import Event
+from mpistream._api.graph import Graph
+from mpistream._api.grid import Grid
+from mpistream._api.matching import Matching, imatch, match
+from mpistream._api.mesh import Mesh
+from mpistream._api.queue import Queue
+from mpistream._api.request import Request
+from mpistream._api.stats import Stats
+from mpistream._base.errors import Error, MatchError, PeerError, Timeout, TransportError, UsageError
+from mpistream._requests.alltoall import AlltoallvRequest
+from mpistream._runtime.gpu import select_gpu
+from mpistream._runtime.sharing import MLCC
 from mpistream._version import __version__
 
 __all__ = [

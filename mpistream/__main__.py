@@ -1,3 +1,3 @@
-from mpistream.cli import script
+from mpistream._tools.cli import script
 
 raise SystemExit(script())

@@ -1,5 +1,5 @@
-from mpistream._event import Event
-from mpistream._request import Request
+from mpistream._api.event import Event
+from mpistream._api.request import Request
 
 def bind(
     both: int, start: int, wait: int, wait_all: int, synchronize: int, has_leases: int, /

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from numbers import Real
 
-from mpistream._errors import UsageError
+from mpistream._base.errors import UsageError
 
 __all__ = ["BFloat16", "Compressor", "Float16", "Int8", "OneBit", "TopK"]
 

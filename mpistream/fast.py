@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from mpistream._alltoall_counts import as_counts
-from mpistream._arguments import integer, integers
-from mpistream._errors import UsageError
+from mpistream._arrays.counts import as_counts
+from mpistream._base.arguments import integer, integers
+from mpistream._base.errors import UsageError
 from mpistream.patterns import alltoall
 from mpistream.patterns.topology import Topology
 

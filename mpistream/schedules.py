@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mpistream._arguments import integer, one_of
-from mpistream._errors import UsageError
+from mpistream._base.arguments import integer, one_of
+from mpistream._base.errors import UsageError
 from mpistream.patterns.builder import Schedule
 from mpistream.patterns.collectives import block
 from mpistream.patterns.verifier import Goal, ScheduleError, prove

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from mpistream._core import check, ffi, lib
+from mpistream._base.native import check, ffi, lib
 from mpistream.patterns.cost import Machine
 from mpistream.patterns.flat import STEP, Flag, Kind, Steps
 from mpistream.patterns.topology import Indices, Topology

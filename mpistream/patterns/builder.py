@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mpistream._arguments import integer
-from mpistream._errors import UsageError
+from mpistream._base.arguments import integer
+from mpistream._base.errors import UsageError
 from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind
 from mpistream.patterns.spans import Coverage, Span
 

@@ -3,8 +3,8 @@
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 
-from mpistream._arguments import integer
-from mpistream._errors import UsageError
+from mpistream._base.arguments import integer
+from mpistream._base.errors import UsageError
 from mpistream.patterns.flat import Buffer
 
 

@@ -1,8 +1,8 @@
 """Averages the gradients of PyTorch's DistributedDataParallel through mpistream."""
 
-from mpistream import _extras
+from mpistream._base import extras
 
-_extras.require("torch", "the DDP hook", ImportError)
+extras.require("torch", "the DDP hook", ImportError)
 
 from mpistream.torch._hook import HookState, allreduce_hook  # noqa: E402
 from mpistream.torch._process_group import init_process_group  # noqa: E402

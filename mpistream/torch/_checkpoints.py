@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from mpistream._errors import UsageError
+from mpistream._base.errors import UsageError
 from mpistream.torch._residuals import layout_of
 
 _FORMAT = 2

@@ -6,7 +6,7 @@ import weakref
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from mpistream._errors import UsageError
+from mpistream._base.errors import UsageError
 
 
 class Model:

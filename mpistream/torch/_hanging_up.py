@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from mpistream._waiting import in_background
+from mpistream._runtime.waiting import in_background
 
 _UNUSED_TAG = 2**31 - 1
 _NCCL_SECONDS = 5

@@ -10,10 +10,10 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from mpistream._comm import Comm
-from mpistream._errors import UsageError
-from mpistream._matching import match
-from mpistream._request import Request
+from mpistream._api.comm import Comm
+from mpistream._api.matching import match
+from mpistream._api.request import Request
+from mpistream._base.errors import UsageError
 from mpistream.compression import Compressor
 from mpistream.torch import _backward, _checkpoints, _loss_scale
 from mpistream.torch._ddp import Model

@@ -9,9 +9,9 @@ import numpy as np
 from torch.distributed.algorithms.join import JoinHook
 from torch.nn.parallel import DistributedDataParallel
 
-from mpistream._comm import Comm
-from mpistream._matching import match
-from mpistream._queue import Queue
+from mpistream._api.comm import Comm
+from mpistream._api.matching import match
+from mpistream._api.queue import Queue
 from mpistream.torch._feedback import Fates
 
 

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
 
-from mpistream import _lifetime, _memfd
-from mpistream._comm import Comm
-from mpistream._errors import UsageError
+from mpistream._api.comm import Comm
+from mpistream._base import memfd
+from mpistream._base.errors import UsageError
+from mpistream._runtime import lifetime
 from mpistream.torch import _hanging_up
 from mpistream.torch._store import MpiStore
 
 if TYPE_CHECKING:
-    from mpistream._context import Context
+    from mpistream._runtime.context import Context
 
 _CALL = "init_process_group()"
 _LONGEST_PATH = 64
@@ -32,7 +33,7 @@ def _leave_store(*_: object) -> None:
 
 @cache
 def _leave_store_at_finalize() -> None:
-    from mpistream._mpi import MPI
+    from mpistream._runtime.mpi import MPI
 
     # MPI_Finalize deletes the latest attribute first, and so before it waits for the other ranks.
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_leave_store), True)
@@ -48,7 +49,7 @@ def _mpi_store(comm: Comm) -> dist.Store:
 
 def _file_store(context: "Context") -> dist.Store:
     """For an MPI that takes no second thread. The file has no name, so nothing is left behind."""
-    file = _memfd.create("mpistream-store") if context.mpi.rank == 0 else None
+    file = memfd.create("mpistream-store") if context.mpi.rank == 0 else None
     path = bytearray(f"/proc/{os.getpid()}/fd/{file}".encode().ljust(_LONGEST_PATH))
     context.finish(context.mpi.Ibcast(path), _CALL)
     if file is None:
@@ -67,7 +68,7 @@ def _choose_interface(is_one_host: bool) -> None:
 
 
 def _end(made: "list[weakref.ref[dist.ProcessGroup]]") -> None:
-    if not _lifetime.is_forked_child():
+    if not lifetime.is_forked_child():
         _leave_store()
         _hanging_up.hang_up(reference() for reference in made)
 
@@ -80,7 +81,7 @@ def init_process_group(comm: Comm, backend: str | None = None, **options: Any) -
     """
     if not isinstance(comm, Comm):
         raise UsageError(f"comm must be an mpistream Comm, not {type(comm).__name__}")
-    from mpistream._mpi import MPI
+    from mpistream._runtime.mpi import MPI
 
     context = comm._open_context()
     has_threads = MPI.Query_thread() == MPI.THREAD_MULTIPLE

@@ -11,11 +11,11 @@ from functools import partial
 
 import torch
 
-from mpistream._errors import Error, UsageError
-from mpistream._event import Event
-from mpistream._queue import Queue
-from mpistream._request import Request
-from mpistream._waiting import in_background
+from mpistream._api.event import Event
+from mpistream._api.queue import Queue
+from mpistream._api.request import Request
+from mpistream._base.errors import Error, UsageError
+from mpistream._runtime.waiting import in_background
 
 
 class Delivery(torch.futures.Future):  # type: ignore[misc]

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch.distributed as dist
 
-from mpistream import _lifetime
-from mpistream._comm import Comm
-from mpistream._errors import Error, UsageError
-from mpistream._waiting import poll_until
+from mpistream._api.comm import Comm
+from mpistream._base.errors import Error, UsageError
+from mpistream._runtime import lifetime
+from mpistream._runtime.waiting import poll_until
 from mpistream.torch._store_server import ANSWER, QUESTION, Server
 
 _PATIENCE_IN_LEAVING = timedelta(seconds=5)
@@ -76,7 +76,7 @@ class MpiStore(dist.Store):  # type: ignore[misc]
 
     def leave(self) -> None:
         """Tells rank 0 that this rank will set no more keys. It is safe to repeat."""
-        if self._is_leaving or _lifetime.is_forked_child():
+        if self._is_leaving or lifetime.is_forked_child():
             return
         with suppress(Error, dist.DistStoreError):  # the job is failing, and will say why
             self._ask("leave", timeout=_PATIENCE_IN_LEAVING)
@@ -85,7 +85,7 @@ class MpiStore(dist.Store):  # type: ignore[misc]
         self._comm.free()
 
     def _ask(self, operation: str, *arguments: object, timeout: timedelta | None = None) -> Any:
-        if _lifetime.is_forked_child():
+        if lifetime.is_forked_child():
             raise UsageError("a forked child cannot use its parent's process group")
         seconds = (self.timeout if timeout is None else timeout).total_seconds() or math.inf
         with self._lock:
@@ -107,7 +107,7 @@ class MpiStore(dist.Store):  # type: ignore[misc]
                     f"torch's store timed out after {seconds:g} s in {operation}({keys})"
                 )
         except BaseException:
-            _lifetime.keep_for_ever(sending)
+            lifetime.keep_for_ever(sending)
             self._withdraw(number)
             raise
         if isinstance(answer := self._answers.pop(number), Exception):
@@ -128,4 +128,4 @@ class MpiStore(dist.Store):  # type: ignore[misc]
         with self._lock:
             if not self._is_leaving:
                 sending = self._context.mpi.isend((number, "withdraw", ()), 0, QUESTION)
-                _lifetime.keep_for_ever(sending)
+                lifetime.keep_for_ever(sending)

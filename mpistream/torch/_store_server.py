@@ -3,10 +3,10 @@
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mpistream._errors import PeerError
+from mpistream._base.errors import PeerError
 
 if TYPE_CHECKING:
-    from mpistream._context import Context
+    from mpistream._runtime.context import Context
 
 QUESTION, ANSWER = 0x5701, 0x5702  # the tags
 
@@ -30,7 +30,7 @@ class Server:
 
     def run(self) -> None:
         """Until every rank has left, as groups without rank 0 may outlast its program."""
-        from mpistream._mpi import MPI
+        from mpistream._runtime.mpi import MPI
 
         mpi, status, sleep = self._context.mpi, MPI.Status(), _SHORTEST_SLEEP
         size = mpi.size

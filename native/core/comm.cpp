@@ -1,9 +1,9 @@
 #include "core/comm.hpp"
 
 #include "base/rank_process.hpp"
-#include "stream/trace/recorder.hpp"
-#include "transport/proxy.hpp"
-#include "transport/shm.hpp"
+#include "trace/recorder.hpp"
+#include "transport/proxy/proxy.hpp"
+#include "transport/shm/shm.hpp"
 
 namespace ms {
 

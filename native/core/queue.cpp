@@ -3,7 +3,7 @@
 #include <mutex>
 #include <utility>
 
-#include "stream/trace/recorder.hpp"
+#include "trace/recorder.hpp"
 
 namespace ms {
 namespace {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/queue.hpp"
-#include "stream/trace/writer.hpp"
+#include "trace/writer.hpp"
 
 namespace ms {
 

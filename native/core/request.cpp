@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/lease.hpp"
-#include "stream/trace/recorder.hpp"
+#include "trace/recorder.hpp"
 
 namespace ms {
 

@@ -5,7 +5,7 @@
 #include "base/backoff.hpp"
 #include "base/pages.hpp"
 #include "base/shared_file.hpp"
-#include "core/guard.hpp"
+#include "runtime/guard.hpp"
 #include "mpistream_counts.h"
 
 struct ms_board {

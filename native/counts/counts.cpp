@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "core/guard.hpp"
+#include "runtime/guard.hpp"
 #include "mpistream_counts.h"
 #include "patterns/algorithms.hpp"
 

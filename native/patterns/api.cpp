@@ -1,5 +1,5 @@
 #include "choice.hpp"
-#include "core/guard.hpp"
+#include "runtime/guard.hpp"
 
 using namespace ms::alltoall;
 

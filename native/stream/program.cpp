@@ -1,7 +1,7 @@
 #include "stream/program.hpp"
 
 #include "gpu/deferred_free.hpp"
-#include "stream/execution.hpp"
+#include "stream/host/execution.hpp"
 #include "stream/gpu/image.hpp"
 
 namespace ms {

@@ -9,7 +9,7 @@
 
 #include "base/place.hpp"
 #include "gpu/driver.hpp"
-#include "stream/trace/span.hpp"
+#include "trace/span.hpp"
 #include "transport/lane.hpp"
 
 namespace ms {

@@ -3,46 +3,21 @@
 #pragma once
 
 #include <atomic>
-#include <compare>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <mutex>
 #include <unordered_set>
 #include <vector>
 
-#include "base/clock.hpp"
 #include "stream/program.hpp"
+#include "trace/flows.hpp"
 
 namespace ms {
 
-struct Party {
-  static constexpr int kLibrary = -1;  // MPI's own collective, whose peers only MPI knows
-
-  int peer = 0;
-  bool is_send = false;
-
-  auto operator<=>(const Party&) const = default;
-};
-
-struct Flow {
-  std::uint64_t bytes = 0;
-  std::uint64_t messages = 0;
-  Duration waited{};
-
-  void add(const Flow& more, std::uint64_t times = 1) {
-    bytes += times * more.bytes;
-    messages += times * more.messages;
-    waited += more.waited;
-  }
-};
-
-using Flows = std::map<Party, Flow>;
-
 // A communicator's totals. Any thread may ask.
-class CommStats {
+class CommStats final : public FlowSource {
  public:
-  [[nodiscard]] Flows totals() const;
+  [[nodiscard]] Flows totals() const override;
 
  private:
   friend class RequestStats;

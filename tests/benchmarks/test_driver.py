@@ -8,7 +8,7 @@ from benchmarks import launches
 from benchmarks.__main__ import main
 from benchmarks.catalogue import BENCHMARKS, Benchmark
 from benchmarks.summaries import summary
-from mpistream.cli import _parser
+from mpistream._tools.cli import _parser
 
 
 def collectives(mpi):

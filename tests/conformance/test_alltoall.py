@@ -189,7 +189,7 @@ def send_counts_by(way, ctx, monkeypatch):
     if way != "shared memory":
         monkeypatch.setattr(ctx.comm._open_context().lines, "board", None)
     if way == "columns":
-        monkeypatch.setattr("mpistream._alltoall_exchange._MOST_TABLED_RANKS", 1)
+        monkeypatch.setattr("mpistream._requests.alltoall_exchange._MOST_TABLED_RANKS", 1)
 
 
 @on_both_mpis
@@ -198,7 +198,7 @@ def test_on_many_ranks_only_fast_and_auto_hold_the_matrix(ctx, monkeypatch):
     with ms.Comm(ctx.mpi) as comm:
         lines = comm._open_context().lines
         monkeypatch.setattr(lines, "board", None)
-        monkeypatch.setattr("mpistream._alltoall_exchange._MOST_TABLED_RANKS", 2)
+        monkeypatch.setattr("mpistream._requests.alltoall_exchange._MOST_TABLED_RANKS", 2)
         for algorithm in ALGORITHMS:
             check_loads(ctx, comm, algorithm, rows=600)
             assert ("table" in vars(lines)) == (algorithm in ("fast", "auto"))

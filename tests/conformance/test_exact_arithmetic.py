@@ -197,7 +197,8 @@ def test_the_corners_of_a_grid_reduction(ctx, side):
     ctx.run(request)
     owned = ctx.read(field)[1:-1, 1:-1] / most
     np.testing.assert_allclose(owned[::2, :: side - 1], 0.5, rtol=1e-5)
-    assert (owned[::2, 1:-1] == 1).all() and (owned[1, 1:-1] == 0.5).all()
+    assert (owned[::2, 1:-1] == 1).all()
+    assert (owned[1, 1:-1] == 0.5).all()
 
 
 def test_no_kind_of_nan_is_taken_for_a_number(ctx):

@@ -7,7 +7,7 @@ import pytest
 from harness import references
 from harness.configurations import IS_THOROUGH
 
-from mpistream.cli import main
+from mpistream._tools.cli import main
 
 pytestmark = [pytest.mark.whole_world, pytest.mark.only(stream="host")]
 

@@ -9,7 +9,7 @@ import pytest
 from harness import references
 from PIL import Image, ImageSequence
 
-from mpistream.cli import main
+from mpistream._tools.cli import main
 
 pytestmark = [pytest.mark.whole_world, pytest.mark.only(name="mpich-shm"), pytest.mark.ranks(4)]
 

@@ -38,6 +38,6 @@ def test_no_public_module_starts_mpi_in_a_worker(tmp_path):
     members = [getattr(ms, name) for name in ms.__all__]
     modules = [module.__name__ for module in filter(inspect.ismodule, members)]
     assert "mpistream.schedules" in modules
-    source = SCRIPT.format(modules=", ".join([*modules, "mpistream.torch", "mpistream.cli"]))
+    source = SCRIPT.format(modules=", ".join([*modules, "mpistream.torch", "mpistream._tools.cli"]))
     (script := tmp_path / "train.py").write_text(source)
     assert run("python", script, ranks=2).output().count("loaded by") == 2

@@ -6,7 +6,7 @@ from harness import cxi_model
 from harness.configurations import CXI, double_row
 
 import mpistream as ms
-from mpistream.cli import main
+from mpistream._tools.cli import main
 
 # As Perlmutter's is for an ordinary user.
 AMPERE = double_row("cuda", "ampere", CXI, ARCHITECTURE="sm_80")

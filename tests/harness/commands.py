@@ -5,8 +5,8 @@ import re
 import shlex
 from unittest import mock
 
-from mpistream import cli
-from mpistream.cli.parsing import Parser
+from mpistream._tools import cli
+from mpistream._tools.parsing import Parser
 
 
 def subcommands(parser):

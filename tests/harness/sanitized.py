@@ -37,7 +37,7 @@ def fixed_addresses():
 
 
 def core_sources():
-    folders = ("base", "core", "gpu", "stream", "transport")
+    folders = ("base", "core", "gpu", "runtime", "stream", "trace", "transport")
     sources = sorted(source for name in folders for source in (CORE / name).rglob("*.cpp"))
     return [source for source in sources if source.name != "absent.cpp"]
 

@@ -98,9 +98,9 @@ def test_too_many_library_requests_are_refused_until_some_are_freed():
 
 
 def meet_our_own_limit():
-    from mpistream import _duplicates
+    from mpistream._runtime import duplicates
 
-    _duplicates._MOST = 30  # the real one takes minutes to reach
+    duplicates._MOST = 30  # the real one takes minutes to reach
     words = "a rank may hold at most 30 MPI communicators"
     comms = make_until(ms.UsageError, words, ms.Comm)
     assert len(comms) == 10

@@ -184,11 +184,11 @@ def test_ranks_may_all_end_with_os_exit(mpi):
 
 COLLECT_FROM_A_LEAVER = """
 import time, mpistream as ms
-from mpistream import _grid_io
+from mpistream._api import grid_io
 grid = ms.Grid(ms.Comm(), 6)
 if grid.comm.rank == 1:  # late within the call, after rank 2 has done its part and gone
-    send = _grid_io._transfer
-    _grid_io._transfer = lambda *arguments: (time.sleep(1), send(*arguments))
+    send = grid_io._transfer
+    grid_io._transfer = lambda *arguments: (time.sleep(1), send(*arguments))
 if (whole := grid.collect(grid.zeros() + grid.comm.rank)) is not None:
     print(whole)
 """

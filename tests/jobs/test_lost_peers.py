@@ -56,10 +56,10 @@ def test_across_a_network_a_late_rank_is_a_timeout_and_a_silent_one_a_peer_error
 
 
 def meet_another_version():
-    from mpistream import _context
+    from mpistream._runtime import context
 
-    if _context.MPI.COMM_WORLD.rank == 1:
-        _context.__version__ = "99.0"
+    if context.MPI.COMM_WORLD.rank == 1:
+        context.__version__ = "99.0"
     with pytest.raises(ms.MatchError, match=r"rank 0 has mpistream .* rank 1 has mpistream 99\.0"):
         ms.Comm()
 

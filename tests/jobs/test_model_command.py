@@ -8,8 +8,8 @@ import matplotlib
 import pytest
 from harness.launch import run
 
-from mpistream.cli import main
-from mpistream.model.machines import NAMES
+from mpistream._tools.cli import main
+from mpistream._tools.model.machines import NAMES
 
 COLLECTIVES = ["allgather", "reduce-scatter", "allreduce"]
 SUBJECTS = ["life", *COLLECTIVES, "alltoallv"]

@@ -78,7 +78,9 @@ def test_a_game_resumes_on_another_rank_count(tmp_path):
     path, core = tmp_path / "game.rle", min(os.sched_getaffinity(0))
     flags = "--size", "11x14", "--steps", 3, "--output", path
     run("mpistream", "life", *flags, environment=UNCOMPILED).output()
-    crowded = f"import os, mpistream.cli as c; os.sched_setaffinity(0, [{core}]); exit(c.main())"
+    crowded = (
+        f"import os, mpistream._tools.cli as c; os.sched_setaffinity(0, [{core}]); exit(c.main())"
+    )
     flags = "--pattern", path, "--steps", 4, "--json"
     outcome = run("python", "-c", crowded, "life", *flags, ranks=2, environment=UNCOMPILED)
     result = json.loads(outcome.output())

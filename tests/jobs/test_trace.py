@@ -98,7 +98,7 @@ def test_traffic_is_by_world_rank_and_outlasts_its_comm(everything):
 
 
 def test_the_report_merges_the_ranks(everything, tmp_path, capsys):
-    from mpistream.cli import main  # not above, since every rank runs this file
+    from mpistream._tools.cli import main  # not above, since every rank runs this file
 
     merged, plot = tmp_path / "all.json", tmp_path / "heat.png"
     flags = ("--json", "--timeline", merged, "--plot", plot)

@@ -128,7 +128,7 @@ def test_an_interrupted_run_keeps_the_old_model_and_the_timings_so_far(tmp_path)
 
 
 def make_mistakes():
-    from mpistream.cli import main
+    from mpistream._tools.cli import main
 
     Path("bad.csv").write_text(SHEET.replace("0,004", "soon"))
     for arguments in (

@@ -1,9 +1,9 @@
 // Counts that cross 2^31, 2^32, 2^63 and 2^64. A channel's two ends run on one thread, set to where
 // they would be after that many starts.
 #include "rig.hpp"
-#include "stream/execution.hpp"
+#include "stream/host/execution.hpp"
 #include "transport/ofi/port.hpp"
-#include "transport/shm.hpp"
+#include "transport/shm/shm.hpp"
 
 namespace {
 

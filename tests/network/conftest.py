@@ -6,7 +6,7 @@ from harness import cxi_model
 from harness.exchange import wait_until
 
 import mpistream as ms
-from mpistream import _lifetime
+from mpistream._runtime import lifetime
 
 LEVELS = ("slots", "requests", "counters", "mrs", "endpoints", "domains")
 
@@ -47,7 +47,7 @@ class Nic(cxi_model.Controls):
         self._ctx.barrier()
 
         def is_closed():
-            _lifetime.close_contexts()  # Comm.free is local, so the last of it comes later
+            lifetime.close_contexts()  # Comm.free is local, so the last of it comes later
             return self["domains"] == 0
 
         wait_until(is_closed)

@@ -89,7 +89,7 @@ def test_a_build_without_the_headers_gives_the_remedy(tmp_path):
     """Links the stand-in alone, as a whole second build takes a minute."""
     (tmp_path / "main.cpp").write_text("""
         #include <cstdio>
-        #include "transport/ofi.hpp"
+        #include "transport/ofi/ofi.hpp"
         int main() {
           const ms_fabric_options options{};
           try { ms::libfabric_version(); } catch (ms::Error& e) { puts(e.what()); }

@@ -7,8 +7,8 @@ from harness.configurations import IDLE_NIC
 from harness.launch import run_function
 
 import mpistream as ms
-from mpistream import _operands
-from mpistream._flat import Flat
+from mpistream._requests.flat import Flat
+from mpistream._requests.operands import apart, pair
 from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind
 
 
@@ -69,8 +69,8 @@ def be_many_peers(peers, slots, counters):
     steps["kind"], steps["flags"], steps["count"] = (Kind.SEND, Kind.RECV), Flag.PIPED, 1
     steps["tag"] = steps["source"] = steps["target"] = np.arange(peers)[:, None]
     steps["source_buffer"][:, 0], steps["target_buffer"][:, 1] = Buffer.INPUT, Buffer.OUTPUT
-    buffers = _operands.pair(send, recv)
-    operands = _operands.apart(*buffers, keeps_output=False)
+    buffers = pair(send, recv)
+    operands = apart(*buffers, keeps_output=False)
     flat = Flat(FlatSchedule(steps.reshape(-1), 0), operands, has_common_rounds=True)
     request = comm._collective_init("many", lambda: (flat, buffers, "many"))
     ms.match(request)

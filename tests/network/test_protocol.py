@@ -8,7 +8,7 @@ from harness.configurations import IDLE_NIC
 from harness.exchange import KINDS, Exchange, wait_until
 
 import mpistream as ms
-from mpistream._buffers import as_buffer
+from mpistream._arrays.buffers import as_buffer
 from mpistream.patterns.schedule import Copy, Recv, Region, Schedule, Send
 
 pytestmark = pytest.mark.rows(IDLE_NIC)

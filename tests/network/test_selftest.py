@@ -5,7 +5,7 @@ import re
 import pytest
 from harness.configurations import IDLE_NIC
 
-from mpistream.cli import main, selftest
+from mpistream._tools.cli import main, selftest
 
 pytestmark = [pytest.mark.rows(IDLE_NIC), pytest.mark.whole_world, pytest.mark.ranks(4)]
 

@@ -9,12 +9,13 @@ import pytest
 from sklearn.svm import SVC
 
 import mpistream as ms
-from mpistream._dispatcher import Dispatcher
+from mpistream._tools.tuning import training
+from mpistream._tuning import model_file
+from mpistream._tuning.dispatcher import Dispatcher
+from mpistream._tuning.model import Point, Subject, features, kernel
 from mpistream.patterns import cost
 from mpistream.patterns.collectives import Call
 from mpistream.patterns.topology import Topology
-from mpistream.tuning import model_file, training
-from mpistream.tuning.model import Point, Subject, features, kernel
 
 SUBJECT = Subject("host", "allreduce")
 POINTS = [Point(8 << n, 1 << n, 1 << size) for n in range(6) for size in range(8, 27, 2)]

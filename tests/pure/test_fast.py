@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpistream import UsageError, fast
-from mpistream._core import lib
+from mpistream._base.native import lib
 from mpistream.patterns import alltoall
 from mpistream.patterns.flat import Buffer, Flag, Kind
 from mpistream.patterns.topology import Topology

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import mpistream as ms
-from mpistream.life import rle
-from mpistream.life.cell_runs import CHUNK
-from mpistream.life.pattern import read_pattern
+from mpistream._tools.life import rle
+from mpistream._tools.life.cell_runs import CHUNK
+from mpistream._tools.life.pattern import read_pattern
 
 SEED, COUNT = int(os.environ.get("FUZZ_SEED", 1)), int(os.environ.get("FUZZ_COUNT", 200))
 

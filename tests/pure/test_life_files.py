@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import mpistream as ms
-from mpistream.cli import files
-from mpistream.life import pattern as pattern_files
-from mpistream.life.cell_runs import CHUNK, paint
-from mpistream.life.pattern import read_pattern, write_pattern
-from mpistream.life.rule import CONWAY, parse_rule
+from mpistream._tools.cli import files
+from mpistream._tools.life import pattern as pattern_files
+from mpistream._tools.life.cell_runs import CHUNK, paint
+from mpistream._tools.life.pattern import read_pattern, write_pattern
+from mpistream._tools.life.rule import CONWAY, parse_rule
 
 GLIDER = [[0, 1, 0], [0, 0, 1], [1, 1, 1]]
 

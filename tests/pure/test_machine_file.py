@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mpistream as ms
-from mpistream.model import machine_file, machines
+from mpistream._tools.model import machine_file, machines
 
 CLEAN = machine_file.encode(machines.built_in("h200"))
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mpistream.model import calibration, life, machines, studies
-from mpistream.model.alltoall import Exchange
-from mpistream.model.system import System
-from mpistream.model.traffic import LOADS, make_counts
+from mpistream._tools.model import calibration, life, machines, studies
+from mpistream._tools.model.alltoall import Exchange
+from mpistream._tools.model.system import System
+from mpistream._tools.model.traffic import LOADS, make_counts
 from mpistream.patterns import cost
 from mpistream.patterns.collectives import Call
 from mpistream.patterns.flat import Kind

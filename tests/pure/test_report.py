@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mpistream as ms
-from mpistream import _extras
-from mpistream.cli import main
-from mpistream.report import reading, summary, text, timeline
-from mpistream.report.folder import read_run
+from mpistream._base import extras
+from mpistream._tools.cli import main
+from mpistream._tools.report import reading, summary, text, timeline
+from mpistream._tools.report.folder import read_run
 
 SECOND = 10**9
 EPOCH = 1_800_000_000 * SECOND
@@ -70,7 +70,7 @@ def report(tmp_path, capsys, monkeypatch):
 
     def run(*flags, folder=tmp_path):
         if "--plot" not in flags:
-            monkeypatch.setitem(_extras.EXTRAS, "plot", (("absent",), "matplotlib pillow"))
+            monkeypatch.setitem(extras.EXTRAS, "plot", (("absent",), "matplotlib pillow"))
         assert main(["report", str(folder), *map(str, flags)]) == 0
         output = capsys.readouterr().out
         return json.loads(output) if "--json" in flags else output

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import mpistream as ms
-from mpistream.life.pattern import read_pattern
+from mpistream._tools.life.pattern import read_pattern
 
 ROOM = (30, 30)
 

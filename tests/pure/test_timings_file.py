@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mpistream as ms
-from mpistream.tuning import spreadsheet
-from mpistream.tuning.model import Point, Subject
-from mpistream.tuning.timings import Timing, as_csv, read_timings, tabulate
+from mpistream._tools.tuning import spreadsheet
+from mpistream._tools.tuning.timings import Timing, as_csv, read_timings, tabulate
+from mpistream._tuning.model import Point, Subject
 
 HEADER = "collective,ranks,nodes,bytes,algorithm,seconds\n"
 CLEAN = HEADER + "allreduce,1024,128,1048576,ring,0.00125\nreduce_scatter,8,1,8,mpi,2.375\n"

@@ -6,7 +6,7 @@ import pytest
 from harness.commands import PARSERS, command_in, objection_to
 from harness.launch import run, run_function
 
-from mpistream import cli
+from mpistream._tools import cli
 
 # Added to an example's last line, so that it takes seconds.
 SHORTENED = {

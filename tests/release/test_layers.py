@@ -101,7 +101,7 @@ def native_edges():
     ("layers", "find_edges", "upward"),
     [
         (PYTHON, python_edges, ("patterns/cost.py", "_comm.py")),
-        (NATIVE, native_edges, ("native/transport/shm.cpp", "native/stream/stream.hpp")),
+        (NATIVE, native_edges, ("native/transport/shm/transport.cpp", "native/stream/stream.hpp")),
     ],
     ids=["python", "native"],
 )

@@ -16,7 +16,7 @@ from harness import references
 from harness.launch import ROOT, run
 from packaging.requirements import Requirement
 
-from mpistream._extras import EXTRAS
+from mpistream._base.extras import EXTRAS
 
 USERS_PROGRAM = """
 import mpistream as ms
@@ -26,7 +26,7 @@ ms.Queue().enqueue_start("halo")
 WITHOUT_EXTRAS = """
 import sys, mpistream
 print(sorted({"mpi4py.MPI", "numba"} & set(sys.modules)))
-from mpistream.cli import main
+from mpistream._tools.cli import main
 for command in ("life --output a.png", "tune", "life --device cuda", "life --device hip"):
     assert main(command.split()) == 2
 try:

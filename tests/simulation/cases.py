@@ -8,9 +8,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mpistream.model.alltoall import Exchange, nics_of
-from mpistream.model.machines import built_in
-from mpistream.model.traffic import LOADS, make_counts
+from mpistream._tools.model.alltoall import Exchange, nics_of
+from mpistream._tools.model.machines import built_in
+from mpistream._tools.model.traffic import LOADS, make_counts
 from mpistream.patterns import cost
 from mpistream.patterns.collectives import Call, schedule
 from mpistream.patterns.flat import Flag, Kind

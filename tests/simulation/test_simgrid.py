@@ -3,8 +3,8 @@
 import pytest
 from simulation.cases import REPORTED, compare, simulate
 
-from mpistream.model.machines import built_in
-from mpistream.model.traffic import LOADS
+from mpistream._tools.model.machines import built_in
+from mpistream._tools.model.traffic import LOADS
 
 
 def _tolerance(case):

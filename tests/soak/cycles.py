@@ -109,10 +109,10 @@ def _census(has_nic):
 
 def _settled_census(comm, has_nic):
     """Both ends must have let go, and a Comm closes only in a later call on every rank."""
-    from mpistream import _lifetime
+    from mpistream._runtime import lifetime
     from soak.oracle import finish
 
-    while not _lifetime.close_contexts():
+    while not lifetime.close_contexts():
         time.sleep(0.001)
     with ms.Queue() as queue:
         for _ in range(3):
@@ -128,9 +128,9 @@ def _settled_census(comm, has_nic):
 def report_censuses(count, has_nic):
     # UCX notes each munmap until it next registers memory, in a pool that so grows for ever.
     os.environ["UCX_RCACHE_ENABLE"] = "n"
-    from mpistream import _mpi
+    from mpistream._runtime import mpi
 
-    _mpi.tag_limit = lambda: _FEW_TAGS
+    mpi.tag_limit = lambda: _FEW_TAGS
     comm, censuses, done = ms.Comm(), [], []
     with contextlib.closing(_cycles(comm)) as cycles:
         for lap in [_WARM_UP, *[count // _LAPS] * _LAPS]:

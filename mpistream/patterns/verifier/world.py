@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import numpy.typing as npt
 
-from mpistream._errors import Error, UsageError
+from mpistream._base.errors import Error, UsageError
 from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind, Steps
 from mpistream.patterns.topology import Indices
 

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "stream/gpu/image.hpp"
-#include "stream/trace/track.hpp"
+#include "trace/track.hpp"
 
 namespace ms::gpu {
 

@@ -1,5 +1,5 @@
 // Takes the transport's place in a build that found no libfabric headers.
-#include "transport/ofi.hpp"
+#include "transport/ofi/ofi.hpp"
 
 namespace ms {
 namespace {

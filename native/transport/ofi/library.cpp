@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "transport/ofi.hpp"
+#include "transport/ofi/ofi.hpp"
 
 namespace ms::ofi {
 namespace {

@@ -12,7 +12,7 @@
 #include <fstream>
 #include <vector>
 
-#include "transport/ofi.hpp"
+#include "transport/ofi/ofi.hpp"
 
 namespace ms::ofi {
 namespace {

@@ -1,4 +1,4 @@
-#include "transport/ofi.hpp"
+#include "transport/ofi/ofi.hpp"
 #include "transport/ofi/engine.hpp"
 
 namespace ms {

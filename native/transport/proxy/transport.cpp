@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/progress_thread.hpp"
-#include "transport/proxy.hpp"
+#include "transport/proxy/proxy.hpp"
 #include "transport/proxy/transfer.hpp"
 #include "transport/wire_buffer.hpp"
 

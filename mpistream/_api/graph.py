@@ -1,0 +1,32 @@
+"""Recorded work."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from mpistream._base.errors import UsageError
+from mpistream._runtime import lifetime
+
+if TYPE_CHECKING:
+    from mpistream._api.request import Request
+
+
+class Graph:
+    """The enqueue calls made inside `with queue.record()`, for `Queue.enqueue_graph` to replay."""
+
+    def __init__(self) -> None:
+        self._native: Any = None
+        self._held: list[object] = []  # its requests, kernels and inner graphs
+        self._movable: set[Request] = set()  # those whose arrays may change their memory
+        self._may_draw = False  # from Numba's random generators
+        self._launch: Callable[[], None] | None = None  # one replay, if torch did the capturing
+
+    def _handle(self) -> Any:
+        if self._native is None:
+            raise UsageError("the graph is still being recorded, or its recording failed")
+        return self._native
+
+    @lifetime.finalizer
+    def __del__(self) -> None:
+        """Promptly, as NCCL's destructor waits for the graphs that hold its calls."""
+        vars(self).clear()
+        lifetime.collect_in_finalizer()

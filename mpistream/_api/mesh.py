@@ -1,0 +1,138 @@
+"""Halos of unstructured meshes."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mpistream._api.comm import Comm, Plan, as_comm
+from mpistream._api.request import Request
+from mpistream._arrays.adapters import refuse_masked
+from mpistream._arrays.buffers import as_buffer
+from mpistream._base.arguments import integer
+from mpistream._base.errors import MatchError, UsageError
+from mpistream._queues import pending
+from mpistream._requests import halos
+from mpistream.patterns import halo
+from mpistream.patterns.schedule import Rows
+
+if TYPE_CHECKING:
+    from mpistream._runtime.context import Context
+
+_HASH_MODULUS = 1 << 40  # leaves room for the sum over millions of ranks
+
+
+def _lists(name: str, lists: Any, size: int) -> dict[int, Rows]:
+    if not isinstance(lists, Mapping):
+        raise UsageError(
+            f"{name} must map ranks to lists of indices, not be {type(lists).__name__}"
+        )
+    checked = {}
+    for key, values in lists.items():
+        rank = integer(f"{name}: rank", key, 0, size - 1)
+        refuse_masked(values, f"{name}[{rank}]")
+        pending.wait_for(values, "Mesh()")
+        try:
+            indices = np.asarray(values)
+        except (TypeError, ValueError) as cause:
+            raise UsageError(f"{name}[{rank}] must be a list of integers: {cause}") from None
+        if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+            raise UsageError(
+                f"{name}[{rank}] must be a list of integers, "
+                f"not {indices.dtype} of shape {indices.shape}"
+            )
+        indices = indices.astype(np.int64)
+        if indices.size and indices.min() < 0:
+            raise UsageError(f"{name}[{rank}] has the negative index {indices.min()}")
+        if indices.size:
+            checked[rank] = Rows(indices)
+    return checked
+
+
+def _repeated(lists: Sequence[Rows]) -> int | None:
+    ordered = np.sort(np.concatenate([np.empty(0, np.int64), *(rows.indices for rows in lists)]))
+    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
+    return int(repeats[0]) if repeats.size else None
+
+
+class Mesh:
+    """One rank's part of an unstructured mesh, as indices into the first axis of its arrays.
+
+    `ghosts[r]` lists this rank's copies of rank r's entries, and `shared[r]` its own entries that
+    r has copies of, in the order of r's `ghosts`. Making one is collective.
+    """
+
+    def __init__(
+        self,
+        comm: Comm,
+        shared: Mapping[int, Sequence[int] | Any],
+        ghosts: Mapping[int, Sequence[int] | Any],
+    ) -> None:
+        self.comm = as_comm(comm)
+        context = comm._open_context()
+        with context.agreeing("Mesh()"):
+            self._shared = _lists("shared", shared, comm.size)
+            self._ghosts = _lists("ghosts", ghosts, comm.size)
+            self._check_roles()
+        self._check_counts(context)
+
+    def halo_init(self, *fields: Any, ready: bool = True) -> Request:
+        """One request that fills the ghosts of all the fields from their owners."""
+        return self._init("halo exchange", fields, partial(halos.exchange, ready))
+
+    def halo_reduce_init(self, *fields: Any, op: Any = "sum") -> Request:
+        """The reverse: combines ghosts into their owners, with any op but "avg"."""
+        return self._init("halo reduction", fields, partial(halos.reduction, op))
+
+    def _check_counts(self, context: "Context") -> None:
+        """A sum of hashes shows a mismatch. Only then do all ranks tell all others their counts."""
+        rank, size = self.comm.rank, self.comm.size
+        sent = sum(hash((rank, peer, len(rows))) for peer, rows in self._shared.items())
+        received = sum(hash((peer, rank, len(rows))) for peer, rows in self._ghosts.items())
+        balance = np.array([(sent - received) % _HASH_MODULUS], np.int64)
+        total = np.empty_like(balance)
+        context.finish(context.mpi.Iallreduce(balance, total), "Mesh()")
+        if total[0] % _HASH_MODULUS == 0:
+            return
+        counts = np.array([len(self._shared.get(peer, ())) for peer in range(size)])
+        expected = np.empty_like(counts)
+        context.finish(context.mpi.Ialltoall(counts, expected), "Mesh()")
+        with context.agreeing("Mesh()"):
+            for peer in range(size):
+                if (count := len(self._ghosts.get(peer, ()))) != expected[peer]:
+                    raise MatchError(
+                        f"rank {rank} lists {count} ghosts of rank {peer}, "
+                        f"but rank {peer} lists {expected[peer]} entries as shared with it"
+                    )
+
+    def _check_roles(self) -> None:
+        ghosts = list(self._ghosts.values())
+        if (index := _repeated(ghosts)) is not None:
+            raise UsageError(f"index {index} is listed as a ghost twice")
+        all_ghosts = np.concatenate([np.empty(0, np.int64), *(rows.indices for rows in ghosts)])
+        for rank, rows in self._shared.items():
+            if (both := rows.indices[np.isin(rows.indices, all_ghosts)]).size:
+                raise UsageError(f"index {both[0]} is both a ghost and in shared[{rank}]")
+
+    def _init(self, name: str, fields: Sequence[Any], planner: halos.Planner) -> Request:
+        def plan() -> Plan:
+            if not fields:
+                raise UsageError(f"a {name} needs at least one field")
+            buffers = [as_buffer(u, f"field {i}", writable=True) for i, u in enumerate(fields)]
+            lists = [*self._shared.values(), *self._ghosts.values()]
+            highest = max((int(rows.indices.max()) for rows in lists), default=-1)
+            for index, buffer in enumerate(buffers):
+                if not buffer.shape or buffer.shape[0] <= highest:
+                    raise UsageError(
+                        f"field {index} has shape {buffer.shape}, but the mesh has index {highest}"
+                    )
+            kinds = ", ".join(f"{one.element}{list(one.shape[1:]) or ''}" for one in buffers)
+            ghosts, shared = (
+                {rank: [rows] for rank, rows in by_rank.items()}
+                for by_rank in (self._ghosts, self._shared)
+            )
+            schedule, options = planner(halo.Traffic(ghosts, shared), self.comm.rank, buffers)
+            return schedule, buffers, f"a {name} of {kinds} on a mesh, {options}"
+
+        return self.comm._collective_init(name, plan)

@@ -1,0 +1,300 @@
+"""Queues."""
+
+import math
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any, Self
+
+from mpistream._api.event import Event
+from mpistream._api.graph import Graph
+from mpistream._api.request import Request, as_request
+from mpistream._arrays import gpu_streams
+from mpistream._arrays.gpu_streams import UserStream
+from mpistream._base.arguments import integer, seconds
+from mpistream._base.errors import UsageError
+from mpistream._base.native import address_of, check, ffi, lib, refuse_in_kernel
+from mpistream._fastpath import QueueBase
+from mpistream._queues import gpu_capture, kernels, pending
+from mpistream._queues.host_recording import ChangeDetector
+from mpistream._queues.stream import Stream
+from mpistream._runtime import gpu, lifetime, trace
+
+
+class Queue(QueueBase):
+    """A stream of starts, waits and kernels, which run in order while the caller goes on.
+
+    `Queue()` runs on the host. `Queue(stream)` puts its work into a CUDA or HIP stream, among
+    whatever else you launch there. Enqueueing blocks only when 65,536 operations are pending, or
+    512 on a GPU. Leaving a `with` block waits for the work, or aborts it after an exception.
+    """
+
+    # QueueBase has enqueue, enqueue_start, enqueue_wait and synchronize. It passes what it cannot
+    # do at once to the methods here that have the same names after an underscore.
+
+    def __init__(self, stream: Any = None) -> None:
+        self._recording: Graph | None = None
+        self._change_detector: ChangeDetector | None = None  # of a recording on the host
+        self._gpu_stream: UserStream | None = None
+        self._captured_stream: UserStream | None = None  # the same, unless that is the default
+        if stream is None:
+            self._stream = Stream(lib.MS_HOST, 0, None)
+        else:
+            handle = gpu_streams.handle_of(stream)
+            self._stream = Stream(gpu.vendor(), handle, stream)
+            place = self._stream.place
+            self._gpu_stream = self._captured_stream = UserStream(place, handle, stream)
+            if (captured := address_of(lib.ms_queue_capture_stream(self._stream.handle))) != handle:
+                self._captured_stream = UserStream(place, captured)
+        self._open_fast_path()
+        queue = weakref.ref(self)
+        self._stream.on_refusal = lambda: setattr(queue(), "_address", 0) if queue() else None
+
+    @property
+    def stream(self) -> Any:
+        """The GPU stream that it was made with; None on the host."""
+        return self._gpu_stream.stream if self._gpu_stream else None
+
+    def enqueue_kernel(self, fn: Callable[..., object], *args: Any) -> None:
+        """Call `fn(*args)` in stream order. It may not call mpistream.
+
+        On the host, a Numba function runs without the GIL, and an exception fails the queue. On a
+        GPU, `fn` is a launcher: it is called at once, with the queue's stream current. Scalars are
+        bound now: pass a changing value as a one-element array.
+        """
+        self._stream.check_usable()
+        if not callable(fn):
+            raise UsageError(f"a kernel must be callable, not {type(fn).__name__}")
+        if stream := self._captured_stream if self._recording else self._gpu_stream:
+            with self._in_foreign_capture() as captured:
+                launch = partial(self._launch, captured or stream, fn, args)
+                if captured is None:
+                    self._hold(kernels.Call(fn, args), launch)
+                else:
+                    lease = lifetime.lease((fn, args))
+                    check(lib.ms_queue_end_lease_with_capture(self._stream.handle, lease))
+                    launch()
+            return
+        call = kernels.bind(fn, args)
+        if self._change_detector is not None:
+            self._change_detector.watch_arguments(args)
+        if call.may_draw:
+            self._lend_generators()
+        self._enqueue_call(call)
+
+    def enqueue_graph(self, graph: Graph, times: int = 1) -> None:
+        """Replay a graph that this queue recorded, with no Python between its steps."""
+        self._stream.check_usable()
+        if not isinstance(graph, Graph):
+            raise UsageError(f"enqueue_graph takes a graph, not {type(graph).__name__}")
+        times = integer("times", times, 0, 2**63 - 1)
+        for request in graph._movable:
+            request._check_memory()
+        if graph._may_draw:
+            self._lend_generators()
+        with self._in_foreign_capture():
+            self._hold(graph, partial(self._replay, graph, times))
+        if self._recording is not None:
+            self._recording._movable |= graph._movable
+
+    def enqueue_event(self) -> Event:
+        """An event that stands for the work enqueued so far."""
+        self._check_not_recording("enqueue_event")
+        self._stream.enqueue(lib.ms_enqueue_event)
+        return Event(self._stream)
+
+    @contextmanager
+    def record(self) -> Iterator[Graph]:
+        """Collect the block's enqueue calls into a graph, and run none of them.
+
+        The graph must wait for all that it starts. On a GPU the stream is current and captured, so
+        whatever the block launches there is replayed too. On the host, only kernels are.
+        """
+        self._stream.check_usable()
+        graph = Graph()
+        capturing = self._capturing(graph)
+        # The frames are this one's, contextlib's and the user's.
+        detects_changes = self._gpu_stream is None and self._recording is None
+        detector = ChangeDetector(sys._getframe(2)) if detects_changes else None
+        with self._in_foreign_capture():
+            check(lib.ms_queue_begin_graph(self._stream.handle, graph._launch is not None))
+        self._recording, self._change_detector = graph, detector
+        pending.thread.recordings += 1
+        self._address = 0  # the graph must see each request, to keep it alive
+        handle = ffi.new("ms_graph**")
+        try:
+            with capturing:
+                yield graph
+            if detector is not None:
+                detector.check()
+        except Exception as error:
+            if gpu_capture.is_about_capture(error):
+                raise UsageError(f"the record() block cannot be captured: {error}") from error
+            raise
+        finally:
+            self._recording = self._change_detector = None
+            pending.thread.recordings -= 1
+            self._open_fast_path()
+            status = lib.ms_queue_end_graph(self._stream.handle, handle)
+            native = ffi.gc(handle[0], lib.ms_graph_free)
+        check(status)
+        graph._native = native
+
+    def abort(self) -> None:
+        """Give up the enqueued work. The queue and its requests can then only be freed.
+
+        Peers that wait for those requests get a PeerError. A running kernel is not interrupted.
+        """
+        self._stream.abort()
+
+    def free(self) -> None:
+        """Wait for the enqueued work, and end the stream. It is safe to repeat.
+
+        It raises a failure that `synchronize` has not. Work that a wait has already timed out on
+        is aborted, as are starts that have no wait.
+        """
+        refuse_in_kernel()
+        try:
+            self._stream.drain()
+        except KeyboardInterrupt:
+            self._stream.abort()
+            raise
+        finally:
+            self._stream.close()
+            lifetime.collect()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is not None:
+            self.abort()
+        self.free()
+
+    @lifetime.finalizer
+    def __del__(self) -> None:
+        stream = getattr(self, "_stream", None)
+        if stream in lifetime.streams:
+            lifetime.orphans.add(self._stream)
+            lifetime.collect_in_finalizer()
+
+    def _enqueue(self, *requests: Request) -> None:
+        self._start(lib.ms_enqueue, requests, "enqueue")
+
+    def _enqueue_start(self, *requests: Request) -> None:
+        self._start(lib.ms_enqueue_start, requests, "enqueue_start")
+
+    def _start(self, function: Any, requests: tuple[Request, ...], call: str) -> None:
+        self._stream.check_usable()
+        handles = [as_request(request, call)._handle() for request in requests]
+        movable = [request for request in requests if request._may_move]
+        for request in movable:
+            request._check_memory()
+        with self._in_foreign_capture():
+            self._stream.enqueue(function, handles, len(handles))
+        if self._recording is not None:
+            self._recording._held += requests
+            self._recording._movable.update(movable)
+
+    def _enqueue_call(self, call: kernels.Call) -> None:
+        name = trace.name_of(call.function) if self._stream.is_traced else ffi.NULL
+        arguments = lib.ms_enqueue_named_kernel, call.native, call.context, name
+        self._hold(call, partial(self._stream.enqueue, *arguments))
+
+    def _lend_generators(self) -> None:
+        from mpistream._queues.numba_random import Loan
+
+        if self._recording is not None:
+            self._recording._may_draw = True
+            return
+        self._stream.random_loan = self._stream.random_loan or Loan()
+        if take_over := self._stream.random_loan.lend():
+            self._enqueue_call(kernels.bind(take_over, ()))
+
+    def _enqueue_wait(self, *awaited: Request | Event) -> None:
+        self._stream.check_usable()
+        with self._in_foreign_capture():
+            if awaited:
+                self._wait_for(awaited)
+            else:
+                self._stream.enqueue(lib.ms_enqueue_wait_all)
+
+    def _wait_for(self, awaited: tuple[Request | Event, ...]) -> None:
+        events = [item for item in awaited if isinstance(item, Event)]
+        requests = [item for item in awaited if not isinstance(item, Event)]
+        handles = [as_request(request, "enqueue_wait")._handle() for request in requests]
+        if events:
+            self._check_not_recording("a wait for an event")
+        if handles:
+            self._stream.enqueue(lib.ms_enqueue_wait, handles, len(handles))
+        for event in events:
+            other = event._stream
+            follow = partial(self._stream.enqueue, lib.ms_enqueue_wait_ticket, other.handle)
+            self._hold(other, partial(follow, event._ticket))
+
+    def _synchronize(self, timeout: float | None = None) -> None:
+        self._check_not_recording("synchronize")
+        limit = math.inf if timeout is None else seconds("timeout", timeout)
+        self._stream.wait(None, limit, "synchronize")
+        self._holds_objects = self._stream.release()
+
+    def _open_fast_path(self) -> None:
+        """Not on a GPU: that path keeps the GIL, and a driver may block."""
+        if self._gpu_stream is None and self._stream.refusal is None:
+            self._address = address_of(self._stream.handle)
+
+    def _in_foreign_capture(self) -> AbstractContextManager[UserStream | None]:
+        """Sends work into a capture that somebody else began, if any, and gives its stream."""
+        if self._gpu_stream is None or self._recording is not None:
+            return nullcontext()
+        captured = self._gpu_stream.foreign_capture()
+        return nullcontext() if captured is None else self._diverted_to(captured)
+
+    @contextmanager
+    def _diverted_to(self, stream: UserStream) -> Iterator[UserStream]:
+        lib.ms_queue_divert(self._stream.handle, ffi.cast("void*", stream.handle))
+        try:
+            yield stream
+        finally:
+            lib.ms_queue_divert(self._stream.handle, ffi.NULL)
+
+    def _capturing(self, graph: Graph) -> AbstractContextManager[None]:
+        if self._captured_stream is None:
+            return nullcontext()
+        graph._held.append(capture := gpu_capture.Capture())
+        graph._launch = capture.launch
+        return capture.of(self._captured_stream)
+
+    def _replay(self, graph: Graph, times: int) -> None:
+        if graph._launch is None or self._gpu_stream is None:
+            self._stream.replay(graph._handle(), times)
+            return
+        with self._gpu_stream.current():
+            self._stream.replay_by_caller(graph._handle(), times, graph._launch)
+
+    def _launch(self, stream: UserStream, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+        self._stream.enqueue(lib.ms_queue_check_room)  # a refused call must launch nothing
+        if lib.ms_queue_has_failed(self._stream.handle):
+            return
+        try:
+            with stream.current():
+                fn(*args)
+        finally:  # a ticket that follows the launch, for its arguments to be held until
+            name = trace.name_of(fn) if self._stream.is_traced else ffi.NULL
+            self._stream.enqueue(lib.ms_enqueue_named_kernel, ffi.NULL, ffi.NULL, name)
+
+    def _hold(self, thing: object, enqueue: Callable[[], None]) -> None:
+        if self._recording is None:
+            self._holds_objects = True
+            self._stream.hold(thing, enqueue)
+        else:
+            self._recording._held.append(thing)
+            enqueue()
+
+    def _check_not_recording(self, call: str) -> None:
+        refuse_in_kernel()
+        self._stream.check_usable()
+        if self._recording is not None:
+            raise UsageError(f"{call} cannot be recorded in a graph")

@@ -1,0 +1,198 @@
+"""Persistent requests."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from mpistream._arrays.buffers import Buffer
+from mpistream._base.errors import MatchError, Timeout, UsageError
+from mpistream._base.native import address_of, check, ffi, last_error, lib, text_of
+from mpistream._fastpath import RequestBase
+from mpistream._requests.flat import Flat
+from mpistream._requests.lowering import create_request
+from mpistream._requests.residual import restore
+from mpistream._runtime import lifetime, settings
+from mpistream._runtime.waiting import poll_until
+from mpistream.patterns.schedule import Schedule
+
+if TYPE_CHECKING:
+    from mpistream._api.comm import Comm
+    from mpistream._runtime.agreement import Agreement
+
+
+class Request(RequestBase):
+    """A send, a receive or a collective, which is matched once and started many times.
+
+    It comes from one of the `*_init` methods.
+    """
+
+    def __init__(
+        self,
+        comm: "Comm",
+        schedule: Schedule | Flat,
+        buffers: Sequence[Buffer],
+        name: str,
+        sequence: int,
+    ) -> None:
+        context = comm._open_context()
+        self._comm = comm  # which must not be collected before its requests
+        self._name = name
+        self._agreement: Agreement | None = None
+        self._routes: list[list[str]] | None = None
+        self._missing = ""
+        self._algorithm = schedule.algorithm if isinstance(schedule, Flat) else None
+        self._library = schedule.library if isinstance(schedule, Flat) else None
+        self._residual = schedule.residual if isinstance(schedule, Flat) else None
+        if isinstance(schedule, Flat):
+            schedule.add_watchers(comm.rank, comm.size)
+        handle, self._buffers = create_request(context.handle, schedule, buffers, name, sequence)
+        self._watches = {buffer.watch for buffer in self._buffers if buffer.watch}
+        self._may_move = bool(self._watches)
+        self._address = address_of(handle)
+        context.requests.add(self)
+
+    @property
+    def transport(self) -> str | None:
+        """What carries it: "shm", or a mixture such as "proxy+shm".
+
+        It is "none" for a request that has no messages, and None before the match.
+        """
+        if self._routes is None:
+            return None
+        return "+".join(sorted({transport for transport, _, _ in self._routes})) or "none"
+
+    @property
+    def algorithm(self) -> str | None:
+        """The algorithm of a collective that has a choice of them."""
+        return self._algorithm
+
+    @property
+    def residual(self) -> Any:
+        """What a compressor with error feedback has yet to send; otherwise None.
+
+        It is a flat float32 array with an element for each of `send`'s, and is all the compressor's
+        state. Assigning an array copies its values in. That waits for queued work that uses
+        it, as does reading it on the host.
+        """
+        if self._residual is not None and Buffer.on_host(self._residual):
+            self._wait_for_residual()
+        return self._residual
+
+    @residual.setter
+    def residual(self, values: Any) -> None:
+        if self._residual is None:
+            raise UsageError(f"{self._name} has no residual: it uses no error feedback")
+        if values is not self._residual:  # as it is after `*=`
+            self._wait_for_residual()
+            restore(self._residual, values)
+
+    def explain(self) -> str:
+        """A line for each of its messages: the transport, how the bytes travel, and why."""
+        if not self._routes:
+            return f"{self._name}: {'not matched' if self._routes is None else 'no messages'}"
+        return "\n".join(f"{what}: {name}, as {why}" for name, what, why in self._routes)
+
+    def free(self) -> None:
+        """Give up the request. It is local, safe to repeat, and lets enqueued work finish.
+
+        After an abort or a failure, it returns only once nothing is writing its buffers.
+        """
+        if not self._address or lifetime.is_forked_child():
+            return
+        address, self._address = self._address, 0
+        handle, timeout = ffi.cast("ms_request*", address), settings.timeout_or_default()
+        try:
+            if not poll_until(lambda: check(lib.ms_request_withdraw(handle)), timeout):
+                raise Timeout(
+                    f"{self._name}: a transfer that was given up is still writing its buffer "
+                    f"after {timeout:g} s (MPISTREAM_TIMEOUT)"
+                )
+        finally:
+            self._address = address
+            self._give_up()
+            lifetime.collect()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.free()
+
+    @lifetime.finalizer
+    def __del__(self) -> None:
+        if self._give_up():
+            lifetime.collect_in_finalizer()
+
+    def __repr__(self) -> str:
+        state = (self.transport or "not matched") if self._address else "freed"
+        return f"<mpistream.Request: {self._name}, {state}>"
+
+    def _give_up(self) -> bool:
+        """Returns whether there was anything to free."""
+        address, self._address, self._library = self._address, 0, None
+        if not address or lifetime.is_forked_child():
+            return False
+        self._buffers, self._watches = [], set()
+        lib.ms_request_free(ffi.cast("ms_request*", address))
+        return True
+
+    def _handle(self) -> Any:
+        if not self._address:
+            raise UsageError(f"{self._name}: the request has been freed")
+        return ffi.cast("ms_request*", self._address)
+
+    def _has_moved(self) -> bool:
+        return any(has_moved() for has_moved in self._watches)
+
+    def _check_memory(self) -> None:
+        if self._has_moved():
+            raise UsageError(
+                f"{self._name}: an array has changed its memory or its shape since the request "
+                "was made, as by `.double()`, `share_memory_()` or a resize; make a new request"
+            )
+
+    def _arrives_early(self) -> bool:
+        return bool(self._address and lib.ms_request_arrives_early(self._handle()))
+
+    def _wait_for_residual(self) -> None:
+        from mpistream._queues import pending
+
+        if not pending.thread.recordings and not lib.ms_in_kernel():
+            pending.wait_for(self._residual, "the residual")
+
+    def _check_peers(self) -> None:
+        """Of a collective: raises PeerError if it is known that some rank will never match it."""
+        self._comm._open_context().check_neighbours()
+        check(lib.ms_request_check_peers(self._handle()))
+
+    def _test_match(self) -> bool:
+        """Whether it is matched; if not, `_missing` says why."""
+        handle = self._handle()
+        if self._routes is not None:
+            return True
+        self._check_memory()
+        if self._agreement is not None:
+            if not self._agreement.has_arrived():
+                self._check_peers()
+                self._missing = (
+                    f"{self._name}: some rank has not yet made this collective's request"
+                )
+                return False
+            if objection := self._agreement.objection():
+                raise MatchError(f"{self._name}: {objection}")
+        if self._library and not self._comm._open_context().private_comms.is_granted(self._library):
+            self._check_peers()
+            self._missing = f"{self._name}: some rank has not matched it"
+            return False
+        if not check(lib.ms_request_test_match(handle)):
+            self._missing = last_error()
+            return False
+        lines = text_of(lib.ms_request_routes(handle)).splitlines()
+        self._routes = [line.split("\t", 2) for line in lines]
+        return True
+
+
+def as_request(value: object, call: str) -> Request:
+    if not isinstance(value, Request):
+        hint = "; unpack it with *" if isinstance(value, list | tuple) else ""
+        raise UsageError(f"{call} takes requests, not {type(value).__name__}{hint}")
+    return value

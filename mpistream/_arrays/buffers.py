@@ -1,0 +1,248 @@
+"""Describes a user's array, whichever library it comes from, as an address and strides."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpistream._arrays import adapters, dlpack
+from mpistream._base.errors import UsageError
+from mpistream._runtime import gpu
+
+_LONGEST_ELEMENT_NAME = 200
+_LEGACY_STREAM = 1
+
+
+class Span(NamedTuple):
+    """The addresses between which an array lies."""
+
+    begin: int
+    end: int
+
+    def overlaps(self, other: "Span") -> bool:
+        return max(self.begin, other.begin) < min(self.end, other.end)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    itemsize: int
+    element: str  # the dtype's name; two ends must agree on it
+    is_writable: bool
+    owner: object  # keeps the memory alive
+    place: gpu.Place = gpu.HOST
+    producer: int | None = None  # a GPU stream that may still have work on it
+    is_swapped: bool = False  # it stands for its numbers, whose bytes are in the other order
+    watch: adapters.Watch | None = None  # tells whether its array has left this memory
+    is_private: bool = False  # ours, and not the user's
+
+    @classmethod
+    def on_host(cls, array: Any) -> "Buffer | None":
+        """None for an array that is elsewhere, or that is not plain memory."""
+        if hasattr(type(array), "__cuda_array_interface__") and getattr(array, "is_cuda", True):
+            return None
+        try:
+            return as_buffer(
+                np.asarray(array) if isinstance(array, np.ndarray) else array, "", writable=False
+            )
+        except UsageError:
+            return None
+
+    @property
+    def span(self) -> Span:
+        if self.length == 0:
+            return Span(0, 0)
+        ends = [(extent - 1) * step for extent, step in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(end for end in ends if end < 0), sum(end for end in ends if end > 0)
+        return Span(self.address + low, self.address + high + self.itemsize)
+
+    def has_moved(self) -> bool:
+        return self.watch is not None and self.watch()
+
+    def as_numpy(self) -> np.ndarray[Any, Any]:
+        """Of one on the host: a view, whose elements are raw bytes."""
+        layout = {"shape": self.shape, "strides": self.strides, "typestr": f"|V{self.itemsize}"}
+        interface = layout | {"data": (self.address, True), "version": 3}
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether it is laid out as a private copy of it would be."""
+        packed = dlpack.c_strides(self.shape, self.itemsize)
+        axes = zip(self.shape, self.strides, packed, strict=True)
+        is_packed = all(extent == 1 or a == b for extent, a, b in axes)
+        return self.length == 0 or (is_packed and not self.is_swapped)
+
+    def as_numbers(self) -> "Buffer":
+        """For a reduction, which needs the machine's own byte order."""
+        if not self.element.startswith(("<", ">")):
+            return self
+        return replace(self, element=np.dtype(self.element).name, is_swapped=True)
+
+    def as_bytes(self, axis: int) -> "Buffer":
+        """With two new axes here: a number's parts, and their bytes in the machine's order."""
+        parts = 2 if self.element.startswith("complex") else 1
+        size, step = self.itemsize // parts, -1 if self.is_swapped else 1
+        return replace(
+            self,
+            address=self.address + (size - 1) * self.is_swapped,
+            shape=(*self.shape[:axis], parts, size, *self.shape[axis:]),
+            strides=(*self.strides[:axis], size, step, *self.strides[axis:]),
+            itemsize=1,
+        )
+
+    def run(self, part: slice) -> "Buffer":
+        """Of a contiguous one: these elements, counted in C index order."""
+        whole = replace(self, shape=(self.length,), strides=(self.itemsize,))
+        return whole.window((part,))
+
+    def row(self, index: int) -> "Buffer":
+        address = self.address + index * self.strides[0]
+        return replace(self, address=address, shape=self.shape[1:], strides=self.strides[1:])
+
+    def window(self, box: tuple[slice, ...]) -> "Buffer":
+        """The part selected by slices of the leading axes, with explicit bounds and no steps."""
+        offset = sum(part.start * stride for part, stride in zip(box, self.strides, strict=False))
+        shape = tuple(part.stop - part.start for part in box) + self.shape[len(box) :]
+        return replace(self, address=self.address + offset, shape=shape)
+
+
+def _element_name(dtype: np.dtype[Any]) -> str:
+    try:
+        name = str(dtype.descr if dtype.names else dtype)  # the same, however it was declared
+    except ValueError:  # fields that are out of order
+        name = str(dtype)
+    if len(name) <= _LONGEST_ELEMENT_NAME:
+        return name
+    return f"{name[:_LONGEST_ELEMENT_NAME]}... #{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+def _from_numpy(array: np.ndarray[Any, Any], name: str) -> Buffer:
+    if array.dtype.hasobject:
+        raise UsageError(
+            f"{name} has dtype {array.dtype}, which holds Python objects; "
+            "only plain data can be sent"
+        )
+    if array.itemsize == 0:
+        raise UsageError(f"{name} has dtype {array.dtype}, whose elements have no size")
+    return Buffer(
+        address=array.ctypes.data,
+        shape=array.shape,
+        strides=array.strides,
+        itemsize=array.itemsize,
+        element=_element_name(array.dtype),
+        is_writable=array.flags.writeable,
+        owner=array,
+    )
+
+
+def _from_cuda_interface(array: Any, name: str) -> Buffer:
+    interface = array.__cuda_array_interface__
+    producer = interface.get("stream")
+    if hasattr(array, "__cuda_ndarray__"):  # Numba gives None or 0 for the default stream
+        producer = producer or _LEGACY_STREAM
+    if interface.get("mask") is not None or producer == 0:
+        raise UsageError(f"{name} has a mask, or the forbidden stream 0, in its array interface")
+    dtype = np.dtype(interface["typestr"])
+    if dtype.kind == "V" and isinstance(getattr(array, "dtype", None), np.dtype):
+        dtype = array.dtype  # the interface cannot spell bfloat16
+    elif dtype.kind == "V" and "descr" in interface:
+        dtype = np.dtype(interface["descr"])
+    shape = tuple(interface["shape"])
+    address, is_read_only = interface["data"]
+    return Buffer(
+        address=address or 0,
+        shape=shape,
+        strides=tuple(interface.get("strides") or dlpack.c_strides(shape, dtype.itemsize)),
+        itemsize=dtype.itemsize,
+        element=_element_name(dtype),
+        is_writable=not is_read_only,
+        owner=array,
+        place=gpu.locate(address),
+        producer=producer,
+    )
+
+
+def _from_protocol(array: Any, name: str) -> Buffer:
+    try:
+        # A memoryview also stops its exporter from resizing.
+        exporter = array if hasattr(array, "__array_interface__") else memoryview(array)
+        view, again = np.asarray(exporter), np.asarray(exporter)
+    except (TypeError, ValueError) as cause:
+        raise UsageError(
+            f"{name} must be an array (NumPy, the buffer protocol, DLPack or CUDA's interface), "
+            f"not {type(array).__name__}; copy it into one"
+        ) from cause
+    if view.size and view.ctypes.data != again.ctypes.data:
+        raise UsageError(f"{name} gives only copies of its values; make a NumPy array of it first")
+    return _from_numpy(view, name)
+
+
+def _describe(adapted: adapters.Adapted, name: str) -> Buffer:
+    array = adapted.array
+    if isinstance(array, np.ndarray):
+        return _from_numpy(array, name)
+    # torch's interface knows neither its stream nor bfloat16, and JAX's does not keep the memory.
+    prefers_dlpack = hasattr(array, "is_cuda") or adapted.is_immutable
+    if not prefers_dlpack and hasattr(array, "__cuda_array_interface__"):
+        return _from_cuda_interface(array, name)
+    if hasattr(array, "__dlpack__"):
+        return Buffer(**dlpack.describe(array, name))
+    return _from_protocol(array, name)
+
+
+def _may_overlap(buffer: Buffer) -> bool:
+    reach = buffer.itemsize
+    for stride, extent in sorted(zip(map(abs, buffer.strides), buffer.shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return buffer.length > 0
+        reach += stride * (extent - 1)
+    return False
+
+
+def _hidden_fields(array: Any) -> list[str]:
+    """A view of some fields of a struct still spans the others."""
+    if not isinstance(array, np.ndarray) or not isinstance(array.base, np.ndarray):
+        return []
+    shown, whole = array.dtype.names or (), array.base.dtype.names or ()
+    return [field for field in whole if field not in shown] if shown and {*shown} < {*whole} else []
+
+
+def as_buffer(array: Any, name: str, *, writable: bool) -> Buffer:
+    adapted = adapters.adapt(array, name, writable=writable)
+    if writable and adapted.is_immutable:
+        raise UsageError(
+            f"{name} is immutable, but would be written; use a NumPy, CuPy or torch array, and "
+            "convert the result"
+        )
+    buffer = _describe(adapted, name)
+    buffer = replace(
+        buffer,
+        element=adapted.element or buffer.element,
+        is_writable=buffer.is_writable and not adapted.is_immutable,
+        owner=(buffer.owner, adapted.pins),
+        watch=adapted.has_moved,
+    )
+    if not writable:
+        return buffer
+    if not buffer.is_writable:
+        raise UsageError(f"{name} is read-only, but would be written")
+    if hidden := _hidden_fields(adapted.array):
+        raise UsageError(
+            f"{name} would be written whole, with the fields that it leaves out: {hidden}"
+        )
+    if _may_overlap(buffer):
+        raise UsageError(
+            f"{name} would be written, but its elements overlap: "
+            f"shape {buffer.shape}, strides {buffer.strides}"
+        )
+    return buffer

@@ -1,0 +1,77 @@
+"""The native core, and the translation of its statuses into exceptions."""
+
+from typing import Any
+
+from mpistream._base.errors import Error, MatchError, PeerError, Timeout, TransportError, UsageError
+
+try:
+    from mpistream import _fastpath
+    from mpistream._native import ffi, lib
+except ImportError as cause:
+    raise ImportError(
+        f"mpistream's compiled modules cannot be loaded ({cause}); "
+        "install the package with `pip install .` or `make`"
+    ) from cause
+
+__all__ = [
+    "address_of",
+    "check",
+    "error_for",
+    "ffi",
+    "last_error",
+    "lib",
+    "refuse_in_kernel",
+    "text_of",
+]
+
+_ERRORS: dict[int, type[Exception]] = {
+    lib.MS_ERR_USAGE: UsageError,
+    lib.MS_ERR_MATCH: MatchError,
+    lib.MS_ERR_TIMEOUT: Timeout,
+    lib.MS_ERR_PEER: PeerError,
+    lib.MS_ERR_TRANSPORT: TransportError,
+    lib.MS_ERR_MEMORY: MemoryError,
+}
+
+
+def text_of(pointer: Any) -> str:
+    return str(ffi.string(pointer).decode(errors="replace"))
+
+
+def last_error() -> str:
+    return text_of(lib.ms_last_error())
+
+
+def error_for(status: int) -> Exception:
+    return _ERRORS.get(status, Error)(last_error())
+
+
+def check(status: int) -> bool:
+    """True if the call is done and False if it is pending; raises if it failed."""
+    if status > lib.MS_PENDING:
+        raise error_for(status)
+    return bool(status == lib.MS_OK)
+
+
+def refuse_in_kernel() -> None:
+    if lib.ms_in_kernel():
+        raise UsageError("a kernel may not call mpistream")
+
+
+def address_of(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
+_fastpath.bind(
+    *(
+        address_of(ffi.addressof(lib, f"ms_{name}"))
+        for name in (
+            "enqueue",
+            "enqueue_start",
+            "enqueue_wait",
+            "enqueue_wait_all",
+            "queue_synchronize",
+            "has_leases",
+        )
+    )
+)

@@ -1,0 +1,1 @@
+"""What lies under a Queue: the native stream, its kernels, and winding them up at exit."""

@@ -1,0 +1,100 @@
+"""Makes a call that uses an array on the host wait for the queued work that may touch it."""
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+
+from mpistream._api.graph import Graph
+from mpistream._arrays import adapters
+from mpistream._arrays.buffers import Buffer, Span
+from mpistream._base.errors import UsageError
+from mpistream._base.native import address_of, ffi, lib
+from mpistream._queues.kernels import Call
+from mpistream._queues.reach import is_array, reach
+from mpistream._queues.stream import Stream
+from mpistream._runtime import gpu, lifetime
+
+
+class _ThreadState(threading.local):
+    recordings = 0
+
+
+thread = _ThreadState()
+
+
+def _span_of(array: Any) -> Span | None:
+    """None is somewhere on a GPU, or in an array whose memory we cannot find."""
+    if type(array) is np.ndarray and array.dtype.kind in "iuf" and array.flags.c_contiguous:
+        begin = address_of(ffi.from_buffer(array))  # many times faster
+        return Span(begin, begin + array.nbytes)
+    return buffer.span if (buffer := Buffer.on_host(array)) else None
+
+
+def _overlaps(thing: Any, span: Span | None) -> bool:
+    if not is_array(thing):
+        return False
+    other = _span_of(thing)
+    return span is other if span is None or other is None else span.overlaps(other)
+
+
+def _may_touch(work: object, span: Span | None, is_thorough: bool, spared: set[int]) -> bool:
+    """`spared` has the graphs and kernels that are known not to."""
+    if isinstance(work, Graph) and id(work) not in spared:
+        spared.add(id(work))
+        return any(_may_touch(part, span, is_thorough, spared) for part in work._held)
+    if not isinstance(work, Call):
+        return False
+    if (key := hash(tuple(map(id, (work.function, *work.args))))) in spared:
+        return False
+    spared.add(key)
+    things = reach(work.function, *work.args) if is_thorough else work.args
+    return things is None or any(_overlaps(thing, span) for thing in things)
+
+
+def _last_use(stream: Stream, span: Span | None, is_thorough: bool, after: int = 0) -> int:
+    """Kernels and graphs up to the ticket `after` are known to leave it alone."""
+    last = 0 if span is None else int(lib.ms_queue_last_use(stream.handle, span))
+    spared: set[int] = set()
+    for ticket, work in reversed(stream.held()):
+        if ticket <= max(last, after):
+            break
+        if _may_touch(work, span, is_thorough, spared):
+            return int(min(ticket, stream.ticket()))
+    return last
+
+
+def _streams() -> list[Stream]:
+    return [stream for stream in list(lifetime.streams) if not stream.is_given_up()]
+
+
+def wait_for(array: Any, call: str) -> None:
+    """Raises a queue's failure if it has kept that work from running."""
+    if not is_array(array := adapters.unwrapped(array, "the array")):
+        return
+    span = _span_of(array)
+    for stream in _streams():
+        if span is None and stream.place != gpu.HOST:  # it has work that we know nothing of
+            stream.wait(None, math.inf, call)
+        elif stream.has_unfinished() and (last := _last_use(stream, span, is_thorough=True)):
+            stream.wait(last, math.inf, call)
+
+
+def wait_briefly_for(array: Any, call: str) -> None:
+    """For a call of every step. A kernel counts only if the array is among its arguments, and a
+    GPU's array is left to its own library's stream."""
+    for stream in _streams():
+        if stream.place != gpu.HOST or not stream.has_unfinished() or not is_array(array):
+            continue
+        if (span := _span_of(array)) is None:
+            return
+        known, after = stream.spared
+        stream.spared = span, stream.ticket()
+        if last := _last_use(stream, span, False, after if known == span else 0):
+            stream.wait(last, math.inf, call)
+
+
+def refuse_in_recording(call: str) -> None:
+    if thread.recordings:
+        raise UsageError(f"{call} runs at once, so it cannot be part of a record() block")

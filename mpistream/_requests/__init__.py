@@ -1,0 +1,1 @@
+"""Turns the arguments of an `*_init` call into a schedule that is bound to memory."""

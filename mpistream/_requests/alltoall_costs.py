@@ -1,0 +1,79 @@
+"""What algorithm="auto" knows of the machine.
+
+Slingshot's figures are known. Behind the proxy may be anything from one Ethernet port to a NIC for
+each rank, and FAST pays only on some, so that network is timed: once for each Comm.
+"""
+
+import time
+import weakref
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mpistream._base.native import ffi
+from mpistream.patterns import cost
+from mpistream.patterns.alltoall import Costs
+from mpistream.patterns.topology import Topology
+
+if TYPE_CHECKING:
+    from mpistream._runtime.context import Context
+
+WORTH_TIMING = 256 << 10  # bytes that the busiest rank receives
+
+_PROBE_BYTES = (256 << 10, 1 << 20, 4 << 20, 16 << 20)
+_TRIALS = 3
+_CALL = "set_counts"
+
+
+class Knowledge:
+    def __init__(self, topology: Topology) -> None:
+        self.by_place = [Costs.of(machine, topology) for machine in (cost.HOST, cost.GPU)]
+        self.native = ffi.new("ms_alltoall_costs[2]", self.by_place)
+        self.is_final = topology.nodes == 1
+
+    def measure(self, context: "Context") -> None:
+        """Collective."""
+        round_ns, lone_rate, shared_rate = _time_network(context)
+        self.native[0:2] = self.by_place = [
+            one._replace(round_ns=round_ns, lone_rate=lone_rate, shared_rate=shared_rate)
+            for one in self.by_place
+        ]
+        self.is_final = True
+
+
+_known: "weakref.WeakKeyDictionary[Context, Knowledge]" = weakref.WeakKeyDictionary()
+
+
+def _nanoseconds(context: "Context", pairs: int, size: int) -> int:
+    """For that many ranks of node 0 to send to node 1, and then a barrier, by rank 0's clock."""
+    mpi, posts = context.mpi, []
+    for sender, receiver in list(zip(*context.topology.members[:2], strict=False))[:pairs]:
+        if mpi.rank in (sender, receiver):
+            post, peer = (mpi.Isend, receiver) if mpi.rank == sender else (mpi.Irecv, sender)
+            posts.append((post, np.ones(size, np.uint8), int(peer)))
+    context.finish(mpi.Ibarrier(), _CALL)
+    marks = [time.perf_counter_ns()]
+    for _ in range(_TRIALS):
+        for post, message, peer in posts:
+            context.finish(post(message, peer), _CALL)
+        context.finish(mpi.Ibarrier(), _CALL)
+        marks.append(time.perf_counter_ns())
+    best = np.diff(marks).min(keepdims=True)
+    context.finish(mpi.Ibcast(best), _CALL)
+    return int(best[0])
+
+
+def _time_network(context: "Context") -> tuple[int, int, int]:
+    handshake = _nanoseconds(context, 1, 0)
+    for size in _PROBE_BYTES:
+        if (lone := _nanoseconds(context, 1, size)) > 8 * handshake:
+            break
+    shared = max(lone, _nanoseconds(context, context.topology.size, size))
+    lone_rate, shared_rate = (
+        max(1, 1000 * size // max(1, total - handshake, total // 2)) for total in (lone, shared)
+    )
+    return handshake, lone_rate, shared_rate
+
+
+def known(context: "Context") -> Knowledge:
+    return _known.get(context) or _known.setdefault(context, Knowledge(context.topology))

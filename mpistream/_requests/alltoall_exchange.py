@@ -1,0 +1,189 @@
+"""Gives a request new counts on every rank, or raises on every rank.
+
+Native code checks the counts and plans for them. From the gathered lines all ranks can tell that
+something is wrong. Only then do they talk again, to learn what.
+"""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mpistream._api.request import Request
+from mpistream._arrays.buffers import Buffer
+from mpistream._arrays.counts import as_counts
+from mpistream._base.errors import UsageError
+from mpistream._base.native import check, ffi, lib
+from mpistream._requests import alltoall_costs
+from mpistream._requests.flat import Flat
+from mpistream._runtime.count_lines import CALL, FAILED, HEADER, Words
+from mpistream.patterns.alltoall import ALGORITHMS, MOST_BYTES, steps_of
+from mpistream.patterns.flat import Steps
+from mpistream.patterns.topology import Indices
+
+if TYPE_CHECKING:
+    from mpistream._runtime.context import Context
+
+# With more ranks, the table costs more than the two small collectives that can do without it.
+_MOST_TABLED_RANKS = 256
+
+
+class CountExchange:
+    """One request's. `terms` are the lasting fields of its ms_counts_header."""
+
+    def __init__(
+        self, context: "Context", handle: Any, flat: Flat, send: Buffer, terms: dict[str, int]
+    ) -> None:
+        self.is_in_doubt = False  # the others may have taken counts that this rank has not seen
+        self._size = size = context.topology.size
+        self._shape = (size,)
+        self._flat, self._known = flat.native, alltoall_costs.known(context)
+        self._node_of = ffi.from_buffer("int64_t[]", context.topology.node_of)
+        self._received, self._claimed = Words(size), Words(size)
+        self._needs_table = flat.algorithm in ("auto", "fast")
+        self._may_time = flat.algorithm == "auto"
+        self._is_matched = False
+        self._early_steps: Steps | None = None  # planned before the match
+        asked = ALGORITHMS.index(str(flat.algorithm))
+        fields = {
+            "request": handle,
+            "flat": self._flat,
+            "placement": (self._node_of, size),
+            "rank": context.mpi.rank,
+            "asked": asked,
+            "taken": asked,
+            "send_rows": min(send.shape[0], MOST_BYTES // size),  # rows may have no bytes
+            "row_bytes": math.prod(send.shape[1:]) * send.itemsize,
+            "terms": terms,
+            "costs": self._known.native,
+            "received": self._received.native,
+        }
+        self._native = ffi.new("ms_counts*", fields)
+
+    @property
+    def algorithm(self) -> str:
+        return ALGORITHMS[int(self._native.taken)]
+
+    def note_match(self) -> None:
+        self._is_matched = self._native.is_matched = True
+        if (steps := self._early_steps) is not None:
+            self._flat.steps = ffi.cast("ms_flat_step*", ffi.from_buffer(steps))
+            check(lib.ms_request_replan(self._native.request, self._flat))
+            self._early_steps = None
+
+    def run(self, context: "Context", request: Request, sent: Any, claimed: Any) -> Indices:
+        """Collective. A rank that has already failed takes part, so that none hangs."""
+        context.begin_call()
+        lines, native, failure = context.lines, self._native, None
+        try:
+            if not request._address:
+                request._handle()
+            lines.sent[...] = self._vector(sent, "send_counts")
+            claim = ffi.NULL
+            if claimed is not None:
+                self._claimed.array[...] = claimed = self._vector(claimed, "recv_counts")
+                claim = self._claimed.native
+            lib.ms_counts_sign(native, lines.own.native, claim)
+        except Exception as error:
+            failure, lines.own.array[:] = error, FAILED
+
+        self.is_in_doubt = True
+        is_large = self._size > _MOST_TABLED_RANKS and lines.board is None
+        if is_large:
+            self._exchange_columns(context, failure, claimed)
+        if is_large and not self._needs_table:
+            request._handle()
+            check(lib.ms_counts_adopt_own(native, lines.own.native + HEADER))
+        else:
+            table = lines.gather(context)
+            if failure is None and not request._address:  # by another thread, meanwhile
+                request._handle()
+            if status := lib.ms_counts_adopt(native, table):
+                check(status)
+                self._refuse_table(context, failure, claimed)
+            if not self._known.is_final and self._is_worth_timing():
+                self._known.measure(context)
+                request._handle()
+                check(lib.ms_counts_adopt(native, table))
+        if not self._is_matched:
+            self._early_steps = steps_of(self._flat)
+        self.is_in_doubt = False
+        return self._received.array.copy()
+
+    def _is_worth_timing(self) -> bool:
+        return self._may_time and bool(self._native.most_proxied >= alltoall_costs.WORTH_TIMING)
+
+    def _vector(self, values: Any, name: str) -> Indices:
+        """Signed integers are left for native code to check."""
+        if type(values) is list and set(map(type, values)) == {int}:
+            plain = np.array(values)
+            values = plain if plain.dtype.kind == "i" else values
+        if type(values) is np.ndarray and values.dtype.kind == "i" and values.shape == self._shape:
+            return values
+        counts = as_counts(values, name)
+        if counts.shape != self._shape:
+            raise UsageError(
+                f"{name} has shape {counts.shape}, but needs one count for each of "
+                f"the {self._size} ranks"
+            )
+        return counts
+
+    def _exchange_columns(
+        self, context: "Context", failure: Exception | None, claimed: Indices | None
+    ) -> None:
+        """Each rank learns only what it receives, and so the ranks have to vote."""
+        from mpistream._runtime.mpi import MPI
+
+        line, incoming = context.lines.own.array.copy(), np.empty(self._size, np.int64)
+        context.finish(context.mpi.Ialltoall(line[HEADER:], incoming), CALL)
+        objects = failure is None and self._objection(incoming, claimed) is not None
+        vote = np.array([*line[:2], *-line[:2], objects], np.int64)
+        context.finish(context.mpi.Iallreduce(MPI.IN_PLACE, vote, MPI.MAX), CALL)
+        sequence, starts, least_sequence, least_starts, any_objects = np.abs(vote).tolist()
+        is_one_call = sequence == least_sequence != FAILED
+        if not is_one_call or starts != least_starts or any_objects:
+            self._refuse(context, failure, claimed, incoming if is_one_call else None)
+        self._received.array[:] = incoming
+
+    def _refuse_table(
+        self, context: "Context", failure: Exception | None, claimed: Indices | None
+    ) -> None:
+        table = context.lines.table.array
+        is_one_call = (table[:, 0] == self._native.terms.sequence).all()
+        incoming = table[:, HEADER + self._native.rank] if is_one_call else None
+        self._refuse(context, failure, claimed, incoming)
+
+    def _refuse(
+        self,
+        context: "Context",
+        failure: Exception | None,
+        claimed: Indices | None,
+        incoming: Indices | None,
+    ) -> None:
+        """Collective, and raises. `incoming` is None unless all ranks sent counts for one call."""
+        self.is_in_doubt = False
+        with context.agreeing(CALL) as state:
+            if failure is not None:
+                raise failure
+            total = sum(as_counts(context.lines.sent, "send_counts").tolist())
+            if total > self._native.send_rows:
+                raise UsageError(
+                    f"send_counts add up to {total} rows, which would overflow "
+                    f"the send buffer's {self._native.send_rows}"
+                )
+            if claimed is not None:
+                as_counts(claimed, "recv_counts")
+            number, starts = self._native.terms.sequence, context.lines.own.array[1]
+            state(f"{CALL} on the Comm's collective number {number}, after {starts} starts")
+            if incoming is not None and (objection := self._objection(incoming, claimed)):
+                raise UsageError(objection)
+
+    def _objection(self, incoming: Indices, claimed: Indices | None) -> str | None:
+        if (total := incoming.sum()) > (rows := self._native.terms.recv_rows):
+            return (
+                f"the ranks send it {total} rows, which would overflow the receive buffer's {rows}"
+            )
+        if claimed is not None and (wrong := np.flatnonzero(claimed != incoming)).size:
+            peer = wrong[0]
+            return f"recv_counts[{peer}] is {claimed[peer]}, but rank {peer} sends {incoming[peer]}"
+        return None

@@ -1,0 +1,142 @@
+"""`algorithm="mpi"`: the MPI library's own nonblocking collective, as one step of a schedule."""
+
+import ctypes
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mpistream._arrays.reductions import HALVES, Reduction
+from mpistream._base.errors import TransportError
+from mpistream._base.native import address_of, check, ffi, lib
+from mpistream._requests.flat import Flat
+from mpistream._requests.operands import Operands
+from mpistream._runtime import mpi
+from mpistream._runtime.mpi import MPI
+from mpistream.patterns.collectives import Call, block
+from mpistream.patterns.flat import Buffer, Flag, FlatSchedule, Kind, copy_step
+
+_LARGEST_COUNT = 2**31 - 1
+_REDUCTIONS = ("allreduce", "reduce_scatter")
+
+
+def obstacle(call: Call) -> str | None:
+    """Why the library cannot do it."""
+    if MPI.Query_thread() != MPI.THREAD_MULTIPLE:
+        return "it needs MPI_THREAD_MULTIPLE, and MPI was started with less"
+    reduces = call.collective in _REDUCTIONS
+    if call.length * (1 if reduces else call.itemsize) > _LARGEST_COUNT:
+        return f"MPI counts at most {_LARGEST_COUNT} {'elements' if reduces else 'bytes'}"
+    return None
+
+
+def _has_our_result(reduction: Reduction, ranks: int) -> bool:
+    """Whether MPI's own op will do. Libraries lose NaNs, saturate short integers, and compare
+    unsigned ones as if they had a sign."""
+    if reduction.divisor or reduction.op not in ("sum", "prod"):
+        return False
+    if "int" in reduction.element:
+        return reduction.element.endswith(("32", "64"))
+    if reduction.op == "prod":
+        return ranks <= 2 and "complex" not in reduction.element
+    return ranks <= 2 or reduction.element == "float16"
+
+
+@cache
+def _user_op(function: int) -> int:
+    create = ctypes.CFUNCTYPE(ctypes.c_int)(address_of(mpi.function("MPI_Op_create")))
+    handle = ctypes.c_size_t()
+    if create(ctypes.c_void_p(function), 1, ctypes.byref(handle)) != MPI.SUCCESS:
+        raise TransportError("MPI_Op_create failed")
+    return handle.value
+
+
+def _schedule(call: Call, inputs: int, outputs: int, is_wide: bool) -> FlatSchedule:
+    """MPI writes only our scratch, as it cannot be made to stop after an abort."""
+    source = Buffer.OUTPUT if call.collective == "bcast" else Buffer.INPUT
+    stage = Buffer.WIDE if is_wide else Buffer.SCRATCH
+    steps = np.concatenate(
+        [
+            copy_step(0, inputs * is_wide, stage, source),
+            copy_step(1, 0, stage, stage if is_wide else source),
+            copy_step(2, outputs, Buffer.OUTPUT, stage),
+        ]
+    )
+    steps["kind"][1], steps["flags"][2] = Kind.LIBRARY, Flag.FINAL
+    return FlatSchedule(steps, wide=inputs) if is_wide else FlatSchedule(steps, outputs)
+
+
+class LibraryCall:
+    """`native` is the core's ms_library_call, which waits for a communicator of its own."""
+
+    def __init__(self, call: Call, rank: int, size: int) -> None:
+        own = block(call.length, size, rank)
+        share, reduces = own.stop - own.start, call.collective in _REDUCTIONS
+        is_root = call.root == rank
+        source_length, target_length = {
+            "barrier": (0, 0),
+            "bcast": (call.length, 0) if is_root else (0, call.length),
+            "allgather": (share, call.length),
+            "reduce_scatter": (call.length, share),
+            "allreduce": (call.length, call.length),
+        }[call.collective]
+
+        unit = 1 if reduces else call.itemsize
+        has_blocks = call.collective in ("allgather", "reduce_scatter")
+        name: str = call.collective
+        self._counts = ffi.NULL
+        if has_blocks and call.length % size:
+            blocks = [block(call.length, size, other) for other in range(size)]
+            counts = [one.stop - one.start for one in blocks] + [one.start for one in blocks]
+            self._counts = ffi.new("int[]", [unit * count for count in counts])
+            name += "" if reduces else "v"
+        elif call.collective == "reduce_scatter":
+            name += "_block"
+        self.comm = ffi.new("ms_mpi_handle*")
+        fields = {
+            "kind": getattr(lib, f"MS_LIBRARY_{call.collective.upper()}"),
+            "function": mpi.function(f"MPI_I{name}"),
+            "comm": self.comm,
+            "datatype": mpi.word(MPI.BYTE),
+            "counts": self._counts,
+            "count": unit * (share if has_blocks else call.length),
+            "root": call.root,
+            "source_length": source_length,
+            "target_length": target_length,
+        }
+        self.native = ffi.new("ms_library_call*", fields)
+
+
+def bind(
+    call: Call,
+    operands: Operands,
+    reduction: Reduction | None,
+    rank: int,
+    size: int,
+    **options: Any,
+) -> Flat:
+    """The options are those of a Flat."""
+    library = LibraryCall(call, rank, size)
+    native, is_wide = library.native, False
+    if reduction is not None:
+        is_mpis = _has_our_result(reduction, size)
+        reduction = replace(reduction, headroom=0) if is_mpis else reduction.with_wide_total()
+        is_wide = reduction.widening > 1 or reduction.headroom > 0
+    schedule = _schedule(call, native.source_length, native.target_length, is_wide)
+    bound = Flat(schedule, operands, reduction=reduction, **options)
+    bound.library, bound.native.library = library, native
+    if reduction is None:
+        return bound
+
+    native.in_place = ffi.cast("void*", int(MPI.IN_PLACE) if is_wide else 0)
+    if is_mpis:
+        carrier = np.dtype("float32" if reduction.element in HALVES else reduction.element)
+        native.op = mpi.word(getattr(MPI, reduction.op.upper()))
+    else:
+        itemsize = bound.native.wide_itemsize
+        carrier = np.dtype(f"{'c' if itemsize >= 16 else 'u'}{itemsize}")
+        check(lib.ms_flat_user_function(bound.native, function := ffi.new("void**")))
+        native.op = _user_op(address_of(function[0]))
+    native.datatype = mpi.word(MPI.Datatype.fromcode(carrier.char))
+    return bound

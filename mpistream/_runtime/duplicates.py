@@ -1,0 +1,91 @@
+"""Our duplicates of MPI communicators, of which MPI has only so many."""
+
+import gc
+from collections.abc import Callable
+from typing import TypeVar
+
+from mpistream._base.errors import UsageError
+from mpistream._base.native import check, lib
+from mpistream._queues import ending
+from mpistream._runtime import launcher, lifetime
+from mpistream._runtime.collective_waits import wait_for_all
+from mpistream._runtime.mpi import MPI, world_ranks
+from mpistream._runtime.waiting import poll_until
+
+T = TypeVar("T")
+
+_MOST = 32768  # half of Open MPI's, whose MPI_Comm_idup crashes at its limit
+_OF_A_COMM = 3
+_OTHERS_FREE_WITHIN = 1.0
+
+
+class ShortageError(Exception):
+    """MPI could not make a communicator, as every rank knows."""
+
+
+def _holdings() -> tuple[int, int]:
+    contexts = list(lifetime.contexts)
+    return len(contexts), sum(len(context.private_comms) for context in contexts)
+
+
+def refusal(cause: str = "MPI has no communicator left") -> UsageError:
+    comms, requests = _holdings()
+    in_all = " MPICH has 2048, the program's own among them." * ("MPICH" in MPI.get_vendor()[0])
+    return UsageError(
+        f"{cause}: this rank has {comms} Comms, which take {_OF_A_COMM} each, and {requests} "
+        f'requests with algorithm="mpi", which take 1.{in_all} Free some on every rank'
+    )
+
+
+def reclaim() -> None:
+    """Gives MPI back the communicators of all that the program has freed or dropped."""
+    gc.collect()
+    lifetime.collect()
+    poll_until(lifetime.close_contexts, _OTHERS_FREE_WITHIN)
+    for context in list(lifetime.contexts):
+        context.private_comms.free_unused()
+
+
+def check_room() -> None:
+    def has_room() -> bool:
+        comms, requests = _holdings()
+        return _OF_A_COMM * comms + requests < _MOST
+
+    if not has_room():
+        reclaim()
+        if not has_room():
+            raise refusal(f"a rank may hold at most {_MOST} MPI communicators")
+
+
+def persevere(make: Callable[[], T]) -> T:
+    """Collective. `make` raises ShortageError on all ranks or on none."""
+    try:
+        return make()
+    except ShortageError:
+        reclaim()
+    try:
+        return make()
+    except ShortageError as shortage:
+        raise refusal() from shortage.__cause__
+
+
+def of_users(comm: MPI.Intracomm, call: str) -> MPI.Intracomm:
+    """Collective, and the first step of `call`, so a rank that has left will never take it."""
+    ending.watch_mpi()
+    check(lib.ms_rank_check())
+
+    def make() -> MPI.Intracomm:
+        monitor = launcher.ExitMonitor(world_ranks(comm))
+        try:
+            duplicate, request = comm.Idup()
+            try:
+                wait_for_all(request.Test, monitor.check, call)
+            finally:
+                if request:
+                    lifetime.keep_for_ever((duplicate, request))  # MPI may yet write the handle
+        except MPI.Exception as cause:
+            raise ShortageError from cause
+        duplicate.Set_errhandler(MPI.ERRORS_RETURN)
+        return duplicate
+
+    return persevere(make)

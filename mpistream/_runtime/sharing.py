@@ -1,0 +1,82 @@
+"""How a Comm shares the network: its priority, and its congestion control."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+from mpistream._base.errors import UsageError
+from mpistream._runtime import settings
+
+_RANKS = {"low": -1, "normal": 0, "high": 1}  # as ms_priority has them
+_TRAFFIC_CLASSES = {"low": "bulk_data", "high": "low_latency"}
+_LARGEST_FACTOR = 8
+
+NOT_ON_A_NIC = (
+    "MLCC works in the proxy, and does not apply to transfers that the NIC triggers; "
+    "use transport='proxy'"
+)
+
+
+@dataclass(frozen=True)
+class MLCC:
+    """Congestion control that slides jobs on a shared link apart, until they take turns.
+
+    The proxy's window is scaled by `slope` x (the share of this iteration's bytes that has been
+    acknowledged) + `intercept`. It does not apply to transfers that the NIC triggers.
+    """
+
+    slope: float = 1.75
+    intercept: float = 0.25
+
+    def __post_init__(self) -> None:
+        for name in ("slope", "intercept"):
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not math.isfinite(value):
+                raise UsageError(f"MLCC's {name} must be a finite number, not {value!r}")
+            object.__setattr__(self, name, float(value))
+        if self.slope < 0:
+            raise UsageError(
+                f"MLCC's slope must be 0 or more, not {self.slope:g}: "
+                "a falling window locks jobs together"
+            )
+        if self.intercept <= 0:
+            raise UsageError(f"MLCC's intercept must be above 0, not {self.intercept:g}")
+        if self.slope + self.intercept > _LARGEST_FACTOR:
+            raise UsageError(
+                f"MLCC's slope and intercept may add up to {_LARGEST_FACTOR} at most, "
+                f"not {self.slope + self.intercept:g}"
+            )
+
+
+@dataclass(frozen=True)
+class Sharing:
+    priority: str
+    mlcc: MLCC | None
+
+    @classmethod
+    def checked(cls, priority: object, congestion_control: object, transport: str) -> "Sharing":
+        if not isinstance(priority, str) or priority not in _RANKS:
+            raise UsageError(f"priority must be 'low', 'normal' or 'high', not {priority!r}")
+        if congestion_control is not None and not isinstance(congestion_control, MLCC):
+            raise UsageError(
+                "congestion_control must be None or an mpistream.MLCC(), "
+                f"not {congestion_control!r}"
+            )
+        if congestion_control is not None and transport == "ofi":
+            raise UsageError(NOT_ON_A_NIC)
+        return cls(priority, congestion_control)
+
+    @property
+    def statement(self) -> str:
+        """What the ranks must agree on."""
+        return f"priority={self.priority!r}, congestion_control={self.mlcc}"
+
+    @property
+    def traffic_class(self) -> str:
+        return _TRAFFIC_CLASSES.get(self.priority) or settings.traffic_class()
+
+    @property
+    def fields(self) -> tuple[int, float, float]:
+        """Those of an ms_sharing."""
+        line = (self.mlcc.slope, self.mlcc.intercept) if self.mlcc else (0.0, 0.0)
+        return (_RANKS[self.priority], *line)

@@ -1,0 +1,1 @@
+"""The `mpistream` command, and the programs that it runs."""

@@ -1,0 +1,96 @@
+"""Times every algorithm over rank counts and sizes, for `mpistream tune`."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+from mpi4py import MPI
+
+import mpistream as ms
+from mpistream._requests import library
+from mpistream._tools.bench.collectives_case import ITEMSIZE, Case, Zeros, race, replayed
+from mpistream._tools.tuning.timings import Timing
+from mpistream._tuning.model import Point, Subject
+from mpistream.patterns.collectives import ALGORITHMS, Call, schedule
+from mpistream.patterns.topology import Topology
+
+_SAMPLE_SECONDS = 0.004
+_NAP_SECONDS = 0.02
+
+
+def topology_of(comm: ms.Comm) -> Topology:
+    return comm._open_context().topology
+
+
+def default_rank_counts(topology: Topology) -> list[int]:
+    """2, 3, 4, 6, 8, 12 ... ranks of the first node, and then as many whole nodes."""
+
+    def ladder(top: int) -> set[int]:
+        rungs = {base << shift for base in (2, 3) for shift in range(top.bit_length())}
+        return {rung for rung in rungs if rung < top} | {top}
+
+    ends = np.cumsum([len(members) for members in topology.members]).tolist()
+    return sorted((ladder(ends[0]) | {ends[nodes - 1] for nodes in ladder(len(ends))}) - {1})
+
+
+def plan(
+    rank_counts: Sequence[int], collectives: Sequence[str], sizes: Sequence[int]
+) -> dict[int, list[Case]]:
+    return {
+        ranks: list(dict.fromkeys(Case.near(one, ranks, n) for one in collectives for n in sizes))
+        for ranks in rank_counts
+    }
+
+
+def sweep(
+    world: ms.Comm, cases: dict[int, list[Case]], on_gpu: bool, rounds: int
+) -> Iterator[list[Timing]]:
+    """Collective. Yields each case's timings, on the ranks that took part; rank 0 always does."""
+    place = np.concatenate(topology_of(world).members).tolist().index(world.rank)
+    for ranks, its_cases in cases.items():
+        group = world.mpi.Split(0 if place < ranks else MPI.UNDEFINED, world.rank)
+        if group:
+            with ms.Comm(MPI.Intracomm(group)) as comm:
+                for case in its_cases:
+                    yield _time(comm, case, on_gpu, rounds)
+            group.Free()
+        everybody = world.mpi.Ibarrier()
+        while not everybody.Test():
+            time.sleep(_NAP_SECONDS)  # a blocking barrier would spin beside the timed ranks
+
+
+def _stand_ins(comm: ms.Comm, case: Case) -> dict[str, str]:
+    """Collective. For each candidate, the first that has the same schedule on every rank."""
+    call = Call(cast(Any, case.collective), case.length, ITEMSIZE)
+    steps = [schedule(call, name, topology_of(comm), comm.rank).steps for name in ALGORITHMS]
+    is_same = np.array([[np.array_equal(one, other) for other in steps] for one in steps])
+    comm.mpi.Allreduce(MPI.IN_PLACE, is_same, MPI.LAND)
+    names = {name: ALGORITHMS[row.argmax()] for name, row in zip(ALGORITHMS, is_same, strict=True)}
+    return names | ({} if library.obstacle(call) else {"mpi": "mpi"})
+
+
+def _time(comm: ms.Comm, case: Case, on_gpu: bool, rounds: int) -> list[Timing]:
+    stand_ins = _stand_ins(comm, case)
+    with ExitStack() as stack:
+        zeros: Zeros = comm.zeros
+        stream = None
+        if on_gpu:
+            import cupy
+
+            stream = stack.enter_context(cupy.cuda.Stream(non_blocking=True))
+            zeros = partial(comm.zeros, like=cupy.zeros(1))
+        queue = stack.enter_context(ms.Queue(stream))
+        contenders = {
+            name: replayed(comm, queue, case, name, case.buffers(zeros), stack)[0]
+            for name in dict.fromkeys(stand_ins.values())
+        }
+        timings = race(comm.mpi, case, contenders, rounds, _SAMPLE_SECONDS)
+    subject = Subject("gpu" if on_gpu else "host", case.collective)
+    point = Point(comm.size, topology_of(comm).nodes, case.bytes)
+    return [
+        Timing(subject, point, name, timings.microseconds(timed) / 1e6)
+        for name, timed in stand_ins.items()
+    ]

@@ -1,0 +1,108 @@
+"""Ping-pong between two GPUs. Each copies what it received into its send buffer, in its stream."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+
+import mpistream as ms
+from mpistream._tools.bench import gpu_peers
+from mpistream._tools.bench.pingpong import replayed
+from mpistream._tools.bench.timing import Run, interleave, require
+from mpistream._tools.life.gpu_support import MpiBuffer
+
+
+def _taking_turns(
+    comm: ms.Comm, stream: Any, send: Callable[[], object], receive: Callable[[], object]
+) -> Run:
+    first, second = (send, receive) if comm.rank == 0 else (receive, send)
+
+    def run(trips: int) -> None:
+        for _ in range(trips):
+            first()
+            second()
+        stream.synchronize()
+
+    return run
+
+
+def _streamed(comm: ms.Comm, stream: Any, outgoing: Any, incoming: Any, stack: ExitStack) -> Run:
+    queue = stack.enter_context(ms.Queue(stream))
+    return replayed(comm, queue, cupy.copyto, outgoing, incoming, stack)
+
+
+def _mpi4py(comm: ms.Comm, stream: Any, outgoing: Any, incoming: Any, stack: ExitStack) -> Run:
+    """Synchronize the stream, then persistent MPI."""
+    sent, received = MpiBuffer(outgoing), MpiBuffer(incoming)
+    send_request = comm.mpi.Send_init(sent.for_mpi, 1 - comm.rank)
+    recv_request = comm.mpi.Recv_init(received.for_mpi, 1 - comm.rank)
+    stack.callback(send_request.Free)
+    stack.callback(recv_request.Free)
+
+    def send() -> None:
+        sent.before_send(stream)
+        send_request.Start()
+        send_request.Wait()
+
+    def receive() -> None:
+        recv_request.Start()
+        recv_request.Wait()
+        received.after_receive(stream)
+        cupy.copyto(outgoing, incoming)
+
+    return _taking_turns(comm, stream, send, receive)
+
+
+def _nccl(
+    group: Any, comm: ms.Comm, stream: Any, outgoing: Any, incoming: Any, _: ExitStack
+) -> Run:
+    rest = outgoing.size, cupy.cuda.nccl.NCCL_UINT8, 1 - comm.rank, stream.ptr
+
+    def receive() -> None:
+        group.recv(incoming.data.ptr, *rest)
+        cupy.copyto(outgoing, incoming)
+
+    return _taking_turns(comm, stream, partial(group.send, outgoing.data.ptr, *rest), receive)
+
+
+def _check(comm: ms.Comm, name: str, outgoing: Any, incoming: Any, run: Run) -> None:
+    """Rank 0's bytes must reach rank 1, and come back."""
+    message = np.random.default_rng(outgoing.size).integers(1, 256, outgoing.size, np.uint8)
+    outgoing.set(message if comm.rank == 0 else np.zeros_like(message))
+    incoming.fill(0)
+    cupy.cuda.get_current_stream().synchronize()
+    comm.mpi.Barrier()
+    run(3)
+    require(comm.mpi, np.array_equal(incoming.get(), message), f"the {name} ping-pong")
+
+
+def measure(
+    comm: ms.Comm, sizes: Sequence[int], rounds: int, seconds: float
+) -> Iterator[dict[str, float]]:
+    builders: dict[str, Callable[..., Run]] = {"mpistream": _streamed, "mpi4py": _mpi4py}
+    if group := gpu_peers.open_nccl(comm.mpi):
+        builders["nccl"] = partial(_nccl, group)
+    stream = cupy.cuda.Stream(non_blocking=True)
+    for size in sizes:
+        with stream, ExitStack() as stack:
+            contenders = {}
+            for name, build in builders.items():
+                outgoing, incoming = cupy.zeros(size, np.uint8), cupy.zeros(size, np.uint8)
+                cupy.copyto(outgoing, incoming)  # loads its kernel, before any wait
+                contenders[name] = (
+                    outgoing,
+                    incoming,
+                    build(comm, stream, outgoing, incoming, stack),
+                )
+            runs = {name: run for name, (_, _, run) in contenders.items()}
+            timings = interleave(comm.mpi, runs, rounds, seconds)
+            for name, contender in contenders.items():
+                _check(comm, name, *contender)
+        yield (
+            {"bytes": size}
+            | {f"{name}_us": timings.microseconds(name) / 2 for name in runs}
+            | {f"mpistream/{peer}": timings.ratio("mpistream", peer) for peer in list(runs)[1:]}
+        )

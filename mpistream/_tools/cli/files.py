@@ -1,0 +1,47 @@
+"""Output files: checked before a run, and replaced only once they are complete."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import mpistream as ms
+from mpistream._base import extras
+
+
+def check_writable(path: Path) -> None:
+    try:
+        if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+            raise ms.UsageError(f"cannot write {path}: it exists, and is not a writable file")
+        tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+    except OSError as error:
+        raise ms.UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def check_drawable(path: Path) -> None:
+    extras.require("plot", f"drawing {path}")
+
+
+def check_plot(path: Path) -> None:
+    check_writable(path)
+    check_drawable(path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    target = Path(os.path.realpath(path))  # so that a link stays a link
+    draft = target.with_name(f".mpistream-{secrets.token_hex(6)}.part")
+    try:
+        try:
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ms.UsageError(f"cannot write {path}: {error.strerror or error}") from None

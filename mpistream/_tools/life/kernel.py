@@ -1,0 +1,60 @@
+"""One generation."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+
+from mpistream._tools.life.rule import CONWAY, Rule
+
+Cells = np.ndarray[Any, Any]
+Step = Callable[[Cells, Cells], None]
+
+
+def _sweep(lives: Callable[[Any, Any, Any], Any]) -> Step:
+    """The kernel for a rule, which is inlined into its loop."""
+    lives = numba.njit(lives, inline="always")
+
+    def step(cells: Cells, following: Cells) -> None:
+        """Computes the block of `following` from `cells`, whose ghost cells must be filled.
+
+        It sweeps the rows as one run, ghost columns included, so that even a small block is a
+        single long vector loop. What that leaves in those columns the next exchange overwrites.
+        """
+        width = cells.shape[1]
+        count = cells.size - 2 * width - 2
+        flat = cells.reshape(cells.size)
+        above, here, below = flat, flat[width:], flat[2 * width :]
+        out = following.reshape(following.size)[width + 1 :]
+        narrow = cells.dtype.type  # or Numba widens bytes to 64 bits, and an eighth fit a vector
+        for i in range(count):
+            neighbours = narrow(
+                (above[i] + above[i + 1] + above[i + 2])
+                + (here[i] + here[i + 2])
+                + (below[i] + below[i + 1] + below[i + 2])
+            )
+            out[i] = lives(here[i + 1], neighbours, narrow)
+
+    compiled: Step = numba.njit(step)
+    return compiled
+
+
+def _conway(cell: Any, neighbours: Any, narrow: Any) -> Any:
+    return (neighbours == narrow(3)) | (narrow(neighbours + cell) == narrow(3))
+
+
+step = _sweep(_conway)
+
+
+@cache
+def step_for(rule: Rule) -> Step:
+    if rule == CONWAY:
+        return step
+    table = np.uint32(rule.table)
+
+    def lives(cell: Any, neighbours: Any, narrow: Any) -> Any:
+        return np.uint32(table >> np.uint32(narrow(neighbours + narrow(9) * cell))) & np.uint32(1)
+
+    return _sweep(lives)

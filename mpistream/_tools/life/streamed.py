@@ -1,0 +1,62 @@
+"""Life on a queue: the whole loop is one replayed graph."""
+
+from collections import deque
+
+import mpistream as ms
+from mpistream._tools.life.game import Progress, stages
+from mpistream._tools.life.kernel import Cells, Step, step_for
+from mpistream._tools.life.rule import Rule
+
+
+class StreamedLife:
+    def __init__(self, grid: ms.Grid, dtype: str, rule: Rule, ready: bool) -> None:
+        pair = [grid.zeros(dtype), grid.zeros(dtype)]
+        self._record(grid, pair, step_for(rule), ms.Queue(), ready)
+
+    def _record(
+        self, grid: ms.Grid, pair: list[Cells], step: Step, queue: ms.Queue, ready: bool
+    ) -> None:
+        self._block, self._cells, self._step, self._queue = grid.block, pair, step, queue
+        self._halos = [grid.halo_init(cells, ready=ready) for cells in pair]
+        ms.match(*self._halos)
+        self.transport = self._halos[0].transport
+        self._generation = 0
+        with self._queue.record() as self._two_generations:
+            self._enqueue_generation(0)
+            self._enqueue_generation(1)
+
+    def load(self, block: Cells) -> None:
+        self._cells[self._generation % 2][self._block] = block
+
+    def read(self) -> Cells:
+        return self._cells[self._generation % 2][self._block]
+
+    def advance(self, generations: int, progress: Progress | None = None) -> None:
+        if progress is None:
+            self._enqueue(generations)
+        else:
+            # Nothing is awaited until all is enqueued, so the stream never waits for the watcher.
+            milestones: deque[tuple[ms.Event, int]] = deque()
+            for stage in stages(generations):
+                self._enqueue(stage)
+                milestones.append((self._queue.enqueue_event(), stage))
+                while milestones and milestones[0][0].test():  # a GPU's backlog is short
+                    progress(milestones.popleft()[1])
+            for event, stage in milestones:
+                event.wait()
+                progress(stage)
+        self._queue.synchronize()
+
+    def _enqueue(self, generations: int) -> None:
+        remaining = generations
+        if remaining > 0 and self._generation % 2 == 1:
+            self._enqueue_generation(1)
+            remaining -= 1
+        self._queue.enqueue_graph(self._two_generations, times=remaining // 2)
+        if remaining % 2 == 1:
+            self._enqueue_generation(0)
+        self._generation += generations
+
+    def _enqueue_generation(self, parity: int) -> None:
+        self._queue.enqueue(self._halos[parity])
+        self._queue.enqueue_kernel(self._step, self._cells[parity], self._cells[1 - parity])

@@ -1,0 +1,1 @@
+"""Chooses what `algorithm="auto"` stands for, from a tuning model or the cost model."""

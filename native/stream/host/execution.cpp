@@ -1,0 +1,127 @@
+#include "stream/host/execution.hpp"
+
+#include <algorithm>
+
+#include "base/other_process.hpp"
+#include "stream/stats.hpp"
+
+namespace ms {
+namespace {
+
+void audit(const Lane& lane, std::uint64_t start) {
+  const bool is_early =
+      lane.early.flag != nullptr && is_open(lane.early, 0, start * lane.early_pieces + 1);
+  const auto differs = [](const Copy::Move& move) {
+    return std::memcmp(move.to, move.from, move.bytes) != 0;
+  };
+  if (is_early || std::ranges::any_of(lane.copy.moves(), differs)) {
+    __atomic_store_n(lane.alarm, 1, __ATOMIC_RELAXED);
+  }
+}
+
+}  // namespace
+
+Execution::Course::Course(Rounds source, const std::uint64_t* waits) : rounds(std::move(source)) {
+  cursors.reserve(rounds.lanes.size());
+  for (const std::size_t end : rounds.ends) {
+    const std::span round = std::span(rounds.lanes).first(end).subspan(cursors.size());
+    std::size_t round_bytes = 0;
+    for (const Lane& lane : round) round_bytes += lane.bytes;
+    for (Lane& lane : round) {
+      if (lane.closes_at_wait) lane.close.flag = waits;
+      aim(cursors.emplace_back(), lane, round_bytes);
+    }
+    bytes += round_bytes;
+  }
+}
+
+void Execution::aim(Cursor& cursor, const Lane& lane, std::size_t round_bytes) {
+  cursor.lane = &lane;
+  if (lane.bytes >= BulkCopier::kSmallestPiece && lane.copy.is_bulk()) {
+    // A slot is read at once. Any other target has to outlast the whole round in the cache.
+    const bool fills_slots = lane.staging == Lane::Staging::kTarget;
+    cursor.copier.emplace(fills_slots ? lane.bytes : round_bytes, lane.is_read_by_peer);
+  }
+  cursor.is_simple = !cursor.copier && lane.pieces == 1 && lane.bytes == lane.copy.bytes() &&
+                     lane.alarm == nullptr && lane.source_process == 0;
+}
+
+Execution::Execution(Program source, Rounds rounds)
+    : Executable(std::move(source)),
+      course_(std::move(rounds), &waits_),
+      pieces_by_channel_(program().channels) {}
+
+Revision* Execution::revise(Rounds rounds) {
+  return &spares_.emplace_back(std::move(rounds), &waits_);
+}
+
+void Execution::recycle(Revision* spent) {
+  spares_.erase(std::find_if(spares_.begin(), spares_.end(),
+                             [spent](const Spare& spare) { return &spare == spent; }));
+}
+
+void Execution::take_turn_on_pipe(const Lane& lane, Cursor& cursor) {
+  cursor.count = pieces_by_channel_[lane.channel];
+  cursor.slot = cursor.count % lane.slots.count;
+  pieces_by_channel_[lane.channel] += lane.pieces;
+  if (lane.open.flag != nullptr) raise_flag(lane.open, 0, cursor.count + 1);
+}
+
+void Execution::signal_on_pipe(const Lane& lane, const Cursor& cursor) {
+  if (lane.length != nullptr) {
+    *lane.length = std::min(lane.piece_bytes, lane.bytes - (cursor.piece - 1) * lane.piece_bytes);
+  }
+  if (lane.signal.flag != nullptr) raise_flag(lane.signal, cursor.slot, cursor.count);
+  if (lane.open.flag != nullptr && cursor.piece < lane.pieces) {
+    raise_flag(lane.open, 0, cursor.count + 1);
+  }
+  // The transfer should not have to wait for the other lanes' copies.
+  if (lane.driver != nullptr) lane.driver->drive();
+}
+
+bool Execution::copy_piece(const Lane& lane, Cursor& cursor) {
+  if (lane.source_process != 0) {
+    const Copy::Move& move = lane.copy.moves().front();
+    return read_from_process(lane.source_process, move.to, move.from, move.bytes);
+  }
+  if (lane.alarm != nullptr) {
+    audit(lane, cursor.count + 1);
+    return true;
+  }
+  const std::size_t begin = cursor.piece * lane.piece_bytes;
+  const bool is_last = cursor.piece + 1 == lane.pieces;
+  const std::size_t end = is_last ? lane.bytes : begin + lane.piece_bytes;
+  const auto copy = [&](BulkCopy bulk) {
+    lane.copy.run_part(begin, end, shift_to_slot(lane, cursor), bulk);
+  };
+  if (cursor.copier && end - begin >= BulkCopier::kSmallestPiece) {
+    cursor.copier->run(end - begin, copy);
+  } else {
+    copy(nullptr);
+  }
+  return true;
+}
+
+void Execution::charge(Duration idle) const {
+  const Duration share = idle / unfinished_;
+  for (const Cursor* cursor = first_; cursor != last_; ++cursor) {
+    if (!cursor->is_done) program().stats->charge(cursor->lane->channel, share);
+  }
+}
+
+int Execution::awaited_peer() const {
+  for (const Cursor* cursor = last_; cursor != first_; --cursor) {
+    if (!cursor[-1].is_done) return program().label.peer_on(cursor[-1].lane->channel);
+  }
+  return trace::kNobody;
+}
+
+Stuck Execution::stuck() const {
+  std::vector<std::uint32_t> channels;
+  for (const Cursor& cursor : course_.cursors) {
+    if (!cursor.is_done) channels.push_back(cursor.lane->channel);
+  }
+  return {program().diagnostics, starts_, channels, channels.size()};
+}
+
+}  // namespace ms

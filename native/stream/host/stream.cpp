@@ -1,0 +1,409 @@
+// The host stream is a ring of commands, and one thread at a time holds the right to drive it.
+// That is usually its worker. But ranks tend to be pinned to one core, where a switch of threads
+// costs more than a message, so a caller that would only wait drives the stream itself. It never
+// runs a kernel, which could outlast its time-out.
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <limits>
+#include <mutex>
+#include <utility>
+
+#include "base/backoff.hpp"
+#include "base/thread.hpp"
+#include "stream/host/tracer.hpp"
+#include "stream/host/in_flight.hpp"
+#include "stream/stall.hpp"
+#include "stream/stream.hpp"
+
+namespace ms {
+namespace {
+
+using Op = Command::Op;
+
+constexpr std::size_t kBacklog = std::size_t{1} << 16;
+constexpr Duration kForever = Duration::max();
+constexpr Ticket kNoTicket = std::numeric_limits<Ticket>::max();
+
+// The most that a borrowed thread copies for one command, when awaiting and when enqueueing.
+constexpr std::size_t kAwaitBytes = std::size_t{64} << 20;
+constexpr std::size_t kNudgeBytes = std::size_t{1} << 20;
+
+// Between bursts the worker dozes, and finds new commands at its next tick. Waking it for each
+// would cost the caller a system call, and then its core.
+constexpr Duration kShortestDoze = 100us;
+constexpr Duration kLongestDoze = 1ms;
+constexpr Duration kSleepAfter = 10ms;
+constexpr Duration kLinger = 200us;
+
+thread_local bool is_stream_thread = false;
+
+struct Script final : Recording {
+  void add(std::span<const Command> more) override {
+    commands.insert(commands.end(), more.begin(), more.end());
+  }
+  void finish() override {}
+
+  Sequence commands;
+};
+
+class HostStream final : public Stream {
+ public:
+  HostStream(Duration timeout, std::function<void()> on_stop, FaultFinder find_fault)
+      : Stream(Place{}),
+        stall_(timeout),
+        on_stop_(std::move(on_stop)),
+        find_fault_(std::move(find_fault)),
+        worker_(spawn("ms-stream", [this] { work(); })) {}
+
+  ~HostStream() override {
+    close();
+    worker_.join();
+  }
+
+  bool has_room(std::size_t commands) override {
+    if (commands > kBacklog) {
+      throw Error(MS_ERR_USAGE, "one call may enqueue at most ", kBacklog, " operations");
+    }
+    return failure() != nullptr || submitted() + commands - completed() <= kBacklog;
+  }
+
+  [[nodiscard]] std::uint64_t most_replays() const override { return kNoTicket; }
+
+  std::unique_ptr<Recording> record(bool) override { return std::make_unique<Script>(); }
+
+  void submit(std::span<const Command> commands) override {
+    if (commands.empty() || commands.front().op == Op::kEvent) return;  // every ticket is one
+    Ticket tail = submitted_.load(std::memory_order_relaxed);
+    const bool is_drained = tail == completed();
+    if (is_drained) origin_ = tail;  // or the ring would sweep the caller's data out of the cache
+    const bool was_empty = is_drained || holds_only_installs_;
+    holds_only_installs_ = was_empty && commands.front().op == Op::kInstall;
+    if (failure() == nullptr) {
+      for (const Command& command : commands) slot(tail++) = command;
+    } else {
+      tail += commands.size();
+    }
+    // Orders the commands before the count that shows them, and that before we read asleep_.
+    submitted_.store(tail, std::memory_order_seq_cst);
+    const bool is_long = was_empty && commands.front().op == Op::kReplay;
+    if (asleep_.load(std::memory_order_seq_cst) || is_long) wake_worker();
+    // The caller has time for starts, but not for the waits behind them.
+    const auto waits = std::ranges::count(commands, Op::kWait, &Command::op);
+    nudge_until_.store(was_empty ? tail - waits : 0, std::memory_order_relaxed);
+  }
+
+  void nudge() override {
+    if (const Ticket until = nudge_until_) borrow_caller(until, Duration::zero(), kNudgeBytes);
+  }
+
+  [[nodiscard]] Ticket submitted() const override {
+    return submitted_.load(std::memory_order_acquire);  // pairs with submit()
+  }
+  Ticket completed() override {
+    return completed_.load(std::memory_order_acquire);  // pairs with drain()
+  }
+
+  void await(Ticket ticket, Duration patience) override {
+    if (completed() >= ticket || patience == Duration::zero()) return;
+    if (borrow_caller(ticket, patience, kAwaitBytes)) return;
+    wake_worker();
+    std::unique_lock lock(sleep_mutex_);
+    reached_.wait_for(lock, patience, [&] {
+      // Orders our wish before we look at the count, as drain() orders them the other way round.
+      if (ticket < wanted_) wanted_.store(ticket, std::memory_order_seq_cst);
+      return completed_.load(std::memory_order_seq_cst) >= ticket || has_stopped();
+    });
+  }
+
+  void await_room(Duration patience) override {
+    await(std::min(submitted(), completed() + kBacklog / 16), patience);
+  }
+
+  bool await_all(Duration patience) override {
+    const Ticket ticket = submitted();
+    await(ticket, patience);
+    return completed() >= ticket;
+  }
+
+  [[nodiscard]] ms_fault fault() const override { return fault_; }
+  bool has_stopped() override { return stopped_; }
+  bool has_left_requests() override {
+    return stopped_ || (is_in_kernel_ && !in_flight_.is_borrowed());
+  }
+  [[nodiscard]] std::string describe() const override { return stall_.description(); }
+
+ private:
+  void interrupt() override {
+    in_flight_.abandon();
+    wake_worker();
+  }
+
+  Command& slot(Ticket ticket) { return ring_[(ticket - origin_) % kBacklog]; }
+
+  // Acquire and release: order one driver's work before the next one's.
+  bool take_wheel() { return !is_driven_.exchange(true, std::memory_order_acquire); }
+  void leave_wheel() { is_driven_.store(false, std::memory_order_release); }
+
+  // Returns false if the rest is up to the worker.
+  bool borrow_caller(Ticket ticket, Duration patience, std::size_t most_bytes) {
+    if (!take_wheel()) return false;
+    bool is_suitable = true;
+    Time deadline{};
+    drain(ticket, patience, deadline, [&](const Command& command) {
+      is_suitable = command.op <= Op::kWait && execution_of(command).bytes() <= most_bytes;
+      return is_suitable;
+    });
+    leave_wheel();
+    return is_suitable;
+  }
+
+  // Runs commands up to `ticket`. The deadline is set at the first stall, to spare the clock.
+  template <class Accept>
+  void drain(Ticket ticket, Duration patience, Time& deadline, Accept accept) {
+    for (Ticket head = completed(); head < ticket && failure() == nullptr;) {
+      const Command& command = slot(head);
+      if (!accept(command) || !run(command, patience, deadline)) break;
+      if (command.op == Op::kStart && head + 1 < ticket && slot(head + 1).op == Op::kStart) {
+        // Orders its effects before the count. A start never blocks, so the next one wakes callers.
+        completed_.store(++head, std::memory_order_release);
+        continue;
+      }
+      // Orders the command's effects before the count, and that before we read wanted_.
+      completed_.store(++head, std::memory_order_seq_cst);
+      if (wanted_.load(std::memory_order_seq_cst) <= head) wake_callers();
+    }
+    if (failure() != nullptr && !stopped_) stop();
+  }
+
+  [[gnu::always_inline]] bool run(const Command& command, Duration patience, Time& deadline) {
+    return tracer_ ? run_traced(command, patience, deadline) : execute(command, patience, deadline);
+  }
+
+  // What fails is left open, for stop().
+  [[gnu::noinline, gnu::cold]] bool run_traced(const Command& command, Duration patience,
+                                               Time& deadline) {
+    const trace::Slot span = tracer_->begin(command);
+    if (!execute(command, patience, deadline)) return false;
+    tracer_->end(command, span);
+    return true;
+  }
+
+  // Returns whether the command has finished. An unfinished wait can be run again.
+  [[gnu::always_inline]] bool execute(const Command& command, Duration patience, Time& deadline) {
+    switch (command.op) {
+      case Op::kStart:
+      case Op::kRing:
+        execution_of(command).start();
+        if (!execution_of(command).is_done()) in_flight_.add(&execution_of(command));
+        return true;
+      case Op::kInstall:
+        execution_of(command).install(*command.revision);
+        return true;
+      case Op::kWait:
+        return execution_of(command).is_done() || wait(execution_of(command), patience, deadline);
+      case Op::kKernel:
+        return call(command);
+      case Op::kReplay:
+        return tracer_ ? replay<true>(command) : replay<false>(command);
+      case Op::kFollow:
+        return follow(*command.other, command.ticket);
+      case Op::kEvent:
+        return true;
+    }
+    return false;
+  }
+
+  bool wait(Execution& execution, Duration patience, Time& deadline) {
+    execution.note_wait();
+    Backoff backoff(execution.has_driver() ? Backoff::Polls::kMoveData : Backoff::Polls::kWatch);
+    for (;;) {
+      if (in_flight_.advance() || execution.is_done()) {
+        stall_.clear();
+        if (execution.is_done()) return true;
+        backoff.reset();
+      } else if (backoff.pause()) {
+        execution.charge(backoff.elapsed());
+        if (tracer_) tracer_->blame(execution, backoff.elapsed());
+        const auto error =
+            stall_.review(backoff.now(), [&] { return execution.stuck(); }, find_fault_);
+        if (error) fail(*error);
+        if (failure() != nullptr) return false;
+        if (patience == kForever) continue;
+        if (deadline == Time{}) deadline = backoff.now() + patience;
+        if (backoff.now() >= deadline) return false;
+      }
+    }
+  }
+
+  bool call(const Command& command) {
+    const bool has_work_to_park = !in_flight_.empty();
+    if (has_work_to_park) in_flight_.park();
+    // Release: orders our copies before the word that says that we are making none.
+    is_in_kernel_.store(true, std::memory_order_release);
+    const int outcome = command.kernel(command.context, &fault_);
+    is_in_kernel_.store(false, std::memory_order_relaxed);
+    if (has_work_to_park) in_flight_.unpark();
+    if (outcome != 0) [[unlikely]] {
+      fault_.kernel = reinterpret_cast<void*>(command.kernel);
+      fault_.replay = replay_;
+      fail(Error(MS_ERR_KERNEL, "a kernel raised an exception"));
+    }
+    return outcome == 0;
+  }
+
+  template <bool kIsTraced>
+  [[gnu::noinline]] bool replay(const Command& graph) {
+    const Sequence& sequence = static_cast<const Script*>(graph.recording)->commands;
+    if (sequence.empty()) return true;
+    Time no_deadline{};
+    const bool is_outermost = replay_ == 0;
+    for (std::uint64_t number = 1; number <= graph.times; ++number) {
+      if (is_outermost) replay_ = number;
+      for (const Command& command : sequence) {
+        if (failure() != nullptr) return false;
+        const bool is_done = kIsTraced ? run_traced(command, kForever, no_deadline)
+                                       : execute(command, kForever, no_deadline);
+        if (!is_done) return false;
+      }
+    }
+    if (is_outermost) replay_ = 0;
+    return true;
+  }
+
+  // Needs no time-out: the other stream has its own, and a ticket only ever names earlier work.
+  bool follow(Stream& other, Ticket ticket) {
+    Backoff backoff;
+    while (failure() == nullptr) {
+      const bool has_failed = other.failure() != nullptr;
+      if (other.completed() >= ticket) return true;
+      if (has_failed) {
+        fail_after(other);
+      } else if (in_flight_.advance()) {
+        backoff.reset();
+      } else {
+        backoff.pause();
+      }
+    }
+    return false;
+  }
+
+  void stop() {
+    in_flight_.clear();
+    if (tracer_) tracer_->abandon();
+    on_stop_();
+    stopped_ = true;
+    wake_callers();
+    wake_worker();  // to end
+  }
+
+  // Keeps unawaited work going for as long as it moves, and no command is waiting.
+  void linger() {
+    Time last_move{};
+    while (!in_flight_.empty() && submitted() == completed() && failure() == nullptr) {
+      if (in_flight_.advance()) {
+        last_move = Clock::now();
+      } else if (Clock::now() - last_move > kLinger) {
+        return;
+      }
+    }
+  }
+
+  void work() {
+    is_stream_thread = true;
+    Duration doze = kShortestDoze;
+    Time last_busy = Clock::now();
+    Ticket seen = 0;
+    while (!stopped_) {
+      const Ticket before = std::exchange(seen, submitted());
+      bool is_busy = seen != before;
+      doze = std::min(2 * doze, kLongestDoze);
+      if (take_wheel()) {
+        Time no_deadline{};
+        do {
+          if (submitted() > completed() && !stopped_) doze = kShortestDoze;
+          drain(submitted(), kForever, no_deadline, [](const Command&) { return true; });
+          linger();
+        } while (submitted() > completed() && !stopped_);
+        is_busy |= !in_flight_.empty();
+        leave_wheel();
+      } else {
+        is_busy = true;
+      }
+      if (is_busy) last_busy = Clock::now();
+      if (!stopped_)
+        rest(is_busy || Clock::now() - last_busy < kSleepAfter ? doze : kForever, seen);
+    }
+  }
+
+  void rest(Duration doze, Ticket seen) {
+    std::unique_lock lock(sleep_mutex_);
+    if (doze != kForever) {
+      alarm_.wait_for(lock, doze, [this] { return woken_; });
+    } else {
+      // Orders the flag before we look at the count, as submit() orders them the other way round.
+      asleep_.store(true, std::memory_order_seq_cst);
+      alarm_.wait(lock,
+                  [&] { return woken_ || submitted_.load(std::memory_order_seq_cst) != seen; });
+      asleep_ = false;
+    }
+    woken_ = false;
+  }
+
+  void wake_worker() {
+    {
+      const std::scoped_lock lock(sleep_mutex_);
+      woken_ = true;
+      asleep_ = false;
+    }
+    alarm_.notify_one();
+  }
+
+  void wake_callers() {
+    {
+      const std::scoped_lock lock(sleep_mutex_);
+      wanted_ = kNoTicket;
+    }
+    reached_.notify_all();
+  }
+
+  // Left uninitialised, so that pages are touched only as the ring is used.
+  const std::unique_ptr<Command[]> ring_ = std::make_unique_for_overwrite<Command[]>(kBacklog);
+  alignas(kCacheLine) std::atomic<Ticket> submitted_{0};
+  Ticket origin_ = 0;  // of the ring; it moves only while no command is left to run
+  std::atomic<Ticket> nudge_until_{0};
+  bool holds_only_installs_ = false;
+  alignas(kCacheLine) std::atomic<Ticket> completed_{0};
+  std::atomic<bool> is_driven_{false};
+
+  // The driver's own.
+  const std::unique_ptr<HostTracer> tracer_ = HostTracer::make();
+  InFlight in_flight_;
+  Stall stall_;
+  ms_fault fault_{};
+  std::uint64_t replay_ = 0;  // of the outermost graph, from 1
+  std::atomic<bool> is_in_kernel_{false};
+
+  std::atomic<bool> stopped_{false};
+  std::function<void()> on_stop_;
+  FaultFinder find_fault_;
+
+  std::mutex sleep_mutex_;
+  std::condition_variable alarm_;
+  std::condition_variable reached_;
+  bool woken_ = false;
+  std::atomic<bool> asleep_{false};
+  std::atomic<Ticket> wanted_{kNoTicket};  // the earliest ticket that a sleeping caller awaits
+  std::thread worker_;
+};
+
+}  // namespace
+
+bool on_stream_thread() { return is_stream_thread; }
+
+std::unique_ptr<Stream> Stream::on_host(Duration timeout, std::function<void()> on_failure,
+                                        FaultFinder find_fault) {
+  return std::make_unique<HostStream>(timeout, std::move(on_failure), std::move(find_fault));
+}
+
+}  // namespace ms

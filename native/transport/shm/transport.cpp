@@ -1,0 +1,351 @@
+#include "transport/shm/shm.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/other_process.hpp"
+#include "base/pages.hpp"
+#include "base/shared_file.hpp"
+#include "base/shared_heap.hpp"
+#include "transport/shm/ipc.hpp"
+#include "transport/shm/shared_layout.hpp"
+
+namespace ms {
+namespace {
+
+// Processors fetch cache lines in pairs, so flags keep two lines apart.
+constexpr std::size_t kApart = 2 * kCacheLine;
+
+// A message this small shares a cache line with its flag: one miss delivers both.
+constexpr std::size_t kInlineBytes = kCacheLine - sizeof(std::uint64_t);
+
+constexpr int kRingSlots = 8;
+
+// In a collective a core both packs and unpacks, so the two copies do not overlap. From this
+// size on, one copy by the kernel may then be faster. It cannot be interrupted, hence the largest.
+constexpr std::size_t kSmallestKernelCopy = std::size_t{256} << 10;
+constexpr std::size_t kLargestKernelCopy = std::size_t{64} << 20;
+
+// The head of a channel's block, which lies in the sender's shared file. The slots follow it.
+struct Flags {
+  alignas(kApart) std::uint64_t started;  // the receiver's starts: clear to send
+  alignas(kApart) std::uint64_t filled;   // pieces that the sender has written
+  alignas(kApart) std::uint64_t drained;  // pieces that the receiver has copied out
+  alignas(kApart) WriteGuard guard;
+};
+
+// How a message passes through the slots. Both ends work it out from the terms.
+struct Staging {
+  explicit Staging(const Terms& terms) {
+    // Small enough to stay in cache, and for the two copies to overlap.
+    constexpr std::size_t kSmallestPiece = std::size_t{8} << 10;
+    constexpr std::size_t kLargestPiece = std::size_t{64} << 10;
+
+    const std::size_t share = std::clamp(terms.bytes / 8, kSmallestPiece, kLargestPiece);
+    const std::size_t piece = std::clamp<std::size_t>(terms.bytes, 1, share);
+    slots.stride = (piece + kApart - 1) / kApart * kApart;
+    pieces = std::max<std::uint64_t>(1, (terms.bytes + slots.stride - 1) / slots.stride);
+    is_inline = terms.bytes <= kInlineBytes && !terms.is_pipe;
+
+    // A ready send may finish before its receive starts, so its slots hold a whole message. Any
+    // other is at most one message ahead, and a long standard one follows the receiver round a
+    // ring.
+    is_ring = terms.is_pipe || (terms.mode == MS_MODE_STANDARD && 2 * pieces > kRingSlots);
+    slots.count = is_ring ? kRingSlots : (terms.mode == MS_MODE_READY ? pieces : 2 * pieces);
+  }
+
+  [[nodiscard]] std::size_t block_bytes() const {
+    return sizeof(Flags) + slots.count * slots.stride;
+  }
+
+  std::uint64_t pieces = 1;
+  Slots slots;
+  bool is_inline = false;
+  bool is_ring = false;
+};
+
+struct Address {
+  ms_memory_name file;
+  Extent presence;  // marked for as long as this end is open
+  Extent block;     // a sender's
+  Extent buffer;    // if the peer may write it, or read it, in place
+  std::uint64_t is_on_gpu;
+  std::uint64_t private_buffer;  // its address, if this end would have the kernel copy it
+};
+
+bool suits_kernel_copy(const Message& message) {
+  return message.may_be_pulled && !message.is_pipe && !message.place.is_gpu() &&
+         message.bytes >= kSmallestKernelCopy && message.bytes <= kLargestKernelCopy &&
+         (message.is_send() || (may_read_process(message.peer_process) && kernel_copy_pays()));
+}
+
+class ShmChannel final : public Channel {
+ public:
+  ShmChannel(const Message& message, bool uses_ipc) : message_(message) {
+    // A barrier's messages have no buffer, and may yet run on the host.
+    const bool has_buffer = message.bytes > 0 || !message.payload.regions().empty();
+    if (uses_ipc && message.place.is_gpu() && has_buffer) ipc_.emplace(message);
+    SharedFile& file = *SharedFile::own();
+    own_.file = file.name();
+    if (message.is_send()) {
+      const Staging staging({message.bytes, message.mode, message.is_pipe});
+      own_.block = file.reserve(staging.block_bytes());
+    }
+    if (message.mode == MS_MODE_ALTERNATING) {
+      // A halo's two ends have the same shapes.
+      if (!message.is_send()) layout_ = shared_layout::describe(message);
+    } else if (const auto run = message.payload.as_one_run();
+               run && (!message.is_send() || message.may_be_pulled)) {
+      own_.buffer = shared_heap::locate(*run).value_or(Extent{});
+      if (suits_kernel_copy(message))
+        own_.private_buffer = reinterpret_cast<std::uintptr_t>(run->data());
+    }
+    own_.is_on_gpu = message.place.is_gpu() ? 1 : 0;
+    own_.presence = file.reserve(1);
+    file.mark(own_.presence);
+  }
+
+  // The block may hold a message that is still to be read, so the last end to close releases it.
+  ~ShmChannel() override {
+    hang_up();
+    if (peer_file_ && peer_file_->is_marked(peer_.presence)) return;
+    if (message_.is_send()) {
+      SharedFile::own()->release(own_.block);
+    } else if (peer_file_) {
+      peer_file_->release(peer_.block);
+    }
+  }
+
+  [[nodiscard]] Bytes address() const override {
+    return Writer().put(own_).put_text(ipc_ ? ipc_->address() : "").put_text(layout_).take();
+  }
+
+  Lane connect(const Terms& terms, std::string_view peer_address) override {
+    Reader reader(peer_address);
+    peer_ = reader.get<Address>();
+    const Bytes peer_ipc = reader.get_text();
+    if (message_.is_send()) layout_ = reader.get_text();
+    peer_file_ = open_peer_file(terms);
+    if (ipc_ && ipc_->can_reach(peer_ipc, peer_file_ == SharedFile::own())) {
+      return ipc_->connect(terms, peer_ipc, peer_file_, peer_.presence);
+    }
+    ipc_.reset();
+    const Staging staging(terms);
+    const Address& sender = message_.is_send() ? own_ : peer_;
+    const Address& receiver = message_.is_send() ? peer_ : own_;
+    if (involves_gpu()) layout_.clear();
+    const auto is_in_reach = [&](const Address& end) {
+      return end.buffer.bytes >= terms.bytes && !staging.is_inline && !involves_gpu();
+    };
+    if (is_in_reach(receiver) || !layout_.empty()) {
+      path_ = Path::kWritten;
+    } else if (is_in_reach(sender)) {
+      path_ = Path::kPulled;
+    } else if (sender.private_buffer != 0 && receiver.private_buffer != 0) {
+      path_ = Path::kPulled;
+      is_pulled_by_kernel_ = true;
+    }
+
+    Extent block = sender.block;
+    block.bytes = path_ == Path::kStaged ? staging.block_bytes() : sizeof(Flags);
+    const SharedFile& home = message_.is_send() ? *SharedFile::own() : *peer_file_;
+    home.commit(block);
+    block_ = home.map(block);
+
+    if (path_ == Path::kPulled) return pulled_lane(terms);
+    const bool is_staged = path_ == Path::kStaged;
+    Lane lane = is_staged ? staged_lane(terms, staging) : direct_lane(terms);
+    lane.host_memory.push_back({block_.pages()});
+    lane.is_read_by_peer = message_.is_send();
+    if (terms.is_pipe && is_staged) return lane;  // its ring is all the flow control that it needs
+    // Written in place, a halo has no second buffer to alternate with.
+    if (terms.mode == MS_MODE_STANDARD || !layout_.empty()) add_handshake(lane);
+    return lane;
+  }
+
+  [[nodiscard]] std::string method() const override {
+    if (ipc_) return ipc_->method();
+    if (path_ == Path::kWritten) return "written directly";
+    if (path_ == Path::kPulled)
+      return is_pulled_by_kernel_ ? "read by the kernel" : "read directly";
+    return involves_gpu() ? "staged through host memory" : "staged";
+  }
+
+  void check() override {
+    if (!peer_file_->is_marked(peer_.presence)) throw peer_hung_up(message_.peer);
+    if (!peer_file_->owner_is_alive())
+      throw Error(MS_ERR_PEER, "rank ", message_.peer, " has died");
+    if (!is_pulled_by_kernel_ || message_.is_send()) return;
+    std::byte first{};
+    const auto* source = reinterpret_cast<const std::byte*>(peer_.private_buffer);
+    if (!read_from_process(message_.peer_process, &first, source, 1)) {
+      throw Error(MS_ERR_TRANSPORT, "the kernel cannot read rank ", message_.peer, "'s buffer (",
+                  errno_text(errno), "); use memory from comm.zeros");
+    }
+  }
+
+  bool hang_up() noexcept override {
+    if (block_.data() != nullptr) withdraw_buffer();
+    if (!hung_up_.exchange(true)) SharedFile::own()->release(own_.presence);
+    return true;
+  }
+
+  bool is_being_written() override {
+    if (path_ != Path::kWritten || message_.is_send() || block_.data() == nullptr) return false;
+    // Orders the sender's writes before the user's next use of the buffer.
+    return __atomic_load_n(&flags().guard.is_writing, __ATOMIC_SEQ_CST) != 0;
+  }
+
+ private:
+  enum class Path : std::uint8_t { kStaged, kWritten, kPulled };
+
+  // Checks the peer's address first, since its block is later taken and released on its word.
+  [[nodiscard]] std::shared_ptr<SharedFile> open_peer_file(const Terms& terms) const {
+    constexpr std::size_t kHugePiece = std::size_t{1} << 30;
+    auto file = SharedFile::open(peer_.file);
+    const Extent block = message_.is_send() ? own_.block : peer_.block;
+    const std::size_t least = Staging(terms).block_bytes();
+    // The sender of a pipe may have allowed for larger pieces.
+    const std::size_t most = terms.is_pipe ? Staging({kHugePiece, {}, true}).block_bytes() : least;
+    if (block.bytes < least || block.bytes > round_up(most, page_size()) ||
+        block.offset % page_size() != 0 || !(message_.is_send() || file->contains(block)) ||
+        (terms.is_pipe && peer_.buffer.bytes != 0) ||
+        (!layout_.empty() && message_.payload.regions().empty())) {
+      throw Reader::damaged();
+    }
+    return file;
+  }
+
+  // The buffer is about to be the user's again, so a late peer must not write it or trust it.
+  void withdraw_buffer() const {
+    if (path_ == Path::kWritten && !message_.is_send()) {
+      // Orders the withdrawal before our look at the sender's intent.
+      __atomic_store_n(&flags().guard.is_withdrawn, 1, __ATOMIC_SEQ_CST);
+    } else if (path_ == Path::kPulled && message_.is_send()) {
+      // Never upward, or hanging up again would vouch for a read that followed the first time.
+      const std::uint64_t read = __atomic_load_n(&flags().drained, __ATOMIC_RELAXED);
+      if (read >= __atomic_load_n(&flags().filled, __ATOMIC_RELAXED)) return;
+      // Orders the flag before the user's next writes to the buffer.
+      __atomic_store_n(&flags().filled, read, __ATOMIC_SEQ_CST);
+    }
+  }
+
+  [[nodiscard]] Flags& flags() const { return *reinterpret_cast<Flags*>(block_.data()); }
+
+  [[nodiscard]] bool involves_gpu() const { return own_.is_on_gpu != 0 || peer_.is_on_gpu != 0; }
+
+  Lane direct_lane(const Terms& terms) {
+    Lane lane;
+    if (!message_.is_send()) {
+      lane.gate.flag = &flags().filled;
+      return lane;
+    }
+    if (!peer_file_->is_marked(peer_.presence)) {
+      lane.gate.flag = &flags().started;  // its buffer may be gone; a start will stall and say so
+      return lane;
+    }
+    if (layout_.empty()) {
+      targets_.push_back(peer_file_->map({peer_.buffer.offset, terms.bytes}));
+      lane.copy = message_.payload.pack(targets_.back().data());
+    } else {
+      lane.copy = shared_layout::write_into(layout_, *peer_file_, message_, targets_);
+    }
+    lane.bytes = terms.bytes;
+    lane.guard = &flags().guard;
+    lane.signal.flag = &flags().filled;
+    return lane;
+  }
+
+  Lane pulled_lane(const Terms& terms) {
+    Lane lane;
+    if (message_.is_send()) {
+      lane.signal.flag = &flags().filled;
+      lane.close.flag = &flags().drained;
+      return lane;
+    }
+    // It looks again after reading, in case the sender has withdrawn its buffer meanwhile.
+    lane.gate.flag = lane.close.flag = &flags().filled;
+    lane.signal.flag = &flags().drained;
+    if (!peer_file_->is_marked(peer_.presence)) return lane;  // a start will stall and say so
+    auto* source = reinterpret_cast<std::byte*>(peer_.private_buffer);
+    if (is_pulled_by_kernel_) {
+      lane.source_process = message_.peer_process;
+      lane.copy.append(reinterpret_cast<std::byte*>(own_.private_buffer), source, terms.bytes);
+    } else {
+      source = targets_.emplace_back(peer_file_->map({peer_.buffer.offset, terms.bytes})).data();
+      lane.copy = message_.payload.unpack(source);
+    }
+    lane.bytes = terms.bytes;
+    return lane;
+  }
+
+  [[nodiscard]] Lane staged_lane(const Terms& terms, const Staging& staging) const {
+    std::byte* slots = block_.data() + sizeof(Flags);
+    std::uint64_t* filled = &flags().filled;
+    if (staging.is_inline) filled = reinterpret_cast<std::uint64_t*>(slots + kInlineBytes);
+    const std::size_t filled_stride = staging.is_inline ? staging.slots.stride / sizeof *filled : 0;
+
+    Lane lane;
+    lane.bytes = terms.bytes;
+    lane.pieces = staging.pieces;
+    lane.piece_bytes = staging.slots.stride;
+    lane.slots = staging.slots;
+    lane.first_slot = slots;
+    if (message_.is_send()) {
+      if (staging.is_ring) lane.gate = {.flag = &flags().drained, .lag = kRingSlots};
+      lane.copy = message_.payload.pack(slots);
+      lane.staging = Lane::Staging::kTarget;
+      lane.signal = {filled, filled_stride};
+    } else {
+      lane.gate = {filled, filled_stride};
+      lane.copy = message_.payload.unpack(slots);
+      lane.staging = Lane::Staging::kSource;
+      if (staging.is_ring) lane.signal.flag = &flags().drained;
+    }
+    return lane;
+  }
+
+  // A staged send leaves at once, yet finishes only when its receive has started. That frees the
+  // older slots, and a program that would deadlock on a network does so on a laptop too.
+  void add_handshake(Lane& lane) const {
+    if (!message_.is_send()) {
+      lane.open.flag = &flags().started;
+    } else {
+      (path_ == Path::kWritten ? lane.gate : lane.close).flag = &flags().started;
+    }
+  }
+
+  Message message_;
+  Address own_{};
+  Address peer_{};
+  std::shared_ptr<SharedFile> peer_file_;
+  Mapping block_;
+  Bytes layout_;  // the receiver's
+  std::vector<Mapping> targets_;
+  std::optional<IpcEnd> ipc_;
+  Path path_ = Path::kStaged;
+  bool is_pulled_by_kernel_ = false;
+  std::atomic<bool> hung_up_{false};
+};
+
+class ShmTransport final : public Transport {
+ public:
+  explicit ShmTransport(bool uses_ipc) : uses_ipc_(uses_ipc) {}
+
+  [[nodiscard]] std::string_view name() const override { return "shm"; }
+
+  std::shared_ptr<Channel> open(const Message& message) override {
+    return std::make_shared<ShmChannel>(message, uses_ipc_);
+  }
+
+ private:
+  bool uses_ipc_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_shm_transport(bool uses_ipc) {
+  return std::make_unique<ShmTransport>(uses_ipc);
+}
+
+}  // namespace ms

@@ -4,6 +4,7 @@
 __path__ = __import__("pkgutil").extend_path(__path__, __name__)
 
 from mpistream import compression, fast, schedules
+from mpistream._api.alltoallv_request import AlltoallvRequest
 from mpistream._api.comm import Comm
 from mpistream._api.event import Event
 from mpistream._api.graph import Graph
@@ -12,10 +13,9 @@ from mpistream._api.matching import Matching, imatch, match
 from mpistream._api.mesh import Mesh
 from mpistream._api.queue import Queue
 from mpistream._api.request import Request
+from mpistream._api.select_gpu import select_gpu
 from mpistream._api.stats import Stats
 from mpistream._base.errors import Error, MatchError, PeerError, Timeout, TransportError, UsageError
-from mpistream._requests.alltoall import AlltoallvRequest
-from mpistream._runtime.gpu import select_gpu
 from mpistream._runtime.sharing import MLCC
 from mpistream._version import __version__
 

@@ -29,7 +29,7 @@ def verify(schedules: Iterable[Schedule], collective: str | None = None, *, root
     root = integer("root", root, 0, len(ranks) - 1)
     lengths = [schedule._lengths for schedule in ranks]
     goal = _goal(collective, lengths, root) if collective else Goal(None, lengths=lengths)
-    prove(goal, (schedule._flat() for schedule in ranks))
+    prove(goal, (schedule._table() for schedule in ranks))
 
 
 def _all_ranks(schedules: Iterable[Schedule]) -> list[Schedule]:

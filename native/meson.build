@@ -1,7 +1,7 @@
 core_header = files('include/mpistream_core.h')
-process_header = files('include/mpistream_process.h')
+process_header = files('include/mpistream_runtime.h')
 coding_header = files('base/codec/coding.h')
-core_includes = include_directories('include')
+core_includes = include_directories('include', 'base')
 
 # Only libfabric's headers are needed to build. The library is opened at run time.
 cpp = meson.get_compiler('cpp')
@@ -22,7 +22,8 @@ endforeach
 
 # The device kernel travels as source, and is compiled for the GPU that it finds.
 device_sources = custom_target(
-  input: ['stream/gpu/advance.cu', 'stream/gpu/tables.hpp', 'base/halves.hpp', 'base/partials.hpp']
+  input: ['stream/gpu/advance.cu', 'stream/gpu/tables.hpp', 'base/element_table.hpp']
+  + ['base/halves.hpp', 'base/partials.hpp']
   + run_command('sh', '-c', 'ls stream/gpu/*.cuh base/codec/*.h*', check: true).stdout().split(),
   output: 'device_sources.inc',
   command: [python, files('stream/gpu/embed.py'), '@OUTPUT@', '@INPUT@'],

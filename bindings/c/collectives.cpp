@@ -1,6 +1,6 @@
 // Sees persistent barriers and all-reduces being made, or makes them for an MPI that has none.
 #include "layout.hpp"
-#include "mpistream_process.h"
+#include "mpistream_runtime.h"
 #include "request.hpp"
 #include "schedules.hpp"
 #include "world.hpp"
@@ -29,9 +29,14 @@ struct Reduction {
   MPI_Op op;
 };
 
-std::pair<ms_op, const char*> core_op(MPI_Op op) {
+// Gives the runtime's name for the operation, and MPI's.
+std::pair<std::string, const char*> names_of(MPI_Op op) {
+  const auto in_lower_case = [](std::string name) {
+    for (char& letter : name) letter = static_cast<char>(letter - 'A' + 'a');
+    return name;
+  };
 #define MS_KNOWN(name) \
-  if (op == MPI_##name) return {MS_OP_##name, "MPI_" #name}
+  if (op == MPI_##name) return {in_lower_case(#name), "MPI_" #name}
   MS_KNOWN(SUM);
   MS_KNOWN(PROD);
   MS_KNOWN(MIN);
@@ -58,16 +63,6 @@ bool is_bits(MPI_Datatype datatype) {
   return datatype == MPI_C_BOOL || datatype == MPI_CXX_BOOL || datatype == MPI_BYTE;
 }
 
-bool is_reducible(const Layout& layout, MPI_Datatype datatype, ms_op op) {
-  if (layout.shape.size() > 1 || datatype == MPI_2INT) return false;
-  const bool is_sum_or_product = op == MS_OP_SUM || op == MS_OP_PROD;
-  const bool is_arithmetic = is_sum_or_product || op == MS_OP_MIN || op == MS_OP_MAX;
-  if (is_bits(datatype)) return !is_arithmetic;
-  if (layout.element.starts_with("complex")) return is_sum_or_product;
-  if (layout.element.starts_with("float")) return is_arithmetic;
-  return layout.element.starts_with("int") || layout.element.starts_with("uint");
-}
-
 class Collective final : public Request {
  public:
   // A barrier has no reduction. A rank whose arguments are refused, by us or by MPI, still takes
@@ -88,8 +83,7 @@ class Collective final : public Request {
       if (reduction) statement = bind(*reduction);
       plan(comm);
     });
-    agreement_ =
-        Agreement::propose(comm, refusal_ ? refusal_->what() : statement, refusal_.has_value());
+    agreement_ = propose(comm, refusal_ ? refusal_->what() : statement, refusal_.has_value());
   }
 
   [[nodiscard]] std::string name() const override { return is_barrier_ ? "barrier" : "all-reduce"; }
@@ -97,14 +91,19 @@ class Collective final : public Request {
  private:
   // Returns what the ranks must agree on.
   std::string bind(const Reduction& reduction) {
-    const auto [op, op_name] = core_op(reduction.op);
+    const auto [op, op_name] = names_of(reduction.op);
     const Layout layout = Layout::of(reduction.count, reduction.datatype);
-    if (!is_reducible(layout, reduction.datatype, op)) {
+    op_ = op;
+    element_ = is_bits(reduction.datatype) ? "uint8" : layout.element;
+    // MPI allows only the logical and bitwise operations on bits.
+    const bool is_arithmetic = op == "sum" || op == "prod" || op == "min" || op == "max";
+    ms_schedule trial{.op = op_.c_str(), .element = element_.c_str()};
+    if (layout.shape.size() > 1 || reduction.datatype == MPI_2INT ||
+        (is_bits(reduction.datatype) && is_arithmetic) ||
+        ms_schedule_plan_partials(&trial, 1) != MS_OK) {
       throw Error(MPI_ERR_TYPE, op_name, " of ", name_of(reduction.datatype),
                   " cannot be matched; use an integer type, MPI_FLOAT or MPI_DOUBLE");
     }
-    op_ = op;
-    element_ = is_bits(reduction.datatype) ? "uint8" : layout.element;
     itemsize_ = layout.itemsize;
     count_ = reduction.count;
     output_ = reduction.output;
@@ -129,17 +128,22 @@ class Collective final : public Request {
     int size = 0;
     check_mpi(PMPI_Comm_rank(comm, &rank));
     check_mpi(PMPI_Comm_size(comm, &size));
-    partials_ = {.element = element_.c_str(), .op = op_};
-    check(ms_flat_plan_partials(&partials_, size, 0));
-    const bool is_wide = size > 2 && (partials_.headroom > 0 || partials_.wide_itemsize > itemsize_);
+    partials_ = {.op = op_.c_str(),
+                 .itemsize = itemsize_,
+                 .element = element_.c_str(),
+                 .is_synchronizing = 1};
+    check(ms_schedule_plan_partials(&partials_, size));
+    const bool is_wide =
+        size > 2 && (partials_.headroom > 0 || partials_.wide_itemsize > itemsize_);
     bool is_on_one_node = true;
     for (int other = 0; is_on_one_node && other < size; ++other) {
-      is_on_one_node = World::get().shares_node(world_rank(comm, other));
+      is_on_one_node = world::shares_node(world_rank(comm, other));
     }
-    schedule_ = is_barrier_ ? barrier_schedule(rank, size)
-                            : allreduce_schedule(rank, size, {count_, itemsize_, input_ == output_, is_wide},
-                                                 is_on_one_node);
-    for (ms_flat_step& step : schedule_.steps) step.peer = world_rank(comm, step.peer);
+    table_ = is_barrier_
+                 ? barrier_schedule(rank, size)
+                 : allreduce_schedule(rank, size, {count_, itemsize_, input_ == output_, is_wide},
+                                      is_on_one_node);
+    for (ms_step& step : table_.steps) step.peer = world_rank(comm, step.peer);
     for (int distance = 1; distance < size; distance *= 2) {
       watchers_.push_back(world_rank(comm, (rank + distance) % size));
     }
@@ -149,51 +153,46 @@ class Collective final : public Request {
     const ms_place place = place_for({input_, output_}, count_ > 0);
     std::shared_ptr<Allocation> scratch;
     void* zeroing = nullptr;
-    const std::int64_t wide_bytes = schedule_.wide * partials_.wide_itemsize;
-    if (const std::int64_t bytes = wide_bytes + schedule_.scratch * itemsize_; bytes > 0) {
+    const std::int64_t wide_bytes = table_.wide * partials_.wide_itemsize;
+    if (const std::int64_t bytes = wide_bytes + table_.scratch * itemsize_; bytes > 0) {
       if (place.vendor != MS_HOST) check(ms_gpu_intake_stream(place, &zeroing));
       scratch = std::make_shared<Allocation>(place, bytes, zeroing);
       ms_memory_withhold_from_children(scratch->address);
     }
-    ms_flat flat{.steps = schedule_.steps.data(),
-                 .step_count = schedule_.steps.size(),
-                 .itemsize = itemsize_,
-                 .element = element_.c_str(),
-                 .op = op_,
-                 .wide_itemsize = partials_.wide_itemsize,
-.headroom = partials_.headroom,
-                 .is_synchronizing = 1,
-                 .watchers = watchers_.data(),
-                 .watcher_count = watchers_.size()};
-    flat.buffers[MS_INPUT] = input_;
-    flat.buffers[MS_OUTPUT] = output_;
+    ms_schedule schedule = partials_;
+    schedule.steps = table_.steps.data();
+    schedule.step_count = table_.steps.size();
+    schedule.buffers[MS_INPUT] = input_;
+    schedule.buffers[MS_OUTPUT] = output_;
     if (scratch) {
-      flat.buffers[MS_WIDE] = scratch->address;
-      flat.buffers[MS_SCRATCH] = static_cast<char*>(scratch->address) + wide_bytes;
+      schedule.buffers[MS_WIDE] = scratch->address;
+      schedule.buffers[MS_SCRATCH] = static_cast<char*>(scratch->address) + wide_bytes;
     }
-    flat.lengths[MS_WIDE] = schedule_.wide;
-    flat.lengths[MS_INPUT] = flat.lengths[MS_OUTPUT] = count_;
-    flat.lengths[MS_SCRATCH] = schedule_.scratch;
-    return create({.flat = &flat,
+    schedule.lengths[MS_WIDE] = table_.wide;
+    schedule.lengths[MS_INPUT] = schedule.lengths[MS_OUTPUT] = count_;
+    schedule.lengths[MS_SCRATCH] = table_.scratch;
+    return create({.schedule = &schedule,
                    .sequence = sequence_,
                    .place = place,
                    .is_read_only = count_ > 0 && is_read_only(input_) ? 1 : 0,
                    .producers = &zeroing,
-                   .producer_count = zeroing != nullptr ? 1U : 0U},
+                   .producer_count = zeroing != nullptr ? 1U : 0U,
+                   .watchers = watchers_.data(),
+                   .watcher_count = watchers_.size()},
                   {allocation_at(input_), allocation_at(output_), scratch});
   }
 
   bool is_barrier_;
   std::uint64_t sequence_ = 0;
-  Schedule schedule_;
+  StepTable table_;
   std::vector<int> watchers_;
   void* input_ = nullptr;
   void* output_ = nullptr;
   std::int64_t count_ = 0;
   std::int64_t itemsize_ = 1;
   std::string element_ = "uint8";
-  ms_op op_ = MS_OP_SUM;
-  ms_flat partials_{};
+  std::string op_ = "sum";
+  ms_schedule partials_{};  // all but its steps and its buffers
 };
 
 int adopt_collective(int code, const MPI_Request* handle, MPI_Comm comm,

@@ -2,7 +2,7 @@
 // queue's job. Everything else goes straight to MPI.
 #include "matching.hpp"
 #include "queue.hpp"
-#include "settings.hpp"
+#include "waiting.hpp"
 
 namespace ms::c {
 namespace {

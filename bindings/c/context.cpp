@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "agreement.hpp"
-#include "mpistream_process.h"
+#include "mpistream_runtime.h"
+#include "world.hpp"
 
 namespace ms::c {
 namespace {
@@ -115,7 +115,7 @@ int release(int (*release_comm)(MPI_Comm*), MPI_Comm* comm, const char* call) {
   const int code = guard(*comm, call, [&] {
     const ContextPtr context = Context::of(*comm);
     if (!context) return;
-    if (context->collectives > 0) Agreement::finish_all(*comm);
+    if (context->collectives > 0) finish_agreements(*comm, timeout_or_default());
     context->errors_to = has_handler(*comm, MPI_ERRORS_RETURN) ? MPI_COMM_NULL : MPI_COMM_WORLD;
   });
   return code != MPI_SUCCESS ? code : release_comm(comm);

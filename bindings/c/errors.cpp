@@ -6,6 +6,8 @@
 #include <mutex>
 #include <vector>
 
+#include "mpistream_runtime.h"
+
 namespace ms::c {
 namespace {
 

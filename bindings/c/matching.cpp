@@ -1,13 +1,11 @@
 #include "matching.hpp"
 
+#include <utility>
+
 #include "world.hpp"
 
 namespace ms::c {
 namespace {
-
-// After one request has failed, the others get this long to match and stay usable.
-constexpr double kGraceSeconds = 1;
-constexpr std::size_t kMostNamed = 4;
 
 void check_inactive(MPI_Request handle, const Request& request) {
   int is_over = 0;
@@ -45,14 +43,17 @@ Matching::Matching(std::span<const MPI_Request> handles, MPI_Comm& errors_to) {
     std::shared_ptr<Request> request = Requests::get().find(handles[index]);
     if (!request) refuse_unknown_request(index);
     errors_to = request->errors_to();
-    World::get().core();  // bad settings, or a bad link order, explain whatever else is wrong
+    world::connected();  // bad settings, or a bad link order, explain whatever else is wrong
     request->check_matchable();
     check_inactive(handles[index], *request);
-    pending_.push_back({std::move(request), {}});
+    pending_.push_back(std::move(request));
   }
-  for (const Pending& pending : pending_) {
-    errors_to = pending.request->errors_to();
-    pending.request->offer();
+  ms_match* match = nullptr;
+  check(ms_match_create(&match));
+  match_.reset(match);
+  for (const auto& request : pending_) {
+    errors_to = request->errors_to();
+    request->offer(match);
   }
 }
 
@@ -76,31 +77,29 @@ MPI_Request Matching::publish(const std::shared_ptr<Matching>& matching) {
 bool Matching::advance() {
   const std::scoped_lock lock(mutex_);
   if (is_settled_) return true;
-  World::poll();
-  std::erase_if(pending_, [this](Pending& pending) {
+  const std::size_t* settled = nullptr;
+  std::size_t count = 0;
+  const bool is_over = check(ms_match_test(match_.get(), &settled, &count));
+  for (; taken_ < count; ++taken_) {
+    const std::size_t index = settled[taken_];
+    const auto request = std::exchange(pending_[index], nullptr);
     try {
-      return pending.request->test_match(pending.missing);
+      request->test_match();
     } catch (const Error& error) {
-      fail(error, pending);
-      return true;
+      fail(error, request);
     }
-  });
-  if (pending_.empty() || (grace_ && grace_->has_expired())) settle();
+  }
+  if (is_over) settle();
   return is_settled_;
 }
 
 void Matching::time_out(double seconds) {
   const std::scoped_lock lock(mutex_);
   if (is_settled_) return;
-  std::string missing = pending_.front().missing;
-  for (std::size_t index = 1; index < std::min(pending_.size(), kMostNamed); ++index) {
-    missing += "; " + pending_[index].missing;
-  }
-  if (pending_.size() > kMostNamed)
-    missing += text("; and ", pending_.size() - kMostNamed, " more");
+  std::erase(pending_, nullptr);
   fail(Error(MPI_ERR_OTHER, "the match timed out after ", seconds,
-             " s (MPISTREAM_TIMEOUT): ", missing),
-       pending_.front());
+             " s (MPISTREAM_TIMEOUT): ", ms_match_describe(match_.get())),
+       pending_.at(0));
   settle();
 }
 
@@ -115,11 +114,10 @@ void Matching::conclude(MPI_Comm& errors_to) const {
   throw Error(*error_);
 }
 
-void Matching::fail(const Error& error, const Pending& culprit) {
+void Matching::fail(const Error& error, const std::shared_ptr<Request>& culprit) {
   if (error_) return;
   error_ = error;
-  culprit_ = culprit.request;
-  grace_.emplace(kGraceSeconds);
+  culprit_ = culprit;
 }
 
 void Matching::settle() {
@@ -154,9 +152,8 @@ int MPI_Is_matched(MPI_Request request, int* flag) {
     const auto known = Requests::get().find(request);
     if (!known || !known->is_offered()) return;
     comm = known->errors_to();
-    World::poll();
-    std::string missing;
-    *flag = known->test_match(missing) ? 1 : 0;
+    world::poll();
+    *flag = known->test_match() ? 1 : 0;
   });
 }
 

@@ -29,19 +29,15 @@ class Matching {
   void conclude(MPI_Comm& errors_to) const;
 
  private:
-  struct Pending {
-    std::shared_ptr<Request> request;
-    std::string missing;
-  };
-
-  void fail(const Error& error, const Pending& culprit);
+  void fail(const Error& error, const std::shared_ptr<Request>& culprit);
   void settle();
 
   std::mutex mutex_;
-  std::vector<Pending> pending_;
+  std::unique_ptr<ms_match, decltype(&ms_match_free)> match_{nullptr, ms_match_free};
+  std::vector<std::shared_ptr<Request>> pending_;  // in the runtime's order; null once settled
+  std::size_t taken_ = 0;  // of the runtime's list of those that have settled
   std::optional<Error> error_;
   std::shared_ptr<Request> culprit_;
-  std::optional<Stopwatch> grace_;  // from the error on
   bool is_settled_ = false;
   MPI_Request handle_ = MPI_REQUEST_NULL;
 };

@@ -8,7 +8,7 @@
 #include <map>
 #include <mutex>
 
-#include "mpistream_process.h"
+#include "mpistream_runtime.h"
 #include "queue.hpp"
 
 namespace ms::c {

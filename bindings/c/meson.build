@@ -34,7 +34,6 @@ c_api_args = ['-Wno-missing-field-initializers', '-DMPISTREAM_VERSION="@0@"'.for
 c_api_objects = static_library(
   'mpistream_c',
   files(
-    'agreement.cpp',
     'collectives.cpp',
     'completion.cpp',
     'context.cpp',
@@ -45,12 +44,10 @@ c_api_objects = static_library(
     'matching.cpp',
     'memory.cpp',
     'mpi_table.cpp',
-    'nic_sharers.cpp',
     'point_to_point.cpp',
     'queue.cpp',
     'request.cpp',
     'schedules.cpp',
-    'settings.cpp',
     'startup.cpp',
     'world.cpp',
   ),

@@ -66,6 +66,18 @@ int ibarrier(ms_mpi_handle comm, ms_mpi_handle* request) {
   return PMPI_Ibarrier(from_word<MPI_Comm>(comm), Lent<MPI_Request>(request));
 }
 
+int iallreduce(const void* own, void* result, int count, ms_mpi_handle type, ms_mpi_handle op,
+               ms_mpi_handle comm, ms_mpi_handle* request) {
+  return PMPI_Iallreduce(own, result, count, from_word<MPI_Datatype>(type), from_word<MPI_Op>(op),
+                         from_word<MPI_Comm>(comm), Lent<MPI_Request>(request));
+}
+
+int allgather(const void* own, int own_count, ms_mpi_handle own_type, void* all, int count,
+              ms_mpi_handle type, ms_mpi_handle comm) {
+  return PMPI_Allgather(own, own_count, from_word<MPI_Datatype>(own_type), all, count,
+                        from_word<MPI_Datatype>(type), from_word<MPI_Comm>(comm));
+}
+
 int tag_limit() {
   constexpr int kLeastAllowed = 32767;
   const int* limit = nullptr;
@@ -76,7 +88,9 @@ int tag_limit() {
 
 }  // namespace
 
-ms_mpi mpi_table(MPI_Comm comm, bool is_thread_multiple) {
+ms_mpi mpi_table(MPI_Comm comm) {
+  int level = MPI_THREAD_SINGLE;
+  check_mpi(PMPI_Query_thread(&level));
   return {.isend = post<PMPI_Isend>,
           .issend = post<PMPI_Issend>,
           .irecv = post<PMPI_Irecv>,
@@ -86,13 +100,17 @@ ms_mpi mpi_table(MPI_Comm comm, bool is_thread_multiple) {
           .test = test,
           .cancel = cancel,
           .ibarrier = ibarrier,
+          .iallreduce = iallreduce,
+          .allgather = allgather,
           .error_string = PMPI_Error_string,
           .comm = to_word(comm),
           .byte = to_word(MPI_BYTE),
+          .int64 = to_word(MPI_INT64_T),
+          .max = to_word(MPI_MAX),
           .any_source = MPI_ANY_SOURCE,
           .any_tag = MPI_ANY_TAG,
           .tag_limit = tag_limit(),
-          .thread_multiple = is_thread_multiple ? 1 : 0};
+          .thread_multiple = level == MPI_THREAD_MULTIPLE ? 1 : 0};
 }
 
 }  // namespace ms::c

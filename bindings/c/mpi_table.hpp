@@ -7,6 +7,6 @@
 namespace ms::c {
 
 // The calls that the core makes on `comm`.
-ms_mpi mpi_table(MPI_Comm comm, bool is_thread_multiple);
+ms_mpi mpi_table(MPI_Comm comm);
 
 }  // namespace ms::c

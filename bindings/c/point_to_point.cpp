@@ -44,17 +44,16 @@ class Message final : public Request {
   [[nodiscard]] bool is_receive() const { return verb_ == Verb::kReceive; }
 
   [[nodiscard]] ms_request* lower() const override {
-    if (peer_ == MPI_PROC_NULL) return create({}, {});
-    const ms_region region = layout_.region(buffer_);
-    const ms_step step{.kind = is_receive() ? MS_STEP_RECV : MS_STEP_SEND,
-                       .regions = &region,
-                       .region_count = 1,
-                       .element = layout_.element.c_str(),
-                       .peer = world_peer_,
-                       .tag = tag_,
-                       .mode = verb_ == Verb::kReadySend ? MS_MODE_READY : MS_MODE_STANDARD};
-    return create({.steps = &step,
-                   .step_count = 1,
+    ms_schedule schedule{.tag = tag_};
+    if (peer_ == MPI_PROC_NULL) return create({&schedule}, {});
+    ms_region region = layout_.region(buffer_);
+    region.element = layout_.element.c_str();
+    ms_step step{.peer = world_peer_};
+    step.kind = is_receive() ? MS_STEP_RECV : MS_STEP_SEND;
+    step.flags = verb_ == Verb::kReadySend ? MS_READY : 0;
+    (is_receive() ? step.target_buffer : step.source_buffer) = MS_REGION;
+    schedule = {&step, 1, &region, 1, tag_};
+    return create({.schedule = &schedule,
                    .place = place_for({region.base}, layout_.bytes() > 0),
                    .is_read_only = !is_receive() && is_read_only(region.base) ? 1 : 0},
                   {allocation_at(region.base)});

@@ -1,7 +1,6 @@
 #include "queue.hpp"
 
 #include "memory.hpp"
-#include "settings.hpp"
 #include "waiting.hpp"
 #include "world.hpp"
 
@@ -76,14 +75,14 @@ template <class Enqueue>
 void Queue::enqueue(Enqueue attempt) {
   check_usable();
   if (check(attempt(), MPI_ERR_REQUEST)) return;
-  Stopwatch watch(timeout_);
+  ms_wait wait{.timeout = timeout_};
   do {
-    if (watch.has_expired()) {
+    if (ms_wait_has_time(&wait) == 0) {
       throw Error(MPI_ERR_OTHER, "the queue's backlog stayed full for ", timeout_,
                   " s (MPISTREAM_TIMEOUT): ", ms_queue_describe(core_));
     }
     ms_queue_await_room(core_, kSliceSeconds);
-    World::poll();
+    world::poll();
   } while (!check(attempt(), MPI_ERR_REQUEST));
 }
 
@@ -169,7 +168,7 @@ void Queue::fence() {
   check_usable();
   if (is_recording_) throw Error(MPI_ERR_ARG, "a fence cannot be part of a graph");
   ms_status status = MS_PENDING;
-  while ((status = ms_queue_synchronize(core_, kSliceSeconds)) == MS_PENDING) World::poll();
+  while ((status = ms_queue_synchronize(core_, kSliceSeconds)) == MS_PENDING) world::poll();
   if (status != MS_OK) fail(status);
   is_fenced_.store(ms_queue_is_idle(core_) != 0, std::memory_order_relaxed);
   release_finished();

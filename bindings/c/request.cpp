@@ -1,8 +1,7 @@
 #include "request.hpp"
 
-#include "mpistream_process.h"
+#include "mpistream_runtime.h"
 #include "queue.hpp"
-#include "settings.hpp"
 #include "waiting.hpp"
 #include "world.hpp"
 
@@ -38,35 +37,38 @@ ms_place Request::place_for(std::initializer_list<const void*> buffers, bool has
   return common ? *common : current_place();
 }
 
-ms_request* Request::create(ms_schedule schedule, Allocations allocations) const {
+ms_request* Request::create(ms_request_spec spec, Allocations allocations) const {
   const std::string own_name = name();
-  ms_comm* comm = World::get().core();
-  schedule.name = own_name.c_str();
-  schedule.space = context_->space;
-  schedule.lease = lease(std::move(allocations));
+  ms_comm* comm = world::connected();
+  spec.name = own_name.c_str();
+  spec.space = context_->space;
+  spec.lease = lease(std::move(allocations));
   ms_request* request = nullptr;
-  check(ms_request_create(comm, &schedule, &request));
+  check(ms_request_create(comm, &spec, &request));
   return request;
 }
 
-void Request::offer() {
+void Request::offer(ms_match* match) {
   const std::scoped_lock lock(mutex_);
-  if (is_offered()) return;
   is_any_ours = true;
   try {
-    core_ = lower();
-    check(ms_request_offer(core_));
+    if (!is_offered()) core_ = lower();
+    if (agreement_) ms_request_set_agreement(core_, agreement_.get(), series_, 1);
+    check(ms_match_add(match, core_));
   } catch (const Error& error) {
     withdraw();
     throw Error(error.mpi_class(), name(), ": ", error.what());
   }
 }
 
-bool Request::test_match(std::string& missing) {
+bool Request::test_match() {
   const std::scoped_lock lock(mutex_);
   if (is_matched_) return true;
+  if (!is_offered()) {
+    throw Error(MPI_ERR_REQUEST, name(), ": it was freed, or had failed, during the match");
+  }
   try {
-    if (!test_offer(missing)) return false;
+    if (!check(ms_request_test_match(core_))) return false;
   } catch (const Error&) {
     withdraw();
     throw;
@@ -74,36 +76,6 @@ bool Request::test_match(std::string& missing) {
   status_ = status_for(ms_request_message_bytes(core_));
   is_matched_ = true;
   return true;
-}
-
-bool Request::test_offer(std::string& missing) {
-  if (!is_offered()) {
-    throw Error(MPI_ERR_REQUEST, name(), ": it was freed, or had failed, during the match");
-  }
-  if (agreement_) {
-    if (!agreement_->has_arrived()) {
-      check_partners();
-      missing = name() + ": some rank has not yet made this collective's request";
-      return false;
-    }
-    if (const auto objection = agreement_->objection()) {
-      throw Error(objection->mpi_class(), name(), ": ", objection->what());
-    }
-  }
-  if (check(ms_request_test_match(core_))) return true;
-  missing = ms_last_error();
-  return false;
-}
-
-// Only a leaver's own peers are refused by it, so they tell the rest of the collective.
-void Request::check_partners() {
-  ms_comm* comm = World::get().core();
-  const bool is_refused = ms_request_check_peers(core_) != MS_OK;
-  if (!is_refused && ms_comm_check_leavers(comm, series_, 1) == MS_OK) return;
-  const std::string why = ms_last_error();
-  agreement_->abandon();
-  if (is_refused) check(ms_comm_leave(comm, series_, 0, ("has given it up: " + why).c_str()));
-  throw Error(MPI_ERR_OTHER, is_refused ? "" : name() + ": ", why);
 }
 
 void Request::free() noexcept {
@@ -130,7 +102,7 @@ std::span<MPI_Request> handles(int count, MPI_Request* requests) {
 }
 
 void refuse_unknown_request(std::size_t index) {
-  World::get();  // which has the better explanation, if we saw nothing at all
+  world::check_open();  // which has the better explanation, if we saw nothing at all
   throw Error(MPI_ERR_REQUEST, "request ", index,
               " has been freed, or is not from MPI_Send_init, MPI_Ssend_init, MPI_Rsend_init, "
               "MPI_Recv_init, MPI_Barrier_init or MPI_Allreduce_init");

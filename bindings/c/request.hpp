@@ -6,11 +6,11 @@
 #include <optional>
 #include <span>
 
-#include "agreement.hpp"
 #include "context.hpp"
 #include "memory.hpp"
 #include "mpistream/mpi_queue.h"
 #include "table.hpp"
+#include "world.hpp"
 
 namespace ms::c {
 
@@ -33,9 +33,9 @@ class Request {
 
   // Throws if it can never be matched.
   void check_matchable() const;
-  void offer();
-  // Whether it is matched; if not, what is `missing`. A failure takes the offer back, and throws.
-  bool test_match(std::string& missing);
+  void offer(ms_match* match);
+  // Returns whether it is matched. A failure takes the offer back, and throws.
+  bool test_match();
   void free() noexcept;
 
   [[nodiscard]] bool is_offered() const { return core_ != nullptr; }
@@ -62,21 +62,20 @@ class Request {
   }
 
   // Completes a schedule with what all requests share, and hands it to the core.
-  [[nodiscard]] ms_request* create(ms_schedule schedule, Allocations allocations) const;
+  [[nodiscard]] ms_request* create(ms_request_spec spec, Allocations allocations) const;
 
   // Where a request must run that has these buffers, of which any may be null.
   [[nodiscard]] ms_place place_for(std::initializer_list<const void*> buffers, bool has_data) const;
 
   std::optional<Error> refusal_;
-  std::shared_ptr<Agreement> agreement_;
-  std::uint64_t series_ = 0;  // of a collective, for ms_comm_leave
+  // A collective has these two. The series names it to a rank that gives it up.
+  Agreement agreement_{nullptr, ms_agreement_free};
+  std::uint64_t series_ = 0;
 
  private:
   [[nodiscard]] virtual ms_request* lower() const = 0;
   [[nodiscard]] virtual MPI_Status status_for(std::uint64_t message_bytes) const;
 
-  bool test_offer(std::string& missing);
-  void check_partners();
   void withdraw() noexcept;
 
   std::shared_ptr<Context> context_;

@@ -35,26 +35,26 @@ constexpr Vector kOutput{MS_OUTPUT};
 class Rows {
  public:
   void send(int peer, Vector source, Span span, int flags = 0) {
-    add(MS_FLAT_SEND, peer, {}, source, {}, span, flags);
+    add(MS_STEP_SEND, peer, {}, source, {}, span, flags);
   }
 
   void receive(int peer, Vector target, Vector with, Span span, int flags = 0) {
-    add(MS_FLAT_RECV, peer, target, {}, with, span, flags);
+    add(MS_STEP_RECV, peer, target, {}, with, span, flags);
   }
 
   void copy(Vector target, Vector source, Span span, int flags = 0) {
-    add(MS_FLAT_COPY, 0, target, source, {}, span, flags);
+    add(MS_STEP_COPY, 0, target, source, {}, span, flags);
   }
 
-  ms_flat_step& last() { return schedule.steps.back(); }
+  ms_step& last() { return schedule.steps.back(); }
   void end_round() { ++round_; }
 
-  Schedule schedule;
+  StepTable schedule;
 
  private:
-  void add(ms_flat_kind kind, int peer, Vector target, Vector source, Vector with, Span span,
+  void add(ms_step_kind kind, int peer, Vector target, Vector source, Vector with, Span span,
            int flags) {
-    ms_flat_step& step = schedule.steps.emplace_back();
+    ms_step& step = schedule.steps.emplace_back();
     step.count = span.count;
     step.target = target.offset + span.begin;
     step.source = source.offset + span.begin;
@@ -91,7 +91,7 @@ class Allreduce {
         piped_(is_long_ ? MS_PIPED : 0),
         partial_{operands.is_in_place ? MS_OUTPUT : MS_INPUT} {}
 
-  Schedule write() {
+  StepTable write() {
     const bool is_paired = rank_ < 2 * pairs_;
     if (members_ == 1) {
       if (partial_ != kOutput) rows_.copy(kOutput, partial_, whole_, MS_FINAL);
@@ -178,8 +178,8 @@ class Allreduce {
 };
 
 // Within a node: one round of messages for a small vector, and two for a medium one.
-Schedule direct_allreduce(int rank, int size, std::int64_t count, std::int64_t itemsize,
-                          Vector input) {
+StepTable direct_allreduce(int rank, int size, std::int64_t count, std::int64_t itemsize,
+                           Vector input) {
   const bool is_small = count * itemsize <= kSmallBytes;
   const auto share_of = [&](int owner) {
     if (is_small) return Span{0, count};
@@ -212,7 +212,7 @@ Schedule direct_allreduce(int rank, int size, std::int64_t count, std::int64_t i
 }  // namespace
 
 // Dissemination: after each round a rank has heard, at some remove, from twice as many.
-Schedule barrier_schedule(int rank, int size) {
+StepTable barrier_schedule(int rank, int size) {
   Rows rows;
   for (std::int64_t distance = 1; distance < size; distance *= 2) {
     rows.send(static_cast<int>((rank + distance) % size), {}, {});
@@ -222,7 +222,7 @@ Schedule barrier_schedule(int rank, int size) {
   return rows.schedule;
 }
 
-Schedule allreduce_schedule(int rank, int size, const Operands& operands, bool is_on_one_node) {
+StepTable allreduce_schedule(int rank, int size, const Operands& operands, bool is_on_one_node) {
   const auto [count, itemsize, is_in_place, is_wide] = operands;
   if (count == 0) return barrier_schedule(rank, size);
   if (is_on_one_node && size > 2 && size <= kMostDirectRanks && count * itemsize <= kMediumBytes) {

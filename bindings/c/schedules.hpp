@@ -1,4 +1,4 @@
-// One rank's part of a barrier or an all-reduce, by the rules of mpistream/patterns/flat.py.
+// One rank's part of a barrier or an all-reduce, by the rules of mpistream/patterns/steps.py.
 // These know nothing of MPI, so the tests can run the verifier on them at any size.
 #pragma once
 
@@ -9,8 +9,8 @@
 
 namespace ms::c {
 
-struct Schedule {
-  std::vector<ms_flat_step> steps;
+struct StepTable {
+  std::vector<ms_step> steps;
   std::int64_t scratch = 0, wide = 0;  // elements
 };
 
@@ -20,9 +20,9 @@ struct Operands {
   bool is_wide;      // partial results differ from elements, and so lie only in MS_WIDE
 };
 
-Schedule barrier_schedule(int rank, int size);
+StepTable barrier_schedule(int rank, int size);
 
 // Every rank gets the same bits.
-Schedule allreduce_schedule(int rank, int size, const Operands& operands, bool is_on_one_node);
+StepTable allreduce_schedule(int rank, int size, const Operands& operands, bool is_on_one_node);
 
 }  // namespace ms::c

@@ -1,9 +1,9 @@
 // MPI_Init, and the winding up at MPI_Finalize.
+#include <algorithm>
 #include <cstdio>
 
-#include "agreement.hpp"
 #include "context.hpp"
-#include "mpistream_process.h"
+#include "mpistream_runtime.h"
 #include "queue.hpp"
 #include "request.hpp"
 #include "world.hpp"
@@ -12,13 +12,7 @@ namespace ms::c {
 namespace {
 
 // The level cannot be raised later, and MPI is free to give more than was asked for.
-int thread_level(int asked) noexcept {
-  try {
-    return Settings::read().foresees_proxy() ? MPI_THREAD_MULTIPLE : asked;
-  } catch (const std::exception&) {
-    return asked;  // the first match reports bad settings
-  }
-}
+int thread_level(int asked) { return ms_may_need_threads() != 0 ? MPI_THREAD_MULTIPLE : asked; }
 
 // MPI_Finalize deletes MPI_COMM_SELF's attributes first, and the oldest last. So MPI still works
 // here, and the program's own callbacks have had their turn.
@@ -36,13 +30,14 @@ int wind_up(MPI_Comm, int, void*, void*) {
       }
     });
   };
-  attempt(World::leave);
+  attempt(world::leave);
   const auto queues = Queues::get().all();
   for (const auto& queue : queues) attempt([&] { queue->finish_sends(); });
   for (const auto& queue : queues) attempt([&] { queue->close(); });
   for (const auto& request : Requests::get().all()) request->free();
-  attempt(World::close);
-  attempt(Agreement::finish_last);
+  attempt(world::close);
+  // Every rank is in MPI_Finalize by now, and so will propose no more.
+  attempt([] { finish_agreements(MPI_COMM_NULL, std::min(timeout_or_default(), 5.0)); });
   ms_rank_end();
   if (ms_trace_end("") != MS_OK) std::fprintf(stderr, "mpistream: %s\n", ms_last_error());
   return MPI_SUCCESS;
@@ -51,7 +46,7 @@ int wind_up(MPI_Comm, int, void*, void*) {
 int start_up(int code) {
   if (code != MPI_SUCCESS) return code;
   return guard(MPI_COMM_WORLD, "MPI_Init", [] {
-    World::open();
+    world::open();
     Context::open();
     int key = MPI_KEYVAL_INVALID;
     check_mpi(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, wind_up, &key, nullptr));

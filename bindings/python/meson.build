@@ -25,19 +25,18 @@ python.extension_module(
   install: true,
 )
 
-python.extension_module(
-  '_fastpath',
-  'fastpath.c',
-  include_directories: core_includes,
-  limited_api: '3.11',
-  subdir: 'mpistream',
-  install: true,
-)
+# TVM-FFI's wheel is where DLPack's maintainers publish their header. Nothing else of it is used.
+find_dlpack = 'import importlib.util as u; print(u.find_spec("tvm_ffi").submodule_search_locations[0])'
+dlpack_folder = run_command(python, '-c', find_dlpack, check: true).stdout().strip() / 'include'
 
-python.extension_module(
-  '_interpreter',
-  'interpreter.c',
-  limited_api: '3.11',
-  subdir: 'mpistream',
-  install: true,
-)
+foreach name : ['dlpack', 'fastpath', 'interpreter']
+  python.extension_module(
+    '_' + name,
+    name + '.c',
+    c_args: ['-isystem', dlpack_folder],
+    include_directories: core_includes,
+    limited_api: '3.11',
+    subdir: 'mpistream',
+    install: true,
+  )
+endforeach

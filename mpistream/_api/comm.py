@@ -2,34 +2,30 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, cast
 
+from mpistream import schedules
 from mpistream._api import stats
+from mpistream._api.alltoallv_request import AlltoallvRequest
 from mpistream._api.request import Request
-from mpistream._arrays import memory
+from mpistream._arrays import adapters
 from mpistream._arrays.buffers import Buffer, as_buffer
 from mpistream._base.arguments import integer
 from mpistream._base.errors import UsageError
-from mpistream._base.native import refuse_in_kernel
+from mpistream._base.native import lib, refuse_in_kernel
+from mpistream._queues import ending
 from mpistream._requests import alltoall, collectives
-from mpistream._requests.flat import Flat
+from mpistream._requests.binding import Binding, Plan
 from mpistream._runtime import lifetime
 from mpistream._runtime.sharing import MLCC, NOT_ON_A_NIC
 from mpistream.compression import Compressor
-from mpistream.patterns.schedule import Mode, Recv, Region, Schedule, Send
+from mpistream.patterns.regions import Region
+from mpistream.patterns.steps import Flag, Kind, RegionWriter
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # which would start MPI
     from mpi4py import MPI
 
-    from mpistream import schedules
     from mpistream._runtime.context import Context
-
-R = TypeVar("R", bound=Request)
-
-# What a collective's arguments come to: the schedule, its buffers, and a statement of the
-# arguments that every rank must share.
-Plan = tuple[Schedule | Flat, Sequence[Buffer], str]
 
 
 class Comm:
@@ -51,10 +47,8 @@ class Comm:
         priority: str = "normal",
         congestion_control: MLCC | None = None,
     ) -> None:
-        self._context: Context | None = None
         refuse_in_kernel()
-        from mpistream._runtime import mpi
-        from mpistream._runtime.context import Context
+        from mpistream._runtime import context, mpi
 
         if not mpi.is_running():
             raise UsageError("MPI has not been initialized, or has been finalized")
@@ -64,7 +58,8 @@ class Comm:
         if not mpi_comm or mpi_comm.Is_inter():
             raise UsageError("mpi_comm must be an intracommunicator that has not been freed")
         self._mpi, self._rank, self._size = mpi_comm, mpi_comm.rank, mpi_comm.size
-        self._context = Context(
+        ending.watch_mpi()
+        self._context: Context | None = context.Context(
             mpi_comm,
             transport=transport,
             ranks_per_node=ranks_per_node,
@@ -91,7 +86,7 @@ class Comm:
     def zeros(self, shape: int | Sequence[int], dtype: Any = float, like: Any = None) -> Any:
         """A zeroed array that peers write directly, in the library and on the device of `like`."""
         self._open_context()
-        return memory.zeros(shape, dtype, like)
+        return adapters.zeros(shape, dtype, like)
 
     def empty(self, shape: int | Sequence[int], dtype: Any = float, like: Any = None) -> Any:
         """The same as `zeros`, with no promise about the contents."""
@@ -104,22 +99,20 @@ class Comm:
         it starts, the receiver is done with the previous message and with its buffer.
         """
         buffer = as_buffer(buf, "the send buffer", writable=False)
-        return self._message_init(Send, buffer, dest, tag, Mode.READY if ready else Mode.STANDARD)
+        return self._message_init(Kind.SEND, buffer, dest, tag, Flag.READY * bool(ready))
 
     def recv_init(self, buf: Any, source: int, tag: int = 0) -> Request:
         """A persistent receive into the array `buf`, which may be larger than the message."""
         buffer = as_buffer(buf, "the receive buffer", writable=True)
-        return self._message_init(Recv, buffer, source, tag, Mode.STANDARD)
+        return self._message_init(Kind.RECV, buffer, source, tag, 0)
 
     def barrier_init(self, algorithm: str = "auto") -> Request:
         """A request whose wait ends once every rank's stream has reached its start."""
-        return self._collective_init("barrier", partial(collectives.barrier, self, algorithm))
+        return self._collective_init("barrier", collectives.barrier, algorithm)
 
     def bcast_init(self, buf: Any, root: int = 0, algorithm: str = "auto") -> Request:
         """Copies the root's `buf` into every other rank's."""
-        return self._collective_init(
-            "broadcast", partial(collectives.bcast, self, buf, root, algorithm)
-        )
+        return self._collective_init("broadcast", collectives.bcast, buf, root, algorithm)
 
     def allgather_init(self, send: Any, recv: Any, algorithm: str = "auto") -> Request:
         """Every rank's `send` goes to its block of every `recv`.
@@ -127,9 +120,7 @@ class Comm:
         Blocks are in rank order, and the first take the remainder. In place, `send` is that block,
         or `recv` itself.
         """
-        return self._collective_init(
-            "all-gather", partial(collectives.allgather, self, send, recv, algorithm)
-        )
+        return self._collective_init("all-gather", collectives.allgather, send, recv, algorithm)
 
     def reduce_scatter_init(
         self, send: Any, recv: Any, op: Any = "sum", algorithm: str = "auto"
@@ -139,7 +130,7 @@ class Comm:
         In place, `recv` is that block of `send`, or `send` itself.
         """
         return self._collective_init(
-            "reduce-scatter", partial(collectives.reduce_scatter, self, send, recv, op, algorithm)
+            "reduce-scatter", collectives.reduce_scatter, send, recv, op, algorithm
         )
 
     def allreduce_init(
@@ -160,7 +151,12 @@ class Comm:
         """
         return self._collective_init(
             "all-reduce",
-            partial(collectives.allreduce, self, send, recv, op, algorithm, compressor),
+            collectives.allreduce,
+            send,
+            recv,
+            op,
+            algorithm,
+            compressor,
         )
 
     def alltoall_init(self, send: Any, recv: Any, algorithm: str = "auto") -> Request:
@@ -168,24 +164,23 @@ class Comm:
 
         `algorithm` is "auto", "direct", "spread" or "fast".
         """
-        return alltoall.alltoall_init(self, send, recv, algorithm)
+        return self._collective_init("all-to-all", alltoall.of_blocks, send, recv, algorithm)
 
-    def alltoallv_init(
-        self, send: Any, recv: Any, algorithm: str = "auto"
-    ) -> alltoall.AlltoallvRequest:
+    def alltoallv_init(self, send: Any, recv: Any, algorithm: str = "auto") -> AlltoallvRequest:
         """An all-to-all of rows of axis 0, whose counts `set_counts` gives and may change.
 
         The buffers give the capacity. "auto" chooses again for each set of counts.
         """
-        return alltoall.alltoallv_init(self, send, recv, algorithm)
+        request = self._collective_init(
+            "all-to-allv", alltoall.of_rows, send, recv, algorithm, kind=AlltoallvRequest
+        )
+        return cast(AlltoallvRequest, request)
 
     def schedule_init(
-        self, schedule: "schedules.Schedule", send: Any, recv: Any, op: Any = "sum"
+        self, schedule: schedules.Schedule, send: Any, recv: Any, op: Any = "sum"
     ) -> Request:
         """A collective of your own, from this rank's `schedule`. An empty buffer may be None."""
-        return self._collective_init(
-            "schedule", partial(collectives.custom, self, schedule, send, recv, op)
-        )
+        return self._collective_init("schedule", collectives.custom, schedule, send, recv, op)
 
     def stats(self) -> stats.Stats:
         """The bytes, messages and wait time of this rank's requests so far, by peer.
@@ -227,13 +222,11 @@ class Comm:
             raise UsageError("the Comm has been freed, or MPI has been finalized")
         return self._context
 
-    def _message_init(
-        self, kind: type[Send | Recv], buffer: Buffer, peer: int, tag: int, mode: Mode
-    ) -> Request:
+    def _message_init(self, kind: Kind, buffer: Buffer, peer: int, tag: int, flags: int) -> Request:
         from mpistream._runtime.mpi import MPI, tag_limit
 
-        self._open_context()
-        role, verb = ("dest", "send to") if kind is Send else ("source", "receive from")
+        context = self._open_context()
+        role, verb = ("dest", "send to") if kind == Kind.SEND else ("source", "receive from")
         for name, value, wildcard in ((role, peer, "ANY_SOURCE"), ("tag", tag, "ANY_TAG")):
             if integer(name, value) == getattr(MPI, wildcard):
                 raise UsageError(
@@ -241,30 +234,37 @@ class Comm:
                     f"a request is matched once, so it needs a definite {name}"
                 )
         tag = integer("tag", tag, 0, tag_limit())
-        if peer == MPI.PROC_NULL:
-            return Request(self, Schedule(), [buffer], f"{verb} PROC_NULL, tag {tag}", sequence=0)
-        peer = integer(f"{role} rank", peer, 0, self.size - 1)
-        schedule = Schedule(rounds=((kind(peer, (Region(0),), mode, tag),),))
-        return Request(self, schedule, [buffer], f"{verb} rank {peer}, tag {tag}", sequence=0)
+        writer, whom = RegionWriter(), "PROC_NULL"
+        if peer != MPI.PROC_NULL:
+            peer = integer(f"{role} rank", peer, 0, self.size - 1)
+            writer.message(0, kind, peer, [Region(0)], flags)
+            whom = f"rank {peer}"
+        binding = Binding(writer.finish(), [buffer], tag=tag)
+        return Request(self, context, binding, f"{verb} {whom}, tag {tag}", sequence=0)
 
-    def _collective_init(self, name: str, plan: Callable[[], Plan]) -> Request:
-        return self._collective_init_as(Request, name, plan)
+    def _collective_init(
+        self, name: str, plan: Callable[..., Plan], *arguments: Any, kind: type[Request] = Request
+    ) -> Request:
+        """Calls `plan(context, *arguments)`. A rank on which that raises still takes its turn, so
+        the others fail and do not hang."""
+        from mpistream._runtime import duplicates
 
-    def _collective_init_as(self, kind: type[R], name: str, plan: Callable[[], Plan]) -> R:
-        """A rank whose `plan` raises still takes its turn, so the others fail and do not hang."""
         context = self._open_context()
         context.collectives += 1
         try:
-            schedule, buffers, statement = plan()
-            request = kind(self, schedule, buffers, name, sequence=context.collectives)
-            if request._library is not None:
-                context.private_comms.check_room()
+            binding, statement = plan(context, *arguments)
+            request = kind(self, context, binding, name, context.collectives)
+            if binding.comm_slot is not None:
+                duplicates.check_room()
         except Exception as error:
             context.propose(error)
             raise
-        request._agreement = context.propose(statement)
-        if request._library is not None:
-            context.private_comms.claim(request._agreement, request._library)
+        agreement = context.propose(statement)
+        lib.ms_request_set_agreement(
+            request._handle(), agreement.handle, lib.MS_SERIES_CALLS, agreement.number
+        )
+        if binding.comm_slot is not None:
+            context.private_comms.claim(agreement, binding.comm_slot)
         return request
 
 

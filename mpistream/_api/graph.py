@@ -1,13 +1,11 @@
 """Recorded work."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from mpistream._api.request import Request
 from mpistream._base.errors import UsageError
 from mpistream._runtime import lifetime
-
-if TYPE_CHECKING:
-    from mpistream._api.request import Request
 
 
 class Graph:
@@ -15,7 +13,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._native: Any = None
-        self._held: list[object] = []  # its requests, kernels and inner graphs
+        self._parts: list[object] = []  # its requests, kernels and inner graphs
         self._movable: set[Request] = set()  # those whose arrays may change their memory
         self._may_draw = False  # from Numba's random generators
         self._launch: Callable[[], None] | None = None  # one replay, if torch did the capturing

@@ -6,15 +6,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mpistream._api.comm import Comm, Plan, as_comm
+from mpistream._api import grid_io
+from mpistream._api.comm import Comm, as_comm
 from mpistream._api.request import Request
 from mpistream._arrays.buffers import Buffer, as_buffer
 from mpistream._base.arguments import integers
 from mpistream._base.errors import UsageError
 from mpistream._requests import halos
+from mpistream._requests.binding import Plan
 from mpistream.patterns import halo
 from mpistream.patterns.decomposition import Axis, Decomposition, choose_dims
-from mpistream.patterns.schedule import Box
+from mpistream.patterns.regions import Box
 
 T = TypeVar("T")
 
@@ -111,15 +113,11 @@ class Grid:
 
     def distribute(self, array: Any, u: Any, root: int = 0) -> None:
         """Copy the root's global `array` into every rank's block of `u`. Collective; blocks."""
-        from mpistream._api import grid_io
-
-        grid_io.distribute(self, array, u, root)
+        self._blocks().distribute(array, u, root)
 
     def collect(self, u: Any, root: int = 0) -> np.ndarray[Any, Any] | None:
         """The global array on the root, and None elsewhere. Collective; blocks."""
-        from mpistream._api import grid_io
-
-        return grid_io.collect(self, u, root)
+        return self._blocks().collect(u, root)
 
     def __repr__(self) -> str:
         return (
@@ -127,8 +125,12 @@ class Grid:
             f"dims={self.dims})"
         )
 
-    def _field(self, array: Any, name: str, *, writable: bool) -> tuple[Buffer, str]:
-        """The array's buffer, and its type for the ranks to compare."""
+    def _blocks(self) -> grid_io.Blocks:
+        context = self.comm._open_context()
+        return grid_io.Blocks(context, self._decomposition, self.block, self._field, repr(self))
+
+    def _field(self, array: Any, name: str, writable: bool) -> tuple[Buffer, str]:
+        """Returns the array's buffer, and its type for the ranks to compare."""
         buffer = as_buffer(array, name, writable=writable)
         axes = len(self.shape)
         if buffer.shape[:axes] != self.local_shape:
@@ -146,7 +148,7 @@ class Grid:
         corners: bool,
         planner: halos.Planner,
     ) -> Request:
-        def plan() -> Plan:
+        def plan(_: object) -> Plan:
             if not fields:
                 raise UsageError(f"a {name} needs at least one field")
             described = [
@@ -156,12 +158,8 @@ class Grid:
             kinds = ", ".join(kind for _, kind in described)
             buffers = [buffer for buffer, _ in described]
             traffic = halo.traffic(self._decomposition, self.comm.rank, bool(corners))
-            schedule, options = planner(traffic, self.comm.rank, buffers)
-            return (
-                schedule,
-                buffers,
-                f"a {name} of {kinds} on {self!r}, corners={bool(corners)}, {options}",
-            )
+            binding, options = planner(traffic, self.comm.rank, buffers)
+            return binding, f"a {name} of {kinds} on {self!r}, corners={bool(corners)}, {options}"
 
         return self.comm._collective_init(name, plan)
 

@@ -1,19 +1,21 @@
 """Moves a whole grid between one rank and the blocks, over plain MPI: for input and output."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpistream._arrays import host_copies
+from mpistream._arrays import adapters
+from mpistream._arrays.library import Array
 from mpistream._base.arguments import integer
 from mpistream._base.errors import UsageError
 from mpistream._queues import pending
+from mpistream.patterns.decomposition import Decomposition
+from mpistream.patterns.regions import Box
 
-if TYPE_CHECKING:
-    from mpistream._api.grid import Grid
+if TYPE_CHECKING:  # which would start MPI
     from mpistream._runtime.context import Context
-
-Array = np.ndarray[Any, Any]
 
 _LARGEST_MESSAGE = 1 << 30  # MPI 3 counts in ints
 
@@ -24,59 +26,83 @@ def _transfer(context: "Context", post: Any, block: Array, peer: int, call: str)
         context.finish(post(data[start : start + _LARGEST_MESSAGE], peer), call)
 
 
-def _own_block(grid: "Grid", u: Any, root: int, call: str, *, writable: bool) -> tuple[Array, str]:
-    """This rank's block of `u`, and the arguments for the ranks to compare."""
-    root = integer("root", root, 0, grid.comm.size - 1)
-    _, kind = grid._field(u, "u", writable=writable)
-    pending.refuse_in_recording(call)
-    pending.wait_for(u, call)
-    return host_copies.read(u, grid.block), f"{kind} on {grid!r}, root={root}"
-
-
-def distribute(grid: "Grid", array: Any, u: Any, root: int) -> None:
-    context = grid.comm._open_context()
-    with context.agreeing("distribute") as state:
-        block, arguments = _own_block(grid, u, root, "distribute", writable=True)
-        state(f"distribute of {arguments}")
-        if grid.comm.rank == root:
-            pending.wait_for(array, "distribute")
-            array = host_copies.read(array, name="the global array")
-            shape = grid.shape + block.shape[len(grid.shape) :]
-            if np.shape(array) != shape:
-                raise UsageError(
-                    f"the global array has shape {np.shape(array)}, but must have {shape}"
-                )
-            host_copies.check_fits(array, block.dtype, "the global array", "u")
-
-    if grid.comm.rank != root:
-        arrived = np.empty(block.shape, block.dtype)
-        _transfer(context, context.mpi.Irecv, arrived, root, "distribute")
-        host_copies.write(u, grid.block, arrived)
+def _check_fits(values: Array, dtype: np.dtype[Any], name: str, target: str) -> None:
+    """A cast may round, but not wrap or overflow."""
+    if not np.can_cast(values.dtype, dtype, "same_kind"):
+        raise UsageError(f"{name}'s {values.dtype} does not fit {target}'s {dtype}")
+    if np.can_cast(values.dtype, dtype) or values.size == 0:
         return
-    for rank in range(grid.comm.size):
-        theirs = np.ascontiguousarray(array[grid._decomposition.owned(rank)], block.dtype)
-        if rank == root:
-            host_copies.write(u, grid.block, theirs)
-        else:
-            _transfer(context, context.mpi.Isend, theirs, rank, "distribute")
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+        is_lost = np.isinf(cast) > np.isinf(values) if dtype.kind in "fc" else cast != values
+    if is_lost.any():
+        value = values[np.unravel_index(is_lost.argmax(), values.shape)]
+        raise UsageError(f"{name} holds {value}, which does not fit {target}'s {dtype}")
 
 
-def collect(grid: "Grid", u: Any, root: int) -> Array | None:
-    context = grid.comm._open_context()
-    with context.agreeing("collect") as state:
-        block, arguments = _own_block(grid, u, root, "collect", writable=False)
-        state(f"collect of {arguments}")
-        if grid.comm.rank == root:
-            whole = np.empty(grid.shape + block.shape[len(grid.shape) :], block.dtype)
+@dataclass(frozen=True)
+class Blocks:
+    """A grid, as far as input and output need it. `check_field` returns a field's type, second."""
 
-    if grid.comm.rank != root:
-        _transfer(context, context.mpi.Isend, np.ascontiguousarray(block), root, "collect")
-        return None
-    whole[grid.owned] = block
-    for rank in range(grid.comm.size):
-        if rank != root:
-            place = whole[grid._decomposition.owned(rank)]
-            arrived = np.empty(place.shape, place.dtype)
-            _transfer(context, context.mpi.Irecv, arrived, rank, "collect")
+    context: "Context"
+    decomposition: Decomposition
+    block: Box  # this rank's, in a local array
+    check_field: Callable[[Any, str, bool], tuple[object, str]]
+    description: str
+
+    def _own(
+        self, u: Any, root: int, call: str, writable: bool
+    ) -> tuple[Array, tuple[int, ...], str]:
+        """Returns this rank's block of `u`, the global shape, and what the ranks must agree on."""
+        root = integer("root", root, 0, self.context.size - 1)
+        _, kind = self.check_field(u, "u", writable)
+        pending.refuse_in_recording(call)
+        pending.wait_for(u, call)
+        block, axes = adapters.read(u, self.block), self.decomposition.axes
+        shape = (*(axis.cells for axis in axes), *block.shape[len(axes) :])
+        return block, shape, f"{call} of {kind} on {self.description}, root={root}"
+
+    def distribute(self, array: Any, u: Any, root: int) -> None:
+        context = self.context
+        with context.agreeing("distribute") as state:
+            block, shape, statement = self._own(u, root, "distribute", writable=True)
+            state(statement)
+            if context.rank == root:
+                pending.wait_for(array, "distribute")
+                array = adapters.read(array, name="the global array")
+                if np.shape(array) != shape:
+                    raise UsageError(
+                        f"the global array has shape {np.shape(array)}, but must have {shape}"
+                    )
+                _check_fits(array, block.dtype, "the global array", "u")
+
+        if context.rank != root:
+            arrived = np.empty(block.shape, block.dtype)
+            _transfer(context, context.mpi.Irecv, arrived, root, "distribute")
+            adapters.write(u, self.block, arrived)
+            return
+        for rank in range(context.size):
+            theirs = np.ascontiguousarray(array[self.decomposition.owned(rank)], block.dtype)
+            if rank == root:
+                adapters.write(u, self.block, theirs)
+            else:
+                _transfer(context, context.mpi.Isend, theirs, rank, "distribute")
+
+    def collect(self, u: Any, root: int) -> Array | None:
+        context = self.context
+        with context.agreeing("collect") as state:
+            block, shape, statement = self._own(u, root, "collect", writable=False)
+            state(statement)
+            if context.rank == root:
+                whole = np.empty(shape, block.dtype)
+
+        if context.rank != root:
+            _transfer(context, context.mpi.Isend, np.ascontiguousarray(block), root, "collect")
+            return None
+        for rank in range(context.size):
+            place = whole[self.decomposition.owned(rank)]
+            arrived = block if rank == root else np.empty(place.shape, place.dtype)
+            if rank != root:
+                _transfer(context, context.mpi.Irecv, arrived, rank, "collect")
             place[...] = arrived
-    return whole
+        return whole

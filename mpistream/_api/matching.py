@@ -1,53 +1,54 @@
 """Matching: the one moment at which requests meet their partners."""
 
 import threading
-import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from mpistream._api.request import Request, as_request
 from mpistream._base.arguments import seconds
 from mpistream._base.errors import Error, Timeout, UsageError
-from mpistream._base.native import check, lib, refuse_in_kernel
+from mpistream._base.native import check, ffi, lib, text_of
 from mpistream._runtime import settings
-from mpistream._runtime.waiting import Stopwatch, poll_until
-
-# After one request has failed, the others get this long to match and stay usable.
-_GRACE_SECONDS = 1.0
-_MOST_NAMED = 4
-# MPI moves a few offers at each poll, so a match of more than this polls more often than it tests.
-_MANY = 256
+from mpistream._runtime.waiting import poll_until
 
 # algorithm="mpi" matches only while every rank works on it, whichever handle each is waiting for.
 _needing_comms: weakref.WeakSet[Request] = weakref.WeakSet()
-
 _needing_comms_lock = threading.Lock()
 
 
-def _make_private_comms(more: Iterable[Request]) -> None:
+def _make_private_comms() -> None:
     with _needing_comms_lock:
-        _needing_comms.update(request for request in more if request._library)
         for request in list(_needing_comms):
-            call, context = request._library, request._comm._context
-            if call is None or context is None or context.private_comms.is_settled(call):
-                _needing_comms.discard(request)
+            try:
+                slot = request._comm_slot
+                if slot is not None and not request._context.private_comms.grant(slot):
+                    continue
+            except Error as error:
+                request._refuse_match(error)
+            _needing_comms.discard(request)
 
 
 class Matching:
     """A match in progress, from `imatch`."""
 
     def __init__(self, requests: Sequence[Request]) -> None:
-        refuse_in_kernel()
-        self._pending = [as_request(request, "match") for request in requests]
+        self._pending = dict(enumerate(as_request(request, "match") for request in requests))
         if len(set(requests)) < len(requests):
             raise UsageError("match was given the same request twice")
         handles = [request._handle() for request in requests]
         self._error: Exception | None = None
-        self._grace: Stopwatch | None = None  # from the error on
-        self._comms = {request._comm for request in self._pending}
-        self._next_test = 0.0
-        for handle in handles:
-            check(lib.ms_request_offer(handle))
+        self._lock, self._taken = threading.Lock(), 0
+        self._settled, self._count = ffi.new("size_t**"), ffi.new("size_t*")
+        check(lib.ms_match_create(native := ffi.new("ms_match**")))
+        self._native = ffi.gc(native[0], lib.ms_match_free)
+        for request, handle in zip(requests, handles, strict=True):
+            check(lib.ms_match_add(self._native, handle))
+            try:
+                request._check_memory()
+            except UsageError as error:
+                request._refuse_match(error)
+        with _needing_comms_lock:
+            _needing_comms.update(request for request in requests if request._comm_slot)
         self._advance()
 
     def test(self) -> bool:
@@ -64,32 +65,28 @@ class Matching:
         if self._error is not None:
             raise self._error
         if not is_settled:
-            missing = [request._missing for request in self._pending[:_MOST_NAMED]]
-            if len(self._pending) > _MOST_NAMED:
-                missing.append(f"and {len(self._pending) - _MOST_NAMED} more requests")
-            raise Timeout(f"match timed out after {limit:g} s: {'; '.join(missing)}")
+            with self._lock:
+                missing = text_of(lib.ms_match_describe(self._native))
+            raise Timeout(f"match timed out after {limit:g} s: {missing}")
 
     def _advance(self) -> bool:
-        for comm in self._comms:
-            check(lib.ms_comm_poll(comm._open_context().handle))
-        if (began := time.monotonic()) < self._next_test:
-            return False
-        _make_private_comms(self._pending)
-        self._pending = [request for request in self._pending if not self._settles(request)]
-        self._comms = {request._comm for request in self._pending}
-        if len(self._pending) > _MANY:
-            self._next_test = (now := time.monotonic()) + min(4 * (now - began), 1.0)
-        if self._grace is not None and self._grace.has_expired():
-            return True
-        return not self._pending
+        if _needing_comms:
+            _make_private_comms()
+        with self._lock:
+            is_over = check(lib.ms_match_test(self._native, self._settled, self._count))
+            # The runtime lists them all, so none is lost if Ctrl-C comes in this loop.
+            for position in range(self._taken, self._count[0]):
+                self._finish(self._settled[0][position])
+                self._taken = position + 1
+        return is_over
 
-    def _settles(self, request: Request) -> bool:
+    def _finish(self, number: int) -> None:
         try:
-            return request._test_match()
+            if number in self._pending:
+                self._pending[number]._finish_match()
         except (Error, MemoryError) as error:
-            if self._error is None:
-                self._error, self._grace = error, Stopwatch(_GRACE_SECONDS)
-            return True
+            self._error = self._error or error
+        self._pending.pop(number, None)
 
 
 def imatch(*requests: Request) -> Matching:

@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpistream._api.comm import Comm, Plan, as_comm
+from mpistream._api.comm import Comm, as_comm
 from mpistream._api.request import Request
-from mpistream._arrays.adapters import refuse_masked
 from mpistream._arrays.buffers import as_buffer
+from mpistream._arrays.libraries.numpy import refuse_masked
 from mpistream._base.arguments import integer
 from mpistream._base.errors import MatchError, UsageError
 from mpistream._queues import pending
 from mpistream._requests import halos
+from mpistream._requests.binding import Plan
 from mpistream.patterns import halo
-from mpistream.patterns.schedule import Rows
+from mpistream.patterns.regions import Rows
 
 if TYPE_CHECKING:
     from mpistream._runtime.context import Context
@@ -116,7 +117,7 @@ class Mesh:
                 raise UsageError(f"index {both[0]} is both a ghost and in shared[{rank}]")
 
     def _init(self, name: str, fields: Sequence[Any], planner: halos.Planner) -> Request:
-        def plan() -> Plan:
+        def plan(_: object) -> Plan:
             if not fields:
                 raise UsageError(f"a {name} needs at least one field")
             buffers = [as_buffer(u, f"field {i}", writable=True) for i, u in enumerate(fields)]
@@ -132,7 +133,7 @@ class Mesh:
                 {rank: [rows] for rank, rows in by_rank.items()}
                 for by_rank in (self._ghosts, self._shared)
             )
-            schedule, options = planner(halo.Traffic(ghosts, shared), self.comm.rank, buffers)
-            return schedule, buffers, f"a {name} of {kinds} on a mesh, {options}"
+            binding, options = planner(halo.Traffic(ghosts, shared), self.comm.rank, buffers)
+            return binding, f"a {name} of {kinds} on a mesh, {options}"
 
         return self.comm._collective_init(name, plan)

@@ -6,12 +6,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from mpistream._api.event import Event
 from mpistream._api.graph import Graph
 from mpistream._api.request import Request, as_request
-from mpistream._arrays import gpu_streams
+from mpistream._arrays import gpu, gpu_streams
+from mpistream._arrays.buffers import Buffer
 from mpistream._arrays.gpu_streams import UserStream
 from mpistream._base.arguments import integer, seconds
 from mpistream._base.errors import UsageError
@@ -19,8 +20,14 @@ from mpistream._base.native import address_of, check, ffi, lib, refuse_in_kernel
 from mpistream._fastpath import QueueBase
 from mpistream._queues import gpu_capture, kernels, pending
 from mpistream._queues.host_recording import ChangeDetector
-from mpistream._queues.stream import Stream
-from mpistream._runtime import gpu, lifetime, trace
+from mpistream._queues.stream import Stream, orphans, streams
+from mpistream._runtime import lifetime, trace
+
+
+def _open_requests() -> Iterator[tuple[str, list[Buffer], bool]]:
+    for context in lifetime.contexts:
+        for request in cast(list[Request], list(context.requests)):
+            yield request._name, request._buffers, request._arrives_early()
 
 
 class Queue(QueueBase):
@@ -117,7 +124,7 @@ class Queue(QueueBase):
         capturing = self._capturing(graph)
         # The frames are this one's, contextlib's and the user's.
         detects_changes = self._gpu_stream is None and self._recording is None
-        detector = ChangeDetector(sys._getframe(2)) if detects_changes else None
+        detector = ChangeDetector(sys._getframe(2), _open_requests()) if detects_changes else None
         with self._in_foreign_capture():
             check(lib.ms_queue_begin_graph(self._stream.handle, graph._launch is not None))
         self._recording, self._change_detector = graph, detector
@@ -176,8 +183,8 @@ class Queue(QueueBase):
     @lifetime.finalizer
     def __del__(self) -> None:
         stream = getattr(self, "_stream", None)
-        if stream in lifetime.streams:
-            lifetime.orphans.add(self._stream)
+        if stream in streams:
+            orphans.add(self._stream)
             lifetime.collect_in_finalizer()
 
     def _enqueue(self, *requests: Request) -> None:
@@ -195,7 +202,7 @@ class Queue(QueueBase):
         with self._in_foreign_capture():
             self._stream.enqueue(function, handles, len(handles))
         if self._recording is not None:
-            self._recording._held += requests
+            self._recording._parts += requests
             self._recording._movable.update(movable)
 
     def _enqueue_call(self, call: kernels.Call) -> None:
@@ -241,7 +248,7 @@ class Queue(QueueBase):
         self._holds_objects = self._stream.release()
 
     def _open_fast_path(self) -> None:
-        """Not on a GPU: that path keeps the GIL, and a driver may block."""
+        """A GPU queue has no fast path, since that keeps the GIL, and a driver may block."""
         if self._gpu_stream is None and self._stream.refusal is None:
             self._address = address_of(self._stream.handle)
 
@@ -263,7 +270,7 @@ class Queue(QueueBase):
     def _capturing(self, graph: Graph) -> AbstractContextManager[None]:
         if self._captured_stream is None:
             return nullcontext()
-        graph._held.append(capture := gpu_capture.Capture())
+        graph._parts.append(capture := gpu_capture.Capture())
         graph._launch = capture.launch
         return capture.of(self._captured_stream)
 
@@ -290,7 +297,7 @@ class Queue(QueueBase):
             self._holds_objects = True
             self._stream.hold(thing, enqueue)
         else:
-            self._recording._held.append(thing)
+            self._recording._parts.append(thing)
             enqueue()
 
     def _check_not_recording(self, call: str) -> None:

@@ -1,22 +1,19 @@
 """Persistent requests."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from mpistream._arrays.buffers import Buffer
-from mpistream._base.errors import MatchError, Timeout, UsageError
-from mpistream._base.native import address_of, check, ffi, last_error, lib, text_of
+from mpistream._base.errors import Error, Timeout, UsageError
+from mpistream._base.native import address_of, c_string, check, ffi, lib, status_for, text_of
 from mpistream._fastpath import RequestBase
-from mpistream._requests.flat import Flat
-from mpistream._requests.lowering import create_request
+from mpistream._queues import pending
+from mpistream._requests.binding import Binding
 from mpistream._requests.residual import restore
 from mpistream._runtime import lifetime, settings
 from mpistream._runtime.waiting import poll_until
-from mpistream.patterns.schedule import Schedule
 
-if TYPE_CHECKING:
-    from mpistream._api.comm import Comm
-    from mpistream._runtime.agreement import Agreement
+if TYPE_CHECKING:  # which would start MPI
+    from mpistream._runtime.context import Context
 
 
 class Request(RequestBase):
@@ -26,25 +23,15 @@ class Request(RequestBase):
     """
 
     def __init__(
-        self,
-        comm: "Comm",
-        schedule: Schedule | Flat,
-        buffers: Sequence[Buffer],
-        name: str,
-        sequence: int,
+        self, owner: Any, context: "Context", binding: Binding, name: str, sequence: int
     ) -> None:
-        context = comm._open_context()
-        self._comm = comm  # which must not be collected before its requests
-        self._name = name
-        self._agreement: Agreement | None = None
+        self._owner = owner  # the Comm, which must not be collected before its requests
+        self._context, self._name = context, name
         self._routes: list[list[str]] | None = None
-        self._missing = ""
-        self._algorithm = schedule.algorithm if isinstance(schedule, Flat) else None
-        self._library = schedule.library if isinstance(schedule, Flat) else None
-        self._residual = schedule.residual if isinstance(schedule, Flat) else None
-        if isinstance(schedule, Flat):
-            schedule.add_watchers(comm.rank, comm.size)
-        handle, self._buffers = create_request(context.handle, schedule, buffers, name, sequence)
+        self._algorithm, self._residual = binding.algorithm, binding.residual
+        self._comm_slot = binding.comm_slot
+        handle = binding.create_request(context, name, sequence)
+        self._buffers = [one for one in binding.buffers if one.length and not one.is_private]
         self._watches = {buffer.watch for buffer in self._buffers if buffer.watch}
         self._may_move = bool(self._watches)
         self._address = address_of(handle)
@@ -128,16 +115,19 @@ class Request(RequestBase):
 
     def _give_up(self) -> bool:
         """Returns whether there was anything to free."""
-        address, self._address, self._library = self._address, 0, None
+        address, self._address, self._comm_slot = self._address, 0, None
         if not address or lifetime.is_forked_child():
             return False
         self._buffers, self._watches = [], set()
         lib.ms_request_free(ffi.cast("ms_request*", address))
         return True
 
-    def _handle(self) -> Any:
+    def _check_open(self) -> None:
         if not self._address:
             raise UsageError(f"{self._name}: the request has been freed")
+
+    def _handle(self) -> Any:
+        self._check_open()
         return ffi.cast("ms_request*", self._address)
 
     def _has_moved(self) -> bool:
@@ -154,41 +144,20 @@ class Request(RequestBase):
         return bool(self._address and lib.ms_request_arrives_early(self._handle()))
 
     def _wait_for_residual(self) -> None:
-        from mpistream._queues import pending
-
         if not pending.thread.recordings and not lib.ms_in_kernel():
             pending.wait_for(self._residual, "the residual")
 
-    def _check_peers(self) -> None:
-        """Of a collective: raises PeerError if it is known that some rank will never match it."""
-        self._comm._open_context().check_neighbours()
-        check(lib.ms_request_check_peers(self._handle()))
+    def _refuse_match(self, error: Error) -> None:
+        lib.ms_request_refuse(self._handle(), status_for(error), c_string(str(error)))
 
-    def _test_match(self) -> bool:
-        """Whether it is matched; if not, `_missing` says why."""
+    def _finish_match(self) -> None:
+        """Call this once the runtime has settled its match. Raises if that has failed."""
         handle = self._handle()
-        if self._routes is not None:
-            return True
-        self._check_memory()
-        if self._agreement is not None:
-            if not self._agreement.has_arrived():
-                self._check_peers()
-                self._missing = (
-                    f"{self._name}: some rank has not yet made this collective's request"
-                )
-                return False
-            if objection := self._agreement.objection():
-                raise MatchError(f"{self._name}: {objection}")
-        if self._library and not self._comm._open_context().private_comms.is_granted(self._library):
-            self._check_peers()
-            self._missing = f"{self._name}: some rank has not matched it"
-            return False
-        if not check(lib.ms_request_test_match(handle)):
-            self._missing = last_error()
-            return False
-        lines = text_of(lib.ms_request_routes(handle)).splitlines()
-        self._routes = [line.split("\t", 2) for line in lines]
-        return True
+        if self._routes is None:
+            self._check_memory()
+            check(lib.ms_request_test_match(handle))
+            lines = text_of(lib.ms_request_routes(handle)).splitlines()
+            self._routes = [line.split("\t", 2) for line in lines]
 
 
 def as_request(value: object, call: str) -> Request:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpistream._arrays import adapters, dlpack
+from mpistream._arrays import adapters, dlpack, gpu
+from mpistream._arrays.library import Adapted, Watch
 from mpistream._base.errors import UsageError
-from mpistream._runtime import gpu
 
 _LONGEST_ELEMENT_NAME = 200
 _LEGACY_STREAM = 1
@@ -38,12 +38,12 @@ class Buffer:
     place: gpu.Place = gpu.HOST
     producer: int | None = None  # a GPU stream that may still have work on it
     is_swapped: bool = False  # it stands for its numbers, whose bytes are in the other order
-    watch: adapters.Watch | None = None  # tells whether its array has left this memory
+    watch: Watch | None = None  # tells whether its array has left this memory
     is_private: bool = False  # ours, and not the user's
 
     @classmethod
     def on_host(cls, array: Any) -> "Buffer | None":
-        """None for an array that is elsewhere, or that is not plain memory."""
+        """Returns None for an array that is on a GPU, or that is not plain memory."""
         if hasattr(type(array), "__cuda_array_interface__") and getattr(array, "is_cuda", True):
             return None
         try:
@@ -65,7 +65,7 @@ class Buffer:
         return self.watch is not None and self.watch()
 
     def as_numpy(self) -> np.ndarray[Any, Any]:
-        """Of one on the host: a view, whose elements are raw bytes."""
+        """Returns a view of host memory, whose elements are raw bytes."""
         layout = {"shape": self.shape, "strides": self.strides, "typestr": f"|V{self.itemsize}"}
         interface = layout | {"data": (self.address, True), "version": 3}
         return np.asarray(SimpleNamespace(__array_interface__=interface))
@@ -83,13 +83,13 @@ class Buffer:
         return self.length == 0 or (is_packed and not self.is_swapped)
 
     def as_numbers(self) -> "Buffer":
-        """For a reduction, which needs the machine's own byte order."""
+        """Marks a foreign byte order, since a reduction needs the machine's own."""
         if not self.element.startswith(("<", ">")):
             return self
         return replace(self, element=np.dtype(self.element).name, is_swapped=True)
 
     def as_bytes(self, axis: int) -> "Buffer":
-        """With two new axes here: a number's parts, and their bytes in the machine's order."""
+        """Inserts two axes: a number's parts, and each part's bytes in the machine's order."""
         parts = 2 if self.element.startswith("complex") else 1
         size, step = self.itemsize // parts, -1 if self.is_swapped else 1
         return replace(
@@ -101,13 +101,9 @@ class Buffer:
         )
 
     def run(self, part: slice) -> "Buffer":
-        """Of a contiguous one: these elements, counted in C index order."""
+        """Returns some elements of a contiguous buffer, counted in C index order."""
         whole = replace(self, shape=(self.length,), strides=(self.itemsize,))
         return whole.window((part,))
-
-    def row(self, index: int) -> "Buffer":
-        address = self.address + index * self.strides[0]
-        return replace(self, address=address, shape=self.shape[1:], strides=self.strides[1:])
 
     def window(self, box: tuple[slice, ...]) -> "Buffer":
         """The part selected by slices of the leading axes, with explicit bounds and no steps."""
@@ -187,13 +183,11 @@ def _from_protocol(array: Any, name: str) -> Buffer:
     return _from_numpy(view, name)
 
 
-def _describe(adapted: adapters.Adapted, name: str) -> Buffer:
+def _describe(adapted: Adapted, name: str) -> Buffer:
     array = adapted.array
     if isinstance(array, np.ndarray):
         return _from_numpy(array, name)
-    # torch's interface knows neither its stream nor bfloat16, and JAX's does not keep the memory.
-    prefers_dlpack = hasattr(array, "is_cuda") or adapted.is_immutable
-    if not prefers_dlpack and hasattr(array, "__cuda_array_interface__"):
+    if not adapted.prefers_dlpack and hasattr(array, "__cuda_array_interface__"):
         return _from_cuda_interface(array, name)
     if hasattr(array, "__dlpack__"):
         return Buffer(**dlpack.describe(array, name))

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mpistream._arrays import host_copies
-from mpistream._arrays.adapters import refuse_masked
+from mpistream._arrays import adapters
+from mpistream._arrays.libraries.numpy import refuse_masked
 from mpistream._base.errors import UsageError
 from mpistream.patterns.topology import Indices
 
@@ -38,7 +38,7 @@ def as_counts(values: Any, name: str) -> Indices:
     refuse_masked(values, name)
     try:
         is_plain = isinstance(values, np.ndarray | list | tuple)
-        array = np.asarray(values) if is_plain else host_copies.read(values)
+        array = np.asarray(values) if is_plain else adapters.read(values)
     except (TypeError, ValueError) as cause:
         raise UsageError(f"{name} must be an array of integers: {cause}") from None
     if not _is_sound(array):

@@ -1,54 +1,19 @@
-"""Reads a DLPack capsule. NumPy's own reader would refuse bfloat16."""
+"""Describes an array that has DLPack's protocol."""
 
-import ctypes
 import math
-from typing import Any, ClassVar
+from typing import Any
 
-from mpistream._arrays import gpu_streams
+from mpistream import _dlpack
+from mpistream._arrays import gpu, gpu_streams
 from mpistream._base.errors import UsageError
 from mpistream._base.native import lib
-from mpistream._runtime import gpu
 
 _HOST_DEVICES = {1, 3, 11}  # the CPU, and memory pinned by CUDA or ROCm
 _GPU_DEVICES = {2: lib.MS_CUDA, 13: lib.MS_CUDA, 10: lib.MS_HIP}  # 13 is managed memory
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 _WHOLE_NAMES = {6: "bool"} | {7 + index: f"float8_{kind}" for index, kind in enumerate(_FLOAT8)}
-_READ_ONLY = 1
 _UNORDERED = -1  # inside a capture, ordering would pull our stream into the capture
-
-
-class _Tensor(ctypes.Structure):
-    _fields_: ClassVar = [
-        ("data", ctypes.c_void_p),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    ]
-
-
-class _Versioned(ctypes.Structure):
-    _fields_: ClassVar = [
-        ("version", ctypes.c_uint32 * 2),
-        ("manager", ctypes.c_void_p),
-        ("deleter", ctypes.c_void_p),
-        ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
-    ]
-
-
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -77,7 +42,7 @@ def _export(array: Any, stream: int | None) -> Any:
 
 
 def describe(array: Any, name: str) -> dict[str, Any]:
-    """The fields of a Buffer. The capsule stays unconsumed, so dropping it frees the tensor."""
+    """Returns a Buffer's fields. The capsule stays unconsumed, so dropping it frees the tensor."""
     place = _place(array, name) if hasattr(array, "__dlpack_device__") else gpu.HOST
     # No queue is known yet, so the library orders its work before a stream that we then follow.
     stream = None if place == gpu.HOST else gpu.intake_stream(place)
@@ -86,31 +51,22 @@ def describe(array: Any, name: str) -> dict[str, Any]:
         capsule = _export(array, _UNORDERED if is_captured else stream)
     except (BufferError, RuntimeError, TypeError) as cause:
         raise UsageError(f"{name} cannot be shared through DLPack: {cause}") from cause
-    kind = _capsule_name(capsule)
-    pointer = _capsule_pointer(capsule, kind)
-    if kind == b"dltensor_versioned":
-        versioned = _Versioned.from_address(pointer)
-        tensor, is_writable = versioned.tensor, not versioned.flags & _READ_ONLY
-    else:
-        tensor, is_writable = _Tensor.from_address(pointer), True
-    if place == gpu.HOST and tensor.device_type not in _HOST_DEVICES:
+    address, device, code, bits, lanes, extents, steps, is_writable = _dlpack.read(capsule)
+    if place == gpu.HOST and device not in _HOST_DEVICES:
         raise UsageError(f"{name} is not in host memory, and has no __dlpack_device__")
-    if tensor.bits % 8 or tensor.lanes != 1:
-        raise UsageError(
-            f"{name} has {tensor.lanes} x {tensor.bits}-bit elements; need whole bytes"
-        )
+    if bits % 8 or lanes != 1:
+        raise UsageError(f"{name} has {lanes} x {bits}-bit elements; need whole bytes")
 
-    itemsize = tensor.bits // 8
-    shape = tuple(tensor.shape[: tensor.ndim])
-    steps = tensor.strides[: tensor.ndim] if tensor.strides else c_strides(shape, 1)
-    family = _TYPE_NAMES.get(tensor.code, f"dlpack-type-{tensor.code}-")
+    itemsize, shape = bits // 8, tuple(memoryview(extents or b"").cast("q"))
+    strides = memoryview(steps).cast("q") if steps else c_strides(shape, 1)
+    family = _TYPE_NAMES.get(code, f"dlpack-type-{code}-")
     return {
-        "address": (tensor.data or 0) + tensor.byte_offset,
+        "address": address,
         "shape": shape,
-        "strides": tuple(step * itemsize for step in steps),
+        "strides": tuple(step * itemsize for step in strides),
         "itemsize": itemsize,
-        "element": _WHOLE_NAMES.get(tensor.code, f"{family}{tensor.bits}"),
-        "is_writable": is_writable,
+        "element": _WHOLE_NAMES.get(code, f"{family}{bits}"),
+        "is_writable": bool(is_writable),
         "owner": (capsule, array),
         "place": place,
         "producer": stream,

@@ -15,12 +15,15 @@ except ImportError as cause:
 
 __all__ = [
     "address_of",
+    "c_string",
     "check",
     "error_for",
     "ffi",
     "last_error",
     "lib",
     "refuse_in_kernel",
+    "status_for",
+    "text_from",
     "text_of",
 ]
 
@@ -30,12 +33,28 @@ _ERRORS: dict[int, type[Exception]] = {
     lib.MS_ERR_TIMEOUT: Timeout,
     lib.MS_ERR_PEER: PeerError,
     lib.MS_ERR_TRANSPORT: TransportError,
+    lib.MS_ERR_NO_SUCH_NIC: TransportError,
     lib.MS_ERR_MEMORY: MemoryError,
 }
 
 
 def text_of(pointer: Any) -> str:
     return str(ffi.string(pointer).decode(errors="replace"))
+
+
+def c_string(text: str) -> Any:
+    return ffi.new("char[]", text.encode(errors="replace"))
+
+
+def text_from(function: Any, *args: Any) -> str:
+    """Calls a function whose last argument gets a string."""
+    check(function(*args, text := ffi.new("char**")))
+    return text_of(text[0])
+
+
+def status_for(error: Exception) -> int:
+    known = (status for status, kind in _ERRORS.items() if type(error) is kind)
+    return next(known, lib.MS_ERR_INTERNAL)
 
 
 def last_error() -> str:

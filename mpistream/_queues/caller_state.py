@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from mpistream._arrays import gpu
 from mpistream._base.native import check, lib
-from mpistream._runtime import gpu
 
 Setting = Callable[[], AbstractContextManager[Any] | None]
 
@@ -69,7 +69,7 @@ def as_if_called_now(function: Callable[..., object]) -> Callable[..., object]:
         settings.append(partial(_set_numbas_threads, *threads))
     if torch := sys.modules.get("torch"):
         settings += _torchs_settings(torch)
-    if (torch or "cupy" in sys.modules) and (place := gpu.current_place()).device > 0:
+    if (torch or "cupy" in sys.modules) and (place := gpu.current()[0]).device > 0:
         settings.append(partial(_select, place))
     for setting in reversed(settings):
         function = partial(_run, setting, function)

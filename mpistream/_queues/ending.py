@@ -20,6 +20,7 @@ from typing import NoReturn
 from mpistream._base.errors import Error, PeerError
 from mpistream._base.native import lib
 from mpistream._interpreter import exit_before_mpi4py
+from mpistream._queues.stream import streams, unseen_failures
 from mpistream._runtime import exit_status, launcher, lifetime, mpi_start, settings, trace
 from mpistream._runtime.exit_status import Ending
 from mpistream._runtime.waiting import poll_until
@@ -33,7 +34,6 @@ _OTHERS_RAISE_WITHIN = 2.0
 _OTHERS_START_WITHIN = 5.0
 _SECONDS_BETWEEN_LOOKS = 0.02
 
-unseen_failures: list[str] = []  # of dropped queues, which no call was left to raise
 _is_watching = False
 _must_finalize = False
 _abort_status = 0
@@ -101,7 +101,7 @@ def _do_all_leave_within(seconds: float) -> bool:
 def _drain_streams() -> bool:
     """Returns whether all their work succeeded."""
     succeeded = True
-    for stream in list(lifetime.streams):
+    for stream in list(streams):
         try:
             stream.finish_sends()
             stream.drain()
@@ -117,7 +117,7 @@ def _wind_up() -> bool:
     """Returns false, with the communicators still open, if queued work failed."""
     if not _drain_streams():
         return False
-    for stream in list(lifetime.streams):
+    for stream in list(streams):
         stream.close()
     for context in list(lifetime.contexts):
         context.free_requests()
@@ -127,7 +127,7 @@ def _wind_up() -> bool:
         lifetime.collect()  # an aborted kernel may only now have let go of its requests
         return lifetime.close_contexts()
 
-    if not poll_until(lambda: is_over() or not lifetime.streams, settings.timeout_or_default()):
+    if not poll_until(lambda: is_over() or not streams, settings.timeout_or_default()):
         _say("an aborted queue's kernel is still running at exit")
         return False
 
@@ -153,7 +153,7 @@ def _abandon_work(ending: Ending) -> None:
     if _may_call_mpi():
         for context in list(lifetime.contexts):
             context.fail(ending.why)  # first, so that peers know why its requests have gone
-    for stream in list(lifetime.streams):
+    for stream in list(streams):
         stream.abort()
     for context in list(lifetime.contexts):
         context.free_requests()
@@ -260,7 +260,7 @@ def _end_at_once(status: int) -> int:
 
     _announce(ending)
     if not status and (not was_started or _do_all_leave_within(_OTHERS_EXIT_WITHIN)):
-        for stream in list(lifetime.streams):
+        for stream in list(streams):
             stream.abort()
         if not launcher.first_failure():
             if MPI.Is_thread_main():

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from mpistream._arrays import adapters
+from mpistream._arrays import adapters, gpu
+from mpistream._arrays.adapters import is_array
 from mpistream._arrays.buffers import Buffer
 from mpistream._base.errors import UsageError
 from mpistream._base.native import lib
-from mpistream._queues.reach import is_array
-from mpistream._runtime import gpu, lifetime
+from mpistream._queues.stream import streams
 
 _MOST_BYTES = 64 << 20  # to read, of all the arrays; beyond their share, they are sampled
 _MOST_ITEMS = 64  # of a list or a dictionary
@@ -27,7 +27,7 @@ _PATIENCE_SECONDS = 1.0
 
 
 def _names_in_block(frame: FrameType) -> set[str]:
-    """Of the `with` block that the frame is entering. Its handler covers it, but for gaps."""
+    """Finds the `with` block that the frame is entering by its exception handler's ranges."""
     code = dis.Bytecode(frame.f_code)
     ahead = [entry for entry in code.exception_entries if entry.start > frame.f_lasti]  # type: ignore[attr-defined]
     end = max((entry.end for entry in ahead if entry.target == ahead[0].target), default=0)
@@ -40,8 +40,7 @@ def _names_in_block(frame: FrameType) -> set[str]:
 
 
 def _arrays_under(name: str, thing: Any, names: set[str], depth: int) -> Iterator[tuple[str, Any]]:
-    if adapters.is_from("xarray", "DataArray", thing):
-        thing = thing.variable._data  # which loads nothing
+    thing = adapters.library_of(thing).peek(thing)
     if is_array(thing):
         yield name, thing
         return
@@ -56,16 +55,16 @@ def _arrays_under(name: str, thing: Any, names: set[str], depth: int) -> Iterato
 
 
 def _tickets() -> dict[object, int] | None:
-    """None while a queue has work, which may be changing any array."""
-    streams = [stream for stream in list(lifetime.streams) if not stream.is_given_up()]
-    tickets: dict[object, int] = {stream: stream.ticket() for stream in streams if stream.ticket()}
-    return tickets if all(stream.is_idle() for stream in streams) else None
+    """Returns None while a queue has work, which may be changing any array."""
+    live = [stream for stream in list(streams) if not stream.is_given_up()]
+    tickets: dict[object, int] = {stream: stream.ticket() for stream in live if stream.ticket()}
+    return tickets if all(stream.is_idle() for stream in live) else None
 
 
 def _await_quiet() -> dict[object, int] | None:
     """Gives up on a queue that waits, as it may be waiting for what we have yet to enqueue."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    for stream in list(lifetime.streams):
+    for stream in list(streams):
         if not stream.is_given_up() and not stream.is_idle():
             lib.ms_queue_await(stream.handle, stream.ticket(), max(0, deadline - time.monotonic()))
     return _tickets()
@@ -81,14 +80,18 @@ def _sample(buffer: Buffer, most_bytes: int) -> int:
 
 
 class ChangeDetector:
-    def __init__(self, frame: FrameType) -> None:
+    def __init__(
+        self, frame: FrameType, requests: Iterable[tuple[str, list[Buffer], bool]]
+    ) -> None:
+        """Each request is its name, its buffers, and whether a peer may write them at any time."""
         self._tickets = _await_quiet()
         self._watched: dict[object, tuple[str, Buffer, int]] = {}
         if self._tickets is None:
             return
-        requests = [one for context in lifetime.contexts for one in list(context.requests)]
-        early = [one for one in requests if one._arrives_early()]
-        self._open_to_peers = [buffer.span for one in early for buffer in one._buffers]
+        requests = list(requests)
+        self._open_to_peers = [
+            one.span for _, buffers, is_open in requests if is_open for one in buffers
+        ]
         names, variables = _names_in_block(frame), frame.f_globals | dict(frame.f_locals)
         named = [
             (f"`{path}`", buffer)
@@ -97,9 +100,9 @@ class ChangeDetector:
             if (buffer := Buffer.on_host(array))
         ]
         named += [
-            (f"a buffer of the {one._name}", buffer)
-            for one in requests
-            for buffer in one._buffers
+            (f"a buffer of the {name}", buffer)
+            for name, buffers, _ in requests
+            for buffer in buffers
             if buffer.place == gpu.HOST
         ]
         self._share = max(_MOST_BYTES // (len(named) + 1), 4096)

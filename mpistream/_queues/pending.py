@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mpistream._api.graph import Graph
-from mpistream._arrays import adapters
+from mpistream._arrays import adapters, gpu
+from mpistream._arrays.adapters import is_array
 from mpistream._arrays.buffers import Buffer, Span
 from mpistream._base.errors import UsageError
 from mpistream._base.native import address_of, ffi, lib
 from mpistream._queues.kernels import Call
-from mpistream._queues.reach import is_array, reach
-from mpistream._queues.stream import Stream
-from mpistream._runtime import gpu, lifetime
+from mpistream._queues.reach import reach
+from mpistream._queues.stream import Stream, streams
 
 
 class _ThreadState(threading.local):
@@ -25,7 +24,7 @@ thread = _ThreadState()
 
 
 def _span_of(array: Any) -> Span | None:
-    """None is somewhere on a GPU, or in an array whose memory we cannot find."""
+    """Returns None for an array on a GPU, or one whose memory we cannot find."""
     if type(array) is np.ndarray and array.dtype.kind in "iuf" and array.flags.c_contiguous:
         begin = address_of(ffi.from_buffer(array))  # many times faster
         return Span(begin, begin + array.nbytes)
@@ -41,9 +40,9 @@ def _overlaps(thing: Any, span: Span | None) -> bool:
 
 def _may_touch(work: object, span: Span | None, is_thorough: bool, spared: set[int]) -> bool:
     """`spared` has the graphs and kernels that are known not to."""
-    if isinstance(work, Graph) and id(work) not in spared:
+    if (parts := getattr(work, "_parts", None)) and id(work) not in spared:  # a graph
         spared.add(id(work))
-        return any(_may_touch(part, span, is_thorough, spared) for part in work._held)
+        return any(_may_touch(part, span, is_thorough, spared) for part in parts)
     if not isinstance(work, Call):
         return False
     if (key := hash(tuple(map(id, (work.function, *work.args))))) in spared:
@@ -66,7 +65,7 @@ def _last_use(stream: Stream, span: Span | None, is_thorough: bool, after: int =
 
 
 def _streams() -> list[Stream]:
-    return [stream for stream in list(lifetime.streams) if not stream.is_given_up()]
+    return [stream for stream in list(streams) if not stream.is_given_up()]
 
 
 def wait_for(array: Any, call: str) -> None:
@@ -82,8 +81,8 @@ def wait_for(array: Any, call: str) -> None:
 
 
 def wait_briefly_for(array: Any, call: str) -> None:
-    """For a call of every step. A kernel counts only if the array is among its arguments, and a
-    GPU's array is left to its own library's stream."""
+    """This is cheap enough for every step. A kernel counts only if the array is among its
+    arguments, and a GPU's array is left to its own library's stream."""
     for stream in _streams():
         if stream.place != gpu.HOST or not stream.has_unfinished() or not is_array(array):
             continue

@@ -9,19 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from mpistream._arrays.adapters import is_from
+from mpistream._arrays.adapters import is_array
 
 _MOST_OBJECTS = 5000
 _PLAIN = (int, float, complex, str, bytes, np.generic, type(None), CodeType)
 
 
-def is_array(thing: object) -> bool:
-    is_on_gpu = hasattr(type(thing), "__cuda_array_interface__")
-    return isinstance(thing, np.ndarray) or is_on_gpu or is_from("torch", "Tensor", thing)
-
-
 def is_compiled(thing: object) -> bool:
-    return "numba" in sys.modules and is_from("numba.core.dispatcher", "Dispatcher", thing)
+    module = sys.modules.get("numba.core.dispatcher")
+    return module is not None and isinstance(thing, module.Dispatcher)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -32,7 +28,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 def _neighbours(thing: Any, names: set[str]) -> Iterable[object]:
-    """Of a module or a class, only the attributes that some code has named."""
+    """A module or a class gives only the attributes that some code has named."""
     if isinstance(thing, FunctionType):
         names.update(own := set(_names_in(thing.__code__)))
         named = [thing.__globals__[name] for name in own & thing.__globals__.keys()]
@@ -43,7 +39,7 @@ def _neighbours(thing: Any, names: set[str]) -> Iterable[object]:
 
 
 def reach(*roots: object) -> list[Any] | None:
-    """The arrays and Numba's functions among them. None if there is no telling."""
+    """Returns the arrays and Numba functions that the roots lead to, or None if it cannot tell."""
     found, names = [], set[str]()
     waiting, seen = deque(roots), dict[int, object]()
     while waiting:

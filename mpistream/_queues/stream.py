@@ -4,16 +4,18 @@ It outlives its Queue when that is dropped with work pending, or when events sti
 """
 
 import math
+import os
 import threading
 import warnings
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from mpistream._arrays import gpu
 from mpistream._base.errors import Timeout, UsageError
 from mpistream._base.native import check, error_for, ffi, lib, text_of
-from mpistream._queues import ending, kernels
-from mpistream._runtime import gpu, lifetime, settings, trace
+from mpistream._queues import kernels
+from mpistream._runtime import lifetime, settings, trace
 from mpistream._runtime.waiting import block_until
 
 if TYPE_CHECKING:
@@ -22,6 +24,10 @@ if TYPE_CHECKING:
 _BACKLOG_POLL_SECONDS = 0.02
 _REPLAYS_AT_ONCE = 32
 _FORKED = "a forked child cannot use its parent's queue"
+
+streams: set["Stream"] = set()  # until they are closed
+orphans: set["Stream"] = set()  # those whose Queue has gone
+unseen_failures: list[str] = []  # of dropped queues, which no call was left to raise
 
 
 class Stream:
@@ -41,7 +47,7 @@ class Stream:
         self._release_lock = threading.Lock()
         self._failure: BaseException | None = None
         self._expired_at: int | None = None  # the ticket that a caller last gave up waiting for
-        lifetime.streams.add(self)
+        streams.add(self)
 
     @lifetime.finalizer
     def __del__(self) -> None:
@@ -82,7 +88,7 @@ class Stream:
             raise self._backlog_timeout()
 
     def replay(self, graph: Any, times: int) -> None:
-        """A GPU takes a launch for each replay, and so a long run in parts, as room appears."""
+        """A GPU needs a launch for each replay, so a long run goes in parts, as room appears."""
         left = ffi.new("uint64_t*", times)
 
         def is_through(seconds: float) -> bool:
@@ -97,7 +103,7 @@ class Stream:
                 return
 
     def replay_by_caller(self, graph: Any, times: int, launch: Callable[[], None]) -> None:
-        """For a graph that the core cannot launch. It makes room first, and is told afterwards."""
+        """Replays a graph that the core cannot launch. The core makes room, and is told later."""
         while True:
             self.replay(graph, 0)
             if lib.ms_queue_has_failed(self.handle):
@@ -180,10 +186,6 @@ class Stream:
         if self.random_loan is not None and not self.has_unfinished():
             self.random_loan.give_back()
 
-    def disown(self) -> None:
-        """In a forked child, which lacks the queue's threads but shares its flags."""
-        self._refuse(_FORKED, replace=True)
-
     def abort(self) -> None:
         if self.refusal is _FORKED:
             return
@@ -213,18 +215,18 @@ class Stream:
             return
         self._refuse("the queue has been freed", replace=True)
         if lib.ms_queue_close(self.handle) == lib.MS_OK:
-            lifetime.streams.discard(self)
-            lifetime.orphans.discard(self)
+            streams.discard(self)
+            orphans.discard(self)
             self._held.clear()
         else:
-            lifetime.orphans.add(self)
+            orphans.add(self)
 
     def close_unattended(self) -> None:
         """Closes an idle stream whose Queue is gone, so that nobody is left to raise to."""
         if lib.ms_in_kernel():
             return
         try:
-            lifetime.orphans.remove(self)
+            orphans.remove(self)
         except KeyError:  # another thread is closing it
             return
         try:
@@ -232,7 +234,7 @@ class Stream:
                 self.reach(None, 0.0)
         except Exception as error:
             message = f"a queue failed, and was dropped without synchronize: {error!r}"
-            ending.unseen_failures.append(message)
+            unseen_failures.append(message)
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         finally:
             self.close()
@@ -245,3 +247,20 @@ class Stream:
         if self.refusal is None or replace:
             self.refusal = reason
         self.on_refusal()
+
+
+def _close_idle_orphans() -> None:
+    for stream in list(orphans):
+        if stream.is_idle():
+            stream.close_unattended()
+
+
+def _disown_all() -> None:
+    for stream in streams:
+        stream._refuse(_FORKED, replace=True)
+
+
+lifetime.registries.append(streams)
+lifetime.collectors.append(_close_idle_orphans)
+# A forked child lacks the queues' threads, but shares their flags.
+os.register_at_fork(after_in_child=_disown_all)

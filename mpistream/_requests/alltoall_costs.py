@@ -6,7 +6,8 @@ each rank, and FAST pays only on some, so that network is timed: once for each C
 
 import time
 import weakref
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,16 +29,21 @@ _CALL = "set_counts"
 class Knowledge:
     def __init__(self, topology: Topology) -> None:
         self.by_place = [Costs.of(machine, topology) for machine in (cost.HOST, cost.GPU)]
-        self.native = ffi.new("ms_alltoall_costs[2]", self.by_place)
+        self.native = ffi.new("ms_alltoall_costs[2]", [one.fields for one in self.by_place])
         self.is_final = topology.nodes == 1
 
     def measure(self, context: "Context") -> None:
         """Collective."""
-        round_ns, lone_rate, shared_rate = _time_network(context)
-        self.native[0:2] = self.by_place = [
-            one._replace(round_ns=round_ns, lone_rate=lone_rate, shared_rate=shared_rate)
-            for one in self.by_place
+        latency, lone_rate, shared_rate = _time_network(context)
+        network: dict[str, Any] = {
+            "handshake": 0.0,
+            "inter_latency": latency,
+            "inter_bandwidth": lone_rate,
+        }
+        self.by_place = [
+            Costs(replace(one.machine, **network), lone_rate / shared_rate) for one in self.by_place
         ]
+        self.native[0:2] = [one.fields for one in self.by_place]
         self.is_final = True
 
 
@@ -45,7 +51,7 @@ _known: "weakref.WeakKeyDictionary[Context, Knowledge]" = weakref.WeakKeyDiction
 
 
 def _nanoseconds(context: "Context", pairs: int, size: int) -> int:
-    """For that many ranks of node 0 to send to node 1, and then a barrier, by rank 0's clock."""
+    """Times that many ranks of node 0 sending to node 1, and then a barrier, by rank 0's clock."""
     mpi, posts = context.mpi, []
     for sender, receiver in list(zip(*context.topology.members[:2], strict=False))[:pairs]:
         if mpi.rank in (sender, receiver):
@@ -63,16 +69,17 @@ def _nanoseconds(context: "Context", pairs: int, size: int) -> int:
     return int(best[0])
 
 
-def _time_network(context: "Context") -> tuple[int, int, int]:
+def _time_network(context: "Context") -> tuple[float, float, float]:
+    """Returns a round's seconds, and a rank's bytes a second alone and when its node all sends."""
     handshake = _nanoseconds(context, 1, 0)
     for size in _PROBE_BYTES:
         if (lone := _nanoseconds(context, 1, size)) > 8 * handshake:
             break
     shared = max(lone, _nanoseconds(context, context.topology.size, size))
     lone_rate, shared_rate = (
-        max(1, 1000 * size // max(1, total - handshake, total // 2)) for total in (lone, shared)
+        1e9 * size / max(1, total - handshake, total // 2) for total in (lone, shared)
     )
-    return handshake, lone_rate, shared_rate
+    return handshake / 1e9, lone_rate, shared_rate
 
 
 def known(context: "Context") -> Knowledge:

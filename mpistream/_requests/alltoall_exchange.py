@@ -5,20 +5,19 @@ something is wrong. Only then do they talk again, to learn what.
 """
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpistream._api.request import Request
-from mpistream._arrays.buffers import Buffer
 from mpistream._arrays.counts import as_counts
 from mpistream._base.errors import UsageError
 from mpistream._base.native import check, ffi, lib
 from mpistream._requests import alltoall_costs
-from mpistream._requests.flat import Flat
+from mpistream._requests.alltoall import RowsBinding
 from mpistream._runtime.count_lines import CALL, FAILED, HEADER, Words
 from mpistream.patterns.alltoall import ALGORITHMS, MOST_BYTES, steps_of
-from mpistream.patterns.flat import Steps
+from mpistream.patterns.steps import Steps
 from mpistream.patterns.topology import Indices
 
 if TYPE_CHECKING:
@@ -29,32 +28,32 @@ _MOST_TABLED_RANKS = 256
 
 
 class CountExchange:
-    """One request's. `terms` are the lasting fields of its ms_counts_header."""
+    """The state of one all-to-allv request's counts."""
 
     def __init__(
-        self, context: "Context", handle: Any, flat: Flat, send: Buffer, terms: dict[str, int]
+        self, context: "Context", handle: Any, binding: RowsBinding, sequence: int
     ) -> None:
         self.is_in_doubt = False  # the others may have taken counts that this rank has not seen
         self._size = size = context.topology.size
         self._shape = (size,)
-        self._flat, self._known = flat.native, alltoall_costs.known(context)
+        self._schedule, self._known = binding.native, alltoall_costs.known(context)
         self._node_of = ffi.from_buffer("int64_t[]", context.topology.node_of)
         self._received, self._claimed = Words(size), Words(size)
-        self._needs_table = flat.algorithm in ("auto", "fast")
-        self._may_time = flat.algorithm == "auto"
+        self._needs_table = binding.algorithm in ("auto", "fast")
+        self._may_time = binding.algorithm == "auto"
         self._is_matched = False
         self._early_steps: Steps | None = None  # planned before the match
-        asked = ALGORITHMS.index(str(flat.algorithm))
+        send, asked = binding.send, ALGORITHMS.index(str(binding.algorithm))
         fields = {
             "request": handle,
-            "flat": self._flat,
+            "schedule": self._schedule,
             "placement": (self._node_of, size),
-            "rank": context.mpi.rank,
+            "rank": context.rank,
             "asked": asked,
             "taken": asked,
             "send_rows": min(send.shape[0], MOST_BYTES // size),  # rows may have no bytes
             "row_bytes": math.prod(send.shape[1:]) * send.itemsize,
-            "terms": terms,
+            "terms": binding.terms | {"sequence": sequence},
             "costs": self._known.native,
             "received": self._received.native,
         }
@@ -67,17 +66,18 @@ class CountExchange:
     def note_match(self) -> None:
         self._is_matched = self._native.is_matched = True
         if (steps := self._early_steps) is not None:
-            self._flat.steps = ffi.cast("ms_flat_step*", ffi.from_buffer(steps))
-            check(lib.ms_request_replan(self._native.request, self._flat))
+            self._schedule.steps = ffi.cast("ms_step*", ffi.from_buffer(steps))
+            check(lib.ms_request_replan(self._native.request, self._schedule))
             self._early_steps = None
 
-    def run(self, context: "Context", request: Request, sent: Any, claimed: Any) -> Indices:
-        """Collective. A rank that has already failed takes part, so that none hangs."""
+    def run(
+        self, context: "Context", check_open: Callable[[], object], sent: Any, claimed: Any
+    ) -> Indices:
+        """Collective. Even a rank that has already failed takes part, so that none hangs."""
         context.begin_call()
         lines, native, failure = context.lines, self._native, None
         try:
-            if not request._address:
-                request._handle()
+            check_open()
             lines.sent[...] = self._vector(sent, "send_counts")
             claim = ffi.NULL
             if claimed is not None:
@@ -92,21 +92,21 @@ class CountExchange:
         if is_large:
             self._exchange_columns(context, failure, claimed)
         if is_large and not self._needs_table:
-            request._handle()
+            check_open()
             check(lib.ms_counts_adopt_own(native, lines.own.native + HEADER))
         else:
             table = lines.gather(context)
-            if failure is None and not request._address:  # by another thread, meanwhile
-                request._handle()
+            if failure is None:
+                check_open()  # another thread may have freed the request meanwhile
             if status := lib.ms_counts_adopt(native, table):
                 check(status)
                 self._refuse_table(context, failure, claimed)
             if not self._known.is_final and self._is_worth_timing():
                 self._known.measure(context)
-                request._handle()
+                check_open()
                 check(lib.ms_counts_adopt(native, table))
         if not self._is_matched:
-            self._early_steps = steps_of(self._flat)
+            self._early_steps = steps_of(self._schedule)
         self.is_in_doubt = False
         return self._received.array.copy()
 

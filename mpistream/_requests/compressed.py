@@ -4,14 +4,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mpistream import compression
+from mpistream._arrays import gpu
 from mpistream._arrays.buffers import Buffer, as_buffer
 from mpistream._arrays.scratch import scratch_like
 from mpistream._base.errors import UsageError
 from mpistream._base.native import ffi, lib
 from mpistream._requests import residual
-from mpistream._requests.flat import Flat
+from mpistream._requests.binding import VectorBinding
 from mpistream._requests.operands import Operands
-from mpistream._runtime import gpu
 from mpistream.patterns.collectives import compressed
 from mpistream.patterns.collectives.compressed import BLOCK, Coding
 
@@ -47,13 +47,12 @@ def check(compressor: object, buffer: Buffer, op: str, algorithm: str) -> None:
         raise UsageError(f"top-k takes at most {_LONGEST_TOP_K} elements, not {buffer.length}")
 
 
-class CompressedFlat(Flat):
-    """The flat schedule moves encoded bytes. Only the codings touch the user's vectors."""
+class CompressedBinding(VectorBinding):
+    """The table of steps moves encoded bytes. Only the codings touch the user's vectors."""
 
     def __init__(
         self,
         context: "Context",
-        rank: int,
         compressor: compression.Compressor,
         vectors: Operands,
         *,
@@ -61,7 +60,7 @@ class CompressedFlat(Flat):
         op: str,
         algorithm: str,
     ) -> None:
-        topology, length = context.topology, vectors.output.length
+        topology, rank, length = context.topology, context.rank, vectors.output.length
         self._vectors, self._kept = vectors, 0
         self._codec, block_bytes = _CODECS[type(compressor)]
         self._divisor = topology.size if op == "avg" else 1
@@ -97,13 +96,13 @@ class CompressedFlat(Flat):
         )
         self._workspace, self._sums = self._bytes(workspace), self._bytes(4 * len(plan.sums))
         self._first_sum, self._residual_address = plan.sums.start, 0
-        self._buffers += [vectors.input, vectors.output, self._workspace, self._sums]
+        self.buffers += [vectors.input, vectors.output, self._workspace, self._sums]
         if compressor.error_feedback:
             self.residual = residual.zeros(
                 length, like, replace(vectors.output, place=vectors.place)
             )
-            self._buffers.append(as_buffer(self.residual, "the residual", writable=True))
-            self._residual_address = self._buffers[-1].address
+            self.buffers.append(as_buffer(self.residual, "the residual", writable=True))
+            self._residual_address = self.buffers[-1].address
         self._codings = ffi.new("ms_coding[]", list(map(self._lower, plan.codings)))
         self.native.codings, self.native.coding_count = self._codings, len(plan.codings)
 
@@ -114,7 +113,7 @@ class CompressedFlat(Flat):
         )
 
     def _vector(self, name: str | None, first: int) -> tuple[int, int]:
-        """The address of one of its elements, and their type."""
+        """Returns the address of one of the vector's elements, and their type."""
         if name is None:
             return 0, 0
         if name == "sums":
@@ -128,7 +127,7 @@ class CompressedFlat(Flat):
         source, input_type = self._vector(step.reads, first)
         target, output_type = self._vector(step.writes, first)
         fields = {
-            "round": step.round,
+            "round": step.round + 1,
             "codec": self._codec,
             "count": len(step.elements),
             "input": ffi.cast("void*", source),

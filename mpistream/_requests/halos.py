@@ -1,43 +1,36 @@
 """What grids and meshes share: the plan of a halo exchange, or of its reverse."""
 
+import math
 from collections.abc import Callable, Sequence
 
-from mpistream._arrays import reductions
+from mpistream._arrays import gpu
 from mpistream._arrays.buffers import Buffer
+from mpistream._arrays.reductions import Reduction, op_name
 from mpistream._base.errors import UsageError
-from mpistream._runtime import gpu
+from mpistream._requests.binding import Binding, Plan
 from mpistream.patterns import halo
-from mpistream.patterns.schedule import Schedule
 
 Traffic = halo.Traffic[halo.Parts]
-Planner = Callable[[Traffic, int, Sequence[Buffer]], tuple[Schedule, str]]
+Planner = Callable[[Traffic, int, Sequence[Buffer]], Plan]
 
 
-def exchange(
-    ready: object, traffic: Traffic, rank: int, fields: Sequence[Buffer]
-) -> tuple[Schedule, str]:
-    """The schedule, and its options for the ranks to compare."""
-    return halo.gather(traffic, rank, len(fields), bool(ready)), f"ready={bool(ready)}"
+def exchange(ready: object, traffic: Traffic, rank: int, fields: Sequence[Buffer]) -> Plan:
+    table = halo.gather(traffic, rank, len(fields), bool(ready))
+    return Binding(table, fields), f"ready={bool(ready)}"
 
 
-def reduction(
-    op: object, traffic: Traffic, rank: int, fields: Sequence[Buffer]
-) -> tuple[Schedule, str]:
-    if (name := reductions.op_name(op)) == "avg":
+def _least_folded(op: str, field: Buffer) -> float:
+    """A cell with so many contributions cannot take them one by one, in place."""
+    of_two, of_three = (Reduction.of(op, field, terms) for terms in (2, 3))
+    if field.is_swapped or of_two.widening > 1 or (op == "prod" and "complex" in field.element):
+        return 1
+    # Two contributions make a partial result. The host's sums recover if that overflows.
+    may_overflow = of_three.widening > 1 or (of_three.headroom and field.place != gpu.HOST)
+    return 2 if may_overflow else math.inf
+
+
+def reduction(op: object, traffic: Traffic, rank: int, fields: Sequence[Buffer]) -> Plan:
+    if (name := op_name(op)) == "avg":
         raise UsageError("op cannot be 'avg' in a halo reduction; sum, and then divide")
-    folded = {}
-    for index, field in enumerate(one.as_numbers() for one in fields):
-        reductions.core_terms(name, field.element)
-        is_complex = field.element.startswith("complex")
-        if (
-            field.is_swapped
-            or field.element in reductions.HALVES
-            or (is_complex and name == "prod")
-        ):
-            folded[index] = 1
-        elif (is_complex or field.element.startswith("float")) and name in ("sum", "prod"):
-            # With two contributions there is a partial result, which could overflow. The host's
-            # sums recover from that by themselves.
-            if name == "prod" or field.place != gpu.HOST:
-                folded[index] = 2
-    return halo.scatter(traffic, rank, len(fields), name, folded), f"op={name!r}"
+    table = halo.scatter(traffic, rank, [_least_folded(name, one.as_numbers()) for one in fields])
+    return Binding(table, fields, name), f"op={name!r}"

@@ -1,14 +1,13 @@
-"""A flat schedule needs contiguous buffers that are apart or exactly in place; a user's vary."""
+"""Gives a collective what it needs: contiguous vectors that are apart or exactly in place."""
 
 import sys
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mpistream._arrays import dlpack
+from mpistream._arrays import dlpack, gpu
 from mpistream._arrays.buffers import Buffer, as_buffer
 from mpistream._arrays.scratch import scratch_like
 from mpistream._base.errors import UsageError
-from mpistream._runtime import gpu
 
 NO_BUFFER = Buffer(0, (0,), (1,), 1, "uint8", is_writable=True, owner=None)
 
@@ -19,7 +18,7 @@ def is_same_view(a: Buffer, b: Buffer) -> bool:
 
 
 def overlap(a: Buffer, b: Buffer) -> bool:
-    """Of contiguous buffers."""
+    """Both must be contiguous."""
     end = min(a.address + a.length * a.itemsize, b.address + b.length * b.itemsize)
     return max(a.address, b.address) < end
 
@@ -101,7 +100,7 @@ class Operands:
             self.stage_output()
 
     def separate(self) -> None:
-        """Makes contiguous ones disjoint, by staging the smaller."""
+        """Makes contiguous operands disjoint, by staging the smaller."""
         if not overlap(self.input, self.output):
             return
         if self.input.length <= self.output.length:
@@ -111,7 +110,7 @@ class Operands:
 
 
 def of_whole_vectors(send: Buffer, recv: Buffer) -> Operands:
-    """An all-reduce's. If it needs a private copy, one serves as both."""
+    """For an all-reduce. If it needs a private copy, one serves as both input and output."""
     operands = Operands(send, recv)
     if not recv.is_contiguous:
         operands.stage_output()
@@ -127,7 +126,7 @@ def of_whole_vectors(send: Buffer, recv: Buffer) -> Operands:
 
 
 def of_block_and_vector(send: Buffer, recv: Buffer, block: slice, gathers: bool) -> Operands:
-    """An all-gather's or a reduce-scatter's. The same array twice stands for its own block too."""
+    """For an all-gather or a reduce-scatter. One array, given twice, also stands for its block."""
     operands = Operands(send, recv)
     if is_same_view(send, recv):
         if not recv.is_contiguous:
@@ -144,7 +143,7 @@ def of_block_and_vector(send: Buffer, recv: Buffer, block: slice, gathers: bool)
 
 
 def of_vector_and_its_head(vector: Buffer, length: int) -> Operands:
-    """A reduce-scatter's under MPI.IN_PLACE, which puts every rank's block at the front."""
+    """For a reduce-scatter under MPI.IN_PLACE, which puts every rank's block at the front."""
     operands = Operands(vector, vector)
     if not vector.is_contiguous:
         operands.stage_output(is_read=True)

@@ -1,17 +1,15 @@
 """The array in which error feedback keeps what a compressor has left out."""
 
-import sys
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mpistream._arrays import memory
-from mpistream._arrays.adapters import refuse_masked
+from mpistream._arrays import adapters, gpu
 from mpistream._arrays.buffers import Buffer
+from mpistream._arrays.libraries.numpy import refuse_masked
 from mpistream._arrays.scratch import scratch_like
 from mpistream._base.errors import UsageError
-from mpistream._runtime import gpu
 
 
 class _DeviceArray:
@@ -32,11 +30,11 @@ class _DeviceArray:
 
 
 def zeros(length: int, like: Any, model: Buffer) -> Any:
-    """In the library of `like` if possible, and otherwise in the place of `model`."""
-    if memory.can_imitate(like):
-        return memory.zeros(length, np.float32, like)
+    """Makes it in the library of `like` if possible, and otherwise in the place of `model`."""
+    if adapters.library_of(like).can_allocate:
+        return adapters.zeros(length, np.float32, like)
     if model.place == gpu.HOST:
-        return memory.zeros(length, np.float32, None)
+        return adapters.zeros(length, np.float32, None)
     return _DeviceArray(scratch_like(replace(model, shape=(length,), itemsize=4)))
 
 
@@ -47,16 +45,9 @@ def restore(residual: Any, values: Any) -> None:
     if shape is None or tuple(shape) != wanted:
         given = type(values).__name__ if shape is None else f"one of shape {tuple(shape)}"
         raise UsageError(f"the residual takes an array of shape {wanted}, not {given}")
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     try:
         if isinstance(values, np.ndarray):
             values = values.astype(np.float32, casting="same_kind")
-            if torch and isinstance(residual, torch.Tensor):
-                values = torch.from_numpy(values)
-            elif cupy and isinstance(residual, cupy.ndarray):
-                residual.set(values)
-                return
-        is_tensor = torch and isinstance(values, torch.Tensor)
-        residual[:] = values.detach() if is_tensor else values
+        adapters.library_of(residual).assign(residual, values)
     except (TypeError, ValueError) as cause:
         raise UsageError(f"cannot copy that array into the residual: {cause}") from cause

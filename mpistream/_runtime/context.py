@@ -1,60 +1,56 @@
-"""What a Comm owns underneath: private MPI communicators and the core's matcher.
+"""What a Comm owns underneath: private MPI communicators, and the runtime's communicator.
 
 It outlives its Comm, because closing takes every rank whereas `Comm.free` is local.
 """
 
+import os
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent import futures
-from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from mpistream._base.errors import TransportError
-from mpistream._base.native import check, ffi, lib
-from mpistream._runtime import duplicates, launcher, lifetime, mpi, nodes, settings, trace
-from mpistream._runtime.agreement import Agreement
-from mpistream._runtime.collective_waits import wait_for_all
+from mpistream._base.arguments import integer, one_of
+from mpistream._base.errors import UsageError
+from mpistream._base.native import c_string, check, error_for, ffi, lib, text_from, text_of
+from mpistream._runtime import duplicates, lifetime, mpi, settings
+from mpistream._runtime.calls import CollectiveCalls
 from mpistream._runtime.count_lines import Lines
-from mpistream._runtime.fabric import choose
 from mpistream._runtime.mpi import MPI
 from mpistream._runtime.private_comms import PrivateComms
-from mpistream._runtime.routing import check_available, plan
-from mpistream._runtime.sharing import Sharing
+from mpistream._runtime.sharing import NOT_ON_A_NIC, Sharing
 from mpistream._runtime.subprocesses import spare_the_copy
 from mpistream._runtime.waiting import in_background
 from mpistream._tuning.dispatcher import Dispatcher
 from mpistream._version import __version__
-
-if TYPE_CHECKING:
-    from mpistream._api.request import Request
+from mpistream.patterns.topology import Topology
 
 T = TypeVar("T")
 
+SYSFS = "/sys"
 _SERIES_OF_PRIVATE_COMMS = lib.MS_FIRST_FREE_SERIES
+_THREAD_ADVICE = c_string(
+    "leave mpi4py.rc.thread_level and MPI4PY_RC_THREAD_LEVEL at 'multiple', "
+    "or ask MPI_Init_thread for it"
+)
 
 
-class Context:
-    def __init__(self, user_comm: MPI.Intracomm, **arguments: object) -> None:
-        # One communicator for Python's collectives, one for the core and one for PrivateComms,
-        # since ranks may get to their collectives on each in a different order.
+class Context(CollectiveCalls):
+    """It has three MPI communicators: one for Python's collectives, one for the runtime and one for
+    PrivateComms. Ranks may get to their collectives on each in a different order."""
+
+    def __init__(self, user_comm: MPI.Intracomm, **arguments: Any) -> None:
         spare_the_copy()
-        self.handle: Any = None
-        self._is_stuck_in_mpi = False
-        self.mpi = duplicates.of_users(user_comm, "Comm()")
-        self.requests: weakref.WeakSet[Request] = weakref.WeakSet()
+        super().__init__(duplicates.of_users(user_comm, "Comm()"))
+        self.requests: weakref.WeakSet[lifetime.OpenRequest] = weakref.WeakSet()
         self.collectives = 0
-        self.lines = Lines(self.mpi.size)
-        self._core_comm: MPI.Comm | None = None
-        self._agreements: deque[Agreement] = deque()
-        self._calls = 0  # collective ones, which all ranks count alike
-        self._given_up = 0  # the last of them that this rank left in the middle
-        self._has_left = False
-        self._exit_monitor = launcher.ExitMonitor(())  # until the core can hear of failures
+        self.lines = Lines(self.size)
+        self._runtime_comm: MPI.Comm | None = None
+        self._is_stuck_in_mpi = self._has_left = False
         try:
             self._agree_on_settings(**arguments)
-            self._create_core()
+            self._create(duplicates.persevere(self._make_communicators))
+            self._connect()
         except Exception:
             if self._is_stuck_in_mpi:
                 lifetime.keep_for_ever(self)
@@ -64,32 +60,30 @@ class Context:
                 lifetime.retire_context(self)
             raise
 
-    def _agree_on_settings(
-        self,
-        transport: object,
-        ranks_per_node: object,
-        priority: object,
-        congestion_control: object,
-    ) -> None:
+    def _agree_on_settings(self, transport: Any, ranks_per_node: Any, **sharing: object) -> None:
         with self.agreeing("Comm()") as state:
             duplicates.check_room()
-            settings.timeout()
-            settings.traffic_class()
-            settings.gpu_ipc()
-            settings.checks()
-            self.transport = settings.transport(transport)
-            self.ranks_per_node = settings.ranks_per_node(ranks_per_node)
-            self.sharing = Sharing.checked(priority, congestion_control, self.transport)
-            self.dispatcher = Dispatcher.from_settings()
-            self._is_traced = trace.open_file()
-            # The software provider is for tests, and is never chosen for anybody.
-            self._provider = settings.provider() if self.transport == "ofi" else "cxi"
+            self.sharing = Sharing.checked(**sharing)
+            transport = "auto" if transport is None else transport
+            run = 0 if ranks_per_node is None else integer("ranks_per_node", ranks_per_node, 1)
+            self._fields = {
+                "transport": c_string(one_of("transport", transport, settings.TRANSPORTS)),
+                "ranks_per_node": min(run, 2**31 - 1),
+                "sharing": self.sharing.fields,
+                "world_rank": MPI.COMM_WORLD.rank,
+                "world_size": MPI.COMM_WORLD.size,
+                "sysfs": ffi.new("char[]", os.fsencode(SYSFS)),
+                "thread_advice": _THREAD_ADVICE,
+            }
+            self._options = options = ffi.new("ms_comm_options*", self._fields)
+            statement = text_from(lib.ms_comm_options_resolve, options)
+            self.transport, self.ranks_per_node = text_of(options.transport), options.ranks_per_node
+            if self.sharing.mlcc is not None and self.transport == "ofi":
+                raise UsageError(NOT_ON_A_NIC)
+            self.dispatcher = Dispatcher.from_file(settings.read("TUNING"))
             state(
-                f"mpistream {__version__} with transport={self.transport!r}"
-                + (f" on {self._provider}" if self.transport == "ofi" else "")
-                + f", ranks_per_node={self.ranks_per_node}, {self.sharing.statement}"
-                + f" and {self.dispatcher.statement}"
-                + (", under MPISTREAM_TRACE" if self._is_traced else "")
+                f"mpistream {__version__} with {statement}, {self.sharing.statement} "
+                f"and {self.dispatcher.statement}"
             )
 
     def _bounded(self, step: Callable[[], T]) -> T:
@@ -103,14 +97,14 @@ class Context:
         return outcome.result()
 
     def _make_communicators(self) -> MPI.Intracomm:
-        """Returns the node's. If any rank is short of them, all raise, and keep none."""
+        """Returns the node's communicator. If any rank is short of them, all raise."""
         made: list[MPI.Intracomm] = []
 
         def make() -> MPI.Exception | None:
             try:
                 made.append(self.mpi.Dup())
                 made.append(self.mpi.Dup())
-                made.append(nodes.split(self.mpi))
+                made.append(duplicates.split_by_node(self.mpi))
             except MPI.Exception as error:
                 return error
             return None
@@ -122,126 +116,50 @@ class Context:
             for comm in made:
                 comm.Free()
             raise duplicates.ShortageError from cause
-        self._core_comm, parent, node = made
-        self.private_comms = PrivateComms(parent, partial(self._check, _SERIES_OF_PRIVATE_COMMS))
+        self._runtime_comm, parent, node = made
+        self.private_comms = PrivateComms(
+            parent, partial(self.check_leavers, _SERIES_OF_PRIVATE_COMMS)
+        )
         return node
 
-    def _survey(self, comm: MPI.Intracomm) -> nodes.Node:
-        node = nodes.survey(self.mpi, comm)
-        self.topology = nodes.topology(self.mpi, node, self.ranks_per_node)
-        return node
-
-    def _create_core(self) -> None:
-        node = self._bounded(partial(self._survey, duplicates.persevere(self._make_communicators)))
-        is_one_node = len(node.ranks) == self.mpi.size
-        self.is_one_host = is_one_node and node.obstacle is None
-        routing = plan(self.mpi, node, self.transport, self.ranks_per_node)
-        shares_memory = len(routing.shm_peers) == self.mpi.size
-        chooses_network = self.transport == "auto" and not shares_memory
-        fabric = None
-        if self.transport == "ofi" or chooses_network:
-            fabric = choose(self._provider, node.comm, is_one_node)
-            fabric.traffic_class = self.sharing.traffic_class
-            self._bounded(partial(fabric.count_sharers, node.comm))
-        node.comm.Free()
-
-        assert self._core_comm is not None
-        table = mpi.table(self._core_comm)
-        peers = ffi.new("int[]", routing.shm_peers)
-        world_ranks = ffi.NULL
-        if self._is_traced:
-            world_ranks = ffi.new("int[]", self._bounded(partial(trace.join, self._core_comm)))
-        config = {
-            "mpi": table,
-            "rank": self.mpi.rank,
-            "size": self.mpi.size,
-            "world_ranks": world_ranks,
-            "shm_peers": peers,
-            "shm_peer_count": len(peers),
-            "uses_gpu_ipc": settings.gpu_ipc(),
-            "checks": settings.checks(),
-            "sharing": self.sharing.fields,
-            "uses_proxy": (self.transport == "proxy" or chooses_network)
-            and table["thread_multiple"],
-        }
+    def _create(self, node: MPI.Intracomm) -> None:
+        assert self._runtime_comm is not None
+        world_ranks = ffi.new("int[]", mpi.world_ranks(self.mpi))
+        node_fields = mpi.word(node), node.rank, node.size
+        fields = mpi.table(self._runtime_comm), self.rank, self.size, *node_fields, world_ranks
         handle = ffi.new("ms_comm**")
+
+        def create() -> Exception | None:
+            status = lib.ms_comm_create(self._options, ffi.new("ms_group*", fields), handle)
+            node.Free()
+            return error_for(status) if status else None
+
+        failure = self._bounded(create)
         try:
             with self.agreeing("Comm()"):
-                check(lib.ms_comm_create(ffi.new("ms_comm_config*", config), handle))
+                if failure is not None:
+                    raise failure
         except BaseException:
             lib.ms_comm_discard(handle[0])  # closing it would need the ranks that have none
             raise
         self.handle = handle[0]
         lifetime.contexts.append(self)
-        for rank, name in node.names.items():
-            check(lib.ms_comm_add_neighbour(self.handle, rank, ffi.new("ms_memory_name*", name)))
 
+    def _connect(self) -> None:
+        facts = lib.ms_comm_describe(self.handle)
+        self.topology = Topology(facts.node_of[0 : self.size])
+        self.is_one_host = bool(facts.is_one_host)
         with self.agreeing("Comm()"):
-            if shares_memory:
-                self.lines.open_board(self, node.names[0])
-            self.fabric, refusal = None, ""
-            try:
-                self.fabric = fabric and fabric.open(self.handle)
-            except TransportError as error:
-                if self.transport == "ofi" or (fabric and fabric.is_wrongly_named):
-                    raise TransportError(f"the ofi transport is unavailable: {error}") from None
-                refusal = f"there is no Slingshot: {error}"
-            check(
-                lib.ms_comm_explain_network(self.handle, routing.reason.encode(), refusal.encode())
-            )
-            check_available(self.transport, routing, self.mpi.size, bool(self.fabric))
+            if facts.home:
+                self.lines.open_board(self, facts.home)
+            self.wait_for_all(lambda: check(lib.ms_comm_connect(self.handle, True)), "Comm()")
+            check(lib.ms_comm_check_routes(self.handle))
+        self.fabric = text_of(lib.ms_comm_describe(self.handle).nic)
 
     def check_neighbours(self) -> None:
         """Raises PeerError if a rank on this machine has died."""
         if self.handle is not None:
             check(lib.ms_comm_check_neighbours(self.handle))
-
-    def _check(self, series: int, call: int) -> None:
-        """Raises PeerError if some rank will never make that call of the series."""
-        if self.handle is None:
-            self._exit_monitor.check()
-        else:
-            check(lib.ms_comm_check_leavers(self.handle, series, call))
-            self.check_neighbours()
-
-    def begin_call(self) -> int:
-        """Every collective call begins with this, or with `propose`. Returns its number."""
-        if lifetime.is_child_of_rank():
-            check(lib.ms_rank_check())
-        self._calls += 1
-        return self._calls
-
-    def propose(self, statement: str | Exception) -> Agreement:
-        """Begins an agreement, and keeps it alive for as long as MPI is working on it."""
-        number = self.begin_call()
-        agreement = Agreement(
-            self.mpi, statement, number, partial(self._check, lib.MS_SERIES_CALLS)
-        )
-        self._forget_agreements()
-        self._agreements.append(agreement)
-        return agreement
-
-    @contextmanager
-    def agreeing(self, call: str) -> Iterator[Callable[[str], None]]:
-        """Raises on every rank if the block raises on any, or if their statements differ."""
-        statements = [call]
-        try:
-            yield statements.append
-        except Exception as error:
-            self.wait_for_all(self.propose(error).is_over, call)
-            raise
-        agreement = self.propose(statements[-1])
-        self.wait_for_all(agreement.is_over, call)
-        if objection := agreement.objection():
-            raise objection
-
-    def finish(self, request: MPI.Request, call: str) -> None:
-        """Waits for an MPI request of a collective call, under the time-out."""
-        try:
-            self.wait_for_all(request.Test, call, yield_seconds=1.0)  # MPI works only if polled
-        finally:
-            if request:
-                lifetime.keep_for_ever(request)
 
     def free_requests(self) -> None:
         for request in list(self.requests):
@@ -265,33 +183,22 @@ class Context:
         check(lib.ms_comm_leave(self.handle, series, calls, why.encode(errors="replace")))
 
     def try_close(self) -> bool:
-        """Repeat until true, which it is once every rank has got here."""
+        """Repeat this until it is true, which it is once every rank has got here."""
+        if self.handle is None:
+            return True
         self.leave("has freed its communicator")
         if not check(lib.ms_comm_free(self.handle)):
             return False
         self.handle = None
+        lifetime.contexts.remove(self)
         self.lines.close()
         self._free_communicators()
         return True
 
-    def wait_for_all(self, is_done: Callable[[], bool], call: str, **pace: float) -> None:
-        number = self._calls
-        try:
-            wait_for_all(is_done, partial(self._check, lib.MS_SERIES_CALLS, number), call, **pace)
-        except BaseException:
-            self._given_up = number
-            raise
-
-    def _forget_agreements(self) -> None:
-        while self._agreements and self._agreements[0].is_over():
-            self._agreements.popleft()
-
     def _free_communicators(self) -> None:
-        if self._core_comm is not None:
-            self._core_comm.Free()
+        if self._runtime_comm is not None:
+            self._runtime_comm.Free()
             self.private_comms.free()
-        self._forget_agreements()
-        if self._agreements:
-            lifetime.keep_for_ever(self._agreements)  # a collective cannot be cancelled
-        else:
+        # A collective cannot be cancelled, so one that is still open keeps its communicator.
+        if check(lib.ms_agreements_test_all(ffi.addressof(self._table, "comm"))):
             self.mpi.Free()

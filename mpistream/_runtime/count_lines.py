@@ -7,9 +7,8 @@ import numpy as np
 
 from mpistream._base.native import check, ffi, lib
 
-if TYPE_CHECKING:
-    from mpistream._runtime.context import Context
-    from mpistream._runtime.nodes import Name
+if TYPE_CHECKING:  # which would start MPI
+    from mpistream._runtime.calls import CollectiveCalls
 
 CALL = "set_counts"
 HEADER = ffi.sizeof("ms_counts_header") // 8
@@ -27,7 +26,7 @@ class Words:
 
 
 class Lines:
-    """One Comm's, for all its requests."""
+    """A line is a rank's header and its counts. All of a Comm's requests share this."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -43,14 +42,14 @@ class Lines:
     def table(self) -> Words:
         return Words(self._size, HEADER + self._size)
 
-    def open_board(self, context: "Context", home: "Name") -> None:
+    def open_board(self, context: "CollectiveCalls", home: Any) -> None:
         """Collective. `home` is rank 0's shared memory."""
         rank, offset, board = (
-            context.mpi.rank,
+            context.rank,
             np.full(1, _NOWHERE, np.uint64),
             ffi.new("ms_board**"),
         )
-        where = ffi.new("ms_memory_name*", home), rank, self._size
+        where = home, rank, self._size
         arguments = *where, ffi.from_buffer("uint64_t[]", offset), board
         try:
             if rank == 0:
@@ -65,7 +64,7 @@ class Lines:
         self.board = None
         self._renew()
 
-    def gather(self, context: "Context") -> Any:
+    def gather(self, context: "CollectiveCalls") -> Any:
         """Collective. Returns the native table."""
         board, line, table = self.board, self.own.native, self.table.native
         if board is None:
@@ -78,7 +77,7 @@ class Lines:
             self._await_board(context)
         return table
 
-    def _await_board(self, context: "Context") -> None:
+    def _await_board(self, context: "CollectiveCalls") -> None:
         board, line, table = self.board, self.own.native, self.table.native
 
         def has_all() -> bool:

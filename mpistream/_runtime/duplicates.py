@@ -2,15 +2,13 @@
 
 import gc
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from mpistream._base.errors import UsageError
 from mpistream._base.native import check, lib
-from mpistream._queues import ending
 from mpistream._runtime import launcher, lifetime
-from mpistream._runtime.collective_waits import wait_for_all
 from mpistream._runtime.mpi import MPI, world_ranks
-from mpistream._runtime.waiting import poll_until
+from mpistream._runtime.waiting import poll_until, wait_for_all
 
 T = TypeVar("T")
 
@@ -23,9 +21,18 @@ class ShortageError(Exception):
     """MPI could not make a communicator, as every rank knows."""
 
 
+class Holder(Protocol):
+    """Holds the communicators of one Comm's `algorithm="mpi"` requests."""
+
+    def __len__(self) -> int: ...
+    def free_unused(self) -> None: ...
+
+
+holders: list[Holder] = []
+
+
 def _holdings() -> tuple[int, int]:
-    contexts = list(lifetime.contexts)
-    return len(contexts), sum(len(context.private_comms) for context in contexts)
+    return len(holders), sum(map(len, list(holders)))
 
 
 def refusal(cause: str = "MPI has no communicator left") -> UsageError:
@@ -42,8 +49,8 @@ def reclaim() -> None:
     gc.collect()
     lifetime.collect()
     poll_until(lifetime.close_contexts, _OTHERS_FREE_WITHIN)
-    for context in list(lifetime.contexts):
-        context.private_comms.free_unused()
+    for holder in list(holders):
+        holder.free_unused()
 
 
 def check_room() -> None:
@@ -70,8 +77,8 @@ def persevere(make: Callable[[], T]) -> T:
 
 
 def of_users(comm: MPI.Intracomm, call: str) -> MPI.Intracomm:
-    """Collective, and the first step of `call`, so a rank that has left will never take it."""
-    ending.watch_mpi()
+    """Duplicates a user's communicator. This is the first collective step of `call`, so a rank
+    that has left will never take it."""
     check(lib.ms_rank_check())
 
     def make() -> MPI.Intracomm:
@@ -89,3 +96,26 @@ def of_users(comm: MPI.Intracomm, call: str) -> MPI.Intracomm:
         return duplicate
 
     return persevere(make)
+
+
+def split_by_node(parent: MPI.Intracomm) -> MPI.Intracomm:
+    """Collective. The caller frees the result."""
+    return MPI.Intracomm(parent.Split_type(MPI.COMM_TYPE_SHARED, key=parent.rank))
+
+
+def rank_on_node(users: MPI.Intracomm, call: str) -> int:
+    """Collective."""
+
+    def find() -> int:
+        parent = of_users(users, call)  # which, unlike a split, can be given up
+        try:
+            node = split_by_node(parent)
+        except MPI.Exception as cause:
+            raise ShortageError from cause
+        finally:
+            parent.Free()
+        rank = node.rank
+        node.Free()
+        return rank
+
+    return persevere(find)

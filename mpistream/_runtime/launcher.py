@@ -74,7 +74,7 @@ def announce(rank: int, status: int, why: str) -> None:
 
 
 def first_failure() -> tuple[int, int, str] | None:
-    """Its status, its rank and why."""
+    """Returns the exit status, the rank and the reason."""
     if (value := _look_up("failure")) is None:
         return None
     status, rank, why = value.split(" ", 2)
@@ -87,7 +87,7 @@ class ExitMonitor:
     def __init__(self, ranks: Sequence[int]) -> None:
         from mpistream._runtime.mpi import MPI
 
-        self._staying = list(ranks)
+        self._staying = [rank for rank in ranks if rank >= 0]
         self._pause = max(_SECONDS_BETWEEN_LOOKS, MPI.COMM_WORLD.size / _LOOKS_A_SECOND)
         self._last_look = time.monotonic()
 

@@ -4,26 +4,43 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Sized
+from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
 
 from mpistream._base.native import ffi, lib
 from mpistream._runtime import mpi_start
 
-if TYPE_CHECKING:
-    from mpistream._queues.stream import Stream
-    from mpistream._runtime.context import Context
-
 T = TypeVar("T")
+
+
+class OpenRequest(Protocol):
+    def free(self) -> None: ...
+
+
+class OpenContext(Protocol):
+    """What closing and exiting need of a Comm's context. Its own module would start MPI."""
+
+    handle: Any
+    requests: WeakSet[OpenRequest]
+
+    def free_requests(self) -> None: ...
+    def check_neighbours(self) -> None: ...
+    def leave(self, why: str) -> None: ...
+    def fail(self, why: str) -> None: ...
+    def try_close(self) -> bool: ...
+
 
 _lease_numbers = itertools.count(1)
 _leases: dict[int, object] = {}
 _for_ever: list[object] = []
 
-streams: set["Stream"] = set()  # until they are closed
-orphans: set["Stream"] = set()  # those whose Queue has gone
-contexts: list["Context"] = []  # until every rank has closed them
-_closing: set["Context"] = set()
+contexts: list[OpenContext] = []  # until every rank has closed them
+# The modules that keep other native objects add to these two when they are imported.
+registries: list[Sized] = [contexts]  # of the objects that are open
+collectors: list[Callable[[], None]] = []  # each closes those that nobody needs any more
+
+_closing: set[OpenContext] = set()
 _closing_lock = threading.Lock()
 _process = os.getpid()
 _is_child_of_rank = False
@@ -42,14 +59,12 @@ def is_child_of_rank() -> bool:
 def _adopt_child() -> None:
     global _process, _is_child_of_rank
     _is_child_of_rank = mpi_start.is_running()
-    if not streams and not contexts:
+    if not any(registries):
         _process = os.getpid()
-    for stream in streams:
-        stream.disown()
 
 
 def finalizer(method: Callable[[T], None]) -> Callable[[T], None]:
-    """For __del__: does nothing in a forked child, or once the modules are being torn down."""
+    """Makes a __del__ do nothing in a forked child, or once the modules are being torn down."""
     is_finalizing = sys.is_finalizing
 
     def finalize(self: T) -> None:
@@ -74,9 +89,8 @@ def collect() -> None:
     """Lets go of what the core has finished with. It may call the GPU's driver."""
     if is_forked_child():
         return
-    for stream in list(orphans):
-        if stream.is_idle():
-            stream.close_unattended()
+    for collector in collectors:
+        collector()
     lib.ms_gpu_run_deferred_frees()
     while lib.ms_has_leases():
         numbers = ffi.new("uint64_t[64]")
@@ -90,18 +104,14 @@ def collect_in_finalizer() -> None:
         collect()
 
 
-def retire_context(context: "Context") -> None:
-    if context.handle is not None:
-        _closing.add(context)
+def retire_context(context: OpenContext) -> None:
+    _closing.add(context)
 
 
 def close_contexts() -> bool:
     """Advances the closing of retired contexts, and returns whether all have closed. Calls MPI."""
     with _closing_lock:
-        for context in list(_closing):
-            if context.try_close():
-                _closing.discard(context)
-                contexts.remove(context)
+        _closing.difference_update([one for one in list(_closing) if one.try_close()])
         return not _closing
 
 

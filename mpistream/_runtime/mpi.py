@@ -29,7 +29,7 @@ __all__ = [
     "world_ranks",
 ]
 
-_CALLS = "isend issend irecv improbe imrecv get_count test cancel ibarrier error_string"
+_CALLS = "isend issend irecv improbe imrecv get_count test cancel ibarrier iallreduce allgather"
 
 
 @cache
@@ -37,6 +37,7 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL(MPI.__file__)  # a search for a symbol goes on into what it links
 
 
+@cache
 def function(name: str) -> Any:
     """A pointer to an MPI function."""
     return ffi.cast("void*", ctypes.cast(getattr(_library(), name), ctypes.c_void_p).value)
@@ -59,24 +60,27 @@ def tag_limit() -> int:
 
 
 def world_ranks(comm: MPI.Comm) -> list[int]:
-    """Of those of its ranks that are in MPI_COMM_WORLD."""
+    """Returns each rank's number in MPI_COMM_WORLD, or -1 for a rank from outside it."""
     group, world = comm.Get_group(), MPI.COMM_WORLD.Get_group()
     ranks = group.Translate_ranks(range(comm.size), world)
     group.Free()
     world.Free()
-    return [rank for rank in ranks if rank != MPI.UNDEFINED]
+    return [-1 if rank == MPI.UNDEFINED else rank for rank in ranks]
 
 
 def word(thing: MPI.Comm | MPI.Datatype | MPI.Op) -> int:
-    """Its handle, as an ms_mpi_handle. MPICH's are ints, and may be negative."""
+    """Returns the handle as an ms_mpi_handle. MPICH's are ints, and may be negative."""
     return thing.handle & ((1 << 64) - 1)
 
 
 def table(comm: MPI.Comm) -> dict[str, Any]:
     """The fields of an ms_mpi."""
     return {name: function(f"MPI_{name.capitalize()}") for name in _CALLS.split()} | {
+        "error_string": function("MPI_Error_string"),
         "comm": word(comm),
         "byte": word(MPI.BYTE),
+        "int64": word(MPI.INT64_T),
+        "max": word(MPI.MAX),
         "any_source": MPI.ANY_SOURCE,
         "any_tag": MPI.ANY_TAG,
         "tag_limit": tag_limit(),

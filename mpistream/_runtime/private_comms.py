@@ -8,19 +8,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from mpistream._base.errors import PeerError, UsageError
-from mpistream._requests.library import LibraryCall
+from mpistream._base.native import ffi
 from mpistream._runtime import duplicates, lifetime, mpi
-from mpistream._runtime.agreement import Agreement
+from mpistream._runtime.calls import Agreement
 from mpistream._runtime.mpi import MPI
 
 _TRIES = 2
 
 
+class Slot:
+    """Where a request's communicator goes. Once the request has dropped this, that is freed."""
+
+    def __init__(self) -> None:
+        self.comm = ffi.new("ms_mpi_handle*")
+
+
 @dataclass
 class _Claim:
     agreement: Agreement
-    call: "weakref.ref[LibraryCall]"
-    number: int
+    slot: "weakref.ref[Slot]"
     comm: MPI.Comm | None = None
     duplication: MPI.Request | None = None
     tries: int = 0
@@ -38,51 +44,43 @@ class PrivateComms:
         self._parent = parent
         self._check_peers = check_peers
         self._lock = threading.RLock()
-        self._claims: weakref.WeakKeyDictionary[LibraryCall, _Claim] = weakref.WeakKeyDictionary()
+        self._claims: weakref.WeakKeyDictionary[Slot, _Claim] = weakref.WeakKeyDictionary()
         self._waiting: deque[_Claim] = deque()  # the first may be under way
         self._granted: list[_Claim] = []
+        duplicates.holders.append(self)
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._granted)
 
-    def check_room(self) -> None:
-        """Call before the agreement, which tells the other ranks if this raises."""
-        duplicates.check_room()
-
-    def claim(self, agreement: Agreement, call: LibraryCall) -> None:
+    def claim(self, agreement: Agreement, slot: Slot) -> None:
         with self._lock:
             self.free_unused()
-            self._claims[call] = _Claim(agreement, weakref.ref(call), agreement.number)
-            self._waiting.append(self._claims[call])
+            self._claims[slot] = _Claim(agreement, weakref.ref(slot))
+            self._waiting.append(self._claims[slot])
 
     def first_unbegun(self) -> int | None:
         with self._lock:
-            return next((claim.number for claim in self._waiting if not claim.tries), None)
+            return next(
+                (claim.agreement.number for claim in self._waiting if not claim.tries), None
+            )
 
-    def is_settled(self, call: LibraryCall) -> bool:
-        """Whether the call has its communicator, or never will."""
+    def grant(self, slot: Slot) -> bool:
+        """Returns whether the slot is filled, or its ranks disagree. Raises if it never will be."""
         with self._lock:
-            own = self._claims[call]
+            own = self._claims[slot]
             # One at a time, as Open MPI hangs on several duplications at once.
-            while self._waiting and self._waiting[0].number <= own.number:
+            while self._waiting and self._waiting[0].agreement.number <= own.agreement.number:
                 if not self._advance(self._waiting[0]):
+                    try:
+                        self._check_peers(own.agreement.number)
+                    except PeerError as error:
+                        raise PeerError(f'a request with algorithm="mpi": {error}') from None
                     return False
                 self._waiting.popleft()
-            return True
-
-    def is_granted(self, call: LibraryCall) -> bool:
-        """Raises if it never will be."""
-        claim = self._claims[call]
-        if not self.is_settled(call):
-            try:
-                self._check_peers(claim.number)
-            except PeerError as error:
-                raise PeerError(f'a request with algorithm="mpi": {error}') from None
-            return False
-        if claim.refusal is not None:
-            raise UsageError(claim.refusal)
-        assert claim.comm is not None
-        call.comm[0] = mpi.word(claim.comm)
+        if own.refusal is not None:
+            raise UsageError(own.refusal)
+        if own.comm is not None:
+            slot.comm[0] = mpi.word(own.comm)
         return True
 
     def free_unused(self) -> None:
@@ -91,7 +89,7 @@ class PrivateComms:
         try:
             kept = []
             for claim in self._granted:
-                if claim.call() is not None:
+                if claim.slot() is not None:
                     kept.append(claim)
                 elif claim.comm is not None:
                     claim.comm.Free()
@@ -100,6 +98,7 @@ class PrivateComms:
             self._lock.release()
 
     def free(self) -> None:
+        duplicates.holders.remove(self)
         is_busy = self._waiting and self._is_duplicating(self._waiting[0])
         for claim in self._granted:
             if claim.comm is not None:
@@ -130,7 +129,7 @@ class PrivateComms:
         return False
 
     def _is_duplicating(self, claim: _Claim) -> bool:
-        """Afterwards it has no `comm` if MPI had none left, which every rank then finds."""
+        """If MPI had no communicator left, which every rank then finds, `comm` becomes None."""
         if claim.duplication is None:
             return False
         try:

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from numbers import Real
 
 from mpistream._base.errors import UsageError
-from mpistream._runtime import settings
 
 _RANKS = {"low": -1, "normal": 0, "high": 1}  # as ms_priority has them
-_TRAFFIC_CLASSES = {"low": "bulk_data", "high": "low_latency"}
 _LARGEST_FACTOR = 8
 
 NOT_ON_A_NIC = (
@@ -54,7 +52,7 @@ class Sharing:
     mlcc: MLCC | None
 
     @classmethod
-    def checked(cls, priority: object, congestion_control: object, transport: str) -> "Sharing":
+    def checked(cls, priority: object, congestion_control: object) -> "Sharing":
         if not isinstance(priority, str) or priority not in _RANKS:
             raise UsageError(f"priority must be 'low', 'normal' or 'high', not {priority!r}")
         if congestion_control is not None and not isinstance(congestion_control, MLCC):
@@ -62,8 +60,6 @@ class Sharing:
                 "congestion_control must be None or an mpistream.MLCC(), "
                 f"not {congestion_control!r}"
             )
-        if congestion_control is not None and transport == "ofi":
-            raise UsageError(NOT_ON_A_NIC)
         return cls(priority, congestion_control)
 
     @property
@@ -72,11 +68,7 @@ class Sharing:
         return f"priority={self.priority!r}, congestion_control={self.mlcc}"
 
     @property
-    def traffic_class(self) -> str:
-        return _TRAFFIC_CLASSES.get(self.priority) or settings.traffic_class()
-
-    @property
     def fields(self) -> tuple[int, float, float]:
-        """Those of an ms_sharing."""
+        """The fields of an ms_sharing."""
         line = (self.mlcc.slope, self.mlcc.intercept) if self.mlcc else (0.0, 0.0)
         return (_RANKS[self.priority], *line)

@@ -1,9 +1,9 @@
 """What `algorithm="auto"` stands for. Every rank reaches the same choice without a message."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from mpistream._base.errors import UsageError
-from mpistream._runtime import settings
 from mpistream._tuning import model_file
 from mpistream._tuning.model import Model, Point, Subject
 from mpistream.patterns import cost
@@ -16,10 +16,10 @@ class Dispatcher:
     model: Model
 
     @classmethod
-    def from_settings(cls) -> "Dispatcher":
-        path = settings.tuning()
+    def from_file(cls, path: str) -> "Dispatcher":
+        """`path` is MPISTREAM_TUNING, and may be empty."""
         try:
-            return cls(model_file.read_model(path) if path else {})
+            return cls(model_file.read_model(Path(path)) if path else {})
         except UsageError as error:
             raise UsageError(f"MPISTREAM_TUNING: {error}") from None
 

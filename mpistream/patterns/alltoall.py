@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from mpistream._base.native import check, ffi, lib
 from mpistream.patterns.cost import Machine
-from mpistream.patterns.flat import STEP, Flag, Kind, Steps
+from mpistream.patterns.steps import STEP, Flag, Kind, Steps
 from mpistream.patterns.topology import Indices, Topology
 
 ALGORITHMS = ("auto", "direct", "spread", "fast")  # as ms_alltoall_algorithm numbers them
@@ -26,24 +26,18 @@ _GRAIN = 4 * _KIB
 
 
 class Costs(NamedTuple):
-    """An ms_alltoall_costs: nanoseconds, and bytes a microsecond."""
+    """An ms_alltoall_costs. So many ranks share a NIC when all of a node's ranks send."""
 
-    round_ns: int
-    message_ns: int
-    lone_rate: int
-    shared_rate: int
-    local_rate: int
+    machine: Machine
+    nic_sharers: float
 
     @classmethod
     def of(cls, machine: Machine, topology: Topology) -> "Costs":
-        sharers = machine.nic_sharers(max(map(len, topology.members)))
-        return cls(
-            round(1e9 * (machine.handshake + machine.inter_latency)),
-            round(1e9 * machine.message_gap),
-            round(machine.inter_bandwidth / 1e6),
-            round(machine.inter_bandwidth / sharers / 1e6),
-            round(machine.intra_bandwidth / 1e6),
-        )
+        return cls(machine, machine.nic_sharers(max(map(len, topology.members))))
+
+    @property
+    def fields(self) -> tuple[dict[str, float], float]:
+        return vars(self.machine), self.nic_sharers
 
 
 class Stages(NamedTuple):
@@ -62,7 +56,7 @@ def _copy(pointer: Any, count: int, dtype: Any) -> npt.NDArray[Any]:
 
 @dataclass(frozen=True)
 class Planner:
-    """One rank's. `capacity` is always the bytes of a rank's two buffers together."""
+    """Plans for one rank. `capacity` is always the bytes of a rank's two buffers together."""
 
     topology: Topology
     rank: int
@@ -122,7 +116,7 @@ class Planner:
 
     def plan(self, traffic: Any, algorithm: str, step_bytes: int, costs: Costs | None) -> Any:
         """An ms_alltoall_plan, which lasts until this thread's next."""
-        options = ALGORITHMS.index(algorithm), self.rank, step_bytes, costs or ()
+        options = ALGORITHMS.index(algorithm), self.rank, step_bytes, costs.fields if costs else ()
         plan = ffi.new("ms_alltoall_plan*")
         check(lib.ms_alltoall_make_plan(traffic, ffi.new("ms_alltoall_options*", options), plan))
         return plan

@@ -7,8 +7,8 @@ import numpy as np
 
 from mpistream._base.arguments import integer
 from mpistream._base.errors import UsageError
-from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind
 from mpistream.patterns.spans import Coverage, Span
+from mpistream.patterns.steps import STEP, Buffer, Flag, Kind, StepTable
 
 Spans = Span | Sequence[Span]
 _Operands = tuple[Span | None, Span | None, Span | None]  # a row's target, source and `with`
@@ -77,8 +77,8 @@ class Schedule:
         if target:
             self._append(Kind.COPY, 0, 0, row)
 
-    def _flat(self) -> FlatSchedule:
-        return FlatSchedule(np.array(self._rows, STEP), self._scratch)
+    def _table(self) -> StepTable:
+        return StepTable(np.array(self._rows, STEP), self._scratch)
 
     def _span(self, name: str, span: Any) -> Span:
         if not isinstance(span, Span) or span._owner is not self:

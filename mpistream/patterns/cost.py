@@ -1,4 +1,4 @@
-"""A latency-bandwidth model of a machine, and the time that it gives a collective's schedules.
+"""The time that the cost model (native/patterns/cost.hpp) gives a schedule on a machine.
 
 A round takes as long as its slowest rank, and a few fixed ranks stand for all. Each operation here
 rounds the same way on every CPU, so ranks that choose by these times choose alike.
@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from mpistream._base.native import ffi, lib
 from mpistream.patterns.collectives import ALGORITHMS, Call, schedule
-from mpistream.patterns.flat import Buffer, Flag, Kind, Steps
+from mpistream.patterns.steps import Buffer, Flag, Kind, Steps
 from mpistream.patterns.topology import Indices, Topology
 
 Floats = npt.NDArray[np.float64]
@@ -111,24 +112,22 @@ class Load(NamedTuple):
             steps["with_buffer"] != Buffer.NONE.value,
         )
         is_copied = (folds == 0) & (is_local | (is_recv & (flags & Flag.PIPED.value != 0)))
+        # A region is packed before it is sent, and unpacked when it arrives.
+        is_copied |= ~is_local & (
+            np.maximum(steps["source_buffer"], steps["target_buffer"]) == Buffer.REGION.value
+        )
         copied, reduced = (_sums(index, sizes * x, count) for x in (is_copied, folds))
         links = messages[0], carried[0], messages[1], carried[1]
         return cls(rounds[is_first], *links, longest, copied, reduced)
 
     def seconds(self, machine: Machine, nic_sharers: float | Floats = 1.0) -> Floats:
-        """Of each round. Its two kinds of link work at once, and then the data is combined."""
-
-        def link(messages: Floats, latency: float, wire: Floats) -> Floats:
-            return (latency + (messages - 1) * machine.message_gap + wire) * (messages > 0)
-
-        intra_wire = np.maximum(
-            self.intra_bytes / machine.intra_bandwidth, self.longest_intra / machine.pair_bandwidth
-        )
-        inter_wire = self.inter_bytes * (nic_sharers / machine.inter_bandwidth)
-        intra = link(self.intra_messages, machine.intra_latency, intra_wire)
-        inter = link(self.inter_messages, machine.handshake + machine.inter_latency, inter_wire)
-        local = self.copied_bytes / machine.copy_rate + self.reduced_bytes / machine.reduce_rate
-        return np.maximum(intra, inter) + local
+        """The time of each round, if so many ranks share this one's NIC in it."""
+        loads, seconds = np.empty((len(self.rounds), len(self))), np.empty(len(self.rounds))
+        for column, values in enumerate((*self[1:], nic_sharers)):
+            loads[:, column] = values
+        native = ffi.new("ms_machine*", vars(machine)), ffi.from_buffer("ms_load[]", loads)
+        lib.ms_round_seconds(*native, len(seconds), ffi.from_buffer("double[]", seconds))
+        return seconds
 
     def by_round(self, values: Floats) -> Floats:
         """Puts each round's value at its number, and zeros between."""
@@ -136,7 +135,7 @@ class Load(NamedTuple):
 
 
 class _Estimate:
-    """Of one algorithm. It builds only the schedules that it is asked about."""
+    """The time of one algorithm. It builds only the schedules that it is asked about."""
 
     def __init__(self, call: Call, algorithm: str, topology: Topology, machine: Machine) -> None:
         # Ranks may differ in in_place, and any root costs about the same.
@@ -188,7 +187,7 @@ class _Estimate:
         return self._ranks[rank]
 
     def _nic_sharers(self, spanning: list[int], node_size: int) -> Floats:
-        """In each round, counted in ranks as busy as the busiest, from a node's ends and middle."""
+        """How many ranks share a NIC in each round, judged by a node's first, middle and last."""
         loads = [self._rank(rank)[1] for rank in spanning]
         first, middle, last = sizes = aligned([load.by_round(load.inter_bytes) for load in loads])
         node = first + (node_size - 2) * middle + last
@@ -199,7 +198,7 @@ class _Estimate:
         return sharers
 
     def _idle_seconds(self, rank: int, sharers: float) -> float:
-        """Until the first message leaves for a rank that begins by receiving, as in a broadcast."""
+        """How long a rank that begins by receiving, as in a broadcast, waits for its sender."""
         hops: list[float] = []
         crossings: list[bool] = []
         while len(hops) < _TRACED_HOPS:
@@ -217,7 +216,7 @@ class _Estimate:
 
 
 def aligned(rows: Sequence[Floats]) -> Floats:
-    """As a matrix, with zeros after the shorter ones."""
+    """Returns the rows as a matrix, with zeros after the shorter ones."""
     matrix = np.zeros((len(rows), max(map(len, rows))))
     for padded, row in zip(matrix, rows, strict=True):
         padded[: len(row)] = row

@@ -1,6 +1,7 @@
 """Halo exchange with one message for each neighbour: on a grid, or from lists of rows."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -8,19 +9,9 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from mpistream.patterns.decomposition import Decomposition, Span
-from mpistream.patterns.folds import as_folds
-from mpistream.patterns.schedule import (
-    Box,
-    Copy,
-    Mode,
-    Recv,
-    Reduce,
-    Region,
-    Rows,
-    Schedule,
-    Send,
-    Step,
-)
+from mpistream.patterns.folds import Fold, Reduction, as_folds
+from mpistream.patterns.regions import Box, Region, Rows, Scratch
+from mpistream.patterns.steps import Flag, Kind, RegionWriter, StepTable
 
 Boxes = dict[int, list[Box]]
 Parts = Mapping[int, Sequence[Box | Rows]]
@@ -28,7 +19,7 @@ PartsT = TypeVar("PartsT", bound=Parts, covariant=True)
 
 
 class Traffic(NamedTuple, Generic[PartsT]):
-    """By rank, this one included. A rank's `ghosts[r]` and r's `edges[rank]` are in one order."""
+    """Cells by rank, this one too. `ghosts[r]` and r's `edges[rank]` are in one order."""
 
     ghosts: PartsT  # ghost cells that mirror that rank's cells
     edges: PartsT  # own cells that that rank mirrors
@@ -69,70 +60,85 @@ def _in_every_field(boxes: Parts, fields: int) -> Regions:
     }
 
 
-def _messages(sent: Regions, received: Regions, rank: int, ready: bool) -> list[Send | Recv]:
-    def mode(peer: int) -> Mode:
-        is_mutual = peer in sent and peer in received
-        return Mode.ALTERNATING if ready and is_mutual else Mode.STANDARD
-
-    return [
-        kind(peer, regions, mode(peer))
-        for kind, by_peer in ((Send, sent), (Recv, received))
-        for peer, regions in by_peer.items()
-        if peer != rank
-    ]
+def _messages(sent: Regions, received: Regions, rank: int, ready: bool) -> RegionWriter:
+    writer = RegionWriter()
+    for kind, by_peer in ((Kind.SEND, sent), (Kind.RECV, received)):
+        for peer, regions in by_peer.items():
+            alternates = ready and peer in sent and peer in received
+            if peer != rank:
+                writer.message(0, kind, peer, regions, Flag.ALTERNATING * alternates)
+    return writer
 
 
-def gather(traffic: Traffic[Parts], rank: int, fields: int, ready: bool) -> Schedule:
+def gather(traffic: Traffic[Parts], rank: int, fields: int, ready: bool) -> StepTable:
     """Fills ghost cells from their owners."""
     ghosts, edges = (_in_every_field(boxes, fields) for boxes in traffic)
-    wraps = map(Copy, ghosts.get(rank, ()), edges.get(rank, ()))
-    return Schedule(rounds=((*_messages(edges, ghosts, rank, ready), *wraps),))
+    writer = _messages(edges, ghosts, rank, ready)
+    for target, source in zip(ghosts.get(rank, ()), edges.get(rank, ()), strict=True):
+        writer.copy(0, target, source)
+    return writer.finish()
 
 
-def _reductions(target: Region, source: Region, op: str) -> Iterator[Reduce]:
+def _reductions(target: Region, source: Region) -> Iterator[Reduction]:
     """A row that is listed several times takes its contributions in as many steps."""
     if not isinstance(target.box, Rows):
-        yield Reduce(target, source, op)
+        yield target, source
         return
     rows, left = target.box.indices, np.arange(len(target.box))
     sources = source.box.indices if isinstance(source.box, Rows) else left
     while left.size:
         first = np.sort(np.unique(rows[left], return_index=True)[1])
         taken, left = left[first], np.delete(left, first)
-        yield Reduce(
-            Region(target.buffer, Rows(rows[taken])),
-            Region(source.buffer, Rows(sources[taken])),
-            op,
-        )
+        yield target._replace(box=Rows(rows[taken])), source._replace(box=Rows(sources[taken]))
 
 
-def scatter(
-    traffic: Traffic[Parts], rank: int, fields: int, op: str, folded: Mapping[int, int] = {}
-) -> Schedule:
+def _packed(array: int, start: int, shape: tuple[int, ...]) -> Region:
+    return Region(array, tuple(slice(0, extent) for extent in shape), shape, start)
+
+
+def _write_folds(writer: RegionWriter, folds: Sequence[Fold], array: int) -> Scratch:
+    """Packs, reduces and puts back folds of equally many terms, with one step for them all."""
+    terms, cells = len(folds[0].sources) + 1, sum(fold.target.cells for fold in folds)
+    start = 0
+    for target, sources in folds:
+        for term, source in enumerate([target, *sources]):
+            writer.copy(1, _packed(array, term * cells + start, target.shape), source)
+        writer.copy(3, target, _packed(array, terms * cells + start, target.shape))
+        start += target.cells
+    result, packed = _packed(array, terms * cells, (cells,)), _packed(array, 0, (terms, cells))
+    writer.copy(2, result, packed, terms=terms)
+    return Scratch(target.array, len(target.shape), (terms + 1) * cells, is_numeric=True)
+
+
+def scatter(traffic: Traffic[Parts], rank: int, least_folded: Sequence[float]) -> StepTable:
     """Combines ghost cells into their owners, in rank order, so the result is deterministic.
 
-    A cell of field f takes all its contributions at once if it has `folded[f]` or more.
+    A cell of field f takes its contributions all at once if it has `least_folded[f]` or more.
     """
+    fields = len(least_folded)
     ghosts, edges = (_in_every_field(boxes, fields) for boxes in traffic)
-    scratch: list[Region] = []
-    arrivals: Regions = {}
-    for peer, regions in edges.items():
-        if peer == rank:
-            arrivals[peer] = ghosts[peer]
-        else:
-            first = fields + len(scratch)
-            arrivals[peer] = tuple(Region(first + index) for index in range(len(regions)))
-            scratch += regions
-    reductions = tuple(
-        reduction
-        for peer in edges
-        for target, source in zip(edges[peer], arrivals[peer], strict=True)
-        for reduction in _reductions(target, source, op)
-    )
-    steps: list[Step] = [step for step in reductions if step.target.buffer not in folded]
-    for field, least in folded.items():
-        for fold in as_folds([step for step in reductions if step.target.buffer == field]):
-            is_folded = len(fold.sources) >= least
-            steps.append(fold if is_folded else Reduce(fold.target, fold.sources[0], op))
-    messages = tuple(_messages(ghosts, arrivals, rank, ready=True))
-    return Schedule(rounds=(messages, tuple(steps)), scratch=tuple(scratch))
+    scratch: list[Scratch] = []
+
+    def room_for(region: Region) -> Region:
+        scratch.append(Scratch(region.array, len(region.shape), region.cells))
+        return _packed(fields + len(scratch) - 1, 0, region.shape)
+
+    arrivals = {
+        peer: ghosts[peer] if peer == rank else tuple(map(room_for, regions))
+        for peer, regions in edges.items()
+    }
+    writer = _messages(ghosts, arrivals, rank, ready=True)
+    reductions: list[list[Reduction]] = [[] for _ in least_folded]
+    for peer in edges:
+        for target, source in zip(edges[peer], arrivals[peer], strict=True):
+            reductions[target.array] += _reductions(target, source)
+    for steps, least in zip(reductions, least_folded, strict=True):
+        by_terms: dict[int, list[Fold]] = defaultdict(list)
+        for fold in as_folds(steps) if least < math.inf else (Fold(a, [b]) for a, b in steps):
+            if len(fold.sources) >= least:
+                by_terms[len(fold.sources)].append(fold)
+            else:
+                writer.copy(2, fold.target, *fold.sources, reduces=True)
+        for folds in by_terms.values():
+            scratch.append(_write_folds(writer, folds, fields + len(scratch)))
+    return writer.finish(scratch)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mpistream._base.arguments import integer
 from mpistream._base.errors import UsageError
-from mpistream.patterns.flat import Buffer
+from mpistream.patterns.steps import Buffer
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "mpistream_core.h"
+#include "base/element.hpp"
 
 namespace ms::arithmetic {
 
@@ -35,22 +35,22 @@ template <class V>
 }
 
 // A logical operation gives 0 or 1.
-template <ms_op Op, class V>
+template <Op Kind, class V>
 [[gnu::always_inline]] inline void combine_bits(V& a, V& b) {
-  if constexpr (Op == MS_OP_LAND || Op == MS_OP_LOR || Op == MS_OP_LXOR) {
+  if constexpr (Kind == Op::kLand || Kind == Op::kLor || Kind == Op::kLxor) {
     a = reinterpret_cast<V>(a != 0) & 1;
     b = reinterpret_cast<V>(b != 0) & 1;
   }
-  if constexpr (Op == MS_OP_LAND || Op == MS_OP_BAND) a &= b;
-  if constexpr (Op == MS_OP_LOR || Op == MS_OP_BOR) a |= b;
-  if constexpr (Op == MS_OP_LXOR || Op == MS_OP_BXOR) a ^= b;
+  if constexpr (Kind == Op::kLand || Kind == Op::kBand) a &= b;
+  if constexpr (Kind == Op::kLor || Kind == Op::kBor) a |= b;
+  if constexpr (Kind == Op::kLxor || Kind == Op::kBxor) a ^= b;
 }
 
-// `to` = Op(`left`, `right`) over `Bytes` of T, which need not be aligned. `to` may be either.
-template <ms_op Op, class T, std::size_t Bytes = sizeof(T)>
+// `to` = Kind(`left`, `right`) over `Bytes` of T, which need not be aligned. `to` may be either.
+template <Op Kind, class T, std::size_t Bytes = sizeof(T)>
 [[gnu::always_inline]] inline void combine(std::byte* to, const std::byte* left,
                                            const std::byte* right) {
-  if constexpr (kIsComplex<T> && Op == MS_OP_PROD) {
+  if constexpr (kIsComplex<T> && Kind == Op::kProd) {
     using Real = T::value_type;
     for (std::size_t at = 0; at < Bytes; at += sizeof(T)) {
       typename Vector<Real, sizeof(T)>::Type a, b;
@@ -61,21 +61,21 @@ template <ms_op Op, class T, std::size_t Bytes = sizeof(T)>
       std::memcpy(to + at, &product, sizeof product);
     }
   } else if constexpr (kIsComplex<T>) {
-    combine<Op, typename T::value_type, Bytes>(to, left, right);
-  } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T> && Op <= MS_OP_PROD) {
-    combine<Op, std::make_unsigned_t<T>, Bytes>(to, left, right);  // wraps, as NumPy does
+    combine<Kind, typename T::value_type, Bytes>(to, left, right);
+  } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T> && Kind <= Op::kProd) {
+    combine<Kind, std::make_unsigned_t<T>, Bytes>(to, left, right);  // wraps, as NumPy does
   } else {
     typename Vector<T, Bytes>::Type a, b;
     std::memcpy(&a, left, Bytes);
     std::memcpy(&b, right, Bytes);
-    if constexpr (Op <= MS_OP_PROD) {
-      a = Op == MS_OP_SUM ? a + b : a * b;
+    if constexpr (Kind <= Op::kProd) {
+      a = Kind == Op::kSum ? a + b : a * b;
       if constexpr (std::is_floating_point_v<T>) settle_nan<T>(a);
-    } else if constexpr (Op != MS_OP_MIN && Op != MS_OP_MAX) {
-      combine_bits<Op>(a, b);
+    } else if constexpr (Kind != Op::kMin && Kind != Op::kMax) {
+      combine_bits<Kind>(a, b);
     } else if constexpr (std::is_integral_v<T>) {
-      a = Op == MS_OP_MIN ? (a < b ? a : b) : (a > b ? a : b);
-    } else if constexpr (Op == MS_OP_MIN) {
+      a = Kind == Op::kMin ? (a < b ? a : b) : (a > b ? a : b);
+    } else if constexpr (Kind == Op::kMin) {
       take_lesser(a, b);
     } else {
       a = -a;
@@ -116,22 +116,22 @@ template <class T, std::size_t Bytes, std::size_t Count>
 }
 
 // The instance of a kernel template for an operation that is defined on T.
-template <template <ms_op, class> class Kernel, class T>
-auto instance_for(ms_op op) {
+template <template <Op, class> class Kernel, class T>
+auto instance_for(Op op) {
   if constexpr (std::is_integral_v<T>) {
     using Bits = std::make_unsigned_t<T>;
-    if (op == MS_OP_LAND) return Kernel<MS_OP_LAND, Bits>::run;
-    if (op == MS_OP_LOR) return Kernel<MS_OP_LOR, Bits>::run;
-    if (op == MS_OP_LXOR) return Kernel<MS_OP_LXOR, Bits>::run;
-    if (op == MS_OP_BAND) return Kernel<MS_OP_BAND, std::uint8_t>::run;
-    if (op == MS_OP_BOR) return Kernel<MS_OP_BOR, std::uint8_t>::run;
-    if (op == MS_OP_BXOR) return Kernel<MS_OP_BXOR, std::uint8_t>::run;
+    if (op == Op::kLand) return Kernel<Op::kLand, Bits>::run;
+    if (op == Op::kLor) return Kernel<Op::kLor, Bits>::run;
+    if (op == Op::kLxor) return Kernel<Op::kLxor, Bits>::run;
+    if (op == Op::kBand) return Kernel<Op::kBand, std::uint8_t>::run;
+    if (op == Op::kBor) return Kernel<Op::kBor, std::uint8_t>::run;
+    if (op == Op::kBxor) return Kernel<Op::kBxor, std::uint8_t>::run;
   }
   if constexpr (!kIsComplex<T>) {
-    if (op == MS_OP_MIN) return Kernel<MS_OP_MIN, T>::run;
-    if (op == MS_OP_MAX) return Kernel<MS_OP_MAX, T>::run;
+    if (op == Op::kMin) return Kernel<Op::kMin, T>::run;
+    if (op == Op::kMax) return Kernel<Op::kMax, T>::run;
   }
-  return op == MS_OP_SUM ? Kernel<MS_OP_SUM, T>::run : Kernel<MS_OP_PROD, T>::run;
+  return op == Op::kSum ? Kernel<Op::kSum, T>::run : Kernel<Op::kProd, T>::run;
 }
 
 }  // namespace ms::arithmetic

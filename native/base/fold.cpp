@@ -66,7 +66,7 @@ class Passes {
     } else if (right != nullptr) {
       combine_(result, left, right, bytes);
     } else if (is_logical(fold_.op)) {  // one rank's values too become 0 and 1
-      loops::combiner(MS_OP_LOR, fold_.element)(result, left, left, bytes);
+      loops::combiner(Op::kLor, fold_.element)(result, left, left, bytes);
     } else if (result != left) {
       std::memcpy(result, left, bytes);
     }
@@ -89,7 +89,9 @@ class Passes {
     return size_ == 4 ? Element::kInt32 : Element::kInt64;
   }
 
-  [[nodiscard]] std::size_t real_size() const { return size_ / (is_complex(fold_.element) ? 2 : 1); }
+  [[nodiscard]] std::size_t real_size() const {
+    return size_ / (is_complex(fold_.element) ? 2 : 1);
+  }
 
   [[nodiscard]] bool is_wide(int operand) const {
     return operand == 0 && with_ != nullptr ? fold_.is_with_wide : fold_.is_source_wide;
@@ -205,7 +207,8 @@ class Passes {
 
 }  // namespace
 
-Fold Fold::of(ms_op op, Element element, int terms, bool is_average) {
+Fold Fold::of(Arithmetic arithmetic, int terms) {
+  const auto [op, element, is_average] = arithmetic;
   const unsigned growth = std::bit_width(static_cast<unsigned>(std::max(terms - 1, 1)));
   Fold fold{.op = op,
             .element = element,
@@ -215,7 +218,7 @@ Fold Fold::of(ms_op op, Element element, int terms, bool is_average) {
     fold.wide_size = std::max<std::size_t>(4, std::bit_ceil(size_of(element) + growth / 8 + 1));
   } else if (fold.multiplies_floats() && terms > 2) {
     fold.wide_size *= 2;
-  } else if (op == MS_OP_SUM && !is_integer(element)) {
+  } else if (op == Op::kSum && !is_integer(element)) {
     fold.headroom = growth;
   }
   return fold;

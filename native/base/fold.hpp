@@ -15,9 +15,9 @@ namespace ms {
 // of floats have headroom, and those of a product of floats have an exponent of their own.
 struct Fold {
   // With the partial results that a reduction of so many `terms` needs.
-  static Fold of(ms_op op, Element element, int terms, bool is_average = false);
+  static Fold of(Arithmetic arithmetic, int terms);
 
-  ms_op op = MS_OP_SUM;
+  Op op = Op::kSum;
   Element element = Element::kFloat32;
   std::size_t wide_size = sizeof(float);
   unsigned headroom = 0;  // in binades; none
@@ -32,7 +32,7 @@ struct Fold {
     return is_wide ? wide_size : size_of(element);
   }
 
-  [[nodiscard]] bool multiplies_floats() const { return op == MS_OP_PROD && !is_integer(element); }
+  [[nodiscard]] bool multiplies_floats() const { return op == Op::kProd && !is_integer(element); }
 
   [[nodiscard]] bool has_exponents() const {
     return multiplies_floats() && wide_size == 2 * computed_size_of(element);
@@ -43,7 +43,7 @@ struct Fold {
     const bool has_partials = is_target_wide || is_with_wide || is_source_wide;
     const bool keeps_size = wide_size == size_of(element) || (has_exponents() && !has_partials);
     return has_with && divisor == 0 && keeps_size && !is_half(element) &&
-           (headroom == 0 || !has_partials) && !(op == MS_OP_PROD && is_complex(element));
+           (headroom == 0 || !has_partials) && !(op == Op::kProd && is_complex(element));
   }
 
   // Takes elements [first, last). The target may be the same as an operand of its width.

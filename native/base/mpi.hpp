@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "base/error.hpp"
 
@@ -17,7 +18,8 @@ class Mpi {
 
   static constexpr int kMatchTag = 0;
   static constexpr int kLivenessTag = 1;
-  static constexpr int kFirstFreeTag = MS_BINDINGS_TAG + 1;
+  static constexpr int kNicTag = 2;
+  static constexpr int kFirstFreeTag = 3;
 
   struct Arrival {
     Handle message = 0;
@@ -26,6 +28,7 @@ class Mpi {
 
   explicit Mpi(const ms_mpi& table) : table_(table) {}
 
+  [[nodiscard]] Handle comm() const { return table_.comm; }
   [[nodiscard]] bool thread_multiple() const { return table_.thread_multiple != 0; }
   [[nodiscard]] int tag_limit() const { return table_.tag_limit; }
   [[nodiscard]] int any_tag() const { return table_.any_tag; }
@@ -63,6 +66,22 @@ class Mpi {
     return request;
   }
 
+  [[nodiscard]] Handle maximum(std::span<const std::int64_t> own, std::int64_t* greatest) const {
+    Handle request = 0;
+    check("MPI_Iallreduce", table_.iallreduce(own.data(), greatest, static_cast<int>(own.size()),
+                                              table_.int64, table_.max, table_.comm, &request));
+    return request;
+  }
+
+  // Unlike the other calls, this one blocks, and takes any communicator.
+  template <class T>
+  [[nodiscard]] std::vector<T> gather_all(const T& own, Handle comm, int size) const {
+    std::vector<T> all(size);
+    check("MPI_Allgather", table_.allgather(&own, sizeof own, table_.byte, all.data(), sizeof own,
+                                            table_.byte, comm));
+    return all;
+  }
+
   // A finished request keeps testing true.
   bool test(Handle& request) const {
     Status status;
@@ -70,7 +89,7 @@ class Mpi {
     check("MPI_Test", table_.test(&request, &done, &status));
     return done != 0;
   }
-  // Its length, once it has finished.
+  // Returns the message's length once the receive has finished.
   std::optional<std::size_t> test_receive(Handle& request) const {
     Status status;
     int done = 0;

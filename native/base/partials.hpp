@@ -182,7 +182,8 @@ struct Extended {
     const auto bits = bit_cast<BitsOf<T>>(value * power(lift));
     const auto field = static_cast<int>((bits & kExponentBits) / kBinade);
     if (field == 0 || field == 2 * kBias + 1) return {value, 0};
-    return {bit_cast<T>((bits & ~kExponentBits) | kBias * kBinade), exponent + field - kBias - lift};
+    return {bit_cast<T>((bits & ~kExponentBits) | kBias * kBinade),
+            exponent + field - kBias - lift};
   }
 };
 

@@ -57,7 +57,7 @@ template <class T>
     ms_partials::Extended<T> a{}, b{};
     std::memcpy(&a.value, to + at, sizeof(T));
     std::memcpy(&b.value, from + at, sizeof(T));
-    arithmetic::combine<MS_OP_SUM, T>(to + at, to + at, from + at);
+    arithmetic::combine<Op::kSum, T>(to + at, to + at, from + at);
     if (std::isfinite(a.value) && std::isfinite(b.value) && std::isinf(a.value + b.value)) {
       overflows<T>()[to + at] = a + b;
       has_overflows = true;
@@ -75,12 +75,12 @@ void store_overflows() {
   }
 }
 
-template <ms_op Op, class T, std::size_t Bytes>
+template <Op Kind, class T, std::size_t Bytes>
 [[gnu::always_inline]] inline void reduce(std::byte* to, const std::byte* from) {
-  if constexpr (Op != MS_OP_SUM || std::is_integral_v<T>) {
-    arithmetic::combine<Op, T, Bytes>(to, to, from);
+  if constexpr (Kind != Op::kSum || std::is_integral_v<T>) {
+    arithmetic::combine<Kind, T, Bytes>(to, to, from);
   } else if constexpr (arithmetic::kIsComplex<T>) {
-    reduce<Op, typename T::value_type, Bytes>(to, from);
+    reduce<Kind, typename T::value_type, Bytes>(to, from);
   } else if constexpr (Bytes == sizeof(T)) {
     T a, b;
     std::memcpy(&a, to, sizeof a);
@@ -93,21 +93,21 @@ template <ms_op Op, class T, std::size_t Bytes>
   }
 }
 
-template <ms_op Op, class T>
+template <Op Kind, class T>
 struct ReduceRows {
   static void run(std::byte* to, const std::byte* from, std::size_t run, const Axis& rows) {
     constexpr std::size_t kVector = 16;
     const auto [count, to_stride, from_stride] = rows;
     if (run == sizeof(T)) {  // a face across the last axis
       for (std::int64_t row = 0; row < count; ++row) {
-        reduce<Op, T, sizeof(T)>(to + row * to_stride, from + row * from_stride);
+        reduce<Kind, T, sizeof(T)>(to + row * to_stride, from + row * from_stride);
       }
       return;
     }
     for (std::int64_t row = 0; row < count; ++row, to += to_stride, from += from_stride) {
       std::size_t at = 0;
-      for (; at + kVector <= run; at += kVector) reduce<Op, T, kVector>(to + at, from + at);
-      for (; at < run; at += sizeof(T)) reduce<Op, T, sizeof(T)>(to + at, from + at);
+      for (; at + kVector <= run; at += kVector) reduce<Kind, T, kVector>(to + at, from + at);
+      for (; at < run; at += sizeof(T)) reduce<Kind, T, sizeof(T)>(to + at, from + at);
     }
   }
 };
@@ -154,9 +154,11 @@ void Reduction::finish() {
   store_overflows<double>();
 }
 
-Reduction Reduction::of(ms_op op, std::string_view name) {
-  const Element element = reducible(name, op);
-  if (is_half(element)) throw Error(MS_ERR_INTERNAL, name, " needs a fold, which rounds only once");
+Reduction Reduction::of(Arithmetic wanted) {
+  const Op op = wanted.op;
+  const Element element = wanted.element;
+  if (is_half(element))
+    throw Error(MS_ERR_INTERNAL, "16-bit floats need a fold, which rounds once");
   return {op, element, with_type_of(element, [op]<class T>(T) -> RowKernel {
             return arithmetic::instance_for<ReduceRows, T>(op);
           })};

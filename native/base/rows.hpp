@@ -35,14 +35,13 @@ using TwinKernel = void (*)(std::byte* to, const std::byte* from, const Axis& ro
 TwinKernel twin_kernel(std::size_t run);
 
 struct Reduction {
-  // Throws if the operation is not defined on the element type, which is named as NumPy does.
-  static Reduction of(ms_op op, std::string_view name);
+  static Reduction of(Arithmetic arithmetic);
 
   // Follows a series of kernels on the same thread. It completes the sums of floats that overflowed
   // on the way.
   static void finish();
 
-  ms_op op;
+  Op op;
   Element element;
   RowKernel kernel;
 };

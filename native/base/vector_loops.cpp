@@ -25,28 +25,28 @@ bool has_avx2() {
 #endif
 }
 
-template <ms_op Op, class T, std::size_t Bytes>
+template <Op Kind, class T, std::size_t Bytes>
 [[gnu::always_inline]] inline void combine_all(std::byte* to, const std::byte* left,
                                                const std::byte* right, std::size_t bytes) {
   std::size_t at = 0;
   for (; at + Bytes <= bytes; at += Bytes) {
-    arithmetic::combine<Op, T, Bytes>(to + at, left + at, right + at);
+    arithmetic::combine<Kind, T, Bytes>(to + at, left + at, right + at);
   }
-  for (; at < bytes; at += sizeof(T)) arithmetic::combine<Op, T>(to + at, left + at, right + at);
+  for (; at < bytes; at += sizeof(T)) arithmetic::combine<Kind, T>(to + at, left + at, right + at);
 }
 
-template <ms_op Op, class T>
+template <Op Kind, class T>
 struct Portable {
   static void run(std::byte* to, const std::byte* left, const std::byte* right, std::size_t bytes) {
-    combine_all<Op, T, 16>(to, left, right, bytes);
+    combine_all<Kind, T, 16>(to, left, right, bytes);
   }
 };
 
-template <ms_op Op, class T>
+template <Op Kind, class T>
 struct Avx2 {
   [[MS_AVX2]] static void run(std::byte* to, const std::byte* left, const std::byte* right,
                               std::size_t bytes) {
-    combine_all<Op, T, 32>(to, left, right, bytes);
+    combine_all<Kind, T, 32>(to, left, right, bytes);
   }
 };
 
@@ -121,23 +121,23 @@ constexpr Conversions kIntegers{
     }};
 
 template <class Bits>
-constexpr Exponents kExponents{
-    [](std::byte* to, const std::byte* from, std::size_t bytes) {
-      for (std::size_t at = 0; at < bytes; at += sizeof(Bits)) {
-        std::memcpy(to + 2 * at, from + at, sizeof(Bits));
-        std::memset(to + 2 * at + sizeof(Bits), 0, sizeof(Bits));
-      }
-    },
-    [](std::byte* to, const std::byte* from, std::size_t bytes) {
-      Bits any = 0;
-      for (std::size_t at = 0; at < bytes; at += sizeof(Bits)) {
-        Bits exponent = 0;
-        std::memcpy(&exponent, from + 2 * at + sizeof(Bits), sizeof(Bits));
-        std::memcpy(to + at, from + 2 * at, sizeof(Bits));
-        any |= exponent;
-      }
-      return any == 0;
-    }};
+constexpr Exponents kExponents{[](std::byte* to, const std::byte* from, std::size_t bytes) {
+                                 for (std::size_t at = 0; at < bytes; at += sizeof(Bits)) {
+                                   std::memcpy(to + 2 * at, from + at, sizeof(Bits));
+                                   std::memset(to + 2 * at + sizeof(Bits), 0, sizeof(Bits));
+                                 }
+                               },
+                               [](std::byte* to, const std::byte* from, std::size_t bytes) {
+                                 Bits any = 0;
+                                 for (std::size_t at = 0; at < bytes; at += sizeof(Bits)) {
+                                   Bits exponent = 0;
+                                   std::memcpy(&exponent, from + 2 * at + sizeof(Bits),
+                                               sizeof(Bits));
+                                   std::memcpy(to + at, from + 2 * at, sizeof(Bits));
+                                   any |= exponent;
+                                 }
+                                 return any == 0;
+                               }};
 
 #ifdef __x86_64__
 
@@ -163,7 +163,7 @@ constexpr Exponents kExponents{
 
 }  // namespace
 
-Combine combiner(ms_op op, Element element) {
+Combine combiner(Op op, Element element) {
   return with_type_of(element, [&]<class T>(T) -> Combine {
     return has_avx2() ? arithmetic::instance_for<Avx2, T>(op)
                       : arithmetic::instance_for<Portable, T>(op);

@@ -9,7 +9,7 @@ namespace ms::loops {
 
 using Combine = void (*)(std::byte* to, const std::byte* left, const std::byte* right,
                          std::size_t bytes);
-Combine combiner(ms_op op, Element element);
+Combine combiner(Op op, Element element);
 
 // to = (left + right) / divisor, on floats of this size; a divisor of 0 is none. It stops at most
 // kMostSkipped bytes before a sum that is not finite, and returns the bytes that it has done.

@@ -8,18 +8,18 @@ namespace ms {
 namespace {
 
 // In place, a collective changes its own send buffer. A broadcast's root only reads its output.
-Payload::Run only_read_by(const ms_flat& flat) {
+Payload::Run only_read_by(const ms_schedule& schedule) {
   const auto bytes = [&](ms_buffer buffer) {
-    return std::span(static_cast<std::byte*>(flat.buffers[buffer]),
-                     static_cast<std::size_t>(flat.lengths[buffer] * flat.itemsize));
+    return std::span(static_cast<std::byte*>(schedule.buffers[buffer]),
+                     static_cast<std::size_t>(schedule.lengths[buffer] * schedule.itemsize));
   };
   const std::span input = bytes(MS_INPUT);
   const std::span output = bytes(MS_OUTPUT);
-  const auto writes = [](const ms_flat_step& step) {
+  const auto writes = [](const ms_step& step) {
     return step.target_buffer == MS_OUTPUT && step.count > 0;
   };
-  if (input.empty() && flat.is_replannable == 0 &&
-      std::none_of(flat.steps, flat.steps + flat.step_count, writes)) {
+  if (input.empty() && schedule.is_replannable == 0 &&
+      std::none_of(schedule.steps, schedule.steps + schedule.step_count, writes)) {
     return {output.data(), output.size()};
   }
   const bool are_apart =
@@ -34,15 +34,15 @@ Lane lane_that_runs(Copy copy, std::uint64_t* alarm = nullptr) {
 
 }  // namespace
 
-Audit::Audit(const ms_schedule& schedule, const BoundSchedule& bound) {
+Audit::Audit(const ms_request_spec& spec, const BoundSchedule& bound) {
   if (bound.rounds.empty()) return;
   // Packing may write what looks like the input.
-  if (schedule.flat != nullptr && schedule.step_count == 0) sent_.add(only_read_by(*schedule.flat));
+  if (spec.schedule->region_count == 0) sent_.add(only_read_by(*spec.schedule));
   for (const Transfer& send : bound.rounds.front().sends) {
     for (const Region& region : send.payload.regions()) sent_.add(region);
   }
   if (sent_.bytes() == 0) return;
-  const Place place = to_place(schedule.place);
+  const Place place = to_place(spec.place);
   copies_ = place.is_gpu() ? gpu::allocate(place, 2 * sent_.bytes(), gpu::Sharing::kPrivate)
                            : std::shared_ptr<std::byte>(new std::byte[2 * sent_.bytes()],
                                                         std::default_delete<std::byte[]>());
@@ -51,7 +51,7 @@ Audit::Audit(const ms_schedule& schedule, const BoundSchedule& bound) {
 void Audit::enlist_in(Program& program, std::span<const std::unique_ptr<Link>> links) {
   program.host_memory.push_back({alarms_.span()});
   for (const auto& link : links) {
-    if (link->is_send() || link->terms().mode != MS_MODE_READY) continue;
+    if (link->is_send() || link->terms().mode != Mode::kReady) continue;
     const Lane& lane = link->lane();
     tripwires_.push_back({.alarm = &alarms_->early,
                           .early = lane.early.flag != nullptr ? lane.early : lane.gate,

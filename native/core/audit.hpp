@@ -14,7 +14,7 @@ namespace ms {
 // second copy at its wait. A ready send's next message must not have arrived by then.
 class Audit {
  public:
-  Audit(const ms_schedule& schedule, const BoundSchedule& bound);
+  Audit(const ms_request_spec& spec, const BoundSchedule& bound);
 
   void enlist_in(Program& program, std::span<const std::unique_ptr<Link>> links);
   void surround(Rounds& rounds) const;

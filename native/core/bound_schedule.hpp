@@ -14,7 +14,7 @@ class Link;
 
 struct Transfer {
   Key key;  // a pipe's has a negative tag
-  ms_mode mode = MS_MODE_STANDARD;
+  Mode mode = Mode::kStandard;
   std::string element;
   Payload payload;
   Link* link = nullptr;  // its own, once it has one
@@ -42,21 +42,17 @@ struct BoundSchedule {
 
   [[nodiscard]] const Key& family() const { return family_; }
 
-  void add(std::span<const ms_step> steps);
-  // A message on a striped pipe becomes one for each of its channels. Where the steps only declare
-  // the pipes, both get the whole.
-  void add(const ms_flat& flat, bool only_declares);
+  // Adds some of the schedule's rounds. A message on a striped pipe becomes one for each of the
+  // pipe's two channels. If the steps only declare pipes, then both channels get the whole message.
+  void add(const ms_schedule& schedule, std::span<const ms_step> steps, bool only_declares = false);
 
   std::vector<Round> rounds;
 
  private:
-  void add(const ms_flat& flat, std::span<const ms_flat_step> message, bool only_declares);
   void add(Transfer transfer);
-  // Returns those that are left.
+  void add_piped(Transfer transfer, bool is_striped, bool only_declares);
+  // Adds the codings of earlier rounds, and returns the rest.
   std::span<const ms_coding> add_before(std::uint32_t round, std::span<const ms_coding> codings);
-  [[nodiscard]] Key key(int peer, int tag, Direction direction) const {
-    return {peer, family_.sequence, tag, direction, family_.space};
-  }
 
   int ranks_;
   Key family_;

@@ -2,28 +2,18 @@
 
 #include "base/rank_process.hpp"
 #include "trace/recorder.hpp"
-#include "transport/proxy/proxy.hpp"
-#include "transport/shm/shm.hpp"
 
 namespace ms {
 
-Comm::Comm(const ms_comm_config& config)
-    : mpi_(config.mpi),
-      rank_(config.rank),
-      size_(config.size),
-      checks_(config.checks != 0),
-      shm_peers_(config.shm_peers, config.shm_peers + config.shm_peer_count),
-      shm_(make_shm_transport(config.uses_gpu_ipc != 0)),
-      matcher_(mpi_, config.rank, config.size) {
-  if (config.uses_proxy != 0) prefer(make_proxy_transport(mpi_, config.sharing));
-  if (mpi_.thread_multiple() && std::ssize(shm_peers_) < size_) {
-    liveness_probe_ = std::make_unique<LivenessProbe>(mpi_, config.rank, size_);
-  }
-  if (config.world_ranks == nullptr) return;
-  for (const int rank : std::span(config.world_ranks, size_)) {
-    world_ranks_.push_back(rank >= 0 ? rank : trace::kNobody);
-  }
-  trace::Recorder::turn_on().add(comm_stats_, world_ranks_);
+Comm::Comm(const ms_mpi& mpi, int rank, int size, bool checks, std::vector<int> world_ranks)
+    : mpi_(mpi),
+      rank_(rank),
+      size_(size),
+      checks_(checks),
+      matcher_(mpi_, rank, size),
+      world_ranks_(std::move(world_ranks)) {
+  for (int& world_rank : world_ranks_) world_rank = world_rank >= 0 ? world_rank : trace::kNobody;
+  if (!world_ranks_.empty()) trace::Recorder::turn_on().add(comm_stats_, world_ranks_);
 }
 
 Comm::~Comm() {
@@ -39,14 +29,22 @@ void Comm::admit_request() {
               " requests at once; free those that are finished with");
 }
 
-void Comm::prefer(std::unique_ptr<Transport> network) {
-  networks_.insert(networks_.begin(), std::move(network));
+void Comm::connect(Routes routes) {
+  routes_ = std::move(routes);
+  if (mpi_.thread_multiple() && std::ssize(routes_.shm_peers) < size_) {
+    liveness_probe_ = std::make_unique<LivenessProbe>(mpi_, rank_, size_);
+  }
+}
+
+void Comm::check_leavers(std::uint64_t series, std::uint64_t call) {
+  matcher_.check_leavers(series, call);
+  neighbours_.check_all();
 }
 
 Routing Comm::route(int peer) const {
-  if (shm_peers_.contains(peer)) return {{shm_.get()}, "the ranks share a node"};
-  Routing routing{{}, network_reason_, fabric_refusal_};
-  for (const auto& network : networks_) routing.transports.push_back(network.get());
+  if (shares_memory_with(peer)) return {{routes_.shm.get()}, "the ranks share a node"};
+  Routing routing{{}, routes_.reason, routes_.refusal};
+  for (const auto& network : routes_.networks) routing.transports.push_back(network.get());
   return routing;
 }
 
@@ -54,7 +52,7 @@ bool Comm::shut_down() {
   if (open_requests_ > 0) return false;
   const bool is_quiet = matcher_.agree_to_close() && (!liveness_probe_ || liveness_probe_->stop());
   bool is_done = is_quiet && matcher_.close();
-  for (const auto& network : networks_) is_done &= network->shut_down();
+  for (const auto& network : routes_.networks) is_done &= network->shut_down();
   return is_done;
 }
 

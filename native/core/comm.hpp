@@ -14,37 +14,43 @@ namespace ms {
 // A communicator's share of the core: its matcher and its transports.
 class Comm {
  public:
-  explicit Comm(const ms_comm_config& config);
+  struct Routes {
+    std::unordered_set<int> shm_peers;
+    std::unique_ptr<Transport> shm;
+    std::vector<std::unique_ptr<Transport>> networks;  // best first
+    std::string reason;   // why the other ranks get a network, for the user to read
+    std::string refusal;  // why a better network is missing
+  };
+
+  // `checks` is MPISTREAM_CHECK. `world_ranks` is empty unless the communicator is traced.
+  Comm(const ms_mpi& mpi, int rank, int size, bool checks, std::vector<int> world_ranks);
   Comm(const Comm&) = delete;
   Comm& operator=(const Comm&) = delete;
   ~Comm();
 
-  [[nodiscard]] bool shares_memory_with(int peer) const { return shm_peers_.contains(peer); }
+  [[nodiscard]] bool shares_memory_with(int peer) const { return routes_.shm_peers.contains(peer); }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] const Mpi& mpi() const { return mpi_; }
   [[nodiscard]] Matcher& matcher() { return matcher_; }
   [[nodiscard]] Neighbours& neighbours() { return neighbours_; }
   [[nodiscard]] CommStats& comm_stats() { return comm_stats_; }
-  // Empty unless it is traced.
   [[nodiscard]] const std::vector<int>& world_ranks() const { return world_ranks_; }
-  // Null on one node, and below MPI_THREAD_MULTIPLE.
+  // There is no probe on one node, nor below MPI_THREAD_MULTIPLE.
   [[nodiscard]] LivenessProbe* liveness_probe() { return liveness_probe_.get(); }
   [[nodiscard]] bool checks() const { return checks_; }
   [[nodiscard]] Routing route(int peer) const;
 
-  // Adds a network, ahead of those that it has.
-  void prefer(std::unique_ptr<Transport> network);
+  // Call this once, before the first request is made.
+  void connect(Routes routes);
 
-  void explain_network(std::string reason, std::string refusal) {
-    network_reason_ = std::move(reason);
-    fabric_refusal_ = std::move(refusal);
-  }
+  // Throws if a rank has died or failed, or has left the series before that call.
+  void check_leavers(std::uint64_t series, std::uint64_t call);
 
   // Collective; repeat until true.
   bool shut_down();
 
-  // Throws if it has too many.
+  // Throws if the communicator has too many requests.
   void admit_request();
   void dismiss_request() { --open_requests_; }
 
@@ -54,11 +60,7 @@ class Comm {
   int size_;
   bool checks_;
   std::atomic<std::size_t> open_requests_{0};
-  std::unordered_set<int> shm_peers_;
-  std::unique_ptr<Transport> shm_;
-  std::vector<std::unique_ptr<Transport>> networks_;
-  std::string network_reason_;
-  std::string fabric_refusal_;
+  Routes routes_;
   Matcher matcher_;
   Neighbours neighbours_;
   CommStats comm_stats_;
@@ -67,7 +69,3 @@ class Comm {
 };
 
 }  // namespace ms
-
-struct ms_comm : ms::Comm {
-  using Comm::Comm;
-};

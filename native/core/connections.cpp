@@ -7,31 +7,29 @@
 namespace ms {
 namespace {
 
-std::string name_message(const Transfer& transfer, const ms_schedule& schedule) {
+std::string name_message(const Transfer& transfer, const ms_request_spec& spec) {
   const Key& key = transfer.key;
   const char* verb = key.direction == Direction::kSend ? "send to" : "receive from";
-  if (schedule.sequence != 0) return text(schedule.name, ", ", verb, " rank ", key.peer);
-  return text(transfer.mode == MS_MODE_READY ? "ready " : "", verb, " rank ", key.peer, ", tag ",
+  if (spec.sequence != 0) return text(spec.name, ", ", verb, " rank ", key.peer);
+  return text(transfer.mode == Mode::kReady ? "ready " : "", verb, " rank ", key.peer, ", tag ",
               key.tag);
 }
 
 }  // namespace
 
-Connections::Connections(Comm& comm, const ms_schedule& schedule, BoundSchedule& bound,
+Connections::Connections(Comm& comm, const ms_request_spec& spec, BoundSchedule& bound,
                          std::shared_ptr<void> lease)
     : comm_(comm),
-      name_(schedule.name),
+      name_(spec.name),
       family_(bound.family()),
-      place_(to_place(schedule.place)),
+      place_(to_place(spec.place)),
       lease_(std::move(lease)) {
-  if (const ms_flat* flat = schedule.flat) {
-    watchers_.assign(flat->watchers, flat->watchers + flat->watcher_count);
-  }
-  if (comm.checks()) audit_ = std::make_unique<Audit>(schedule, bound);
+  watchers_.assign(spec.watchers, spec.watchers + spec.watcher_count);
+  if (comm.checks()) audit_ = std::make_unique<Audit>(spec, bound);
   for (BoundSchedule::Round& round : bound.rounds) {
     const Turn turn{&round == &bound.rounds.front(), &round == &bound.rounds.back()};
-    for (Transfer& send : round.sends) add_link(send, schedule, turn);
-    for (Transfer& receive : round.receives) add_link(receive, schedule, turn);
+    for (Transfer& send : round.sends) add_link(send, spec, turn);
+    for (Transfer& receive : round.receives) add_link(receive, spec, turn);
     if (auto& library = round.library) {
       library_channels_ = {{{Party::kLibrary, true}, library->source.bytes()},
                            {{Party::kLibrary, false}, library->target.bytes()}};
@@ -41,7 +39,7 @@ Connections::Connections(Comm& comm, const ms_schedule& schedule, BoundSchedule&
           message_with(Direction::kReceive, std::move(library->target)));
     }
   }
-  if (schedule.flat != nullptr && schedule.flat->has_common_rounds != 0) let_pipes_share();
+  if (spec.schedule->has_common_rounds != 0) let_pipes_share();
   comm.admit_request();
 }
 
@@ -70,7 +68,7 @@ Message Connections::message_with(Direction direction, Payload payload) const {
           .lease = lease_};
 }
 
-void Connections::add_link(Transfer& transfer, const ms_schedule& schedule, Turn turn) {
+void Connections::add_link(Transfer& transfer, const ms_request_spec& spec, Turn turn) {
   const Key& key = transfer.key;
   const bool is_piped = transfer.is_piped();
   if (!is_piped || !pipes_.contains(key)) {
@@ -79,17 +77,17 @@ void Connections::add_link(Transfer& transfer, const ms_schedule& schedule, Turn
     message.peer = key.peer;
     message.peer_process = comm_.neighbours().process_of(key.peer);
     message.mode = transfer.mode;
-    message.is_read_only = schedule.is_read_only != 0;
+    message.is_read_only = spec.is_read_only != 0;
     message.is_in_first_round = turn.is_first;
     message.is_in_last_round = turn.is_last;
-    message.may_be_pulled = schedule.flat != nullptr;
+    message.may_be_pulled = spec.schedule->itemsize != 0;
     message.is_pipe = is_piped;
     links_.push_back(std::make_unique<Link>(std::move(message), key, transfer.element,
-                                            name_message(transfer, schedule)));
+                                            name_message(transfer, spec)));
     if (is_piped) pipes_[key] = links_.back().get();
     transfer.link = links_.back().get();
   }
-  if (is_piped) pipes_[key]->add_to_pipe(transfer.payload, schedule.flat->is_replannable == 0);
+  if (is_piped) pipes_[key]->add_to_pipe(transfer.payload, spec.schedule->is_replannable == 0);
 }
 
 bool Connections::sends() const {

@@ -19,7 +19,7 @@ namespace ms {
 class Connections {
  public:
   // Makes a link for each message and each pipe of the schedule, which it leaves ready to lower.
-  Connections(Comm& comm, const ms_schedule& schedule, BoundSchedule& bound,
+  Connections(Comm& comm, const ms_request_spec& spec, BoundSchedule& bound,
               std::shared_ptr<void> lease);
   Connections(const Connections&) = delete;
   Connections& operator=(const Connections&) = delete;
@@ -57,7 +57,7 @@ class Connections {
 
   void let_pipes_share();
   void open_stats();
-  void add_link(Transfer& transfer, const ms_schedule& schedule, Turn turn);
+  void add_link(Transfer& transfer, const ms_request_spec& spec, Turn turn);
   [[nodiscard]] Message message_with(Direction direction, Payload payload) const;
 
   Comm& comm_;

@@ -1,7 +1,7 @@
 #include "core/departures.hpp"
 
 #include "base/error.hpp"
-#include "mpistream_process.h"
+#include "mpistream_runtime.h"
 
 namespace ms {
 namespace {

@@ -84,7 +84,7 @@ void Link::check_agreement(int rank, const Offer& theirs) const {
   }
   if (send.bytes > receive.bytes) throw disagree(" is larger than ");
   if (key_.sequence != 0 && send.bytes != receive.bytes) throw disagree(" is smaller than ");
-  if ((send.mode == MS_MODE_ALTERNATING) != (receive.mode == MS_MODE_ALTERNATING)) {
+  if ((send.mode == Mode::kAlternating) != (receive.mode == Mode::kAlternating)) {
     throw disagree(" differs in mode from ");
   }
 }

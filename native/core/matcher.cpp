@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/rank_process.hpp"
-#include "mpistream_process.h"
+#include "mpistream_runtime.h"
 
 namespace ms {
 namespace {

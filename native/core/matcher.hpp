@@ -41,7 +41,7 @@ class Matcher {
   std::optional<int> rank_that_left(const Key& family, std::uint64_t step);
 
   // The news that a rank has left a series of calls goes to the ranks 1, 2, 4 ... after it, and
-  // each passes it on. See mpistream_process.h, and Departures.
+  // each passes it on. See mpistream_runtime.h, and Departures.
   void depart(std::uint64_t series, std::uint64_t calls, std::string why);
   void check_leavers(std::uint64_t series, std::uint64_t call);
   void check_failure();

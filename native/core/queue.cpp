@@ -114,8 +114,8 @@ void Queue::unstart(Request& request) {
   request.booking.started_index = Request::Booking::kNotStarted;
 }
 
-void Queue::replan(Request& request, const ms_flat& flat) {
-  Rounds rounds = request.lower(flat);
+void Queue::replan(Request& request, const ms_schedule& schedule) {
+  Rounds rounds = request.lower(schedule);
   const std::scoped_lock lock(mutex_);
   Request::Booking& booking = request.booking;
   if (booking.has_final_plan) {

@@ -56,7 +56,7 @@ class Queue {
   bool close();
 
   // For the starts and replays that are enqueued from now on.
-  static void replan(Request& request, const ms_flat& flat);
+  static void replan(Request& request, const ms_schedule& schedule);
 
   static std::uint64_t starts(const Request& request);
 

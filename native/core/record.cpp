@@ -18,7 +18,7 @@ void put_offer(Writer& out, const Offer& offer) {
 Offer get_offer(Reader& in) {
   Offer offer;
   offer.records_seen = in.get<std::uint64_t>();
-  offer.mode = in.get_enum(MS_MODE_ALTERNATING);
+  offer.mode = in.get_enum(Mode::kAlternating);
   offer.bytes = in.get<std::uint64_t>();
   offer.count = in.get<std::uint64_t>();
   offer.digest = in.get<std::uint64_t>();

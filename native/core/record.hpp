@@ -31,7 +31,7 @@ struct Offer {
   };
 
   std::uint64_t records_seen = 0;  // from the addressee, when this was written
-  ms_mode mode = MS_MODE_STANDARD;
+  Mode mode = Mode::kStandard;
   std::uint64_t bytes = 0;
   std::uint64_t count = 0;
   std::uint64_t digest = 0;  // of the sizes of a pipe's messages, if they are fixed

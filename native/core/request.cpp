@@ -9,39 +9,39 @@
 
 namespace ms {
 
-Request::Request(Comm& comm, const ms_schedule& schedule)
-    : name_(schedule.name),
-      place_(to_place(schedule.place)),
-      spans_(schedule.spans, schedule.spans + schedule.span_count),
-      bound_(comm.size(), {.sequence = schedule.sequence, .space = schedule.space}) {
-  auto lease = lease::begin(schedule.lease);
-  for (void* stream : std::span(schedule.producers, schedule.producer_count)) {
+Request::Request(Comm& comm, const ms_request_spec& spec)
+    : name_(spec.name),
+      place_(to_place(spec.place)),
+      spans_(spec.spans, spec.spans + spec.span_count),
+      bound_(comm.size(), {.sequence = spec.sequence, .space = spec.space}) {
+  auto lease = lease::begin(spec.lease);
+  for (void* stream : std::span(spec.producers, spec.producer_count)) {
     // In a record() block: that stream's earlier work comes before its replays anyway.
     if (gpu::On(place_)->is_captured(stream)) continue;
     producers_.push_back(std::make_shared<gpu::Event>(place_, stream));
   }
+  const ms_schedule& schedule = *spec.schedule;
   const std::span steps(schedule.steps, schedule.step_count);
-  const auto later =
-      std::ranges::find_if(steps, [](const ms_step& step) { return step.round > 0; });
-  bound_.add({steps.begin(), later});
-  if (const ms_flat* flat = schedule.flat) {
-    if (flat->is_replannable != 0) {
-      capacity_ = (flat->lengths[MS_INPUT] + flat->lengths[MS_OUTPUT]) * flat->itemsize;
-      booking.lacks_plan = true;
-      BoundSchedule epilogue(comm.size(), bound_.family());
-      epilogue.add({later, steps.end()});
-      prologue_ = bound_.rounds;
-      epilogue_ = std::move(epilogue.rounds);
-    }
-    bound_.add(*flat, capacity_.has_value());
-    if (!capacity_) {
-      size_ = std::max(flat->lengths[MS_INPUT], flat->lengths[MS_OUTPUT]) * flat->itemsize;
-    }
-    has_no_place_ = std::ranges::count(flat->lengths, 0) == std::ssize(flat->lengths) && !capacity_;
+  const auto [input, output] = std::pair(schedule.lengths[MS_INPUT], schedule.lengths[MS_OUTPUT]);
+  if (schedule.is_replannable != 0) {
+    capacity_ = (input + output) * schedule.itemsize;
+    booking.lacks_plan = true;
+    const auto pipes = std::ranges::equal_range(steps, 1U, {}, &ms_step::round);
+    BoundSchedule epilogue(comm.size(), bound_.family());
+    bound_.add(schedule, {steps.begin(), pipes.begin()});
+    epilogue.add(schedule, {pipes.end(), steps.end()});
+    prologue_ = bound_.rounds;
+    epilogue_ = std::move(epilogue.rounds);
+    bound_.add(schedule, {pipes.begin(), steps.end()}, true);
+  } else {
+    bound_.add(schedule, steps);
   }
-  bound_.add({later, steps.end()});
+  if (schedule.itemsize != 0 && !capacity_) {
+    size_ = std::max(input, output) * schedule.itemsize;
+    has_no_place_ = std::ranges::count(schedule.lengths, 0) == std::ssize(schedule.lengths);
+  }
   has_steps_ = capacity_ || !bound_.rounds.empty();
-  connections_ = std::make_shared<Connections>(comm, schedule, bound_, std::move(lease));
+  connections_ = std::make_shared<Connections>(comm, spec, bound_, std::move(lease));
   diagnosis_ = std::make_unique<Diagnosis>(*connections_);
   sends_ = connections_->sends();
 }
@@ -54,7 +54,7 @@ bool Request::uses(ms_span span) const {
 // Until the match has ended here, it is not known whether the send is a ready one.
 bool Request::arrives_early() const {
   if (sends_ || !is_offered_ || connections_->family().sequence != 0) return false;
-  const auto is_ready = [](auto& link) { return link->terms().mode == MS_MODE_READY; };
+  const auto is_ready = [](auto& link) { return link->terms().mode == Mode::kReady; };
   return executable() == nullptr || std::ranges::any_of(connections_->links(), is_ready);
 }
 
@@ -148,13 +148,13 @@ Rounds Request::lower(BoundSchedule bound) {
   return rounds;
 }
 
-Rounds Request::lower(const ms_flat& flat) {
+Rounds Request::lower(const ms_schedule& schedule) {
   if (!capacity_ || executable() == nullptr) {
     throw Error(MS_ERR_USAGE, name_, ": only a matched request with pipes can be replanned");
   }
   BoundSchedule bound(connections_->comm().size(), connections_->family());
   bound.rounds = prologue_;
-  bound.add(flat, false);
+  bound.add(schedule, {schedule.steps, schedule.step_count});
   bound.rounds.insert(bound.rounds.end(), epilogue_.begin(), epilogue_.end());
   return lower(std::move(bound));
 }

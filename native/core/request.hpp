@@ -39,7 +39,7 @@ class Request final : public std::enable_shared_from_this<Request> {
     [[nodiscard]] bool is_started() const { return started_index != kNotStarted; }
   };
 
-  Request(Comm& comm, const ms_schedule& schedule);
+  Request(Comm& comm, const ms_request_spec& spec);
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
   ~Request() { close(); }
@@ -69,7 +69,7 @@ class Request final : public std::enable_shared_from_this<Request> {
   [[nodiscard]] const std::vector<Arming>& armings() const { return armings_; }
 
   // Over the pipes that it has matched, for the starts after those that it has had.
-  [[nodiscard]] Rounds lower(const ms_flat& flat);
+  [[nodiscard]] Rounds lower(const ms_schedule& schedule);
   Revision* revise(Rounds rounds);
   // The latest revision is going into a stream, in front of the next start.
   void note_install() { connections_->stats()->adopt_plan(booking.starts); }

@@ -5,8 +5,8 @@
 #include "base/backoff.hpp"
 #include "base/pages.hpp"
 #include "base/shared_file.hpp"
-#include "runtime/guard.hpp"
 #include "mpistream_counts.h"
+#include "runtime/guard.hpp"
 
 struct ms_board {
  public:

@@ -1,8 +1,8 @@
 #include <cstring>
 
-#include "runtime/guard.hpp"
 #include "mpistream_counts.h"
 #include "patterns/algorithms.hpp"
+#include "runtime/guard.hpp"
 
 namespace ms::alltoall {
 namespace {
@@ -70,10 +70,10 @@ std::optional<Accord> review(const std::int64_t* table, int size) {
 }
 
 ms_status install(ms_counts& counts, const ms_alltoall_plan& plan) {
-  counts.flat->steps = plan.steps;
-  counts.flat->step_count = plan.step_count;
+  counts.schedule->steps = plan.steps;
+  counts.schedule->step_count = plan.step_count;
   counts.taken = plan.algorithm;
-  return counts.is_matched != 0 ? ms_request_replan(counts.request, counts.flat) : MS_OK;
+  return counts.is_matched != 0 ? ms_request_replan(counts.request, counts.schedule) : MS_OK;
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ typedef struct {
 /* One request's. The binding owns all that it points to. */
 typedef struct {
   ms_request* request;
-  ms_flat* flat; /* gets the steps, which last until the thread's next plan */
+  ms_schedule* schedule; /* gets the steps, which last until the thread's next plan */
   ms_placement placement;
   int rank;
   ms_alltoall_algorithm asked;

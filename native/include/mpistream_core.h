@@ -27,6 +27,7 @@ typedef enum {
   MS_ERR_TIMEOUT,
   MS_ERR_PEER,
   MS_ERR_TRANSPORT,
+  MS_ERR_NO_SUCH_NIC, /* MPISTREAM_NIC names one that the provider does not have */
   MS_ERR_KERNEL,
   MS_ERR_MEMORY,
   MS_ERR_INTERNAL
@@ -82,15 +83,12 @@ void ms_gpu_run_deferred_frees(void);
 ms_status ms_memory_allocate(size_t bytes, void** address);
 void ms_memory_free(void* address);
 
-/* Names this process's shared memory, so that a neighbour can test that it may open it. */
+/* Names a process's shared memory, so that the node's other ranks can open it. */
 typedef struct {
   int64_t pid, descriptor, inode;
 } ms_memory_name;
 
-ms_status ms_memory_own_name(ms_memory_name* name);
-ms_status ms_memory_try_open(const ms_memory_name* name);
-
-/* ---- Communicators ---- */
+/* ---- MPI. mpistream_runtime.h has the calls on communicators ---- */
 
 /* Holds an MPI handle, be it an int or a pointer. */
 typedef uintptr_t ms_mpi_handle;
@@ -106,9 +104,12 @@ typedef struct {
   int (*test)(ms_mpi_handle*, int*, void*);
   int (*cancel)(ms_mpi_handle*);
   int (*ibarrier)(ms_mpi_handle, ms_mpi_handle*);
+  int (*iallreduce)(const void*, void*, int, ms_mpi_handle, ms_mpi_handle, ms_mpi_handle,
+                    ms_mpi_handle*);
+  int (*allgather)(const void*, int, ms_mpi_handle, void*, int, ms_mpi_handle, ms_mpi_handle);
   int (*error_string)(int, char*, int*);
-  ms_mpi_handle comm; /* for the core alone; it must return errors */
-  ms_mpi_handle byte;
+  ms_mpi_handle comm;
+  ms_mpi_handle byte, int64, max;
   int any_source, any_tag, tag_limit;
   int thread_multiple;
 } ms_mpi;
@@ -121,73 +122,9 @@ typedef struct {
   double slope, intercept; /* MLCC's, which is off unless the intercept is above 0 */
 } ms_sharing;
 
-typedef struct {
-  ms_mpi mpi;
-  int rank, size;
-  const int* shm_peers; /* the ranks to reach through shared memory */
-  size_t shm_peer_count;
-  int uses_gpu_ipc;
-  int uses_proxy;         /* for the others, where the fabric cannot */
-  int checks;             /* MPISTREAM_CHECK */
-  const int* world_ranks; /* null, or for the trace each rank's in MPI_COMM_WORLD */
-  ms_sharing sharing;
-} ms_comm_config;
-
-ms_status ms_comm_create(const ms_comm_config* config, ms_comm** comm);
-
-/* A rank on this machine, whose death is then noticed at once. */
-ms_status ms_comm_add_neighbour(ms_comm* comm, int rank, const ms_memory_name* name);
-
-/* MS_ERR_PEER if one of them has died. Cheap enough for any loop that waits for all ranks. */
-ms_status ms_comm_check_neighbours(ms_comm* comm);
-
-/* On the core's communicator, which otherwise is the core's alone. */
-enum { MS_BINDINGS_TAG = 2 };
-
-/* Strings may be empty, but not null. */
-typedef struct {
-  const char* provider;
-  const char* traffic_class;
-  /* For choosing a NIC. */
-  const char* sysfs;
-  const char* gpu_pci_address;
-  int local_rank, is_one_host;
-  /* For opening it. */
-  const char* nic;
-  int ranks_on_nic;
-} ms_fabric_options;
-
-ms_status ms_fabric_version(const char** version);
-ms_status ms_fabric_choose_nic(const ms_fabric_options* options, const char** nic);
-
-/* Offers libfabric, before the proxy, from now on. */
-ms_status ms_comm_add_fabric(ms_comm* comm, const ms_fabric_options* options,
-                             const char** description);
-
-/* For a NIC that is open, and has turned out to have fewer ranks. */
-ms_status ms_fabric_recount(const ms_fabric_options* options);
-
-/* For the user to read in a request's routes: why some ranks get a network, and why this rank has
- * no fabric, if it looked for one. */
-ms_status ms_comm_explain_network(ms_comm* comm, const char* reason, const char* refusal);
-
-/* Reads the match records that have arrived, and pairs them. */
-ms_status ms_comm_poll(ms_comm* comm);
-
-typedef struct {
-  uint64_t bytes, messages;
-  double wait_seconds;
-} ms_flow;
-
-/* Fills in the peers that have had traffic. Each array has an entry for every rank, and a last one
- * for the MPI library's own collectives. */
-ms_status ms_comm_stats(ms_comm* comm, ms_flow* sent, ms_flow* received);
-
-/* Pending until its requests are gone and every rank has called it. After MS_OK no message is
- * left on the MPI communicator, which may be freed. */
-ms_status ms_comm_free(ms_comm* comm);
-
 /* ---- Schedules and requests ---- */
+
+/* A schedule is a table of steps. mpistream/patterns/steps.py gives the rules of the format. */
 
 /* A strided array. Its elements travel in C index order. */
 typedef struct {
@@ -197,72 +134,31 @@ typedef struct {
   const int64_t* shape;
   const int64_t* strides; /* in bytes */
   const int64_t* rows;    /* null, or the shape[0] indices that the first axis takes */
+  const char* element;    /* the type's name, as NumPy spells it; "byte" pairs with any */
 } ms_region;
 
+typedef enum { MS_NO_BUFFER, MS_INPUT, MS_OUTPUT, MS_SCRATCH, MS_WIDE, MS_REGION } ms_buffer;
+typedef enum { MS_STEP_SEND, MS_STEP_RECV, MS_STEP_COPY, MS_STEP_LIBRARY } ms_step_kind;
 typedef enum {
-  MS_STEP_SEND,
-  MS_STEP_RECV,
-  MS_STEP_COPY,
-  MS_STEP_REDUCE,
-  MS_STEP_FOLD
-} ms_step_kind;
-
-typedef enum {
-  MS_MODE_STANDARD,   /* the send waits for the receiver's start */
-  MS_MODE_READY,      /* the user promises that the receiver is done with the last message */
-  MS_MODE_ALTERNATING /* the schedule keeps the sender at most one start ahead of the receiver */
-} ms_mode;
-
-typedef enum {
-  MS_OP_SUM,
-  MS_OP_PROD,
-  MS_OP_MIN,
-  MS_OP_MAX,
-  MS_OP_LAND,
-  MS_OP_LOR,
-  MS_OP_LXOR,
-  MS_OP_BAND,
-  MS_OP_BOR,
-  MS_OP_BXOR
-} ms_op;
-
-/* The steps of a round are independent, except that its reductions run in order. A
- * round begins when the one before it has ended. */
-typedef struct {
-  ms_step_kind kind;
-  uint32_t round;
-  /* The parts of a message; or the target, then the source, of a copy or a reduction. A fold's two
-   * are contiguous, and it reduces its source along the first axis. */
-  const ms_region* regions;
-  size_t region_count;
-  const char* element; /* the element type's name, as NumPy spells it; "byte" pairs with any */
-  int peer, tag;
-  ms_mode mode;
-  ms_op op;
-} ms_step;
-
-/* A collective has thousands of steps on one-dimensional buffers, so its schedule is a flat table.
- * mpistream/patterns/flat.py gives the rules. */
-typedef enum { MS_NO_BUFFER, MS_INPUT, MS_OUTPUT, MS_SCRATCH, MS_WIDE } ms_buffer;
-typedef enum { MS_FLAT_SEND, MS_FLAT_RECV, MS_FLAT_COPY, MS_FLAT_LIBRARY } ms_flat_kind;
-typedef enum {
-  MS_JOINS = 1,     /* continues the message of the row before it */
-  MS_PIPED = 2,     /* shares one channel with the other piped messages of its peer and tag */
-  MS_STRIPED = 4,   /* of a pipe: two channels, so that one copies while the other transfers */
-  MS_WIDE_WIRE = 8, /* of a receive: the peer sends from MS_WIDE */
-  MS_FINAL = 16     /* the result has every contribution, and an average is divided here */
-} ms_flat_flag;
+  MS_JOINS = 1,       /* continues the message of the step before it */
+  MS_PIPED = 2,       /* shares one channel with the other piped messages of its peer and tag */
+  MS_STRIPED = 4,     /* the pipe has two channels, so that one copies while the other transfers */
+  MS_WIDE_WIRE = 8,   /* the peer of this receive sends from MS_WIDE */
+  MS_FINAL = 16,      /* the result has every contribution, and an average is divided here */
+  MS_READY = 32,      /* the user promises that the receiver is done with the last message */
+  MS_ALTERNATING = 64 /* the schedule keeps the sender at most one start ahead of the receiver */
+} ms_step_flag;
 
 typedef struct {
-  int64_t count;                /* all in elements */
-  int64_t target, source, with; /* where each begins in its buffer */
+  int64_t count;                /* of elements */
+  int64_t target, source, with; /* each is an offset in its buffer, or the number of a region */
   uint32_t round;
   int32_t peer;
   uint16_t tag;
   uint8_t kind, flags;
   uint8_t target_buffer, source_buffer, with_buffer;
-  uint8_t terms; /* of a copy: if 2 or more, its source is so many vectors, which it reduces */
-} ms_flat_step;
+  uint8_t terms; /* if 2 or more, this copy's source holds several vectors, which it reduces */
+} ms_step;
 
 typedef enum {
   MS_LIBRARY_BARRIER,
@@ -272,7 +168,7 @@ typedef enum {
   MS_LIBRARY_ALLREDUCE
 } ms_library_kind;
 
-/* The MPI library's own collective, for the one MS_FLAT_LIBRARY step of a schedule. */
+/* The MPI library's own collective, for the one MS_STEP_LIBRARY step of a schedule. */
 typedef struct {
   ms_library_kind kind;
   void* function;            /* its nonblocking form; with `counts`, the one for unequal blocks */
@@ -285,31 +181,40 @@ typedef struct {
 } ms_library_call;
 
 typedef struct {
-  const ms_flat_step* steps; /* in order of round */
+  const ms_step* steps; /* in order of round */
   size_t step_count;
-  void* buffers[5];   /* by ms_buffer; contiguous */
+  const ms_region* regions;
+  size_t region_count;
+  int tag;        /* is added to the tag of every step */
+  const char* op; /* one of ms_op_names(), or null if no step reduces */
+
+  /* The vectors, by ms_buffer. A schedule that has only regions leaves `itemsize` at 0. */
+  void* buffers[5];
   int64_t lengths[5]; /* in elements */
   int64_t itemsize;
   const char* element;
-  ms_op op;
   int divisor;           /* at MS_FINAL steps; 0 for none */
   int64_t wide_itemsize; /* of MS_WIDE, as base/fold.hpp has it; 0 for the same as the others */
   unsigned headroom;     /* for a sum of floats: the binades that it may go beyond their range */
+
   int is_synchronizing;  /* no rank can finish a start before every rank has begun it */
   int has_common_rounds; /* both ends of each message give it the same round */
-  int is_replannable;    /* the steps only declare pipes; ms_request_replan says what to run */
+  /* If so, round 1 only declares pipes, and ms_request_replan gives the steps that replace it. */
+  int is_replannable;
   const ms_library_call* library;
-  const int* watchers; /* ranks to tell when this one leaves, so that a failure spreads quickly */
-  size_t watcher_count;
   const struct ms_coding* codings; /* base/codec/coding.h; in order, in rounds that no step has */
   size_t coding_count;
-} ms_flat;
+} ms_schedule;
 
-/* Fills in `divisor`, `wide_itemsize` and `headroom`, for its op and element on so many ranks. */
-ms_status ms_flat_plan_partials(ms_flat* flat, int ranks, int is_average);
+/* With spaces between them. */
+const char* ms_op_names(void);
+
+/* Fills in `divisor`, `wide_itemsize` and `headroom` for a reduction of so many terms. It fails if
+ * the op is not defined on the element type. */
+ms_status ms_schedule_plan_partials(ms_schedule* schedule, int terms);
 
 /* An MPI_User_function that combines this schedule's partial results as its own steps do. */
-ms_status ms_flat_user_function(const ms_flat* flat, void** function);
+ms_status ms_schedule_user_function(const ms_schedule* schedule, void** function);
 
 /* The bytes that a coding needs to select the `kept` largest of `count` elements. */
 size_t ms_selection_workspace(ms_place place, uint64_t count, unsigned kept);
@@ -319,34 +224,25 @@ typedef struct {
 } ms_span;
 
 typedef struct {
-  const ms_step* steps; /* in order of round */
-  size_t step_count;
-  const ms_flat* flat; /* null, or more rounds, which run after the steps' round 0 */
-  const char* name;    /* for messages about a collective, such as "halo exchange" */
-  uint64_t sequence;   /* 0 for point-to-point; collectives count from 1 on their communicator */
-  uint64_t space;      /* requests pair only within one, so communicators can share an ms_comm */
-  uint64_t lease;      /* comes back from ms_collect_leases once the buffers are no longer used */
-  ms_place place;      /* of all the regions; an empty flat schedule goes to its first queue's */
-  int is_read_only;    /* some may be on pages that cannot be written, nor pinned for a NIC */
+  const ms_schedule* schedule;
+  const char* name;  /* for messages about a collective, such as "halo exchange" */
+  uint64_t sequence; /* 0 for point-to-point; collectives count from 1 on their communicator */
+  uint64_t space;    /* requests pair only within one, so communicators can share an ms_comm */
+  uint64_t lease;    /* comes back from ms_collect_leases once the buffers are no longer used */
+  ms_place place;    /* of all its memory; a barrier, which has none, goes to its first queue's */
+  int is_read_only;  /* some may be on pages that cannot be written, nor pinned for a NIC */
   void* const* producers; /* GPU streams whose pending work the first start must follow */
   size_t producer_count;
   const ms_span* spans; /* the user's memory that it uses, for ms_queue_last_use */
   size_t span_count;
-} ms_schedule;
+  const int* watchers; /* ranks to tell when this one leaves, so that a failure spreads quickly */
+  size_t watcher_count;
+} ms_request_spec;
 
-ms_status ms_request_create(ms_comm* comm, const ms_schedule* schedule, ms_request** request);
-
-/* Sends the request's match records, unless it has already. */
-ms_status ms_request_offer(ms_request* request);
-
-/* MS_OK once it can be started. While pending, ms_last_error() says what is missing. */
-ms_status ms_request_test_match(ms_request* request);
-
-/* MS_ERR_PEER if it is known that a peer will never match it. */
-ms_status ms_request_check_peers(ms_request* request);
+ms_status ms_request_create(ms_comm* comm, const ms_request_spec* spec, ms_request** request);
 
 /* New steps over a matched request's pipes, for the starts that are enqueued from now on. */
-ms_status ms_request_replan(ms_request* request, const ms_flat* flat);
+ms_status ms_request_replan(ms_request* request, const ms_schedule* schedule);
 
 /* A line for each channel: transport, a tab, its description, a tab, why it was chosen. */
 const char* ms_request_routes(const ms_request* request);
@@ -453,20 +349,6 @@ void ms_queue_destroy(ms_queue* queue);
 
 /* Whether the calling thread is a stream's own. */
 int ms_in_kernel(void);
-
-/* ---- MPISTREAM_TRACE ---- */
-
-/* Traces the queues that are made from now on. */
-ms_status ms_trace_record(void);
-
-/* Also writes this rank's file, and keeps it up to date. Later calls do nothing. */
-ms_status ms_trace_open(const char* folder, int rank, int ranks);
-
-/* Collective on all the run's ranks, before `mpi` has an ms_comm. It blocks, up to `timeout`. */
-ms_status ms_trace_align(const ms_mpi* mpi, int rank, int size, double timeout);
-
-/* Writes the file, if there is one, for the last time. `failure` is empty after a good run. */
-ms_status ms_trace_end(const char* failure);
 
 #ifdef __cplusplus
 }

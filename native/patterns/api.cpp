@@ -1,4 +1,5 @@
 #include "choice.hpp"
+#include "cost.hpp"
 #include "runtime/guard.hpp"
 
 using namespace ms::alltoall;
@@ -60,4 +61,10 @@ ms_status ms_fast_decompose(const ms_traffic* traffic, ms_fast_stages* stages) {
 ms_status ms_fast_decompose_by_textbook(const ms_traffic* traffic, ms_fast_stages* stages) {
   thread_local Stages kept;
   return describe_stages(decompose_by_textbook, *traffic, kept, *stages);
+}
+
+void ms_round_seconds(const ms_machine* machine, const ms_load* loads, size_t count,
+                      double* seconds) {
+  for (size_t index = 0; index < count; ++index)
+    seconds[index] = ms::round_seconds(*machine, loads[index]);
 }

@@ -1,15 +1,13 @@
 #include "choice.hpp"
 
+#include "cost.hpp"
+
 namespace ms::alltoall {
 namespace {
 
-using Nanoseconds = __int128_t;
-
 // We assume that each further sender costs a receiver's link 1/64 of its rate, up to a quarter.
-constexpr Bytes kIncastShare = 64;
-constexpr Bytes kWorstIncast = 16;
-
-Nanoseconds time_of(Bytes bytes, std::int64_t rate) { return Nanoseconds{bytes} * 1000 / rate; }
+constexpr double kIncastShare = 64;
+constexpr std::int64_t kWorstIncast = 16;
 
 // One direction of one rank.
 struct Port {
@@ -44,38 +42,35 @@ class Model {
     }
   }
 
-  // No algorithm is quicker than the busiest node's links.
-  [[nodiscard]] Nanoseconds floor() const {
-    Bytes busiest = 0;
-    for (const auto* ports : {&out_, &in_}) {
-      for (int node = 0; node < nodes_.count(); ++node) {
-        Bytes bytes = 0;
-        for (const int rank : nodes_.members(node)) bytes += (*ports)[rank].remote;
-        busiest = std::max(busiest, bytes / nodes_.size(node));
-      }
-    }
-    return time_of(busiest, costs_.shared_rate);
+  // No algorithm is quicker than the busiest node's NICs, with the latency of so many rounds.
+  [[nodiscard]] double floor(int rounds) const {
+    return seconds(0, 1, busiest_nic_bytes()) + (rounds - 1) * seconds(0, 1, 0);
   }
 
-  [[nodiscard]] Nanoseconds direct() const {
-    Nanoseconds longest = floor();
-    std::int64_t peers = 0, senders = 1;
+  [[nodiscard]] double direct() const {
+    Port most;
+    std::int64_t senders = 1;
     for (int rank = 0; rank < nodes_.ranks(); ++rank) {
-      longest = std::max({longest, time_alone(out_[rank]), time_alone(in_[rank])});
-      peers = std::max(peers, out_[rank].remote_peers);
+      most.local = std::max({most.local, out_[rank].local, in_[rank].local});
+      most.remote = std::max({most.remote, out_[rank].remote, in_[rank].remote});
+      most.remote_peers = std::max(most.remote_peers, out_[rank].remote_peers);
       senders = std::max(senders, in_[rank].remote_peers);
     }
-    return costs_.round_ns + Nanoseconds{peers} * costs_.message_ns + longest +
-           longest * std::min(senders - 1, kWorstIncast) / kIncastShare;
+    const double incast =
+        1 + static_cast<double>(std::min(senders - 1, kWorstIncast)) / kIncastShare;
+    const double remote = std::max(static_cast<double>(most.remote), busiest_nic_bytes());
+    return seconds(static_cast<double>(most.local), most.remote_peers + 1, remote * incast);
   }
 
-  [[nodiscard]] Nanoseconds spread() const {
-    Nanoseconds total = 0;
-    for (const Port& shift : longest_of_shift_) total += time_alone(shift);
-    return Nanoseconds{nodes_.ranks() - 1} * costs_.round_ns + std::max(total, floor());
+  [[nodiscard]] double spread() const {
+    double total = 0;
+    for (const Port& shift : std::span(longest_of_shift_).subspan(1)) {
+      total += seconds(static_cast<double>(shift.local), 1, static_cast<double>(shift.remote));
+    }
+    return std::max(total, floor(nodes_.ranks() - 1));
   }
 
-  [[nodiscard]] Nanoseconds fast(const FastDecomposition& decomposition) const {
+  [[nodiscard]] double fast(const FastDecomposition& decomposition) const {
     Bytes bytes = 0, steps = 0, longest_step = 0;
     for (const Bytes stage : decomposition.stages.bytes) {
       bytes += stage;
@@ -94,15 +89,33 @@ class Model {
       local = std::max({local, moved(out_[rank]), moved(in_[rank])});
       widest = std::max(widest, width);
     }
-    const Nanoseconds round = costs_.round_ns + (widest - 1) * costs_.message_ns;
-    const Bytes exposed = widest > 1 ? 2 * longest_step : 0;  // the first and the last round
-    return (steps + 2) * round + time_of(exposed, costs_.local_rate) +
-           std::max(time_of(bytes, costs_.shared_rate), time_of(local, costs_.local_rate));
+    const auto rounds = static_cast<double>(std::max<Bytes>(steps, 1));
+    const double each = seconds(static_cast<double>(local) / rounds, widest,
+                                static_cast<double>(bytes) * costs_.nic_sharers / rounds);
+    // Nothing crosses the network while the first step is spread over the node, or the last dealt
+    // out.
+    const double exposed = seconds(static_cast<double>(widest > 1 ? longest_step : 0), 0, 0);
+    return rounds * each + 2 * (exposed + seconds(0, widest, 0));
   }
 
  private:
-  [[nodiscard]] Nanoseconds time_alone(const Port& port) const {
-    return std::max(time_of(port.remote, costs_.lone_rate), time_of(port.local, costs_.local_rate));
+  // The time of one round. `inter_bytes` are all that pass through the rank's NIC.
+  [[nodiscard]] double seconds(double intra_bytes, std::int64_t inter_messages,
+                               double inter_bytes) const {
+    return round_seconds(costs_.machine, {intra_bytes > 0 ? 1.0 : 0.0, intra_bytes,
+                                          static_cast<double>(inter_messages), inter_bytes});
+  }
+
+  [[nodiscard]] double busiest_nic_bytes() const {
+    Bytes busiest = 0;
+    for (const auto* ports : {&out_, &in_}) {
+      for (int node = 0; node < nodes_.count(); ++node) {
+        Bytes bytes = 0;
+        for (const int rank : nodes_.members(node)) bytes += (*ports)[rank].remote;
+        busiest = std::max(busiest, bytes / nodes_.size(node));
+      }
+    }
+    return static_cast<double>(busiest) * costs_.nic_sharers;
   }
 
   const Nodes& nodes_;
@@ -118,9 +131,9 @@ ms_alltoall_algorithm cheapest(const ms_traffic& matrix, const ms_alltoall_optio
   if (std::ranges::max(node_of) == 0) return MS_ALLTOALL_DIRECT;
   const Traffic traffic(matrix);
   const Model model(traffic, options.costs);
-  const Nanoseconds direct = model.direct();
-  const Nanoseconds simple = std::min(direct, model.spread());
-  const bool has_hope = model.floor() + Nanoseconds{3} * options.costs.round_ns < simple;
+  const double direct = model.direct();
+  const double simple = std::min(direct, model.spread());
+  const bool has_hope = model.floor(3) < simple;
   if (has_hope && model.fast(decomposition.emplace(traffic, options.step_bytes)) < simple) {
     return MS_ALLTOALL_FAST;
   }

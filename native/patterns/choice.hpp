@@ -1,4 +1,5 @@
-// The cost model behind algorithm="auto".
+// Chooses an all-to-all's algorithm for "auto". Making every rank's steps would take too long, so
+// this reads the busiest rounds off the matrix, and prices them with the cost model.
 #pragma once
 
 #include <optional>

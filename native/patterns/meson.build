@@ -13,7 +13,7 @@ alltoall_library = static_library(
     'traffic.cpp',
   ),
   include_directories: include_directories('..'),
-  cpp_args: ['-Wno-missing-field-initializers'],
+  cpp_args: ['-Wno-missing-field-initializers', '-ffp-contract=off'],
   dependencies: core,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,

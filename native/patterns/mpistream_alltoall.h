@@ -1,6 +1,5 @@
-/* Plans an all-to-all. It is integer arithmetic alone, so every rank derives the same plan. This
- * header is internal, and what a call returns lasts until the thread's next call of that function.
- */
+/* The cost model, and the planners of all-to-alls. Every rank derives the same plan. This header is
+ * internal, and what a call returns lasts until the thread's next call of that function. */
 #ifndef MPISTREAM_ALLTOALL_H
 #define MPISTREAM_ALLTOALL_H
 
@@ -29,12 +28,24 @@ typedef struct {
   int64_t stride, unit;
 } ms_traffic;
 
-/* For MS_ALLTOALL_AUTO. Rates are in bytes a microsecond. */
+/* mpistream/patterns/cost.py explains the fields of these two. */
 typedef struct {
-  int64_t round_ns, message_ns;
-  int64_t lone_rate;   /* of a rank's network, while the rest of its node is silent */
-  int64_t shared_rate; /* of each rank's, while all of them send */
-  int64_t local_rate;
+  double intra_latency, intra_bandwidth, inter_latency, inter_bandwidth, nics_per_node;
+  double message_gap, copy_rate, reduce_rate, handshake, pair_bandwidth;
+} ms_machine;
+
+typedef struct {
+  double intra_messages, intra_bytes, inter_messages, inter_bytes, longest_intra;
+  double copied_bytes, reduced_bytes, nic_sharers;
+} ms_load;
+
+void ms_round_seconds(const ms_machine* machine, const ms_load* loads, size_t count,
+                      double* seconds);
+
+/* For MS_ALLTOALL_AUTO. `nic_sharers` ranks share a NIC when all of a node's ranks send. */
+typedef struct {
+  ms_machine machine;
+  double nic_sharers;
 } ms_alltoall_costs;
 
 typedef struct {
@@ -46,7 +57,7 @@ typedef struct {
 
 typedef struct {
   ms_alltoall_algorithm algorithm; /* never MS_ALLTOALL_AUTO */
-  const ms_flat_step* steps;       /* in bytes, with every message piped under tag 0 */
+  const ms_step* steps;            /* in bytes, with every message piped under tag 0 */
   size_t step_count;
 } ms_alltoall_plan;
 

@@ -5,7 +5,7 @@
 
 namespace ms::alltoall {
 
-using Steps = std::vector<ms_flat_step>;
+using Steps = std::vector<ms_step>;
 
 struct Span {
   ms_buffer buffer;
@@ -20,24 +20,24 @@ class StepWriter {
 
   // Neighbouring calls for one peer make one message.
   void send(int peer, const Span& span, std::uint8_t flags = MS_PIPED) {
-    add(MS_FLAT_SEND, peer, {}, span, flags);
+    add(MS_STEP_SEND, peer, {}, span, flags);
   }
   void receive(int peer, const Span& span, std::uint8_t flags = MS_PIPED) {
-    add(MS_FLAT_RECV, peer, span, {}, flags);
+    add(MS_STEP_RECV, peer, span, {}, flags);
   }
   void copy(Bytes output, Bytes input, Bytes bytes) {
-    add(MS_FLAT_COPY, 0, {MS_OUTPUT, output, bytes}, {MS_INPUT, input, bytes}, 0);
+    add(MS_STEP_COPY, 0, {MS_OUTPUT, output, bytes}, {MS_INPUT, input, bytes}, 0);
   }
 
  private:
-  void add(ms_flat_kind kind, int peer, const Span& target, const Span& source,
+  void add(ms_step_kind kind, int peer, const Span& target, const Span& source,
            std::uint8_t flags) {
     const Bytes bytes = std::max(target.bytes, source.bytes);
     if (bytes == 0) return;
-    if (kind != MS_FLAT_COPY) {
-      ms_flat_step* last = steps_.empty() ? nullptr : &steps_.back();
+    if (kind != MS_STEP_COPY) {
+      ms_step* last = steps_.empty() ? nullptr : &steps_.back();
       if (last != nullptr && last->round == round_ && last->kind == kind && last->peer == peer) {
-        if (kind == MS_FLAT_SEND
+        if (kind == MS_STEP_SEND
                 ? continues(last->source_buffer, last->source + last->count, source)
                 : continues(last->target_buffer, last->target + last->count, target)) {
           last->count += bytes;

@@ -1,16 +1,14 @@
-// The C API.
+// The C interface of memory, requests, queues and graphs.
 #include <array>
 
 #include "base/rank_process.hpp"
 #include "base/shared_heap.hpp"
-#include "runtime/guard.hpp"
 #include "core/lease.hpp"
 #include "core/queue.hpp"
-#include "transport/ofi/ofi.hpp"
+#include "runtime/guard.hpp"
+#include "runtime/matching.hpp"
+#include "runtime/router.hpp"
 
-struct ms_request {
-  ms::RequestPtr request;
-};
 struct ms_queue : ms::Queue {
   using Queue::Queue;
 };
@@ -49,91 +47,16 @@ ms_status ms_memory_allocate(size_t bytes, void** address) {
 
 void ms_memory_free(void* address) { ms::shared_heap::free(address); }
 
-ms_status ms_memory_own_name(ms_memory_name* name) {
-  return guard([&] { *name = ms::SharedFile::own()->name(); });
-}
-
-ms_status ms_memory_try_open(const ms_memory_name* name) {
-  return guard([&] { ms::SharedFile::open(*name); });
-}
-
-ms_status ms_comm_create(const ms_comm_config* config, ms_comm** comm) {
-  return outside_kernels([&] { *comm = new ms_comm(*config); });
-}
-
-ms_status ms_comm_add_neighbour(ms_comm* comm, int rank, const ms_memory_name* name) {
-  return guard([&] { comm->neighbours().add(rank, *name); });
-}
-
-ms_status ms_comm_check_neighbours(ms_comm* comm) {
-  return guard([&] { comm->neighbours().check_all(); });
-}
-
-ms_status ms_fabric_version(const char** version) {
-  return guard([&] { *version = keep(ms::libfabric_version()); });
-}
-
-ms_status ms_fabric_choose_nic(const ms_fabric_options* options, const char** nic) {
-  return guard([&] { *nic = keep(ms::choose_nic(*options)); });
-}
-
-ms_status ms_fabric_recount(const ms_fabric_options* options) {
-  return guard([&] { ms::recount_ranks_on_nic(*options); });
-}
-
-ms_status ms_comm_add_fabric(ms_comm* comm, const ms_fabric_options* options,
-                             const char** description) {
-  return guard([&] {
-    auto transport = ms::make_ofi_transport(*options);
-    *description = keep(transport->describe());
-    comm->prefer(std::move(transport));
+ms_status ms_request_create(ms_comm* comm, const ms_request_spec* spec, ms_request** request) {
+  return outside_kernels([&] {
+    const auto made = std::make_shared<ms::Request>(*comm, *spec);
+    const ms_library_call* library = spec->schedule->library;
+    *request = new ms_request{made, std::make_shared<ms::MatchState>(*comm, *made, library)};
   });
 }
 
-ms_status ms_comm_explain_network(ms_comm* comm, const char* reason, const char* refusal) {
-  return guard([&] { comm->explain_network(reason, refusal); });
-}
-
-ms_status ms_comm_poll(ms_comm* comm) {
-  return outside_kernels([&] { comm->matcher().poll(); });
-}
-
-ms_status ms_comm_stats(ms_comm* comm, ms_flow* sent, ms_flow* received) {
-  return guard([&] {
-    for (const auto& [party, flow] : comm->comm_stats().totals()) {
-      const int index = party.peer == ms::Party::kLibrary ? comm->size() : party.peer;
-      ms_flow* flows = party.is_send ? sent : received;
-      flows[index] = ms_flow{flow.bytes, flow.messages, ms::to_seconds(flow.waited)};
-    }
-  });
-}
-
-ms_status ms_comm_free(ms_comm* comm) {
-  ms_gpu_run_deferred_frees();
-  const ms_status status = guard([&] { return comm->shut_down(); });
-  if (status == MS_OK) delete comm;
-  return status;
-}
-
-ms_status ms_request_create(ms_comm* comm, const ms_schedule* schedule, ms_request** request) {
-  return outside_kernels(
-      [&] { *request = new ms_request{std::make_shared<ms::Request>(*comm, *schedule)}; });
-}
-
-ms_status ms_request_offer(ms_request* request) {
-  return outside_kernels([&] { request->request->offer(); });
-}
-
-ms_status ms_request_test_match(ms_request* request) {
-  return outside_kernels([&] { return request->request->test_match(last_text); });
-}
-
-ms_status ms_request_check_peers(ms_request* request) {
-  return guard([&] { request->request->check_peers(); });
-}
-
-ms_status ms_request_replan(ms_request* request, const ms_flat* flat) {
-  return outside_kernels([&] { ms::Queue::replan(*request->request, *flat); });
+ms_status ms_request_replan(ms_request* request, const ms_schedule* schedule) {
+  return outside_kernels([&] { ms::Queue::replan(*request->request, *schedule); });
 }
 
 const char* ms_request_routes(const ms_request* request) {
@@ -157,6 +80,7 @@ ms_status ms_request_withdraw(ms_request* request) {
 }
 
 void ms_request_free(ms_request* request) {
+  request->match->forget_request();
   ms::Queue::free(*request->request);
   delete request;
 }

@@ -1,9 +1,9 @@
 // The C API's calls about GPUs and their memory.
-#include "runtime/guard.hpp"
 #include "core/lease.hpp"
 #include "gpu/compiler.hpp"
 #include "gpu/deferred_free.hpp"
 #include "gpu/memory.hpp"
+#include "runtime/guard.hpp"
 
 using ms::guard;
 

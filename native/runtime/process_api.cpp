@@ -1,16 +1,34 @@
-// The C API for forks, endings and suspension.
+// The C interface of waiting, forks, endings and the trace.
+#include <thread>
+
 #include "base/clock.hpp"
 #include "base/rank_process.hpp"
 #include "base/shared_heap.hpp"
-#include "core/comm.hpp"
+#include "mpistream_runtime.h"
 #include "runtime/guard.hpp"
-#include "mpistream_process.h"
+#include "runtime/settings.hpp"
+#include "trace/writer.hpp"
 
 extern "C" {
 
-double ms_time_awake(double gap, double timeout) {
-  return ms::to_seconds(
-      ms::Stopwatch::time_awake(ms::from_seconds(gap), ms::from_seconds(timeout)));
+int ms_wait_has_time(ms_wait* wait) {
+  const ms::Duration now = ms::Clock::now().time_since_epoch();
+  const ms::Duration gap =
+      wait->last_poll != 0 ? now - ms::Duration(wait->last_poll) : ms::Duration();
+  wait->last_poll = now.count();
+  wait->waited += ms::to_seconds(ms::Stopwatch::time_awake(gap, ms::from_seconds(wait->timeout)));
+  return wait->waited < wait->timeout ? 1 : 0;
+}
+
+int ms_wait_pause(ms_wait* wait) {
+  constexpr double kLongestSleep = 0.002;
+  if (ms_wait_has_time(wait) == 0) return 0;
+  if (wait->waited < wait->yield_seconds) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(ms::from_seconds(std::min(wait->waited / 32, kLongestSleep)));
+  }
+  return 1;
 }
 
 void ms_rank_begin(int rank, int size) { ms::rank_process::begin(rank, size); }
@@ -31,14 +49,15 @@ void ms_memory_withhold_from_children(void* address) {
 
 void ms_memory_expect_exec(int is_expected) { ms::shared_heap::expect_exec(is_expected != 0); }
 
-ms_status ms_comm_leave(ms_comm* comm, uint64_t series, uint64_t calls, const char* why) {
-  return ms::guard([&] { comm->matcher().depart(series, calls, why); });
+ms_status ms_trace_record(int* is_traced) {
+  return ms::guard([&] {
+    *is_traced = ms::settings::read("TRACE").empty() ? 0 : 1;
+    if (*is_traced != 0) ms::trace::Recorder::turn_on();
+  });
 }
 
-ms_status ms_comm_check_leavers(ms_comm* comm, uint64_t series, uint64_t call) {
-  return ms::guard([&] { comm->matcher().check_leavers(series, call); });
+ms_status ms_trace_end(const char* failure) {
+  return ms::guard([&] { ms::trace::TraceWriter::get().end(failure); });
 }
-
-void ms_comm_discard(ms_comm* comm) { delete comm; }
 
 }  // extern "C"

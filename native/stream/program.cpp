@@ -1,8 +1,8 @@
 #include "stream/program.hpp"
 
 #include "gpu/deferred_free.hpp"
-#include "stream/host/execution.hpp"
 #include "stream/gpu/image.hpp"
+#include "stream/host/execution.hpp"
 
 namespace ms {
 

@@ -124,8 +124,7 @@ History Recorder::history() const {
   history.spans.reserve(kMostSpans + 64);  // so that the usual open spans need no second copy
   const std::scoped_lock lock(mutex_);
   history = past_;
-  for (const auto& [source, ranks] : source_)
-    add_by_world_rank(history.flows, *source, *ranks);
+  for (const auto& [source, ranks] : source_) add_by_world_rank(history.flows, *source, *ranks);
   if (past_.ended > kMostSpans) {
     const auto oldest = static_cast<std::ptrdiff_t>(past_.ended % kMostSpans);
     std::ranges::rotate(history.spans, history.spans.begin() + oldest);

@@ -16,14 +16,21 @@
 
 namespace ms {
 
+// What makes it safe for a message to leave. The last two are MS_READY and MS_ALTERNATING.
+enum class Mode : std::uint8_t {
+  kStandard,  // the send waits for the receiver's start
+  kReady,
+  kAlternating
+};
+
 enum class Direction : std::uint8_t { kSend, kReceive };
 
 // One side of a message, as its own rank knows it.
 struct Message {
   Direction direction = Direction::kSend;
   int peer = 0;
-  int peer_process = 0;             // if it is known to be on this machine
-  ms_mode mode = MS_MODE_STANDARD;  // a receive learns of a ready send only from the Terms
+  int peer_process = 0;         // if it is known to be on this machine
+  Mode mode = Mode::kStandard;  // a receive learns of a ready send only from the Terms
   bool is_in_first_round = true;
   bool is_in_last_round = true;
   bool is_read_only = false;
@@ -44,7 +51,7 @@ struct Message {
 // What the two sides have settled on: the sender's size and mode, or a pipe's smaller piece.
 struct Terms {
   std::size_t bytes = 0;
-  ms_mode mode = MS_MODE_STANDARD;
+  Mode mode = Mode::kStandard;
   bool is_pipe = false;
 };
 

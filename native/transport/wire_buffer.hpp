@@ -25,7 +25,7 @@ class WireBuffer {
   [[nodiscard]] std::string method(std::string_view carrier) const;
 
   static Slots slots_at_receiver(const Terms& terms) {
-    return {terms.mode == MS_MODE_ALTERNATING ? 2U : 1U, terms.bytes};
+    return {terms.mode == Mode::kAlternating ? 2U : 1U, terms.bytes};
   }
   // Where the message of a start, counted from 1, lies in the receiver's memory.
   static std::size_t offset_at_receiver(const Terms& terms, std::uint64_t start) {

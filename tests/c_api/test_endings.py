@@ -59,7 +59,7 @@ def test_an_unseen_mpi_init_is_explained():
         ({"TRANSPORT": "pigeon"}, "MPISTREAM_TRANSPORT must be one of auto, shm, ofi, proxy"),
         ({"TIMEOUT": "-1"}, "MPISTREAM_TIMEOUT must be a positive number of seconds, not '-1'"),
         ({"RANKS_PER_NODE": "2x"}, "MPISTREAM_RANKS_PER_NODE must be a positive integer"),
-        ({"TRANSPORT": "shm", "RANKS_PER_NODE": "1"}, "the shm transport cannot reach it"),
+        ({"TRANSPORT": "shm", "RANKS_PER_NODE": "1"}, "the shm transport cannot reach every rank"),
         ({"TRACE": f"{__file__}/trace"}, "MPISTREAM_TRACE: cannot write in"),
         ({"TRANSPORT": " OFI "}, "the ofi transport is unavailable"),
     ],

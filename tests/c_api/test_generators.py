@@ -9,7 +9,7 @@ import pytest
 from harness.launch import ROOT
 
 from mpistream.patterns.collectives import Call, schedule
-from mpistream.patterns.flat import STEP, FlatSchedule
+from mpistream.patterns.steps import STEP, StepTable
 from mpistream.patterns.topology import Topology
 from mpistream.patterns.verifier import verify
 
@@ -31,7 +31,7 @@ def generate(tmp_path_factory):
         count = function(
             rank, size, length, itemsize, in_place, on_one_node, wide, address, scratch
         )
-        return FlatSchedule(steps[:count], *scratch)
+        return StepTable(steps[:count], *scratch)
 
     return generate
 

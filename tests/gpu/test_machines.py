@@ -71,9 +71,9 @@ def test_ranks_take_the_gpus_in_turn(vendor):
 
 
 def open_the_nearest_nic(sysfs):
-    from mpistream._runtime import fabric
+    from mpistream._runtime import context
 
-    fabric.SYSFS = sysfs
+    context.SYSFS = sysfs
     gpu = ms.select_gpu()
     with ms.Comm(transport="ofi", ranks_per_node=1):
         assert cxi_model.Controls()["nic"] == [2, 1][gpu]

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from mpistream.patterns.collectives import block
-from mpistream.patterns.flat import Buffer, Flag, Kind
+from mpistream.patterns.steps import Buffer, Flag, Kind
 
 
 class Deadlock(Exception):
@@ -35,7 +35,7 @@ def interpret(schedules, buffers, finish=lambda values: values, order=list):
     for rank, (schedule, (given, output)) in enumerate(zip(schedules, buffers, strict=True)):
         wide = np.float32 if output.dtype == np.float16 else output.dtype
         scratch = np.full(schedule.scratch, 99, output.dtype), np.full(schedule.wide, 99, wide)
-        memory.append(dict(zip(Buffer, (output[:0], given, output, *scratch), strict=True)))
+        memory.append(dict(zip(Buffer, (output[:0], given, output, *scratch, None), strict=True)))
         waiting.append(_work(rank, schedule.steps))
 
     def view(rank, row, role):

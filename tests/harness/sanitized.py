@@ -48,6 +48,7 @@ def device_sources():
     headers = [
         *kernel.glob("*.cuh"),
         kernel / "tables.hpp",
+        CORE / "base/element_table.hpp",
         CORE / "base/halves.hpp",
         CORE / "base/partials.hpp",
     ]

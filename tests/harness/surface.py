@@ -6,7 +6,6 @@ import importlib
 import inspect
 import re
 import tomllib
-from pathlib import Path
 
 import mpistream as ms
 from harness.commands import PARSERS
@@ -92,13 +91,8 @@ def commands():
 
 
 def settings():
-    python_names = re.findall(r"MPISTREAM_[A-Z_]+", _sources("mpistream", "*.py"))
-    native = _sources("bindings", "*.cpp") + _sources("native", "*.cpp")
-    return sorted({*python_names, *re.findall(r'"(MPISTREAM_[A-Z_]+)"', native)})
-
-
-def _sources(folder, pattern):
-    return "".join(map(Path.read_text, (ROOT / folder).rglob(pattern)))
+    table = (ROOT / "native/runtime/settings.cpp").read_text()
+    return sorted(f"MPISTREAM_{name}" for name in re.findall(r'{"([A-Z_]+)", Kind::', table))
 
 
 def installing():

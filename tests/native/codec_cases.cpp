@@ -50,7 +50,7 @@ std::pair<std::vector<float>, std::vector<float>> round_trip(const Rank& rank,
                                 .output = result.data(),
                                 .scale = 0.5F,
                                 .kept = compressor.kept}};
-  ms_flat flat = plan.flat();
+  ms_schedule flat = plan.flat();
   flat.codings = codings;
   flat.coding_count = std::size(codings);
   const Request request = rank.collective(plan, flat, ++sequence);

@@ -56,7 +56,7 @@ class Damage {
     if (offer == nullptr) return;
     for (auto left = 1 + below(3); left > 0; --left) {
       const auto field = below(16);
-      if (field == 0) offer->mode = static_cast<ms_mode>(below(3));
+      if (field == 0) offer->mode = static_cast<Mode>(below(3));
       if (field == 1) offer->bytes = near(offer->bytes);
       if (field == 2) offer->records_seen = near(record.id = near(record.id));
       if (field == 3) to_bytes(below(2) == 0 ? offer->element : offer->routes.at(0).transport);
@@ -80,25 +80,25 @@ Request draw_end(const Rank& rank, std::uint64_t seed) {
   const bool sends = dice.below(2) == static_cast<std::uint64_t>(rank.number);
   if (dice.below(8) == 0) {  // a halo that is written in place
     return rank.message(sends ? MS_STEP_SEND : MS_STEP_RECV, Array(8192, Memory::kSharedRows),
-                        rank.next(), 0, MS_MODE_ALTERNATING);
+                        rank.next(), 0, Mode::kAlternating);
   }
   const std::int64_t count = std::array{0, 256, 1024, 8192, 65536}[dice.below(5)];
   const std::array memories{dice.below(4), dice.below(4)};
   if (dice.below(2) == 0) {
     const Array array(count, static_cast<Memory>(memories[rank.number]));
     return rank.message(sends ? MS_STEP_SEND : MS_STEP_RECV, array, rank.next(), 0,
-                        static_cast<ms_mode>(dice.below(3)));
+                        static_cast<Mode>(dice.below(3)));
   }
   const Array array(count + 1, static_cast<Memory>(memories[rank.number] % 2));
-  const ms_flat_step row{.count = count + 1,
-                         .peer = rank.next(),
-                         .kind = static_cast<std::uint8_t>(sends ? MS_FLAT_SEND : MS_FLAT_RECV),
-                         .flags = static_cast<std::uint8_t>(dice.below(2) * MS_PIPED),
-                         .target_buffer = MS_OUTPUT,
-                         .source_buffer = MS_INPUT,
-                         .with_buffer = static_cast<std::uint8_t>(dice.below(2) * MS_OUTPUT)};
+  const ms_step row{.count = count + 1,
+                    .peer = rank.next(),
+                    .kind = static_cast<std::uint8_t>(sends ? MS_STEP_SEND : MS_STEP_RECV),
+                    .flags = static_cast<std::uint8_t>(dice.below(2) * MS_PIPED),
+                    .target_buffer = MS_OUTPUT,
+                    .source_buffer = MS_INPUT,
+                    .with_buffer = static_cast<std::uint8_t>(dice.below(2) * MS_OUTPUT)};
   const Plan plan{{row}, array, array};
-  ms_flat flat = plan.flat();
+  ms_schedule flat = plan.flat();
   flat.is_synchronizing = static_cast<int>(dice.below(2));
   return rank.collective(plan, flat, 1);
 }
@@ -127,7 +127,7 @@ ms_status match_damaged(Route route, std::uint64_t seed) {
   };
   std::vector<Request> ends;
   for (const Rank& rank : job.ranks) {
-    ok(ms_request_offer(ends.emplace_back(draw_end(rank, seed)).get()));
+    ends.emplace_back(draw_end(rank, seed))->request->offer();
   }
   ok(ms_comm_poll(job.ranks[1].comm));
   job.world.tamper = nullptr;

@@ -24,10 +24,11 @@ class GpuRank {
     return made;
   }
 
-  Request message(ms_step_kind kind, const Array& array, int tag, ms_mode mode) const {
+  Request message(ms_step_kind kind, const Array& array, int tag, Mode mode) const {
     const ms_region region = array.region();
-    const ms_step step{kind, 0, &region, 1, "uint32", 1 - rank_.number, tag, mode};
-    return rank_.request({.steps = &step, .step_count = 1, .place = kGpu}, {array});
+    const ms_step step = step_of(kind, 1 - rank_.number, mode);
+    const ms_schedule schedule{&step, 1, &region, 1, tag};
+    return rank_.request({.schedule = &schedule, .place = kGpu}, {array});
   }
 
   // A function in the stream, which may touch the GPU's memory.
@@ -82,7 +83,7 @@ void on_two_ranks(const std::function<void(const Rank&)>& body) {
   ms_gpu_run_deferred_frees();
 }
 
-void swap_messages(int messages, std::int64_t count, ms_mode mode, std::string_view method) {
+void swap_messages(int messages, std::int64_t count, Mode mode, std::string_view method) {
   on_two_ranks([&](const Rank& rank) {
     GpuRank gpu(rank);
     std::vector<Array> sent, received;
@@ -104,12 +105,12 @@ void swap_messages(int messages, std::int64_t count, ms_mode mode, std::string_v
 }  // namespace
 
 CASE(packets_are_shared_among_blocks) {
-  swap_messages(3, 3000, MS_MODE_ALTERNATING, "in packets");
-  swap_messages(2, 10, MS_MODE_STANDARD, "in packets");
+  swap_messages(3, 3000, Mode::kAlternating, "in packets");
+  swap_messages(2, 10, Mode::kStandard, "in packets");
 }
 
 CASE(large_messages_are_shared_among_blocks) {
-  swap_messages(2, 40'000, MS_MODE_ALTERNATING, "staged on the receiver's GPU");
+  swap_messages(2, 40'000, Mode::kAlternating, "staged on the receiver's GPU");
 }
 
 // The first round reads the very elements that the peer writes in the second.
@@ -120,26 +121,26 @@ CASE(a_direct_write_waits_for_its_clearance) {
     const int peer = 1 - rank.number;
     const Plan plan{{{.count = kCount,
                       .target = kCount,
-                      .kind = MS_FLAT_COPY,
+                      .kind = MS_STEP_COPY,
                       .target_buffer = MS_OUTPUT,
                       .source_buffer = MS_OUTPUT},
                      {.count = kCount,
                       .round = 1,
                       .peer = peer,
-                      .kind = MS_FLAT_SEND,
+                      .kind = MS_STEP_SEND,
                       .source_buffer = MS_INPUT},
                      {.count = kCount,
                       .round = 1,
                       .peer = peer,
-                      .kind = MS_FLAT_RECV,
+                      .kind = MS_STEP_RECV,
                       .target_buffer = MS_OUTPUT}},
                     gpu.array(kCount),
                     gpu.array(2 * kCount)};
     Array first_half(kCount);
     first_half.data = plan.output.data;
-    const ms_flat flat = plan.flat();
+    const ms_schedule flat = plan.flat();
     const Request request =
-        rank.request({.flat = &flat, .sequence = 1, .place = kGpu}, {plan.input, plan.output});
+        rank.request({.schedule = &flat, .sequence = 1, .place = kGpu}, {plan.input, plan.output});
     gpu.exchange({request.get()}, {plan.input}, {first_half});
     CHECK(travels(request, "written directly"));
   });

@@ -43,7 +43,7 @@ void stream_one_way(const Rank& rank, const Path& path, Route route) {
 
 void play_ping_pong(const Rank& rank, const Path& path) {
   const Array out(path.count, path.memory), in(path.count, path.memory);
-  const Request send = rank.message(MS_STEP_SEND, out, rank.next(), 0, MS_MODE_READY);
+  const Request send = rank.message(MS_STEP_SEND, out, rank.next(), 0, Mode::kReady);
   const Request receive = rank.message(MS_STEP_RECV, in, rank.next());
   rank.match({send.get(), receive.get()});
   Queue queue;
@@ -88,8 +88,8 @@ CASE(halos_alternate_between_two_buffers) {
   Job(route, 2).run([&](const Rank& rank) {
     for (const Path& path : {kPaths[1], kPaths[3], {16384, Memory::kSharedRows, "directly"}}) {
       const Array out(path.count, path.memory), in(path.count, path.memory);
-      const Request send = rank.message(MS_STEP_SEND, out, rank.next(), 0, MS_MODE_ALTERNATING);
-      const Request receive = rank.message(MS_STEP_RECV, in, rank.next(), 0, MS_MODE_ALTERNATING);
+      const Request send = rank.message(MS_STEP_SEND, out, rank.next(), 0, Mode::kAlternating);
+      const Request receive = rank.message(MS_STEP_RECV, in, rank.next(), 0, Mode::kAlternating);
       rank.match({send.get(), receive.get()});
       CHECK(route != Route::kShm || travels(send, path.on_shm));
       Queue queue;
@@ -129,7 +129,7 @@ CASE(threads_match_on_one_communicator) {
 
 CASE(a_withdrawn_offer_gives_way_to_the_next) {
   Job(route, 2).run([&](const Rank& rank) {
-    if (rank.number == 0) ok(ms_request_offer(rank.message(MS_STEP_SEND, Array(9), 1).get()));
+    if (rank.number == 0) rank.message(MS_STEP_SEND, Array(9), 1)->request->offer();
     rank.meet();
     stream_one_way(rank, kPaths[1], route);
   });

@@ -64,17 +64,17 @@ void FreeRequest::operator()(ms_request* request) const {
   end_leases();
 }
 
-ms_flat Plan::flat() const {
+ms_schedule Plan::flat() const {
   return {.steps = steps.data(),
           .step_count = steps.size(),
+          .op = "sum",
           .buffers = {nullptr, input.data.get(), output.data.get()},
           .lengths = {0, input.count(), output.count()},
           .itemsize = 4,
-          .element = "uint32",
-          .op = MS_OP_SUM};
+          .element = "uint32"};
 }
 
-Request Rank::request(ms_schedule schedule, const std::vector<Array>& arrays) const {
+Request Rank::request(ms_request_spec schedule, const std::vector<Array>& arrays) const {
   {
     const std::scoped_lock lock(leases_mutex);
     leases[schedule.lease = ++last_lease] = arrays;
@@ -85,21 +85,32 @@ Request Rank::request(ms_schedule schedule, const std::vector<Array>& arrays) co
   return Request(request);
 }
 
-Request Rank::message(ms_step_kind kind, const Array& array, int peer, int tag,
-                      ms_mode mode) const {
-  const ms_region region = array.region();
-  if (kind == MS_STEP_RECV && mode == MS_MODE_READY) mode = MS_MODE_STANDARD;
-  const ms_step step{kind, 0, &region, 1, "uint32", peer, tag, mode};
-  return request({.steps = &step, .step_count = 1}, {array});
+ms_step step_of(ms_step_kind kind, int peer, Mode mode) {
+  ms_step step{.peer = peer, .kind = static_cast<std::uint8_t>(kind)};
+  (kind == MS_STEP_SEND ? step.source_buffer : step.target_buffer) = MS_REGION;
+  if (mode == Mode::kAlternating) step.flags = MS_ALTERNATING;
+  if (mode == Mode::kReady && kind == MS_STEP_SEND) step.flags = MS_READY;
+  return step;
 }
 
-Request Rank::collective(const Plan& plan, const ms_flat& flat, int sequence) const {
-  return request({.flat = &flat, .sequence = static_cast<std::uint64_t>(sequence)},
+Request Rank::message(ms_step_kind kind, const Array& array, int peer, int tag, Mode mode) const {
+  const ms_region region = array.region();
+  const ms_step step = step_of(kind, peer, mode);
+  const ms_schedule schedule{&step, 1, &region, 1, tag};
+  return request({&schedule}, {array});
+}
+
+Request Rank::collective(const Plan& plan, const ms_schedule& flat, int sequence) const {
+  const int watcher = next();
+  return request({.schedule = &flat,
+                  .sequence = static_cast<std::uint64_t>(sequence),
+                  .watchers = &watcher,
+                  .watcher_count = 1},
                  {plan.input, plan.output});
 }
 
 ms_status Rank::try_match(const std::vector<ms_request*>& requests) const {
-  for (ms_request* request : requests) ok(ms_request_offer(request));
+  for (ms_request* request : requests) request->request->offer();
   ms_status status = MS_OK;
   for (ms_request* request : requests) {
     eventually([&] {
@@ -111,36 +122,23 @@ ms_status Rank::try_match(const std::vector<ms_request*>& requests) const {
   return status;
 }
 
-ms_fabric_options model_nic() {
-  return {.provider = "cxi",
-          .traffic_class = "",
-          .sysfs = "",
-          .gpu_pci_address = "",
-          .nic = "cxi0",
-          .ranks_on_nic = 1};
-}
+ms_fabric_options model_nic() { return {.provider = "cxi", .nic = "cxi0"}; }
 
+// The ranks are threads, so there are no nodes to survey, and the routes are given by hand.
 Job::Job(Route route, int size, bool checks, ms_sharing sharing) : world(size), barrier_(size) {
-  std::vector<int> everybody(size);
-  std::iota(everybody.begin(), everybody.end(), 0);
-  for (const int rank : everybody) {
-    const ms_comm_config config{.mpi = world.table(rank),
-                                .rank = rank,
-                                .size = size,
-                                .shm_peers = everybody.data(),
-                                .shm_peer_count = route == Route::kShm ? everybody.size() : 0,
-                                .uses_gpu_ipc = 1,
-                                .uses_proxy = route == Route::kProxy,
-                                .checks = checks,
-                                .sharing = sharing};
-    ms_comm* comm = nullptr;
-    ok(ms_comm_create(&config, &comm));
-    ms_memory_name process{};
-    ok(ms_memory_own_name(&process));
-    for (const int other : everybody) ok(ms_comm_add_neighbour(comm, other, &process));
-    const ms_fabric_options nic = model_nic();
-    const char* description = nullptr;
-    if (route == Route::kOfi) ok(ms_comm_add_fabric(comm, &nic, &description));
+  for (int rank = 0; rank < size; ++rank) {
+    auto* comm = new ms_comm(world.table(rank), rank, size, checks, {});
+    const ms_comm_options options{.transport = "shm", .thread_advice = ""};
+    comm->router = std::make_unique<ms::Router>(*comm, options, ms::Node());
+    ms::Comm::Routes routes{.shm = ms::make_shm_transport(true)};
+    for (int other = 0; other < size; ++other) {
+      comm->neighbours().add(other, ms::SharedFile::own()->name());
+      if (route == Route::kShm) routes.shm_peers.insert(other);
+    }
+    if (route == Route::kProxy)
+      routes.networks.push_back(ms::make_proxy_transport(comm->mpi(), sharing));
+    if (route == Route::kOfi) routes.networks.push_back(ms::make_ofi_transport(model_nic()));
+    comm->connect(std::move(routes));
     ranks.push_back({rank, size, comm, &barrier_});
   }
 }

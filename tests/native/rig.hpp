@@ -9,6 +9,10 @@
 
 #include "check.hpp"
 #include "mpi_double.hpp"
+#include "runtime/matching.hpp"
+#include "runtime/router.hpp"
+
+using ms::Mode;
 
 enum class Memory : std::uint8_t { kPrivate, kShared, kStrided, kSharedRows };
 
@@ -19,7 +23,9 @@ class Array {
 
   [[nodiscard]] std::int64_t count() const { return shape_[0] * shape_[1]; }
   [[nodiscard]] std::uint32_t& operator[](std::int64_t index) const;
-  [[nodiscard]] ms_region region() const { return {data.get(), 4, 2, shape_, strides_}; }
+  [[nodiscard]] ms_region region() const {
+    return {data.get(), 4, 2, shape_, strides_, nullptr, "uint32"};
+  }
 
   // Each stamp stands for other numbers.
   void fill(std::uint32_t stamp) const;
@@ -40,17 +46,20 @@ using Graph = std::unique_ptr<ms_graph, decltype([](ms_graph* graph) { ms_graph_
 
 // A flat schedule on whole numbers, which are summed.
 struct Plan {
-  std::vector<ms_flat_step> steps;
+  std::vector<ms_step> steps;
   Array input, output;
 
-  [[nodiscard]] ms_flat flat() const;
+  [[nodiscard]] ms_schedule flat() const;
 };
 
+// A message of region 0.
+ms_step step_of(ms_step_kind kind, int peer, Mode mode);
+
 struct Rank {
-  [[nodiscard]] Request request(ms_schedule schedule, const std::vector<Array>& arrays) const;
+  [[nodiscard]] Request request(ms_request_spec schedule, const std::vector<Array>& arrays) const;
   [[nodiscard]] Request message(ms_step_kind kind, const Array& array, int peer, int tag = 0,
-                                ms_mode mode = MS_MODE_STANDARD) const;
-  [[nodiscard]] Request collective(const Plan& plan, const ms_flat& flat, int sequence) const;
+                                Mode mode = Mode::kStandard) const;
+  [[nodiscard]] Request collective(const Plan& plan, const ms_schedule& flat, int sequence) const;
 
   // Returns the first error, if there is one.
   [[nodiscard]] ms_status try_match(const std::vector<ms_request*>& requests) const;

@@ -10,7 +10,7 @@ CASE(a_broken_ready_promise) {
     const bool sends = rank.number == 0;
     const Array array(100, Memory::kShared);
     const Request end =
-        rank.message(sends ? MS_STEP_SEND : MS_STEP_RECV, array, rank.next(), 0, MS_MODE_READY);
+        rank.message(sends ? MS_STEP_SEND : MS_STEP_RECV, array, rank.next(), 0, Mode::kReady);
     rank.match({end.get()});
     Queue queue;
     rank.meet();
@@ -31,8 +31,10 @@ CASE(a_region_longer_than_its_array) {
     const Array target(100), source(101);
     ms_region regions[] = {source.region(), source.region()};
     regions[0].base = target.data.get();
-    const ms_step step{.kind = MS_STEP_COPY, .regions = regions, .region_count = 2};
-    const Request copy = rank.request({.steps = &step, .step_count = 1}, {target, source});
+    const ms_step step{
+        .source = 1, .kind = MS_STEP_COPY, .target_buffer = MS_REGION, .source_buffer = MS_REGION};
+    const ms_schedule schedule{&step, 1, regions, 2};
+    const Request copy = rank.request({&schedule}, {target, source});
     rank.match({copy.get()});
     Queue queue;
     queue.start({copy.get()});

@@ -6,24 +6,24 @@
 
 namespace {
 
-ms_flat_step send_row(std::int64_t count, int round, int peer, ms_buffer from, int flags) {
+ms_step send_row(std::int64_t count, int round, int peer, ms_buffer from, int flags) {
   return {.count = count,
           .round = static_cast<std::uint32_t>(round),
           .peer = peer,
-          .kind = MS_FLAT_SEND,
+          .kind = MS_STEP_SEND,
           .flags = static_cast<std::uint8_t>(flags),
           .source_buffer = static_cast<std::uint8_t>(from)};
 }
 
-ms_flat_step receive_row(std::int64_t count, int round, int peer, ms_buffer with, int flags) {
-  ms_flat_step row = send_row(count, round, peer, MS_NO_BUFFER, flags);
-  row.kind = MS_FLAT_RECV;
+ms_step receive_row(std::int64_t count, int round, int peer, ms_buffer with, int flags) {
+  ms_step row = send_row(count, round, peer, MS_NO_BUFFER, flags);
+  row.kind = MS_STEP_RECV;
   row.target_buffer = MS_OUTPUT;
   row.with_buffer = with;
   return row;
 }
 
-std::vector<ms_flat_step> swap_with(int peer, std::int64_t count, int flags) {
+std::vector<ms_step> swap_with(int peer, std::int64_t count, int flags) {
   return {send_row(count, 0, peer, MS_INPUT, flags),
           receive_row(count, 0, peer, MS_NO_BUFFER, flags)};
 }
@@ -58,10 +58,7 @@ CASE(receives_fold_what_arrives) {
                                    {3000, Memory::kPrivate, MS_PIPED, "a pipe"},
                                    {17'000, Memory::kPrivate, MS_PIPED | MS_STRIPED, "a pipe"}}) {
       const Plan plan = sum_of_all(rank, variant.count, variant.memory, variant.flags);
-      ms_flat flat = plan.flat();
-      const int watcher = rank.next();
-      flat.watchers = &watcher;
-      flat.watcher_count = 1;
+      ms_schedule flat = plan.flat();
       flat.is_synchronizing = 1;
       const Request sum = rank.collective(plan, flat, ++sequence);
       rank.match({sum.get()});
@@ -121,7 +118,8 @@ CASE(a_request_is_replanned_while_its_old_plans_run) {
   constexpr std::int64_t kMost = 600'000;  // over a piece, on every transport
   Job(route, 2).run([&](const Rank& rank) {
     Plan plan{swap_with(rank.next(), kMost, MS_PIPED), Array(kMost), Array(kMost)};
-    ms_flat flat = plan.flat();
+    for (ms_step& step : plan.steps) step.round = 1;
+    ms_schedule flat = plan.flat();
     flat.is_replannable = 1;
     const Request swap = rank.collective(plan, flat, 1);
     rank.match({swap.get()});
@@ -157,8 +155,8 @@ CASE(the_librarys_own_barrier_orders_the_ranks) {
     const ms_library_call call{.kind = MS_LIBRARY_BARRIER,
                                .function = reinterpret_cast<void*>(mpi.ibarrier),
                                .comm = &mpi.comm};
-    const Plan plan{{{.kind = MS_FLAT_LIBRARY}}, Array(0), Array(0)};
-    ms_flat flat = plan.flat();
+    const Plan plan{{{.kind = MS_STEP_LIBRARY}}, Array(0), Array(0)};
+    ms_schedule flat = plan.flat();
     flat.library = &call;
     const Request barrier = rank.collective(plan, flat, 1);
     rank.match({barrier.get()});

@@ -10,7 +10,7 @@ namespace {
 constexpr std::uint64_t kEdges[] = {1ULL << 31, 1ULL << 32, 1ULL << 63, 0};
 constexpr std::uint64_t kStepsEachSide = 4;
 
-ms::Message message_of(ms::Direction direction, const Array& array, ms_mode mode) {
+ms::Message message_of(ms::Direction direction, const Array& array, Mode mode) {
   ms::Message message{.direction = direction, .mode = mode, .may_be_pulled = true};
   message.payload.add(
       {reinterpret_cast<std::byte*>(array.data.get()), std::size_t(array.count()), 4});
@@ -29,7 +29,7 @@ std::unique_ptr<ms::Execution> after_starts(std::uint64_t starts, std::uint64_t 
 }
 
 struct Shape {
-  ms_mode mode;
+  Mode mode;
   std::int64_t count;
   std::uint64_t slots;
   Memory from = Memory::kPrivate, to = Memory::kPrivate;
@@ -37,15 +37,15 @@ struct Shape {
 };
 
 constexpr Shape kShapes[] = {
-    {MS_MODE_STANDARD, 14, 2},  // beside its flag
-    {MS_MODE_READY, 14, 1},
-    {MS_MODE_STANDARD, 1000, 2},
-    {MS_MODE_READY, 5000, 3},
-    {MS_MODE_ALTERNATING, 5000, 6},
-    {MS_MODE_STANDARD, 180'000, 8},  // a ring, and 11 pieces
-    {MS_MODE_STANDARD, 1000, 1, Memory::kPrivate, Memory::kShared},
-    {MS_MODE_STANDARD, 1000, 1, Memory::kShared, Memory::kPrivate},
-    {MS_MODE_STANDARD, 22'000, 8, Memory::kPrivate, Memory::kPrivate, true},
+    {Mode::kStandard, 14, 2},  // beside its flag
+    {Mode::kReady, 14, 1},
+    {Mode::kStandard, 1000, 2},
+    {Mode::kReady, 5000, 3},
+    {Mode::kAlternating, 5000, 6},
+    {Mode::kStandard, 180'000, 8},  // a ring, and 11 pieces
+    {Mode::kStandard, 1000, 1, Memory::kPrivate, Memory::kShared},
+    {Mode::kStandard, 1000, 1, Memory::kShared, Memory::kPrivate},
+    {Mode::kStandard, 22'000, 8, Memory::kPrivate, Memory::kPrivate, true},
 };
 
 ms::Lane on_pipe(ms::Lane lane, const ms::Message& message) {
@@ -91,7 +91,7 @@ void cross_on_shm(std::uint64_t edge, const Shape& shape) {
     in.fill(0);
     (is_send_first ? send : receive).start();
     CHECK(in.holds(0));
-    CHECK(is_send_first ? send.is_done() == (shape.mode != MS_MODE_STANDARD) : !receive.is_done());
+    CHECK(is_send_first ? send.is_done() == (shape.mode != Mode::kStandard) : !receive.is_done());
     (is_send_first ? receive : send).start();
     while (send.advance() || receive.advance()) {
     }
@@ -150,7 +150,7 @@ class OnNic {
 
  private:
   ms::ofi::Port with_doorbell(ms::Direction direction, const Array& array) {
-    ms::Message message = message_of(direction, array, MS_MODE_STANDARD);
+    ms::Message message = message_of(direction, array, Mode::kStandard);
     message.is_in_first_round = false;
     return {
         {endpoint_, budget_, counters_}, message, std::make_shared<ms::ofi::Ends>(message, 1), 1};

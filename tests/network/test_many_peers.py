@@ -7,9 +7,9 @@ from harness.configurations import IDLE_NIC
 from harness.launch import run_function
 
 import mpistream as ms
-from mpistream._requests.flat import Flat
+from mpistream._requests.binding import VectorBinding
 from mpistream._requests.operands import apart, pair
-from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind
+from mpistream.patterns.steps import STEP, Buffer, Flag, Kind, StepTable
 
 
 def exchange_rows(algorithm, slots, counters):
@@ -71,8 +71,8 @@ def be_many_peers(peers, slots, counters):
     steps["source_buffer"][:, 0], steps["target_buffer"][:, 1] = Buffer.INPUT, Buffer.OUTPUT
     buffers = pair(send, recv)
     operands = apart(*buffers, keeps_output=False)
-    flat = Flat(FlatSchedule(steps.reshape(-1), 0), operands, has_common_rounds=True)
-    request = comm._collective_init("many", lambda: (flat, buffers, "many"))
+    binding = VectorBinding(StepTable(steps.reshape(-1), 0), operands, has_common_rounds=True)
+    request = comm._collective_init("many", lambda _: (binding, "many"))
     ms.match(request)
     for step in range(2):
         send[:] = np.arange(peers) + step

@@ -24,7 +24,7 @@ def topology(nic, monkeypatch, tmp_path):
             device = tmp_path / "bus/pci/devices" / address
             device.mkdir(parents=True)
             (device / "local_cpulist").write_text(f"{near if flag else far}\n")
-        monkeypatch.setattr("mpistream._runtime.fabric.SYSFS", str(tmp_path))
+        monkeypatch.setattr("mpistream._runtime.context.SYSFS", str(tmp_path))
         nic.set(CXI_MODEL_PCI=",".join(addresses))
 
     return make

@@ -9,7 +9,9 @@ from harness.exchange import KINDS, Exchange, wait_until
 
 import mpistream as ms
 from mpistream._arrays.buffers import as_buffer
-from mpistream.patterns.schedule import Copy, Recv, Region, Schedule, Send
+from mpistream._requests.binding import Binding
+from mpistream.patterns.regions import Region
+from mpistream.patterns.steps import Kind, RegionWriter
 
 pytestmark = pytest.mark.rows(IDLE_NIC)
 
@@ -154,13 +156,13 @@ def test_two_queues_never_share_a_trigger_counter(ctx, nic):
 def test_messages_in_a_later_round_wait_for_the_round_before(ctx, nic):
     comm, queue = nic.comm(), nic.queue()
     own, first, relayed, second = arrays = np.zeros((4, 100), np.int64)
-    rounds = (
-        (Send(ctx.right, (Region(0),)), Recv(ctx.left, (Region(1),))),
-        (Copy(Region(2), Region(1)),),
-        (Send(ctx.right, (Region(2),)), Recv(ctx.left, (Region(3),))),
-    )
+    writer = RegionWriter()
+    writer.copy(1, Region(2), Region(1))
+    for when in (0, 2):
+        writer.message(when, Kind.SEND, ctx.right, [Region(when)])
+        writer.message(when, Kind.RECV, ctx.left, [Region(when + 1)])
     buffers = [as_buffer(array, "a buffer", writable=True) for array in arrays]
-    request = comm._collective_init("relay", lambda: (Schedule(rounds), buffers, "relay"))
+    request = comm._collective_init("relay", lambda _: (Binding(writer.finish(), buffers), "relay"))
     ms.match(request)
     seen = []
     for step in range(10):

@@ -10,7 +10,7 @@ from harness.flat_cases import COLLECTIVES, cases, gives_numpys_results
 from hypothesis import given, settings
 
 from mpistream.patterns.collectives import ALGORITHMS, Call, block, schedule
-from mpistream.patterns.flat import Buffer, Flag, Kind
+from mpistream.patterns.steps import Buffer, Flag, Kind
 from mpistream.patterns.topology import Topology
 from mpistream.patterns.verifier import verify
 

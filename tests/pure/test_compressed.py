@@ -13,7 +13,7 @@ import mpistream as ms
 from mpistream.compression import Float16, Int8, TopK
 from mpistream.patterns.collectives import ALGORITHMS, compressed
 from mpistream.patterns.collectives.compressed import BLOCK
-from mpistream.patterns.flat import Buffer, Kind
+from mpistream.patterns.steps import Buffer, Kind
 from mpistream.patterns.topology import Topology
 
 

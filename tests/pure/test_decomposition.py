@@ -62,7 +62,7 @@ def schedule_work(shape, dims, coords):
         traffic = halo.traffic(decomposition, rank, corners=True)
         assert len(traffic.edges) == len(traffic.ghosts) == 26
         halo.gather(traffic, rank, 3, ready=True)
-        halo.scatter(traffic, rank, 3, "sum")
+        halo.scatter(traffic, rank, [math.inf] * 3)
 
     return lines_run(set_up)
 

@@ -7,7 +7,7 @@ import pytest
 
 from mpistream.patterns import cost
 from mpistream.patterns.collectives import Call, schedule
-from mpistream.patterns.flat import Buffer, Kind
+from mpistream.patterns.steps import Buffer, Kind
 from mpistream.patterns.topology import Topology
 from mpistream.patterns.verifier import ScheduleError, verify
 

@@ -9,6 +9,7 @@ import pytest
 from sklearn.svm import SVC
 
 import mpistream as ms
+from mpistream._runtime import settings
 from mpistream._tools.tuning import training
 from mpistream._tuning import model_file
 from mpistream._tuning.dispatcher import Dispatcher
@@ -45,7 +46,7 @@ def load(tmp_path, monkeypatch):
 
     def load(content):
         (tmp_path / "tuning.json").write_bytes(content)
-        return Dispatcher.from_settings()
+        return Dispatcher.from_file(settings.read("TUNING"))
 
     return load
 
@@ -75,7 +76,7 @@ def test_outside_its_range_the_cost_model_decides(load, saved, outside):
 def test_without_a_model_the_cost_model_decides(monkeypatch):
     monkeypatch.setenv("MPISTREAM_TUNING", "")
     dispatcher, call, topology = (
-        Dispatcher.from_settings(),
+        Dispatcher.from_file(settings.read("TUNING")),
         Call("allgather", 1 << 28),
         Topology.in_runs(64, 8),
     )
@@ -159,7 +160,7 @@ def test_a_bad_model_names_the_file_and_the_cause(load, saved, damage, message):
 
 def test_a_missing_file_and_a_pipe_are_refused(load, tmp_path):
     with pytest.raises(ms.UsageError, match=r"tuning\.json: No such file"):
-        Dispatcher.from_settings()
+        Dispatcher.from_file(settings.read("TUNING"))
     os.mkfifo(tmp_path / "tuning.json")
     with pytest.raises(ms.UsageError, match="not a regular file"):
-        Dispatcher.from_settings()
+        Dispatcher.from_file(settings.read("TUNING"))

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +12,8 @@ from hypothesis import strategies as st
 
 from mpistream import UsageError, fast
 from mpistream._base.native import lib
-from mpistream.patterns import alltoall
-from mpistream.patterns.flat import Buffer, Flag, Kind
+from mpistream.patterns import alltoall, cost
+from mpistream.patterns.steps import Buffer, Flag, Kind
 from mpistream.patterns.topology import Topology
 
 
@@ -228,7 +229,8 @@ def test_blocks_past_32_bits_are_read_and_written_once():
             assert [*rows[role], blocks.sum()] == [0, *np.cumsum(rows["count"])]
 
 
-NIC_EACH = alltoall.Costs(20_000, 300, lone_rate=12_500, shared_rate=12_500, local_rate=400_000)
+LINKS = {"inter_latency": 10e-6, "handshake": 10e-6, "inter_bandwidth": 12.5e9}
+NIC_EACH = alltoall.Costs(replace(cost.GPU, **LINKS, intra_bandwidth=400e9), nic_sharers=1)
 
 
 @pytest.mark.parametrize(
@@ -237,7 +239,12 @@ NIC_EACH = alltoall.Costs(20_000, 300, lone_rate=12_500, shared_rate=12_500, loc
         (4, 1 << 26, NIC_EACH, "fast"),
         (4, 1 << 10, NIC_EACH, "direct"),
         (16, 1 << 26, NIC_EACH, "direct"),
-        (4, 1 << 26, NIC_EACH._replace(local_rate=10_000), "direct"),
+        (
+            4,
+            1 << 26,
+            NIC_EACH._replace(machine=replace(cost.GPU, **LINKS, intra_bandwidth=10e9)),
+            "direct",
+        ),
     ],
     ids=["skewed", "small", "one node", "slow node"],
 )

@@ -13,7 +13,7 @@ from mpistream._tools.model.system import System
 from mpistream._tools.model.traffic import LOADS, make_counts
 from mpistream.patterns import cost
 from mpistream.patterns.collectives import Call
-from mpistream.patterns.flat import Kind
+from mpistream.patterns.steps import Kind
 
 MIB, FREE = 1 << 20, float("inf")
 LATENCY, HANDSHAKE, BANDWIDTH = 10e-6, 5e-6, 10e9

@@ -12,50 +12,56 @@ from hypothesis import strategies as st
 
 from mpistream.patterns import halo
 from mpistream.patterns.decomposition import Axis, Decomposition, choose_dims
-from mpistream.patterns.schedule import Copy, Mode, Recv, Reduce, Rows, Send
+from mpistream.patterns.regions import Rows
+from mpistream.patterns.steps import Flag, Kind
+from mpistream.patterns.verifier import Goal, prove
 
 OPS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 axis = st.builds(Axis, st.integers(1, 6), st.integers(1, 3), st.integers(0, 3), st.booleans())
+least_folded = st.sampled_from([1, 2, math.inf])
 axes = st.lists(axis, min_size=1, max_size=3).map(tuple)
 
 
-def key(region):
-    return region.box.indices if isinstance(region.box, Rows) else region.box
+def interpret(tables, fields, op=None):
+    """The verifier proves first that the messages pair, and that nothing deadlocks."""
+    prove(Goal(None), tables)
+    arrays = [list(own) for own in fields]
+    for table, own in zip(tables, arrays, strict=True):
+        for like, cell_axes, cells, _ in table.scratch_arrays:
+            own.append(np.zeros((cells, *own[like].shape[cell_axes:]), own[like].dtype))
 
+    def locate(rank, number):
+        region = tables[rank].regions[number]
+        array = arrays[rank][region.array]
+        if region.view is not None:
+            line = array[region.start :][: math.prod(region.view)]
+            array = line.reshape(*region.view, *array.shape[1:])
+        return array, region.box.indices if isinstance(region.box, Rows) else region.box
 
-def interpret(schedules, fields):
-    buffers = [
-        [*own, *(np.zeros_like(own[model.buffer][key(model)]) for model in schedule.scratch)]
-        for schedule, own in zip(schedules, fields, strict=True)
-    ]
+    def read(rank, number):
+        array, key = locate(rank, number)
+        return array[key]
 
-    def view(rank, region):
-        return buffers[rank][region.buffer][key(region)]
-
-    for rounds in zip(*(schedule.rounds for schedule in schedules), strict=True):
-        steps = [(rank, step) for rank, own in enumerate(rounds) for step in own]
-        wires = defaultdict(deque)
-        for rank, step in steps:
-            if isinstance(step, Send):
-                data = np.concatenate([view(rank, region).ravel() for region in step.regions])
-                wires[rank, step.peer, step.tag].append((step.mode, data))
-        assert all(len(wire) == 1 for wire in wires.values()), "one message for each neighbour"
-        for rank, step in steps:
-            if isinstance(step, Recv):
-                mode, data = wires[step.peer, rank, step.tag].popleft()
-                assert mode == step.mode
-                assert mode != Mode.ALTERNATING or (rank, step.peer, step.tag) in wires
-                for region in step.regions:
-                    old = view(rank, region)
-                    buffers[rank][region.buffer][key(region)] = data[: old.size].reshape(old.shape)
-                    data = data[old.size :]
-                assert data.size == 0
-            elif isinstance(step, Copy):
-                buffers[rank][step.target.buffer][key(step.target)] = view(rank, step.source)
-            elif isinstance(step, Reduce):
-                target = buffers[rank][step.target.buffer]
-                OPS[step.op].at(target, key(step.target), view(rank, step.source))
-        assert not any(wires.values()), "a send has no receive"
+    rows = [(rank, row) for rank, table in enumerate(tables) for row in table.steps]
+    wires = defaultdict(deque)
+    for rank, row in rows:
+        if row["kind"] == Kind.SEND:
+            wire = wires[rank, row["peer"]]
+            assert bool(wire) == bool(row["flags"] & Flag.JOINS), "one message for each neighbour"
+            wire.append((row["flags"], read(rank, row["source"]).copy()))
+    for rank, row in rows:
+        target, key = locate(rank, row["target"])
+        if row["kind"] == Kind.RECV:
+            flags, target[key] = wires[row["peer"], rank].popleft()
+            assert flags == row["flags"]
+            assert not flags & Flag.ALTERNATING or (rank, row["peer"]) in wires
+        elif row["terms"]:
+            target[key] = OPS[op].reduce(read(rank, row["source"]))
+        elif row["with_buffer"]:
+            OPS[op].at(target, key, read(rank, row["source"]))
+        elif row["kind"] == Kind.COPY:
+            target[key] = read(rank, row["source"])
+    assert not any(wires.values()), "a send has no receive"
 
 
 def survey(axes, corners):
@@ -83,28 +89,36 @@ def test_gather_equals_np_pad(axes, corners, ready):
         assert np.array_equal(v, 2 * own)
 
 
-@given(axes, st.booleans(), st.sampled_from(list(OPS)))
-def test_scatter_is_the_adjoint(axes, corners, op):
+@given(axes, st.booleans(), st.sampled_from(list(OPS)), st.tuples(least_folded, least_folded))
+def test_scatter_is_the_adjoint(axes, corners, op, least):
     shape, traffic, sources, owned, local = survey(axes, corners)
     random = np.random.default_rng(0)
     fields = [random.integers(-999, 999, (2, *own.shape)) for own in sources]
     expected = [references.scattered(shape, sources, [f[i] for f in fields], op) for i in (0, 1)]
-    interpret([halo.scatter(own, rank, 2, op) for rank, own in enumerate(traffic)], fields)
+    interpret([halo.scatter(own, rank, least) for rank, own in enumerate(traffic)], fields, op)
     for pair, own, block in zip(fields, owned, local, strict=True):
         for field, whole in zip(pair, expected, strict=True):
             assert np.array_equal(field[block], whole[own])
 
 
-@given(st.integers(1, 6), st.integers(0, 999), st.booleans(), st.sampled_from([None, *OPS]))
-def test_a_meshs_schedules_equal_the_serial_answer(ranks, seed, ready, op):
+@given(
+    st.integers(1, 6),
+    st.integers(0, 999),
+    st.booleans(),
+    st.sampled_from([None, *OPS]),
+    least_folded,
+)
+def test_a_meshs_schedules_equal_the_serial_answer(ranks, seed, ready, op, least):
     mesh, random = random_partition(ranks, seed), np.random.default_rng(seed)
     schedules = []
     for rank, lists in enumerate(zip(mesh.ghosts, mesh.shared, strict=True)):
         own = halo.Traffic(*({r: [Rows(np.array(i))] for r, i in by.items()} for by in lists))
-        schedules.append(halo.scatter(own, rank, 1, op) if op else halo.gather(own, rank, 1, ready))
+        schedules.append(
+            halo.scatter(own, rank, [least]) if op else halo.gather(own, rank, 1, ready)
+        )
     arrays = [random.integers(-999, 999, (length, 2)) for length in mesh.lengths]
     expected = mesh.reduced(arrays, op) if op else mesh.filled(arrays)
-    interpret(schedules, [[array] for array in arrays])
+    interpret(schedules, [[array] for array in arrays], op)
     assert all(map(np.array_equal, arrays, expected))
 
 

@@ -132,7 +132,7 @@ def test_with_no_input_a_schedule_is_in_place():
     schedules = all_ranks(2, swap_halves, output=4)
     verify(schedules, "allreduce")
     buffers = [(np.zeros(0), np.arange(4.0) * scale) for scale in (1, 10)]
-    interpret([s._flat() for s in schedules], buffers)
+    interpret([s._table() for s in schedules], buffers)
     assert [output.tolist() for _, output in buffers] == [[0, 11, 22, 33]] * 2
 
 
@@ -186,7 +186,7 @@ def test_misuse_is_refused_at_the_call_and_changes_nothing(misuse, message):
     with pytest.raises(UsageError, match=message):
         misuse(s)
     s.recv(s.output[4:], 1)
-    assert len(s._flat().steps) == 3
+    assert len(s._table().steps) == 3
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 20), st.integers(0, 4)), max_size=15))

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from mpistream import UsageError
 from mpistream.patterns.collectives import Call, schedule
-from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind
+from mpistream.patterns.steps import STEP, Buffer, Flag, Kind, StepTable
 from mpistream.patterns.topology import Topology
 from mpistream.patterns.verifier import ScheduleError, cells, compiling, verify
 
@@ -154,11 +154,11 @@ def test_tables_without_finals_can_be_proved():
 
 
 def test_past_the_limits_it_refuses():
-    idle = FlatSchedule(np.zeros(0, STEP))
+    idle = StepTable(np.zeros(0, STEP))
     with pytest.raises(UsageError, match="more than 4,096 ranks"):
         verify(Call("barrier"), (idle for _ in range(10**9)))
     with pytest.raises(UsageError, match="20,000,000 steps"):
-        verify(Call("barrier"), [FlatSchedule(np.broadcast_to(np.zeros(1, STEP), 10**8))])
+        verify(Call("barrier"), [StepTable(np.broadcast_to(np.zeros(1, STEP), 10**8))])
     # A shift by one element parts every element from its neighbour.
     with pytest.raises(UsageError, match="try a shorter vector"):
         verify(SCATTER, damaged(SCATTER, "ring", 4, 1, 5, with_=10**9 + 1))

@@ -13,7 +13,7 @@ from mpistream._tools.model.machines import built_in
 from mpistream._tools.model.traffic import LOADS, make_counts
 from mpistream.patterns import cost
 from mpistream.patterns.collectives import Call, schedule
-from mpistream.patterns.flat import Flag, Kind
+from mpistream.patterns.steps import Flag, Kind
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 

@@ -10,7 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 import mpistream as ms
-from mpistream._requests import library
+from mpistream._requests import mpi_collectives
 from mpistream._tools.bench.collectives_case import ITEMSIZE, Case, Zeros, race, replayed
 from mpistream._tools.tuning.timings import Timing
 from mpistream._tuning.model import Point, Subject
@@ -69,7 +69,7 @@ def _stand_ins(comm: ms.Comm, case: Case) -> dict[str, str]:
     is_same = np.array([[np.array_equal(one, other) for other in steps] for one in steps])
     comm.mpi.Allreduce(MPI.IN_PLACE, is_same, MPI.LAND)
     names = {name: ALGORITHMS[row.argmax()] for name, row in zip(ALGORITHMS, is_same, strict=True)}
-    return names | ({} if library.obstacle(call) else {"mpi": "mpi"})
+    return names | ({} if mpi_collectives.obstacle(call) else {"mpi": "mpi"})
 
 
 def _time(comm: ms.Comm, case: Case, on_gpu: bool, rounds: int) -> list[Timing]:

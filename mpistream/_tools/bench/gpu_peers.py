@@ -4,12 +4,12 @@ from typing import Any
 
 from mpi4py import MPI
 
-from mpistream._runtime import gpu
+from mpistream._arrays import gpu
 
 
 def share_a_gpu(mpi: MPI.Comm) -> bool:
     """Collective."""
-    gpus = mpi.allgather((MPI.Get_processor_name(), gpu.current_pci_address()))
+    gpus = mpi.allgather((MPI.Get_processor_name(), gpu.current()[1]))
     return len(set(gpus)) < mpi.size
 
 

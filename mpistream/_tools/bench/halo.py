@@ -15,7 +15,7 @@ from mpi4py import MPI
 import mpistream as ms
 from mpistream._tools.bench.limits import beside_bare_work
 from mpistream._tools.bench.timing import Run, interleave, replaying, require
-from mpistream.patterns.schedule import Box
+from mpistream.patterns.regions import Box
 
 Field = np.ndarray[Any, Any]
 Copies = list[tuple[Field, Field]]  # target and source

@@ -8,7 +8,9 @@ from importlib import metadata
 from typing import Any
 
 import mpistream as ms
-from mpistream._runtime import gpu, settings
+from mpistream._arrays import gpu
+from mpistream._base.native import lib, text_from
+from mpistream._runtime import settings
 
 
 def add_parser(commands: Any) -> None:
@@ -33,10 +35,8 @@ def _routes(comm: ms.Comm) -> list[str]:
 
 
 def _libfabric() -> str:
-    from mpistream._runtime import fabric
-
     try:
-        return fabric.version()
+        return text_from(lib.ms_fabric_version)
     except ms.TransportError as error:
         return f"unavailable: {error}"
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import mpistream as ms
-from mpistream._arrays import gpu_memory
-from mpistream._runtime import gpu, settings
+from mpistream._arrays import allocation, gpu
+from mpistream._runtime import settings
 from mpistream._tools.failures import is_first_rank
 from mpistream._tools.life.game import DEVICES
 from mpistream._tools.life.gpu_support import open_gpu
@@ -182,7 +182,7 @@ def _open_gpu(device: str) -> Any:
     if not MPI.COMM_WORLD.allreduce(has_gpu, MPI.LAND):
         return None
     place = gpu.Place(gpu.vendor(), ms.select_gpu())
-    return gpu_memory.Allocation(place, (8,), 1, gpu.intake_stream(place))
+    return allocation.GpuAllocation(place, (8,), 1, gpu.intake_stream(place))
 
 
 def _show_routes(trial: _Trial, on_gpu: Any) -> None:

@@ -12,7 +12,7 @@ from mpistream._tools.life.gpu_support import MpiBuffer
 from mpistream._tools.life.rule import Rule
 from mpistream._tools.life.streamed import StreamedLife
 from mpistream.patterns import halo
-from mpistream.patterns.schedule import Box
+from mpistream.patterns.regions import Box
 
 _THREADS = 256
 _MOST_BLOCKS_DOWN = 65535

@@ -16,7 +16,7 @@ from mpistream._tools.life.game import Progress, stages
 from mpistream._tools.life.kernel import Cells, step_for
 from mpistream._tools.life.rule import Rule
 from mpistream.patterns import halo
-from mpistream.patterns.schedule import Box
+from mpistream.patterns.regions import Box
 
 
 @numba.njit(inline="always")

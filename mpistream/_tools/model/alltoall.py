@@ -10,7 +10,7 @@ import numpy as np
 from mpistream._tools.model.traffic import rank_totals
 from mpistream.patterns import alltoall
 from mpistream.patterns.cost import Floats, Load, Machine, aligned
-from mpistream.patterns.flat import Steps
+from mpistream.patterns.steps import Steps
 from mpistream.patterns.topology import Indices, Topology
 
 

@@ -1,8 +1,7 @@
 """The time of a generation of Life: the halo exchange, and then the kernel."""
 
-import math
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from mpistream._tools.model.system import System
 from mpistream.patterns import halo
 from mpistream.patterns.cost import Load
 from mpistream.patterns.decomposition import Axis, Decomposition, choose_dims
-from mpistream.patterns.flat import STEP, Kind, Steps
-from mpistream.patterns.schedule import Box, Copy, Mode, Recv, Region, Schedule, Send
+from mpistream.patterns.regions import Region
+from mpistream.patterns.steps import Flag, Kind
 
 CELL_BYTES = 8  # float64, as in the published runs
 
@@ -26,30 +25,8 @@ class Generation(NamedTuple):
         return self.block_bytes / system.life_rate + self.exchange_seconds + system.life_overhead
 
 
-def _cells(box: Box) -> int:
-    return math.prod(part.stop - part.start for part in box)
-
-
-def _table(schedule: Schedule) -> Steps:
-    """A halo's one round, in the form that the cost model reads. Each message is packed."""
-
-    def cells(*regions: Region) -> int:
-        return sum(_cells(cast(Box, region.box)) for region in regions)
-
-    rows = []
-    for step in schedule.rounds[0]:
-        if isinstance(step, Send | Recv):
-            kind, count = Kind.SEND if isinstance(step, Send) else Kind.RECV, cells(*step.regions)
-            rows += [(kind, step.peer, count), (Kind.COPY, 0, count)]
-        elif isinstance(step, Copy):
-            rows.append((Kind.COPY, 0, cells(step.source)))
-    table = np.zeros(len(rows), STEP)
-    table["kind"], table["peer"], table["count"] = np.transpose(rows)
-    return table
-
-
 def generation(system: System, shape: tuple[int, int], ranks: int, ready: bool) -> Generation:
-    """On a torus, cut as a Grid cuts it. The first node has the largest blocks."""
+    """Models a torus that is cut as a Grid cuts it. The first node has the largest blocks."""
     topology = system.topology(ranks)
     dims = choose_dims(shape, (1, 1), ranks, (0, 0), topology.run_length)
     if dims is None or any(map(int.__gt__, dims, shape)):
@@ -58,11 +35,11 @@ def generation(system: System, shape: tuple[int, int], ranks: int, ready: bool) 
 
     loads, machine = [], replace(system.costs, handshake=0.0)
     for rank in topology.members[0].tolist():
-        schedule = halo.gather(halo.traffic(blocks, rank, corners=True), rank, 1, ready)
-        loads.append(Load.of(_table(schedule), topology, rank, CELL_BYTES, CELL_BYTES))
-        if any(isinstance(one, Send) and one.mode is Mode.STANDARD for one in schedule.rounds[0]):
+        steps = halo.gather(halo.traffic(blocks, rank, corners=True), rank, 1, ready).steps
+        loads.append(Load.of(steps, topology, rank, CELL_BYTES, CELL_BYTES))
+        if not (steps["flags"][steps["kind"] == Kind.SEND] & Flag.ALTERNATING.value).all():
             machine = system.costs
     crossing = np.concatenate([load.inter_bytes for load in loads])
     sharers = machine.nic_sharers(crossing.sum() / max(1, crossing.max()))
     exchange = max(load.seconds(machine, sharers).sum() for load in loads)
-    return Generation(dims, CELL_BYTES * _cells(blocks.owned(0)), float(exchange))
+    return Generation(dims, CELL_BYTES * Region(0, blocks.owned(0)).cells, float(exchange))

@@ -6,7 +6,7 @@ Both ends of a message give it the same round number, so no schedule here can de
 from mpistream.patterns.collectives import broadcast, direct, one_level, small, two_level
 from mpistream.patterns.collectives.call import Call, block
 from mpistream.patterns.collectives.table import Table
-from mpistream.patterns.flat import FlatSchedule
+from mpistream.patterns.steps import StepTable
 from mpistream.patterns.topology import Topology
 
 __all__ = ["ALGORITHMS", "Call", "block", "schedule"]
@@ -14,7 +14,7 @@ __all__ = ["ALGORITHMS", "Call", "block", "schedule"]
 ALGORITHMS = ("ring", "recursive", "hierarchical-ring", "hierarchical-recursive")
 
 
-def schedule(call: Call, algorithm: str, topology: Topology, rank: int) -> FlatSchedule:
+def schedule(call: Call, algorithm: str, topology: Topology, rank: int) -> StepTable:
     if algorithm not in ALGORITHMS:
         raise ValueError(f"the algorithm must be one of {', '.join(ALGORITHMS)}, not {algorithm!r}")
     is_ring, is_hierarchical = algorithm.endswith("ring"), algorithm.startswith("hierarchical")

@@ -17,7 +17,7 @@ from mpistream.patterns.collectives import moves, phases
 from mpistream.patterns.collectives.call import Call
 from mpistream.patterns.collectives.groups import Group, Shares, lanes_of, packed
 from mpistream.patterns.collectives.table import INPUT, NOWHERE, OUTPUT, Place, Table
-from mpistream.patterns.flat import FlatSchedule
+from mpistream.patterns.steps import StepTable
 from mpistream.patterns.topology import Topology
 
 # As in native/base/codec/tile.hpp, in elements.
@@ -42,7 +42,7 @@ class Coding:
 
 
 class Compressed(NamedTuple):
-    schedule: FlatSchedule
+    schedule: StepTable
     codings: list[Coding]  # in order of round; none shares a round with a message
     encoded_bytes: int
     sums: range = range(0)

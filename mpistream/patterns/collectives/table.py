@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mpistream.patterns.collectives.call import Call
-from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind, Steps
+from mpistream.patterns.steps import STEP, Buffer, Flag, Kind, Steps, StepTable
 from mpistream.patterns.topology import Indices, Topology
 
 Ints = int | Indices
 
 # NumPy takes plain integers several times faster than it takes members of an enum.
-NONE, INPUT, OUTPUT, SCRATCH, WIDE = map(int, Buffer)
-JOINS, PIPED, STRIPED, WIDE_WIRE, FINAL = map(int, Flag)
+NONE, INPUT, OUTPUT, SCRATCH, WIDE = map(int, list(Buffer)[:5])
+JOINS, PIPED, STRIPED, WIDE_WIRE, FINAL = map(int, list(Flag)[:5])
 _SEND, _RECV, _COPY = map(int, (Kind.SEND, Kind.RECV, Kind.COPY))
 
 _FIELDS = (
@@ -79,14 +79,12 @@ class Table:
                 batch[field] = value
         self._batches.append(batch.ravel().view(_BYTES))
 
-    def finish(self) -> FlatSchedule:
+    def finish(self) -> StepTable:
         steps = np.concatenate(self._batches).view(STEP)
         order = steps["round"].argsort(kind="stable")
         if self.call.collective != "barrier" and not steps["count"].all():
             order = order[steps["count"][order] > 0]
-        return FlatSchedule(
-            _joined(steps.take(order)), self._reserved[SCRATCH], self._reserved[WIDE]
-        )
+        return StepTable(_joined(steps.take(order)), self._reserved[SCRATCH], self._reserved[WIDE])
 
 
 def _joined(steps: Steps) -> Steps:

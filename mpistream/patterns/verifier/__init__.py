@@ -14,15 +14,15 @@ for its receive, and no round may hold a race, so the order that it runs them in
 from collections.abc import Iterable, Sequence
 
 from mpistream.patterns.collectives import Call
-from mpistream.patterns.flat import FlatSchedule
-from mpistream.patterns.verifier import cells, form, races, results, running, terms
+from mpistream.patterns.steps import StepTable
+from mpistream.patterns.verifier import cells, form, races, regions, results, running, terms
 from mpistream.patterns.verifier.world import Goal, ScheduleError, World
 
 __all__ = ["Goal", "ScheduleError", "prove", "verify"]
 
 
 def verify(
-    call: Call | Sequence[Call], schedules: Iterable[FlatSchedule], *, has_finals: bool = True
+    call: Call | Sequence[Call], schedules: Iterable[StepTable], *, has_finals: bool = True
 ) -> None:
     """Give a call for each rank if they differ in `in_place`."""
     first = call if isinstance(call, Call) else call[0]
@@ -33,8 +33,11 @@ def verify(
     )
 
 
-def prove(goal: Goal, schedules: Iterable[FlatSchedule]) -> None:
+def prove(goal: Goal, schedules: Iterable[StepTable]) -> None:
     """Raises ScheduleError, or UsageError if the schedules are too large to prove."""
+    if goal.collective is None and not goal.lengths:  # a halo, or other steps on regions
+        schedules = [regions.as_vectors(table) for table in schedules]
+        goal = Goal(None, lengths=[(int(table.steps["count"].sum()),) * 2 for table in schedules])
     world = World.of(goal, map(terms.as_folds, schedules))
     partners = form.check(world)
     world = cells.shrink(world, partners)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mpistream.patterns.flat import Buffer, Steps
+from mpistream.patterns.steps import Buffer, Steps
 from mpistream.patterns.topology import Indices
 from mpistream.patterns.verifier.compiling import fitted
 from mpistream.patterns.verifier.world import (

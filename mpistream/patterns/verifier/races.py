@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpistream.patterns.flat import Steps
+from mpistream.patterns.steps import Steps
 from mpistream.patterns.topology import Indices
 from mpistream.patterns.verifier.compiling import fitted
 from mpistream.patterns.verifier.world import NONE, RECV, SEND, Numbers, ScheduleError, World

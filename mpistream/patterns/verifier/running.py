@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from mpistream.patterns.flat import Steps
+from mpistream.patterns.steps import Steps
 from mpistream.patterns.topology import Indices
 from mpistream.patterns.verifier.compiling import fitted
 from mpistream.patterns.verifier.world import (

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mpistream.patterns.flat import Buffer, FlatSchedule, Kind
+from mpistream.patterns.steps import Buffer, Kind, StepTable
 from mpistream.patterns.verifier.world import ScheduleError
 
 
-def as_folds(schedule: FlatSchedule) -> FlatSchedule:
+def as_folds(schedule: StepTable) -> StepTable:
     """Each fold gets a round of its own, and the partial result a new part of WIDE."""
     steps, wide = schedule.steps, schedule.wide
     for index in np.flatnonzero(steps["terms"] > 1)[::-1]:
@@ -30,4 +30,4 @@ def as_folds(schedule: FlatSchedule) -> FlatSchedule:
         partial["target_buffer"], partial["target"], partial["flags"] = Buffer.WIDE, wide, 0
         later["round"] += len(nth)
         steps, wide = np.concatenate((steps[:index], folds, later)), wide + int(row["count"])
-    return FlatSchedule(steps, schedule.scratch, wide)
+    return StepTable(steps, schedule.scratch, wide)

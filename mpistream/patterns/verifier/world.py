@@ -8,13 +8,13 @@ import numpy as np
 import numpy.typing as npt
 
 from mpistream._base.errors import Error, UsageError
-from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind, Steps
+from mpistream.patterns.steps import STEP, Buffer, Flag, Kind, Steps, StepTable
 from mpistream.patterns.topology import Indices
 
 # Plain integers, for the compiled loops.
 SEND, RECV, COPY, LIBRARY = map(int, Kind)
-NONE, INPUT, OUTPUT, SCRATCH, WIDE = map(int, Buffer)
-JOINS, PIPED, STRIPED, WIDE_WIRE, FINAL = map(int, Flag)
+NONE, INPUT, OUTPUT, SCRATCH, WIDE = map(int, list(Buffer)[:5])
+JOINS, PIPED, STRIPED, WIDE_WIRE, FINAL = map(int, list(Flag)[:5])
 
 MOST_RANKS, MOST_STEPS = 4096, 20_000_000
 Numbers = npt.NDArray[np.int32]
@@ -55,7 +55,7 @@ class World:
     indices: Indices | None = None
 
     @classmethod
-    def of(cls, goal: Goal, schedules: Iterable[FlatSchedule]) -> "World":
+    def of(cls, goal: Goal, schedules: Iterable[StepTable]) -> "World":
         steps, firsts, reserved = np.empty(1 << 12, STEP), [0], []
         for schedule in schedules:
             firsts.append(firsts[-1] + len(schedule.steps))
@@ -68,7 +68,7 @@ class World:
             raise UsageError(f"there are schedules for {size} ranks, so no rank {goal.root}")
         rank = np.arange(size + 1)
         edges = rank * (goal.length // size) + np.minimum(rank, goal.length % size)
-        sizes = np.zeros((size, len(Buffer)), np.int64)
+        sizes = np.zeros((size, WIDE + 1), np.int64)
         sizes[:, SCRATCH:] = reserved
         sizes[:, INPUT], sizes[:, OUTPUT] = lengths_for(goal, np.diff(edges))
         if sizes.min() < 0 or sizes.sum(dtype=float) > 2**60:

@@ -229,7 +229,8 @@ MS_PORTABLE void encode(Team team, Span span, Tile& tile, Signs* blocks) {
 }
 
 template <class Block>
-MS_PORTABLE const Block* arrival(const ms_coding& step, unsigned index, Span span, Block* /*kind*/) {
+MS_PORTABLE const Block* arrival(const ms_coding& step, unsigned index, Span span,
+                                 Block* /*kind*/) {
   const char* bytes = step.arrivals + index * step.arrival_bytes;
   return reinterpret_cast<const Block*>(bytes) + span.first / kBlock;
 }

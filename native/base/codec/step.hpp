@@ -33,10 +33,12 @@ template <class Team>
 MS_PORTABLE bool decode_to_output(Team team, const ms_coding& step, Span span) {
   const bool only_decodes = step.input == nullptr && step.arrival_count == 1 && step.divisor <= 1 &&
                             step.output != nullptr && step.is_output_scaled == 0;
-  if (!only_decodes || step.output_type != MS_REAL_FLOAT32 || span.count % kBlock != 0) return false;
+  if (!only_decodes || step.output_type != MS_REAL_FLOAT32 || span.count % kBlock != 0)
+    return false;
   const Output output{static_cast<float*>(step.output) + span.first, 1 / step.scale};
   return !team.leaves_range(output.results, [&] {
-    with_block_of(step.codec, [&](auto* kind) { decode(team, span, arrival(step, 0, span, kind), output); });
+    with_block_of(step.codec,
+                  [&](auto* kind) { decode(team, span, arrival(step, 0, span, kind), output); });
   });
 }
 
@@ -66,9 +68,8 @@ MS_PORTABLE void run_tile(Team team, const ms_coding& step, Count number, Tile& 
     encode_tile(team, step, span, tile, is_direct ? residual : values, divisor / scale, kind);
   });
   if (is_direct) return;
-  team.each(span.count, [=](int i) {
-    residual[i] = finite_or_zero((has_loss ? residual[i] : 0) + values[i]);
-  });
+  team.each(span.count,
+            [=](int i) { residual[i] = finite_or_zero((has_loss ? residual[i] : 0) + values[i]); });
 }
 
 }  // namespace ms_codecs

@@ -10,7 +10,8 @@
 //
 // The last two let a quick loop find out whether a careful one must redo its work. `most` returns
 // the largest of the body's results. `leaves_range` returns whether any arithmetic of `work`, which
-// stores `results`, overflowed or underflowed. A team may skip either loop, and give the worst answer.
+// stores `results`, overflowed or underflowed. A team may skip either loop, and give the worst
+// answer.
 #ifndef MS_CODEC_TILE_HPP
 #define MS_CODEC_TILE_HPP
 
@@ -114,7 +115,8 @@ MS_PORTABLE bool load_scaled(Team team, const ms_coding& step, Span span, float*
     }
     may_lose = team.leaves_range(values, [=] {
       team.each(span.count, [=](int i) {
-        values[i] = input_at(input, type, span.first + i) * input_scale + residual[span.first + i] * scale;
+        values[i] =
+            input_at(input, type, span.first + i) * input_scale + residual[span.first + i] * scale;
       });
     });
     if (!may_lose) return;

@@ -62,37 +62,17 @@ __device__ Complex<T> combine(Op op, Complex<T> a, Complex<T> b) {
           settle_nan(a.real * b.imaginary + a.imaginary * b.real)};
 }
 
+template <class T>
+using Same = T;  // lets a type of two words be constructed
+
 // Calls `visit` with a value of the type that the element's arithmetic is done in.
 template <class Visit>
 MS_INLINE Vector with_type_of(Element element, Visit visit) {
-  switch (element) {
-    case kI8:
-      return visit(static_cast<signed char>(0));
-    case kI16:
-      return visit(short{});
-    case kI32:
-      return visit(int{});
-    case kI64:
-      return visit(i64{});
-    case kU8:
-      return visit(static_cast<unsigned char>(0));
-    case kU16:
-      return visit(static_cast<unsigned short>(0));
-    case kU32:
-      return visit(u32{});
-    case kU64:
-      return visit(u64{});
-    case kF16:
-    case kB16:
-    case kF32:
-      return visit(float{});
-    case kF64:
-      return visit(double{});
-    case kC64:
-      return visit(Complex<float>{});
-    case kC128:
-      return visit(Complex<double>{});
-  }
+#define MS_VISIT(name, spelling, size, Computed) \
+  case name:                                     \
+    return visit(Same<Computed>{});
+  switch (element) { MS_ELEMENTS(MS_VISIT) }
+#undef MS_VISIT
   return {};
 }
 
@@ -131,7 +111,7 @@ MS_INLINE Vector widen(Element element, u64 halves) {
   for (u32 i = 0; i < singles.kCount; ++i) {
     const auto half = static_cast<ms_halves::Half>(halves >> 16 * i);
     singles.at[i] =
-        element == kF16 ? ms_halves::from_float16(half) : ms_halves::from_bfloat16(half);
+        element == kFloat16 ? ms_halves::from_float16(half) : ms_halves::from_bfloat16(half);
   }
   return singles.vector;
 }
@@ -142,7 +122,8 @@ MS_INLINE u64 narrow(Element element, Vector vector) {
   MS_UNROLLED
   for (u32 i = 0; i < singles.kCount; ++i) {
     const float value = singles.at[i];
-    const u64 half = element == kF16 ? ms_halves::to_float16(value) : ms_halves::to_bfloat16(value);
+    const u64 half =
+        element == kFloat16 ? ms_halves::to_float16(value) : ms_halves::to_bfloat16(value);
     halves |= half << 16 * i;
   }
   return halves;

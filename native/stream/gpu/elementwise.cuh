@@ -6,10 +6,10 @@
 
 namespace ms_device {
 
-MS_INLINE bool is_half(Element element) { return element == kF16 || element == kB16; }
-MS_INLINE bool is_double(Element element) { return element == kF64 || element == kC128; }
+MS_INLINE bool is_half(Element element) { return element == kFloat16 || element == kBfloat16; }
+MS_INLINE bool is_double(Element element) { return element == kFloat64 || element == kComplex128; }
 MS_INLINE bool is_signed(Element element) {
-  return element == kI8 || element == kI16 || element == kI32 || element == kI64;
+  return element == kInt8 || element == kInt16 || element == kInt32 || element == kInt64;
 }
 
 MS_INLINE u32 size_of(const Move& move, bool is_wide) {
@@ -70,7 +70,7 @@ MS_OUT_OF_LINE void add_with_headroom(const Move& move, char* to, const char* fr
 template <class T>
 MS_INLINE void multiply_reals(const Move& move, char* to, const char* from, u64 index) {
   using Extended = ms_partials::Extended<T>;
-  const u32 parts = move.element == kC64 || move.element == kC128 ? 2 : 1;
+  const u32 parts = move.element == kComplex64 || move.element == kComplex128 ? 2 : 1;
   const auto part_size = [&](bool is_wide) { return size_of(move, is_wide) / parts; };
   ms_partials::Product<T> product{};
   bool is_first = true;
@@ -81,7 +81,8 @@ MS_INLINE void multiply_reals(const Move& move, char* to, const char* from, u64 
     for (u32 part = 0; part < 2; ++part) {
       if (part == parts) break;
       const Vector bytes = load_vector(address + part * size, size);  // with zeros for no exponent
-      factor.parts[part] = Elements<Extended>{size == 2 ? widen(move.element, bytes.low) : bytes}.at[0];
+      factor.parts[part] =
+          Elements<Extended>{size == 2 ? widen(move.element, bytes.low) : bytes}.at[0];
     }
     is_first ? void(product = factor) : product.multiply(factor, parts == 2);
     is_first = false;

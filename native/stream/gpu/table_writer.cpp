@@ -16,8 +16,8 @@ constexpr std::uint64_t kWidestUnit = 16;
 constexpr std::uint64_t kUnitsPerChunk = 2048;
 constexpr std::uint64_t kMostChunks = 1024;
 
-static_assert(static_cast<int>(Element::kBfloat16) == device::kB16);
-static_assert(MS_OP_BXOR + 1 == device::kBxor);
+// The device numbers its operations from 1, after kCopy.
+device::Op on_device(ms::Op op) { return static_cast<device::Op>(static_cast<int>(op) + 1); }
 
 // The widest access that every address, stride and bound of the move is aligned to.
 std::uint32_t unit_of(const device::Move& lowered, const Copy::Move& move, const Lane& lane) {
@@ -50,7 +50,7 @@ void check_alignment(std::uint64_t bits, std::size_t alignment) {
 }
 
 void describe_fold(device::Move& lowered, const Fold& fold, const std::byte* with) {
-  lowered.op = static_cast<device::Op>(fold.op + 1);
+  lowered.op = on_device(fold.op);
   lowered.element = static_cast<device::Element>(fold.element);
   lowered.is_fold = 1;
   lowered.divisor = static_cast<device::u32>(fold.divisor);
@@ -155,7 +155,7 @@ device::Move TableWriter::lower(const Copy::Move& move, const Lane& lane) {
   }
   lowered.unit = unit_of(lowered, move, lane);
   if (const auto& reduction = move.reduction) {
-    lowered.op = static_cast<device::Op>(reduction->op + 1);
+    lowered.op = on_device(reduction->op);
     lowered.element = static_cast<device::Element>(reduction->element);
     check_alignment(lowered.unit, alignment_of(reduction->element));
     lowered.unit = std::max<device::u32>(lowered.unit, size_of(reduction->element));

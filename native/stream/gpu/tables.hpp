@@ -5,6 +5,8 @@
 
 struct ms_coding;
 
+#include "element_table.hpp"
+
 namespace ms_device {
 
 using u32 = unsigned int;
@@ -21,23 +23,8 @@ constexpr u32 kMostBlocks = 32;
 
 // ---- Copies and reductions ----
 
-enum Op : u32 { kCopy, kSum, kProd, kMin, kMax, kLand, kLor, kLxor, kBand, kBor, kBxor };
-enum Element : u32 {
-  kI8,
-  kI16,
-  kI32,
-  kI64,
-  kU8,
-  kU16,
-  kU32,
-  kU64,
-  kF32,
-  kF64,
-  kC64,
-  kC128,
-  kF16,
-  kB16
-};
+enum Op : u32 { kCopy, MS_OPS(MS_ENUMERATOR) };
+enum Element : u32 { MS_ELEMENTS(MS_ENUMERATOR) };
 
 struct Axis {
   u64 count;

@@ -2,6 +2,8 @@
 // That is usually its worker. But ranks tend to be pinned to one core, where a switch of threads
 // costs more than a message, so a caller that would only wait drives the stream itself. It never
 // runs a kernel, which could outlast its time-out.
+#include "stream/stream.hpp"
+
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -11,10 +13,9 @@
 
 #include "base/backoff.hpp"
 #include "base/thread.hpp"
-#include "stream/host/tracer.hpp"
 #include "stream/host/in_flight.hpp"
+#include "stream/host/tracer.hpp"
 #include "stream/stall.hpp"
-#include "stream/stream.hpp"
 
 namespace ms {
 namespace {

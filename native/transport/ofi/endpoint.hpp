@@ -14,6 +14,7 @@
 #include "base/place.hpp"
 #include "base/wire.hpp"
 #include "transport/ofi/library.hpp"
+#include "transport/ofi/ofi.hpp"
 #include "transport/ofi/provider.hpp"
 
 namespace ms::ofi {

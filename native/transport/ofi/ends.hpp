@@ -65,7 +65,7 @@ class Ends {
 
  private:
   static bool has_two_banks(const Message& message) {
-    return !message.is_send() && message.mode == MS_MODE_ALTERNATING && message.bytes > 0;
+    return !message.is_send() && message.mode == Mode::kAlternating && message.bytes > 0;
   }
 
   std::size_t banks_;

@@ -94,7 +94,7 @@ std::array<long, 3> nearness(const fi_info& nic, const ms_fabric_options& option
   const std::string_view name = nic.domain_attr->name;
   const fs::path path = device_path(options.sysfs, pci_address(nic));
   // Without a card, the loopback interface suits one host, and only one host.
-  if (path.empty()) return {0, 0, (name == "lo") == (options.is_one_host != 0) ? 1 : 0};
+  if (path.empty()) return {0, 0, (name == "lo") == options.is_one_host ? 1 : 0};
 
   std::array<long, 3> score{0, 0, own_cores_in(first_line(path / "local_cpulist"))};
   const fs::path gpu = device_path(options.sysfs, options.gpu_pci_address);
@@ -126,7 +126,7 @@ Owned<fi_info> describe_nic(const Provider& provider, std::string_view name) {
     if (name == nic->domain_attr->name) return Owned<fi_info>(Library::get().dupinfo(nic));
     names += text(names.empty() ? "" : ", ", nic->domain_attr->name);
   }
-  throw Error(MS_ERR_TRANSPORT, "the ", provider.name, " provider has no NIC '", name,
+  throw Error(MS_ERR_NO_SUCH_NIC, "the ", provider.name, " provider has no NIC '", name,
               "'; set MPISTREAM_NIC to one of ", names);
 }
 

@@ -4,8 +4,20 @@
 #include <memory>
 #include <string>
 
-#include "mpistream_core.h"
 #include "transport/transport.hpp"
+
+// Strings may be empty, but not null.
+struct ms_fabric_options {
+  const char* provider = "";
+  const char* traffic_class = "";
+  // These four are for choosing a NIC, and the last two for opening it.
+  const char* sysfs = "";
+  const char* gpu_pci_address = "";
+  int local_rank = 0;
+  bool is_one_host = false;
+  const char* nic = "";
+  int ranks_on_nic = 1;
+};
 
 namespace ms {
 

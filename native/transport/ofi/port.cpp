@@ -33,7 +33,7 @@ Port::Port(Nic nic, const Message& message, std::shared_ptr<Ends> ends, std::uin
       ends_(std::move(ends)),
       number_(number),
       receipt_(nic.endpoint.take_receipt()),
-      has_handshake_(message.mode == MS_MODE_STANDARD),
+      has_handshake_(message.mode == Mode::kStandard),
       has_own_doorbell_(!message.is_in_first_round || message.is_pipe ||
                         (message.is_send() && has_handshake_)) {}
 
@@ -114,7 +114,7 @@ Lane Port::connect(std::size_t end, const Terms& terms, std::string_view peer_ad
     return lane;
   }
   writes_per_transfer_ = parts(terms.bytes, keys.largest_write);
-  if (has_handshake_ && terms.mode != MS_MODE_STANDARD) {
+  if (has_handshake_ && terms.mode != Mode::kStandard) {
     has_handshake_ = false;
     nic_.budget.unreserve(1);
     --slots_per_transfer_;

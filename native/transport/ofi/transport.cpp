@@ -1,5 +1,5 @@
-#include "transport/ofi/ofi.hpp"
 #include "transport/ofi/engine.hpp"
+#include "transport/ofi/ofi.hpp"
 
 namespace ms {
 namespace ofi {

@@ -167,7 +167,7 @@ class ProxyChannel final : public Channel,
  private:
   // A message that needs no handshake may be sent before its receive starts, and must then finish.
   [[nodiscard]] bool is_always_posted() const {
-    return !message_.is_send() && terms_.mode != MS_MODE_STANDARD;
+    return !message_.is_send() && terms_.mode != Mode::kStandard;
   }
 
   void keep_watched() {
@@ -189,7 +189,7 @@ class ProxyChannel final : public Channel,
 
   [[nodiscard]] Clearance clearance() const {
     if (message_.is_pipe) return Clearance::kBeforeSending;
-    return terms_.mode == MS_MODE_STANDARD ? Clearance::kBeforeFinishing : Clearance::kNone;
+    return terms_.mode == Mode::kStandard ? Clearance::kBeforeFinishing : Clearance::kNone;
   }
 
   bool begin_if_due() {

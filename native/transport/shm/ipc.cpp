@@ -148,7 +148,7 @@ Lane IpcEnd::connect(const Terms& terms, std::string_view peer_address,
 // A send leaves at once. A standard one finishes only when its receive has started, which keeps it
 // from getting two starts ahead.
 Lane IpcEnd::packet_lane(const Terms& terms, std::uint64_t* peer_inbox) const {
-  const bool is_standard = terms.mode == MS_MODE_STANDARD;
+  const bool is_standard = terms.mode == Mode::kStandard;
   Lane lane;
   lane.bytes = terms.bytes;
   if (message_.is_send()) {
@@ -169,7 +169,7 @@ Lane IpcEnd::packet_lane(const Terms& terms, std::uint64_t* peer_inbox) const {
 }
 
 Lane IpcEnd::flagged_lane(const Terms& terms, std::uint64_t* peer_inbox, const Memory& target) {
-  const bool is_standard = terms.mode == MS_MODE_STANDARD;
+  const bool is_standard = terms.mode == Mode::kStandard;
   const bool is_direct = path_ == Path::kDirect;
   if (!message_.is_send()) {
     Lane lane = buffer_->lane(message_, terms);

@@ -1,5 +1,3 @@
-#include "transport/shm/shm.hpp"
-
 #include <algorithm>
 #include <atomic>
 
@@ -9,6 +7,7 @@
 #include "base/shared_heap.hpp"
 #include "transport/shm/ipc.hpp"
 #include "transport/shm/shared_layout.hpp"
+#include "transport/shm/shm.hpp"
 
 namespace ms {
 namespace {
@@ -50,8 +49,8 @@ struct Staging {
     // A ready send may finish before its receive starts, so its slots hold a whole message. Any
     // other is at most one message ahead, and a long standard one follows the receiver round a
     // ring.
-    is_ring = terms.is_pipe || (terms.mode == MS_MODE_STANDARD && 2 * pieces > kRingSlots);
-    slots.count = is_ring ? kRingSlots : (terms.mode == MS_MODE_READY ? pieces : 2 * pieces);
+    is_ring = terms.is_pipe || (terms.mode == Mode::kStandard && 2 * pieces > kRingSlots);
+    slots.count = is_ring ? kRingSlots : (terms.mode == Mode::kReady ? pieces : 2 * pieces);
   }
 
   [[nodiscard]] std::size_t block_bytes() const {
@@ -91,7 +90,7 @@ class ShmChannel final : public Channel {
       const Staging staging({message.bytes, message.mode, message.is_pipe});
       own_.block = file.reserve(staging.block_bytes());
     }
-    if (message.mode == MS_MODE_ALTERNATING) {
+    if (message.mode == Mode::kAlternating) {
       // A halo's two ends have the same shapes.
       if (!message.is_send()) layout_ = shared_layout::describe(message);
     } else if (const auto run = message.payload.as_one_run();
@@ -159,7 +158,7 @@ class ShmChannel final : public Channel {
     lane.is_read_by_peer = message_.is_send();
     if (terms.is_pipe && is_staged) return lane;  // its ring is all the flow control that it needs
     // Written in place, a halo has no second buffer to alternate with.
-    if (terms.mode == MS_MODE_STANDARD || !layout_.empty()) add_handshake(lane);
+    if (terms.mode == Mode::kStandard || !layout_.empty()) add_handshake(lane);
     return lane;
   }
 

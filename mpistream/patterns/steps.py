@@ -1,6 +1,6 @@
-"""The schedule of a collective: a table with a row for each step, over one-dimensional buffers.
+"""The format of every schedule: a table with a row for each of one rank's steps.
 
-The executor, the verifier and the cost model all read it, and it is the core's `ms_flat_step`.
+Every planner writes it, and the core (as `ms_step`), the verifier and the cost model read it.
 
     SEND     source -> peer
     RECV     target = what peer sent, or op(with, what peer sent)
@@ -15,16 +15,24 @@ Every op is commutative to the bit.
 A copy with two or more `terms` has no `with`. Its source is that many vectors of `count` elements,
 end to end, which it reduces in order into another buffer. It has its round to itself.
 
+An operand is `count` elements from an offset in a one-dimensional buffer, or else it is a strided
+region of an array. The operands of one step are all of one of these kinds, and for regions `count`
+is in cells. A region's `with` is its target. Such reductions may share a target, and then run in
+the order of their rows. With `terms`, both regions are contiguous and their sizes give the number.
+
 The n-th message to a peer with some tag pairs with that peer's n-th from this rank with that tag.
 The two have the same total count, and agree on PIPED and STRIPED.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+
+from mpistream.patterns.regions import Region, Scratch
 
 
 class Kind(IntEnum):
@@ -40,6 +48,7 @@ class Buffer(IntEnum):
     OUTPUT = 2
     SCRATCH = 3
     WIDE = 4  # scratch for partial results, which native/base/fold.hpp describes
+    REGION = 5  # the offset is an index into the table's `regions`
 
 
 class Flag(IntFlag):
@@ -50,12 +59,18 @@ class Flag(IntFlag):
     # they pass through in pieces, at most one message in a round. Any other message has a channel
     # of its own, which is written directly but uses up some of the NIC's counters.
     PIPED = 2
-    # Of every message of a pipe or none: it is two channels, so a long message keeps the link busy.
+    # The pipe has two channels, so a long message keeps the link busy. All its messages say so.
     STRIPED = 4
-    # Of a receive: the peer sends from WIDE.
+    # The peer of this receive sends from WIDE.
     WIDE_WIRE = 8
     # The result of this step has every rank's contribution, so an average is divided here.
     FINAL = 16
+    # Without one of the last two, a message waits until its receiver says that it has started.
+    # The user promises that the receiver is done with the last message. Only the send says so.
+    READY = 32
+    # The same round receives from that peer, so the sender is never more than one start ahead, and
+    # two private buffers are enough. Both ends say so.
+    ALTERNATING = 64
 
 
 STEP = np.dtype(
@@ -80,10 +95,44 @@ Steps = npt.NDArray[Any]
 
 
 @dataclass(frozen=True, eq=False)
-class FlatSchedule:
+class StepTable:
     steps: Steps  # in order of round; a round's number need only grow
     scratch: int = 0  # elements
     wide: int = 0
+    regions: Sequence[Region] = ()
+    scratch_arrays: Sequence[Scratch] = ()  # regions number these after the user's arrays
+
+
+class RegionWriter:
+    """Writes a table of steps on regions. The rounds may be given in any order."""
+
+    def __init__(self) -> None:
+        self._rows: list[tuple[int, ...]] = []
+        self._regions: list[Region] = []
+
+    def message(
+        self, when: int, kind: Kind, peer: int, parts: Sequence[Region], flags: int = 0
+    ) -> None:
+        """The parts travel one after another, each in C index order."""
+        buffers = (0, Buffer.REGION, 0) if kind == Kind.SEND else (Buffer.REGION, 0, 0)
+        for part in parts:
+            at = len(self._regions)
+            self._regions.append(part)
+            self._rows.append((part.cells, at, at, 0, when, peer, 0, kind, flags, *buffers, 0))
+            flags |= Flag.JOINS.value
+
+    def copy(
+        self, when: int, target: Region, source: Region, *, reduces: bool = False, terms: int = 0
+    ) -> None:
+        at, buffers = len(self._regions), (Buffer.REGION, Buffer.REGION, Buffer.REGION * reduces)
+        self._regions += target, source
+        self._rows.append(
+            (target.cells, at, at + 1, at, when, 0, 0, Kind.COPY, 0, *buffers, min(terms, 255))
+        )
+
+    def finish(self, scratch_arrays: Sequence[Scratch] = ()) -> StepTable:
+        steps = np.array(sorted(self._rows, key=lambda row: row[4]), STEP)
+        return StepTable(steps, regions=self._regions, scratch_arrays=scratch_arrays)
 
 
 def copy_step(round_number: int, count: int, target: Buffer, source: Buffer) -> Steps:
@@ -94,7 +143,7 @@ def copy_step(round_number: int, count: int, target: Buffer, source: Buffer) -> 
     return row
 
 
-def in_wide(schedule: FlatSchedule, inputs: int, outputs: int) -> FlatSchedule:
+def in_wide(schedule: StepTable, inputs: int, outputs: int) -> StepTable:
     """The same steps on copies in WIDE, and then a FINAL one for all of the output."""
     starts = np.array([0, 0, inputs, inputs + outputs])  # by Buffer
     steps = schedule.steps.copy()
@@ -109,4 +158,4 @@ def in_wide(schedule: FlatSchedule, inputs: int, outputs: int) -> FlatSchedule:
     last = copy_step(steps["round"].max(initial=0) + 1, outputs, Buffer.OUTPUT, Buffer.WIDE)
     kept["target"], last["source"], last["flags"] = inputs, inputs, Flag.FINAL
     table = np.concatenate([given, kept, steps, last])
-    return FlatSchedule(table, wide=inputs + outputs + schedule.scratch)
+    return StepTable(table, wide=inputs + outputs + schedule.scratch)

@@ -7,22 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from mpistream._arrays.reductions import HALVES, Reduction
+from mpistream._arrays.reductions import Reduction
 from mpistream._base.errors import TransportError
 from mpistream._base.native import address_of, check, ffi, lib
-from mpistream._requests.flat import Flat
+from mpistream._requests.binding import VectorBinding
 from mpistream._requests.operands import Operands
 from mpistream._runtime import mpi
 from mpistream._runtime.mpi import MPI
+from mpistream._runtime.private_comms import Slot
 from mpistream.patterns.collectives import Call, block
-from mpistream.patterns.flat import Buffer, Flag, FlatSchedule, Kind, copy_step
+from mpistream.patterns.steps import Buffer, Flag, Kind, StepTable, copy_step
 
 _LARGEST_COUNT = 2**31 - 1
 _REDUCTIONS = ("allreduce", "reduce_scatter")
 
 
 def obstacle(call: Call) -> str | None:
-    """Why the library cannot do it."""
+    """Returns why the library cannot do the call, or None."""
     if MPI.Query_thread() != MPI.THREAD_MULTIPLE:
         return "it needs MPI_THREAD_MULTIPLE, and MPI was started with less"
     reduces = call.collective in _REDUCTIONS
@@ -36,11 +37,13 @@ def _has_our_result(reduction: Reduction, ranks: int) -> bool:
     unsigned ones as if they had a sign."""
     if reduction.divisor or reduction.op not in ("sum", "prod"):
         return False
-    if "int" in reduction.element:
-        return reduction.element.endswith(("32", "64"))
-    if reduction.op == "prod":
-        return ranks <= 2 and "complex" not in reduction.element
-    return ranks <= 2 or reduction.element == "float16"
+    if reduction.element in ("int32", "uint32", "int64", "uint64"):
+        return True
+    if reduction.element == "float16" and reduction.op == "sum":
+        return True  # in float32, where it cannot overflow
+    reals = ("float16", "bfloat16", "float32", "float64")
+    plain = (*reals, "complex64", "complex128") if reduction.op == "sum" else reals
+    return ranks <= 2 and reduction.element in plain
 
 
 @cache
@@ -52,7 +55,7 @@ def _user_op(function: int) -> int:
     return handle.value
 
 
-def _schedule(call: Call, inputs: int, outputs: int, is_wide: bool) -> FlatSchedule:
+def _schedule(call: Call, inputs: int, outputs: int, is_wide: bool) -> StepTable:
     """MPI writes only our scratch, as it cannot be made to stop after an abort."""
     source = Buffer.OUTPUT if call.collective == "bcast" else Buffer.INPUT
     stage = Buffer.WIDE if is_wide else Buffer.SCRATCH
@@ -64,13 +67,14 @@ def _schedule(call: Call, inputs: int, outputs: int, is_wide: bool) -> FlatSched
         ]
     )
     steps["kind"][1], steps["flags"][2] = Kind.LIBRARY, Flag.FINAL
-    return FlatSchedule(steps, wide=inputs) if is_wide else FlatSchedule(steps, outputs)
+    return StepTable(steps, wide=inputs) if is_wide else StepTable(steps, outputs)
 
 
-class LibraryCall:
+class LibraryCall(Slot):
     """`native` is the core's ms_library_call, which waits for a communicator of its own."""
 
     def __init__(self, call: Call, rank: int, size: int) -> None:
+        super().__init__()
         own = block(call.length, size, rank)
         share, reduces = own.stop - own.start, call.collective in _REDUCTIONS
         is_root = call.root == rank
@@ -93,7 +97,6 @@ class LibraryCall:
             name += "" if reduces else "v"
         elif call.collective == "reduce_scatter":
             name += "_block"
-        self.comm = ffi.new("ms_mpi_handle*")
         fields = {
             "kind": getattr(lib, f"MS_LIBRARY_{call.collective.upper()}"),
             "function": mpi.function(f"MPI_I{name}"),
@@ -115,8 +118,8 @@ def bind(
     rank: int,
     size: int,
     **options: Any,
-) -> Flat:
-    """The options are those of a Flat."""
+) -> VectorBinding:
+    """The options are those of a VectorBinding."""
     library = LibraryCall(call, rank, size)
     native, is_wide = library.native, False
     if reduction is not None:
@@ -124,19 +127,19 @@ def bind(
         reduction = replace(reduction, headroom=0) if is_mpis else reduction.with_wide_total()
         is_wide = reduction.widening > 1 or reduction.headroom > 0
     schedule = _schedule(call, native.source_length, native.target_length, is_wide)
-    bound = Flat(schedule, operands, reduction=reduction, **options)
-    bound.library, bound.native.library = library, native
+    bound = VectorBinding(schedule, operands, reduction=reduction, **options)
+    bound.comm_slot, bound.native.library = library, native
     if reduction is None:
         return bound
 
     native.in_place = ffi.cast("void*", int(MPI.IN_PLACE) if is_wide else 0)
     if is_mpis:
-        carrier = np.dtype("float32" if reduction.element in HALVES else reduction.element)
+        carrier = np.dtype("float32" if reduction.widening > 1 else reduction.element)
         native.op = mpi.word(getattr(MPI, reduction.op.upper()))
     else:
         itemsize = bound.native.wide_itemsize
         carrier = np.dtype(f"{'c' if itemsize >= 16 else 'u'}{itemsize}")
-        check(lib.ms_flat_user_function(bound.native, function := ffi.new("void**")))
+        check(lib.ms_schedule_user_function(bound.native, function := ffi.new("void**")))
         native.op = _user_op(address_of(function[0]))
     native.datatype = mpi.word(MPI.Datatype.fromcode(carrier.char))
     return bound

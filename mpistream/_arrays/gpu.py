@@ -1,4 +1,4 @@
-"""Finds the GPU's driver, and chooses a rank's GPU."""
+"""Finds the GPU's driver, and asks it where memory lies and what a stream is doing."""
 
 import ctypes
 import sys
@@ -6,17 +6,13 @@ import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 from mpistream._base.errors import TransportError
-from mpistream._base.native import address_of, check, ffi, lib, text_of
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
-
-    from mpistream._api.comm import Comm
+from mpistream._base.native import address_of, check, ffi, lib, text_from
 
 VENDOR_NAMES = {lib.MS_CUDA: "cuda", lib.MS_HIP: "hip"}
+LEGACY_STREAMS, PER_THREAD_STREAM = (0, 1), 2  # the handles of the default streams
 
 
 class Place(NamedTuple):
@@ -74,25 +70,17 @@ def vendor() -> int:
     raise TransportError(f"no GPU can be used: {'. Also, '.join(reasons)}")
 
 
-def _current() -> tuple[Place, str]:
-    place, pci_address = ffi.new("ms_place*"), ffi.new("char**")
-    check(lib.ms_gpu_current(place, pci_address))
-    return Place(place.vendor, place.device), text_of(pci_address[0])
-
-
-def current_place() -> Place:
-    return _current()[0]
-
-
-def current_pci_address() -> str:
-    """Of the GPU that this thread is using, or empty."""
-    return _current()[1]
+def current() -> tuple[Place, str]:
+    """Returns this thread's GPU and its PCI address; or the host, and an empty address."""
+    place = ffi.new("ms_place*")
+    address = text_from(lib.ms_gpu_current, place)
+    return Place(place.vendor, place.device), address
 
 
 def locate(address: int) -> Place:
     """An empty array has no address, and counts as on the current GPU."""
     if not address:
-        return Place(vendor(), _current()[0].device)
+        return Place(vendor(), current()[0].device)
     device = ffi.new("int*")
     check(lib.ms_gpu_locate(vendor(), ffi.cast("void*", address), device))
     return Place(vendor(), device[0])
@@ -104,27 +92,10 @@ def intake_stream(place: Place) -> int:
     return address_of(stream[0])
 
 
-def _make_current(device: int) -> None:
-    check(lib.ms_gpu_select(Place(vendor(), device)))
-    if cupy := sys.modules.get("cupy"):
-        cupy.cuda.Device(device).use()
-    torch: Any = sys.modules.get("torch")
-    if torch and torch.cuda.is_available():
-        torch.cuda.set_device(device)
-    if numba_cuda := sys.modules.get("numba.cuda"):
-        numba_cuda.select_device(device)
-
-
-def select_gpu(comm: "Comm | MPI.Intracomm | None" = None) -> int:
-    """Give this rank a GPU by its rank on its node, make it current, and return its number.
-
-    It is collective on `comm`, the world by default. Import CuPy, torch or numba.cuda first, and
-    call it before making a Comm, so that the Comm takes the NIC nearest to that GPU.
-    """
-    from mpistream._runtime import nodes
-    from mpistream._runtime.mpi import MPI
-
-    parent: Any = MPI.COMM_WORLD if comm is None else getattr(comm, "mpi", comm)
-    device = nodes.local_rank(parent, "select_gpu") % count(vendor())
-    _make_current(device)
-    return device
+def capture_id(place: Place, handle: int) -> int:
+    """Zero unless the stream is being captured."""
+    if handle in LEGACY_STREAMS:
+        return 0
+    number = ffi.new("uint64_t*")
+    check(lib.ms_gpu_capture_id(place, ffi.cast("void*", handle), number))
+    return int(number[0])

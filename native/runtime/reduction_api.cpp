@@ -1,5 +1,5 @@
-// Our arithmetic, as operations for the MPI library. MPI passes such a function no context, so each
-// kind of fold gets a function of its own.
+// The C interface of reductions. It includes our arithmetic as operations for the MPI library,
+// which passes such a function no context, so each kind of fold gets a function of its own.
 #include <algorithm>
 #include <array>
 #include <mutex>
@@ -43,25 +43,23 @@ std::size_t number_of(const Fold& fold) {
 }  // namespace
 }  // namespace ms
 
-ms_status ms_flat_plan_partials(ms_flat* flat, int ranks, int is_average) {
+const char* ms_op_names(void) { return ms::keep(ms::op_names()); }
+
+ms_status ms_schedule_plan_partials(ms_schedule* schedule, int terms) {
   return ms::guard([&] {
-    const ms::Element element = ms::reducible(flat->element, flat->op);
-    const ms::Fold fold = ms::Fold::of(flat->op, element, ranks, is_average != 0);
-    flat->divisor = fold.divisor;
-    flat->wide_itemsize = static_cast<std::int64_t>(fold.wide_size);
-    flat->headroom = fold.headroom;
+    const ms::Fold fold = ms::Fold::of(ms::Arithmetic::of(schedule->op, schedule->element), terms);
+    schedule->divisor = fold.divisor;
+    schedule->wide_itemsize = static_cast<std::int64_t>(fold.wide_size);
+    schedule->headroom = fold.headroom;
   });
 }
 
-ms_status ms_flat_user_function(const ms_flat* flat, void** function) {
+ms_status ms_schedule_user_function(const ms_schedule* schedule, void** function) {
   return ms::guard([&] {
-    const ms::Fold fold{flat->op,
-                        ms::reducible(flat->element, flat->op),
-                        static_cast<std::size_t>(flat->wide_itemsize),
-                        flat->headroom,
-                        true,
-                        true,
-                        true};
+    const auto arithmetic = ms::Arithmetic::of(schedule->op, schedule->element);
+    const auto wide_size = static_cast<std::size_t>(schedule->wide_itemsize);
+    const ms::Fold fold{
+        arithmetic.op, arithmetic.element, wide_size, schedule->headroom, true, true, true};
     *function = reinterpret_cast<void*>(ms::kFunctions[ms::number_of(fold)]);
   });
 }

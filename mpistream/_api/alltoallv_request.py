@@ -1,0 +1,67 @@
+"""The request of an all-to-allv, whose counts may change on every step."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+
+from mpistream._api.request import Request
+from mpistream._base.errors import Timeout
+from mpistream._base.native import check, lib
+from mpistream._queues import pending
+from mpistream._requests.alltoall import RowsBinding
+from mpistream._requests.alltoall_exchange import CountExchange
+from mpistream._runtime import settings
+from mpistream._runtime.waiting import poll_until
+
+if TYPE_CHECKING:  # which would start MPI
+    from mpistream._runtime.context import Context
+
+
+class AlltoallvRequest(Request):
+    """An all-to-allv, from `Comm.alltoallv_init`. It cannot start until it has counts."""
+
+    def __init__(
+        self, owner: object, context: "Context", binding: RowsBinding, name: str, sequence: int
+    ) -> None:
+        super().__init__(owner, context, binding, name, sequence)
+        self._exchange = CountExchange(context, self._handle(), binding, sequence)
+
+    @property
+    def algorithm(self) -> str:
+        """The one that was asked for; after "auto", the one that it took for the latest counts."""
+        return self._exchange.algorithm
+
+    def set_counts(self, send_counts: Any, recv_counts: Any = None) -> npt.NDArray[np.int64]:
+        """Collective. Later starts send `send_counts[r]` rows to rank r, packed in rank order.
+
+        Returns the rows that will come from each rank; `recv_counts`, if given, must equal them.
+        It waits for the other ranks, and for queued work only if that uses the counts.
+        After bad counts the old ones remain.
+        A time-out or Ctrl-C frees the request, since the others may go on with the new ones.
+        """
+        self._owner._open_context()
+        if self._routes is None:
+            self._await_agreement()
+        for counts in (send_counts, recv_counts):
+            if counts is not None and type(counts) is not list:
+                pending.wait_briefly_for(counts, "set_counts")
+        try:
+            return self._exchange.run(self._context, self._check_open, send_counts, recv_counts)
+        finally:
+            if self._exchange.is_in_doubt:
+                self.free()  # two plans would misplace bytes, and say nothing
+
+    def _await_agreement(self) -> None:
+        """A rank whose alltoallv_init failed would never come to set_counts."""
+        timeout = settings.timeout_or_default()
+
+        def has_agreed() -> bool:
+            return not self._address or check(lib.ms_request_test_agreement(self._handle()))
+
+        if not poll_until(has_agreed, timeout):
+            raise Timeout(f"{self._name}: some rank has not made this request in {timeout:g} s")
+
+    def _finish_match(self) -> None:
+        super()._finish_match()
+        self._exchange.note_match()

@@ -1,0 +1,89 @@
+"""The collective calls of one Comm: numbering them, waiting in them, and agreeing on them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from mpistream._base.native import c_string, check, error_for, ffi, lib, status_for
+from mpistream._runtime import launcher, lifetime, mpi, waiting
+from mpistream._runtime.mpi import MPI
+
+
+class Agreement:
+    """States what this rank is doing, or the exception that stopped it, to all the other ranks."""
+
+    def __init__(self, table: Any, rank: int, statement: str | Exception, number: int) -> None:
+        self.number = number  # among the Comm's collective calls
+        status = status_for(statement) if isinstance(statement, Exception) else lib.MS_OK
+        if status not in (lib.MS_OK, lib.MS_ERR_USAGE, lib.MS_ERR_MATCH, lib.MS_ERR_TRANSPORT):
+            status = lib.MS_ERR_INTERNAL  # another rank's time-out is not this one's
+        handle = ffi.new("ms_agreement**")
+        check(lib.ms_agreement_propose(table, rank, status, c_string(str(statement)), handle))
+        self.handle = ffi.gc(handle[0], lib.ms_agreement_free)
+
+    def is_over(self) -> bool:
+        return check(lib.ms_agreement_test(self.handle))
+
+    def objection(self) -> Exception | None:
+        """Once it is over, returns some rank's failure or a disagreement."""
+        return error_for(status) if (status := lib.ms_agreement_verdict(self.handle)) else None
+
+
+class CollectiveCalls:
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self.mpi, self.rank, self.size = comm, comm.rank, comm.size
+        self.handle: Any = None  # the ms_comm, while there is one
+        self._table = ffi.new("ms_mpi*", mpi.table(comm))
+        self._calls = 0  # which all ranks count alike
+        self._given_up = 0  # the last call that this rank left in the middle
+        self._exit_monitor = launcher.ExitMonitor(())  # until the runtime can hear of failures
+
+    def check_leavers(self, series: int, call: int) -> None:
+        """Raises PeerError if some rank will never make that call of the series."""
+        if self.handle is None:
+            self._exit_monitor.check()
+        else:
+            check(lib.ms_comm_check_leavers(self.handle, series, call))
+
+    def begin_call(self) -> int:
+        """Every collective call begins with this, or with `propose`. Returns its number."""
+        if lifetime.is_child_of_rank():
+            check(lib.ms_rank_check())
+        self._calls += 1
+        return self._calls
+
+    def propose(self, statement: str | Exception) -> Agreement:
+        return Agreement(self._table, self.rank, statement, self.begin_call())
+
+    @contextmanager
+    def agreeing(self, call: str) -> Iterator[Callable[[str], None]]:
+        """Raises on every rank if the block raises on any, or if their statements differ."""
+        statements = [call]
+        try:
+            yield statements.append
+        except Exception as error:
+            self.wait_for_all(self.propose(error).is_over, call)
+            raise
+        agreement = self.propose(statements[-1])
+        self.wait_for_all(agreement.is_over, call)
+        if objection := agreement.objection():
+            raise objection
+
+    def finish(self, request: MPI.Request, call: str) -> None:
+        """Waits for an MPI request of a collective call, under the time-out."""
+        try:
+            self.wait_for_all(request.Test, call, yield_seconds=1.0)  # MPI works only if polled
+        finally:
+            if request:
+                lifetime.keep_for_ever(request)
+
+    def wait_for_all(self, is_done: Callable[[], bool], call: str, **pace: float) -> None:
+        number = self._calls
+        try:
+            waiting.wait_for_all(
+                is_done, partial(self.check_leavers, lib.MS_SERIES_CALLS, number), call, **pace
+            )
+        except BaseException:
+            self._given_up = number
+            raise

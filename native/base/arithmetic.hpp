@@ -2,7 +2,7 @@
 // signed zeros included, so two ranks that swap their operands get the same result.
 #pragma once
 
-#include <complex>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -20,13 +20,13 @@ struct Vector {
 template <class T>
 inline constexpr bool kIsComplex = !std::is_arithmetic_v<T>;
 
-// Vectors go by reference, as passing one by value depends on the instruction set.
+// Makes all NaNs alike. Vectors go by reference, as their ABI depends on the instruction set.
 template <class T, class V>
 [[gnu::always_inline]] inline void settle_nan(V& value) {
   value = value == value ? value : V{} + std::numeric_limits<T>::quiet_NaN();
 }
 
-// The two differ only for a NaN or for zeros, and their union is then a NaN or the lesser zero.
+// The two minima differ only for a NaN or for zeros, and their OR is then a NaN or the lesser zero.
 template <class V>
 [[gnu::always_inline]] inline void take_lesser(V& a, const V& b) {
   using Bits = decltype(a < b);
@@ -46,7 +46,7 @@ template <ms_op Op, class V>
   if constexpr (Op == MS_OP_LXOR || Op == MS_OP_BXOR) a ^= b;
 }
 
-// `to` = Op(`left`, `right`) over `Bytes` of T, which need not be aligned. `to` may be either.
+// Sets `to` to Op(`left`, `right`) over `Bytes` of unaligned T. `to` may be one of the operands.
 template <ms_op Op, class T, std::size_t Bytes = sizeof(T)>
 [[gnu::always_inline]] inline void combine(std::byte* to, const std::byte* left,
                                            const std::byte* right) {
@@ -86,7 +86,7 @@ template <ms_op Op, class T, std::size_t Bytes = sizeof(T)>
   }
 }
 
-// Returns false, with nothing stored, if a sum is not finite.
+// Stores (left + right) / divisor. If any sum is not finite, stores nothing and returns false.
 template <class T, std::size_t Bytes, std::size_t Count>
 [[gnu::always_inline]] inline bool add_if_finite(std::byte* to, const std::byte* left,
                                                  const std::byte* right, int divisor) {
@@ -115,7 +115,7 @@ template <class T, std::size_t Bytes, std::size_t Count>
   return true;
 }
 
-// The instance of a kernel template for an operation that is defined on T.
+// Returns Kernel<op, T>::run. The operation must be defined on T.
 template <template <ms_op, class> class Kernel, class T>
 auto instance_for(ms_op op) {
   if constexpr (std::is_integral_v<T>) {

@@ -8,11 +8,10 @@ namespace {
 constexpr Duration kSpin = 100us;
 constexpr Duration kLongestSleep = 1ms;
 
-// How long this thread spins is learnt from how long its yields keep it away.
+// Each thread learns how long to spin from how long its yields keep it off the core.
 thread_local Duration spin = kSpin;
 thread_local int quick_yields = 0;
 
-// Returns the time afterwards.
 Time yield_and_learn(Time before) {
   // The scheduler often returns at once even on a crowded core, so one quick yield says little.
   constexpr int kQuickYieldsOfAFreeCore = 64;
@@ -24,9 +23,8 @@ Time yield_and_learn(Time before) {
     if (quick_yields == kQuickYieldsOfAFreeCore) spin = kSpin;
     return after;
   }
-  // Threads that soon hand the core back are most likely the ranks that we wait for, and spinning
-  // only delays them. One that keeps it for a time slice makes yielding dear, and a short spin
-  // pays.
+  // Threads that soon hand the core back are probably the ranks that we wait for, and spinning only
+  // delays them. If one keeps the core for a time slice, yields are costly and a short spin pays.
   quick_yields = 0;
   spin = away < 700us ? Duration::zero() : kSpin / 10;
   return after;

@@ -1,3 +1,4 @@
+// Paces one thread's polling loop: it spins, then yields, then sleeps.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +7,6 @@
 
 namespace ms {
 
-// Paces a polling loop: spin, then yield, then sleep.
 class Backoff {
  public:
   enum class Polls : std::uint8_t {
@@ -16,22 +16,21 @@ class Backoff {
 
   explicit Backoff(Polls polls = Polls::kWatch) : polls_(polls) {}
 
-  // Call after a fruitless poll. True when the clock was read, and now() is fresh.
+  // Call this after a poll that found nothing. Returns true if it has updated now() and elapsed().
   bool pause() {
     if (polls_ == Polls::kWatch && !resting_ && ++count_ % kPollsPerClockRead != 0) return false;
     rest();
     return true;
   }
 
-  // Call after a poll that moved something.
-  void reset() {
+  void reset() {  // Call this after a poll that moved something.
     count_ = 0;
     resting_ = false;
     since_ = {};
   }
 
   [[nodiscard]] Time now() const { return now_; }
-  // After a pause() that was true: the time since the one before it, or since it began to rest.
+  // The time between the last two pauses that returned true, or since the loop began to rest.
   [[nodiscard]] Duration elapsed() const { return elapsed_; }
 
  private:

@@ -10,7 +10,7 @@
 namespace ms {
 namespace {
 
-// After this much copying, the first bytes are in no cache by the time that they are read.
+// A copy this large has left every cache by the time that its first bytes are read.
 constexpr std::size_t kBeyondCache = std::size_t{8} << 20;
 constexpr std::size_t kBeyondOwnCache = std::size_t{512} << 10;
 
@@ -43,11 +43,11 @@ template <bool Streams>
     }
   }
   std::memcpy(to + at, from + at, bytes - at);
-  // Orders the streaming stores, which a release alone does not, before the flag that follows.
+  // Orders the streaming stores before the flag that follows, which a release store alone does not.
   if constexpr (Streams) _mm_sfence();
 }
 
-// A core's prefetcher keeps more lines in flight for several streams than for one.
+// Copies four quarters side by side, as the prefetcher does better on several streams than on one.
 [[gnu::target("avx2")]] void copy_quarters(std::byte* to, const std::byte* from,
                                            std::size_t bytes) {
   const std::size_t quarter = bytes / (4 * kLine) * kLine;
@@ -85,10 +85,10 @@ BulkCopier::BulkCopier([[maybe_unused]] std::size_t footprint,
 
 void BulkCopier::learn(std::size_t method, double seconds, std::size_t bytes) {
   Method& tried = methods_[method];
-  // The reader then has to fetch from memory, which the writer's clock does not see.
+  // The reader of streaming stores must fetch from memory, which the writer's timing does not show.
   if (tried.slows_reader) seconds = 1.5 * seconds + 0.8e-6;
   const double rate = seconds / static_cast<double>(bytes);
-  // An interrupt can only make a sample slower, so bad news is believed by degrees.
+  // An interrupt can only slow a sample down, so one sample raises the estimate by half at most.
   tried.seconds_per_byte =
       tried.seconds_per_byte == 0 ? rate : std::min(rate, 1.5 * tried.seconds_per_byte);
 

@@ -1,3 +1,8 @@
+// Chooses how one lane copies its long runs, by timing each method now and then. Not thread-safe.
+//
+// Between cores that share a cache, ordinary stores are best. Between chiplets or sockets, taking
+// each line back from the reader costs twice as much as streaming it through memory. Which case
+// holds depends on the placement, and in a virtual machine it changes as the job runs.
 #pragma once
 
 #include <array>
@@ -10,11 +15,6 @@ namespace ms {
 
 using BulkCopy = void (*)(std::byte* to, const std::byte* from, std::size_t bytes);
 
-// Picks, by timing them now and then, how one lane copies its long runs.
-//
-// Between cores that share a cache, ordinary stores are best. Between chiplets or sockets, taking
-// each line back from the reader costs twice as much as streaming it through memory. Which case
-// holds depends on the placement, and in a virtual machine it changes as the job runs.
 class BulkCopier {
  public:
   static constexpr std::size_t kSmallestPiece = std::size_t{8} << 10;
@@ -23,11 +23,11 @@ class BulkCopier {
   // `footprint` is how many bytes are copied before the target is read.
   BulkCopier(std::size_t footprint, bool is_read_by_peer);
 
-  // `copy` moves one piece of `bytes` with the function that it is given.
+  // Calls `copy(function)`, which must move one piece of `bytes` with that BulkCopy function.
   template <class Copy>
   void run(std::size_t bytes, Copy copy) {
     const std::uint32_t turn = turns_++ % kTurnsPerTrial;
-    // A trial runs twice, since the first run still meets the caches as the last method left them.
+    // Each method is tried twice, as its first run finds the caches as the last method left them.
     const std::size_t method = turn < 2 * count_ ? turn / 2 : best_;
     if (turn < 2 * count_ ? turn % 2 == 0 : turn % kTurnsPerSample != 0) {
       copy(methods_[method].copy);

@@ -31,7 +31,7 @@ void walk_twins(const Move& move, std::span<const Axis> axes, std::byte* to,
 }
 
 void find_twin(std::span<Move> earlier, Move& move) {
-  constexpr std::size_t kReach = 32;  // a field's regions come together
+  constexpr std::size_t kReach = 32;  // A field's regions are appended close together.
   if (move.axes.empty() || move.rows || twin_kernel(move.run) == nullptr) return;
   for (Move& other : earlier.last(std::min(kReach, earlier.size()))) {
     if (other.follows_twin || other.twin_kernel != nullptr || other.rows) continue;

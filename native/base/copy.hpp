@@ -1,3 +1,4 @@
+// A list of copies and reductions between strided arrays, planned so that a run allocates nothing.
 #pragma once
 
 #include <cstddef>
@@ -14,37 +15,36 @@
 
 namespace ms {
 
-// Where one listed row lies, on either side of a copy.
+// The byte offsets of one indexed row (Region::rows) in the target and in the source.
 struct Row {
   std::int64_t to = 0;
   std::int64_t from = 0;
 };
 
-// Copies between strided arrays, worked out once so that running them allocates nothing.
 class Copy {
  public:
-  // One strided array onto another of the same shape, with every axis merged that can be.
+  // Copies one strided array onto another of the same shape. Axes are merged wherever possible.
   struct Move {
     std::byte* to = nullptr;
     const std::byte* from = nullptr;
-    std::size_t offset = 0;                        // in the whole copy
+    std::size_t offset = 0;                        // where the move begins in the whole copy
     std::size_t bytes = 0;                         // of the source
     std::size_t run = 0;                           // bytes that are contiguous on both sides
     std::vector<Axis> axes;                        // outermost first
-    std::shared_ptr<const std::vector<Row>> rows;  // if so, the run and axes are of one row
+    std::shared_ptr<const std::vector<Row>> rows;  // If set, `run` and `axes` describe one row.
     std::optional<Reduction> reduction;
-    std::optional<Fold> fold;  // then it has no axes
+    std::optional<Fold> fold;  // A move with a fold has no axes.
     const std::byte* with = nullptr;
     RowKernel kernel = nullptr;
     bool is_one_memcpy = false;
 
-    // A block's two opposite faces across its last axis have their cells in the same cache lines,
-    // so run() takes such a pair in one sweep.
+    // The two opposite faces across a block's last axis have their cells in the same cache lines.
+    // Such moves are twins, and run() copies both in one sweep.
     TwinKernel twin_kernel = nullptr;
     Shift twin;
     bool follows_twin = false;
 
-    std::shared_ptr<const ms_coding> coding;  // then it is no copy, and `bytes` measure its work
+    std::shared_ptr<const ms_coding> coding;  // A codec step, whose work `bytes` measures.
   };
 
   void append(const Region& to, const Region& from, std::optional<Reduction> reduction = {});
@@ -56,7 +56,7 @@ class Copy {
   [[nodiscard]] bool reduces() const { return reduces_; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
-  // Whether it is mostly plain runs, long enough for a BulkCopy.
+  // Whether at least three quarters of the bytes are in plain runs long enough for a BulkCopy.
   [[nodiscard]] bool is_bulk() const;
 
   void run(Shift shift) const {
@@ -70,8 +70,8 @@ class Copy {
     if (reduces_) Reduction::finish();
   }
 
-  // Copies only bytes [begin, end), counted along the moves in C index order.
-  // Long runs go through `bulk`, if there is one.
+  // Copies bytes [begin, end), counted along the moves in C order. Plain runs use `bulk`, if given.
+  // It does not support moves that have a `reduction`.
   void run_part(std::size_t begin, std::size_t end, Shift shift, BulkCopy bulk = nullptr) const;
 
  private:

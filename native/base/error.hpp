@@ -1,3 +1,4 @@
+// The exception that the core throws, which the C API turns into a status and a message.
 #pragma once
 
 #include <sstream>
@@ -18,7 +19,6 @@ std::string text(const Parts&... parts) {
 
 inline std::string errno_text(int code) { return std::generic_category().message(code); }
 
-// Thrown inside the core; the C API turns it into a status and a message.
 class Error : public std::runtime_error {
  public:
   template <class... Parts>

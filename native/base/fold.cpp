@@ -12,11 +12,11 @@
 namespace ms {
 namespace {
 
-// A fold of several passes takes blocks that stay in the first cache.
+// A fold that needs several passes works on blocks that stay in the L1 cache.
 constexpr std::size_t kBlockBytes = 4096;
 struct alignas(32) Block : std::array<std::byte, kBlockBytes> {};
 
-// Adding these changes no bit of any number.
+// These stand in for a missing operand, since adding -0 changes no bit of any number.
 template <class T>
 constexpr auto kMinusZeros = [] {
   std::array<T, kBlockBytes / sizeof(T)> zeros{};
@@ -24,7 +24,7 @@ constexpr auto kMinusZeros = [] {
   return zeros;
 }();
 
-// The processor's flags say for nothing whether any product of a block left the range of floats.
+// The floating-point status flags show, at no cost, whether any product of a block left the range.
 constexpr int kRangeErrors = FE_OVERFLOW | FE_UNDERFLOW;
 
 class Passes {
@@ -65,7 +65,7 @@ class Passes {
       add_reals<double>(result, left, right, first, bytes);
     } else if (right != nullptr) {
       combine_(result, left, right, bytes);
-    } else if (is_logical(fold_.op)) {  // one rank's values too become 0 and 1
+    } else if (is_logical(fold_.op)) {  // Even a lone operand must become 0 or 1.
       loops::combiner(MS_OP_LOR, fold_.element)(result, left, left, bytes);
     } else if (result != left) {
       std::memcpy(result, left, bytes);
@@ -89,7 +89,9 @@ class Passes {
     return size_ == 4 ? Element::kInt32 : Element::kInt64;
   }
 
-  [[nodiscard]] std::size_t real_size() const { return size_ / (is_complex(fold_.element) ? 2 : 1); }
+  [[nodiscard]] std::size_t real_size() const {
+    return size_ / (is_complex(fold_.element) ? 2 : 1);
+  }
 
   [[nodiscard]] bool is_wide(int operand) const {
     return operand == 0 && with_ != nullptr ? fold_.is_with_wide : fold_.is_source_wide;
@@ -101,7 +103,7 @@ class Passes {
     return array + index * fold_.size(is_wide(operand));
   }
 
-  // Some elements of an operand, converted into `room` if they must be.
+  // Returns `count` elements of an operand, which are converted into `room` if they need it.
   const std::byte* widened(int operand, std::size_t first, std::size_t count, std::byte* room) {
     const std::byte* array = address_of(operand, first);
     if (has_exponents_ && is_wide(operand)) {
@@ -169,7 +171,7 @@ class Passes {
     }
   }
 
-  // `part` is the offset of the real or the imaginary one.
+  // `part` is the byte offset of the real or the imaginary part within the element.
   template <class T>
   [[nodiscard]] T add_with_headroom(std::size_t index, std::size_t part) {
     const ms_partials::Headroom<T> headroom(fold_.headroom);

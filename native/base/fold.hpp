@@ -1,3 +1,10 @@
+// A collective's arithmetic on contiguous elements: target = op(with, source) / divisor. The source
+// may hold several terms, end to end, in place of `with`. With one operand, a fold only converts
+// and divides.
+//
+// A "wide" array holds partial results in a form that cannot overflow (partials.hpp): float32 for
+// 16-bit floats, larger integers for an integer average, Headroom codes for a sum of floats, and
+// Extended numbers for a product of floats.
 #pragma once
 
 #include <cstddef>
@@ -6,25 +13,18 @@
 
 namespace ms {
 
-// A collective's arithmetic, on contiguous elements: target = op(with, source) / divisor. Without a
-// `with` it only converts and divides. In place of a `with`, the source may hold several terms, end
-// to end.
-//
-// An array that is wide holds partial results, in a form that cannot overflow (partials.hpp). Those
-// of 16-bit floats are float32, and those of an integer average are larger integers. Those of a sum
-// of floats have headroom, and those of a product of floats have an exponent of their own.
 struct Fold {
-  // With the partial results that a reduction of so many `terms` needs.
+  // Returns a fold whose partial results are wide enough for a reduction of `terms` operands.
   static Fold of(ms_op op, Element element, int terms, bool is_average = false);
 
   ms_op op = MS_OP_SUM;
   Element element = Element::kFloat32;
   std::size_t wide_size = sizeof(float);
-  unsigned headroom = 0;  // in binades; none
+  unsigned headroom = 0;  // in binades; 0 means none
   bool is_target_wide = false;
   bool is_with_wide = false;
   bool is_source_wide = false;
-  int divisor = 0;  // none
+  int divisor = 0;  // 0 means no division
   int terms = 1;
   std::size_t term_bytes = 0;
 
@@ -38,7 +38,8 @@ struct Fold {
     return multiplies_floats() && wide_size == 2 * computed_size_of(element);
   }
 
-  // Whether it is just `op` on two arrays of one type. Two real numbers have no partial result.
+  // Whether the fold is just `op` on two arrays of one type. A sum or product of only two real
+  // numbers has no partial result, and so needs no wide form.
   [[nodiscard]] bool is_plain(bool has_with) const {
     const bool has_partials = is_target_wide || is_with_wide || is_source_wide;
     const bool keeps_size = wide_size == size_of(element) || (has_exponents() && !has_partials);
@@ -46,7 +47,7 @@ struct Fold {
            (headroom == 0 || !has_partials) && !(op == MS_OP_PROD && is_complex(element));
   }
 
-  // Takes elements [first, last). The target may be the same as an operand of its width.
+  // Folds elements [first, last). The target may be the same array as an operand of its width.
   void run(std::byte* target, const std::byte* with, const std::byte* source, std::size_t first,
            std::size_t last) const;
 };

@@ -1,4 +1,4 @@
-// 16-bit floats, in software. The device kernel is compiled with this too, so it includes nothing.
+// Converts 16-bit floats in software. The GPU kernel compiles this too, so it includes nothing.
 #ifndef MS_BASE_HALVES_HPP
 #define MS_BASE_HALVES_HPP
 
@@ -34,13 +34,13 @@ MS_PORTABLE float from_float16(Half half) {
   return value_of(bits | (half & 0x8000U) << 16);
 }
 
-// Both round to nearest, and ties to even.
+// This and to_bfloat16 round to nearest, with ties to even.
 MS_PORTABLE Half to_float16(float value) {
   const unsigned size = bits_of(value) & 0x7FFFFFFF;
   unsigned half = (size - kRebias + 0xFFF + (size >> 13 & 1)) >> 13;
-  // The last place of a half is that of a subnormal, so the addition does the rounding.
+  // The last place of 0.5F equals that of a subnormal float16, so the addition does the rounding.
   const unsigned subnormal = bits_of(value_of(size) + 0.5F) - bits_of(0.5F);
-  half ^= (half ^ subnormal) & (size < 0x38800000 ? ~0U : 0);  // a branch would spoil vectors
+  half ^= (half ^ subnormal) & (size < 0x38800000 ? ~0U : 0);  // A branch would not vectorize.
   if (size >= 0x477FF000) half = size > kInfinity ? 0x7E00 : 0x7C00;
   return static_cast<Half>(half | (bits_of(value) >> 16 & 0x8000));
 }

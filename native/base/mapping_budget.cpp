@@ -14,10 +14,10 @@ namespace {
 constexpr long kLeftToOthers = 2048;
 constexpr long kUncounted = 1024;
 
-// Counting is slow, so each count allows many more mappings.
+// The mappings that may be made before the next count. Counting reads /proc, which is slow.
 std::atomic<long> allowance{kUncounted};
 
-// One match may be refused thousands of times, so a count that found no room stands for a while.
+// One match may be refused thousands of times, so a count that found no room is kept for a second.
 std::atomic<Duration::rep> full_until{0};  // in ticks of the clock
 std::atomic<long> last_count{0};
 

@@ -1,5 +1,5 @@
-// A process that reaches vm.max_map_count crashes in whatever next needs a mapping: MPI, malloc or
-// a new thread. So we stop short of it.
+// Keeps the process short of vm.max_map_count. At that limit it would crash in whatever next needs
+// a mapping: MPI, malloc or a new thread. Any thread may call these functions.
 #pragma once
 
 #include <optional>
@@ -7,10 +7,9 @@
 
 namespace ms::mapping_budget {
 
-// Call before making `count` mappings. Returns the reason not to, if there is one.
+// Call this before making `count` mappings. Returns the reason if there is no room for them.
 std::optional<std::string> take(long count);
 
-// Call after giving some up.
-void note_release() noexcept;
+void note_release() noexcept;  // Call this after unmapping.
 
 }  // namespace ms::mapping_budget

@@ -1,4 +1,4 @@
-// Reading another process's private memory, which the kernel may forbid.
+// Reads another process's private memory with process_vm_readv, which the kernel may forbid.
 #pragma once
 
 #include <sys/uio.h>
@@ -22,13 +22,13 @@ inline bool read_from_process(pid_t process, std::byte* to, const std::byte* fro
   return process_vm_readv(process, &ours, 1, &theirs, 1, 0) == static_cast<ssize_t>(bytes);
 }
 
-// The permission is checked before the address.
+// The kernel checks the permission before the address, so EFAULT means that reading is allowed.
 inline bool may_read_process(pid_t process) {
   std::byte byte{};
   return process > 0 && !read_from_process(process, &byte, nullptr, 1) && errno == EFAULT;
 }
 
-// The time of the kernel's copy over a plain one's, within this process.
+// Returns how many times longer process_vm_readv takes than memcpy, within this process.
 inline double time_kernel_copy() {
   constexpr std::size_t kBytes = std::size_t{256} << 10;
   constexpr int kTries = 5;

@@ -1,3 +1,4 @@
+// Host memory that shares no page with anything else, so that a GPU or a NIC can map it.
 #pragma once
 
 #include <unistd.h>
@@ -16,11 +17,10 @@ inline std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
   return (value + unit - 1) / unit * unit;
 }
 
-// Host memory that shares no page with anything else, so that a device can map it. Not zeroed.
 class Pages {
  public:
   Pages() = default;
-  explicit Pages(std::size_t bytes)
+  explicit Pages(std::size_t bytes)  // The memory is not zeroed.
       : bytes_(round_up(bytes, page_size())),
         memory_(static_cast<std::byte*>(std::aligned_alloc(page_size(), bytes_))) {
     if (!memory_) throw std::bad_alloc();
@@ -38,7 +38,7 @@ class Pages {
   std::unique_ptr<std::byte, Free> memory_;
 };
 
-// A few flags on a page of their own.
+// Holds a struct of flags, zeroed, on a page of its own.
 template <class Flags>
 class FlagPage {
  public:

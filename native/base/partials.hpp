@@ -1,4 +1,4 @@
-// Partial sums and products that do not overflow. The device kernel is compiled with this too.
+// Partial sums and products that do not overflow. The GPU kernel compiles this file too.
 #ifndef MS_BASE_PARTIALS_HPP
 #define MS_BASE_PARTIALS_HPP
 
@@ -23,7 +23,7 @@ MS_PORTABLE Limbs limbs_of(T value) {
   return {static_cast<i64>(value & 0xFFFFFFFF), static_cast<i64>(value >> 32)};
 }
 
-// Rounded toward zero.
+// Returns sum / divisor, rounded toward zero.
 MS_PORTABLE u64 quotient(Limbs sum, i64 divisor) {
   const i64 high = sum.high + (sum.low >> 32);
   const i64 rest = (high % divisor + divisor) % divisor;
@@ -66,11 +66,10 @@ MS_PORTABLE To bit_cast(From from) {
   return both.to;
 }
 
-// A partial sum of floats has their size, so it costs nothing to send. While it is finite it is the
-// plain sum. Past the largest float, it lives on in the codes that NaNs have to spare, with a few
-// bits less precision. Plain addition of such a code gives a NaN, which is the cue to come here.
-//
-// The arithmetic is then done on values that are scaled down, by one binade more than that.
+// A partial sum of floats that has a float's size, so it costs nothing extra to send. While it is
+// finite it is the plain sum. Past the largest float it is stored in the spare bit patterns of NaN,
+// with a few bits less precision. Adding such a code gives a NaN, which tells the caller to redo
+// the sum with this class, on values that are divided by 2^(binades + 1).
 template <class T>
 class Headroom {
  public:
@@ -93,7 +92,8 @@ class Headroom {
     return signed_as(scaled, code < kNan ? code : kInfinity);
   }
 
-  // A divisor of 0 is none. `has_partials` allows for their rounding, which may be upward.
+  // Undoes the scaling, and divides unless `divisor` is 0. Partial sums may have been rounded up,
+  // so with `has_partials` a result just past the largest float becomes the largest float.
   [[nodiscard]] MS_PORTABLE T result(T scaled, unsigned divisor, bool has_partials) const {
     if (scaled != scaled) return value_of(kInfinity | kBinade / 2);
     const T value = (divisor != 0 ? scaled / static_cast<T>(divisor) : scaled) * scale_;
@@ -107,7 +107,7 @@ class Headroom {
   using Bits = BitsOf<T>;
 
   static constexpr Bits kBinade = Bits{1} << Format<T>::kFractionBits;
-  static constexpr Bits kNan = ~Bits{0} >> 1;  // the one code that is left for it
+  static constexpr Bits kNan = ~Bits{0} >> 1;  // the one code that still means NaN
   static constexpr Bits kInfinity = kNan - (kBinade - 1);
   static constexpr Bits kOne = (kInfinity >> 1) & kInfinity;
 
@@ -138,7 +138,7 @@ struct Extended {
   MS_PORTABLE Extended operator-() const { return {-value, exponent}; }
 
   MS_PORTABLE Extended operator+(Extended other) const {
-    constexpr int kNegligible = 64;  // binades below the greater term, where a term rounds away
+    constexpr int kNegligible = 64;  // A term this many binades below the other rounds away.
     const Extended a = normalized();
     const Extended b = other.normalized();
     const bool is_a_greater = b.value == 0 || (a.value != 0 && a.exponent >= b.exponent);
@@ -148,7 +148,7 @@ struct Extended {
     return {greater.value + lesser.value * scale, greater.exponent};
   }
 
-  // The nearest T. The first multiplication is exact, so it rounds once.
+  // Returns the nearest T. The first multiplication is exact, so the result is rounded only once.
   [[nodiscard]] MS_PORTABLE T rounded() const {
     if (value != value) return bit_cast<T>(kExponentBits | kBinade / 2);
     const Extended normal = normalized();
@@ -156,7 +156,8 @@ struct Extended {
     return normal.value * power(total / 2) * power(total - total / 2);
   }
 
-  // The exponent is zero whenever T can hold the number, which lets vector loops take it.
+  // Returns the form to store. Its exponent is zero whenever a normal T can hold the number, so
+  // that the vector loops can use the value as it is.
   [[nodiscard]] MS_PORTABLE Extended partial() const {
     const Extended normal = normalized();
     const bool fits = normal.exponent > -kBias && normal.exponent <= kBias;
@@ -175,18 +176,19 @@ struct Extended {
     return exponent > most ? most : static_cast<int>(exponent);
   }
 
-  // With a magnitude from 1 to 2. Zero, infinity and NaN get an exponent of zero.
+  // Scales `value` to a magnitude in [1, 2). Zero, infinity and NaN get an exponent of zero.
   [[nodiscard]] MS_PORTABLE Extended normalized() const {
     constexpr int kLift = 64;  // makes any subnormal number normal
     const int lift = (bit_cast<BitsOf<T>>(value) & kExponentBits) == 0 ? kLift : 0;
     const auto bits = bit_cast<BitsOf<T>>(value * power(lift));
     const auto field = static_cast<int>((bits & kExponentBits) / kBinade);
     if (field == 0 || field == 2 * kBias + 1) return {value, 0};
-    return {bit_cast<T>((bits & ~kExponentBits) | kBias * kBinade), exponent + field - kBias - lift};
+    return {bit_cast<T>((bits & ~kExponentBits) | kBias * kBinade),
+            exponent + field - kBias - lift};
   }
 };
 
-// The product of real or complex factors, one after another. A real one uses only parts[0].
+// A running product of real or complex factors. A real product uses only parts[0].
 template <class T>
 struct Product {
   Extended<T> parts[2];

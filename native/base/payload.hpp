@@ -1,3 +1,5 @@
+// The memory that a message is read from or written to, in the order that its bytes travel. A
+// payload consists of strided regions or of contiguous runs, never both.
 #pragma once
 
 #include <optional>
@@ -9,11 +11,9 @@
 
 namespace ms {
 
-// Where the bytes of a message come from or go to, in the order that they travel. It is made of
-// strided regions or of runs, and never both.
 class Payload {
  public:
-  // Contiguous elements. A receive may fold what arrives into them.
+  // A range of contiguous elements. A receive may fold what arrives into them.
   struct Run {
     std::byte* address = nullptr;
     std::size_t count = 0;
@@ -29,16 +29,15 @@ class Payload {
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] std::size_t count() const { return count_; }
 
-  // Whether a receive does arithmetic on what arrives.
-  [[nodiscard]] bool folds() const;
+  [[nodiscard]] bool folds() const;  // Whether a receive does arithmetic on what arrives.
 
-  // Its memory, if that is gapless, in order, and just as it travels.
+  // Returns the payload's memory if it is one gapless range, in order, that needs no fold.
   [[nodiscard]] std::optional<std::span<std::byte>> as_one_run() const;
 
   [[nodiscard]] Copy pack(std::byte* packed) const;
   [[nodiscard]] Copy unpack(std::byte* packed) const;
 
-  // Of runs: the first half of the elements, and the rest.
+  // Splits a payload of runs into about the first half of its elements, and the rest.
   [[nodiscard]] std::pair<Payload, Payload> halves() const;
 
  private:

@@ -1,3 +1,4 @@
+// Names the host or one GPU, as the place where memory lies or where a stream runs.
 #pragma once
 
 #include <string>
@@ -6,7 +7,6 @@
 
 namespace ms {
 
-// Where memory lies, or where a stream runs.
 struct Place {
   ms_vendor vendor = MS_HOST;
   int device = 0;

@@ -9,16 +9,16 @@
 namespace ms {
 namespace {
 
-// A tick takes some ten microseconds from a pinned rank: one percent.
+// A tick takes about ten microseconds from a pinned rank, which is one percent of this period.
 constexpr Duration kTick = 1ms;
 constexpr Duration kSleep = 100ms;
-// After a move, the peer's answer is likely to come sooner than a tick.
+// After data has moved, the peer's answer is likely to come before the next tick.
 constexpr Duration kLingerAfterAMove = 300us;
 
 std::mutex shared_mutex;
 std::atomic<ProgressThread*> shared_thread{nullptr};  // outlives static destructors
 
-// A forked child has the object but not its thread, nor any other that held the mutex.
+// A forked child inherits the object without its thread, and perhaps a mutex that stays locked.
 [[gnu::constructor]] void forget_shared_thread_in_children() {
   pthread_atfork(nullptr, nullptr, [] {
     shared_thread = nullptr;

@@ -1,3 +1,5 @@
+// A background thread that polls its clients, and sleeps as much as they allow. Any thread may call
+// it, but a client's attend() must not call add() or remove().
 #pragma once
 
 #include <atomic>
@@ -16,7 +18,6 @@ enum class Need : std::uint8_t {
   kMore,     // at once: something has just moved
 };
 
-// A background thread that visits its clients, and sleeps as much as they allow.
 class ProgressThread {
  public:
   class Client {
@@ -32,20 +33,18 @@ class ProgressThread {
   ProgressThread& operator=(const ProgressThread&) = delete;
   ~ProgressThread();
 
-  // The process's shared one. It moves data while its owner is busy with something else.
+  // The thread that the whole process shares. It moves data while the user's threads are busy.
   static ProgressThread& shared();
 
   void add(Client* client);
-  // Returns once no visit to the client is under way.
-  void remove(Client* client);
+  void remove(Client* client);  // Returns once no visit to the client is under way.
 
-  // Resumes the ticks. One load, unless the thread has gone to sleep for want of work. A missed
-  // alert costs time only, as that sleep is bounded too.
+  // Resumes the ticks. This costs one load unless the thread has gone to sleep for lack of work. A
+  // missed alert only costs time, because that sleep is bounded too.
   void alert() {
     if (asleep_.load(std::memory_order_relaxed)) wake();
   }
-  // Asks for a visit now.
-  void wake();
+  void wake();  // Asks for a visit at once.
 
  private:
   void run();

@@ -27,7 +27,7 @@ int own_rank = 0;
 int job_size = 0;
 int launcher_socket = -1;
 
-// MPICH's launcher knows that a rank has gone when this closes, so no child may keep it open.
+// MPICH's launcher learns that a rank has gone when this socket closes, so no child may keep it.
 int find_launcher_socket() {
   const char* number = std::getenv("PMI_FD");
   int descriptor = -1;
@@ -36,8 +36,8 @@ int find_launcher_socket() {
   return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? descriptor : -1;
 }
 
-// Nor may a child have it at the moment when the rank ends, which the launcher would then miss. So
-// the parent waits for this pipe to close.
+// The launcher would miss the end of a rank whose new child still had the socket. So after a fork
+// the parent waits for this pipe to close, which the child does once it has dropped the socket.
 thread_local std::array<int, 2> handover{-1, -1};
 
 void prepare_fork() {
@@ -61,7 +61,7 @@ void become_child() {
   if (!is_rank.exchange(false)) return;
   is_child = true;
   if (launcher_socket < 0) return;
-  // The number stays taken, as MPI still knows it.
+  // /dev/null takes over the descriptor's number, because MPI still refers to it.
   const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
   if (nothing >= 0) dup3(nothing, launcher_socket, O_CLOEXEC);
   close(nothing >= 0 ? nothing : launcher_socket);
@@ -70,7 +70,7 @@ void become_child() {
   }
 }
 
-// MPICH's launcher would kill the other ranks without a word, and could report success.
+// Without this, MPICH's launcher would kill the other ranks silently, and could report success.
 void report_exit(int status, void*) {
   if (!is_rank) return;
   std::fprintf(stderr,
@@ -80,7 +80,7 @@ void report_exit(int status, void*) {
   if (status % 256 == 0) _exit(1);
 }
 
-// Any exit handler or destructor may still finalize MPI. A handler that is added now runs last.
+// Any exit handler or destructor may still finalize MPI, so we add a handler now, which runs last.
 [[gnu::destructor]] void watch_exit() {
   if (is_rank && job_size > 1) on_exit(report_exit, nullptr);
 }

@@ -1,11 +1,11 @@
-// The process as a rank of a job: what its exit() means, and what its forked children may not do.
+// Guards a rank's process: reports an exit() without MPI_Finalize, and refuses forked children.
 #pragma once
 
 #include "base/clock.hpp"
 
 namespace ms::rank_process {
 
-// MPI runs between these two.
+// The process counts as a rank between these two calls, which bracket its use of MPI.
 void begin(int rank, int size);
 void end();
 

@@ -1,3 +1,4 @@
+// Describes a strided array in memory, as NumPy does. It does not own the memory.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,6 @@
 
 namespace ms {
 
-// A strided array in memory.
 struct Region {
   std::byte* base = nullptr;
   std::int64_t itemsize = 1;
@@ -16,7 +16,7 @@ struct Region {
 
   [[nodiscard]] std::size_t bytes() const;
   [[nodiscard]] bool is_contiguous() const;
-  // The same elements, laid out in C order at `address`.
+  // Returns a region of the same shape, laid out in C order at `address`.
   [[nodiscard]] Region packed_at(std::byte* address) const;
 };
 

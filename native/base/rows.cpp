@@ -15,7 +15,7 @@ namespace {
 // A Run of zero stands for a length that is known only at run time.
 template <std::size_t Run>
 void copy_rows(std::byte* to, const std::byte* from, std::size_t run, const Axis& rows) {
-  const auto [count, to_stride, from_stride] = rows;  // copied, or every store would reload them
+  const auto [count, to_stride, from_stride] = rows;  // A copy, or each store would reload them.
 #pragma GCC unroll 4
   for (std::int64_t row = 0; row < count; ++row) {
     if constexpr (Run == 0) {
@@ -41,8 +41,8 @@ void copy_twin_rows(std::byte* to, const std::byte* from, const Axis& rows, Shif
   }
 }
 
-// The true values of the sums that have overflowed in the copy that this thread is running, by
-// address. The array holds an infinity meanwhile, which sends every later addition here too.
+// Maps an address to the true value of a sum that has overflowed in this thread's current copy. The
+// array holds an infinity meanwhile, so every later addition to it reaches add_with_care too.
 template <class T>
 auto& overflows() {
   thread_local std::unordered_map<std::byte*, ms_partials::Extended<T>> sums;

@@ -24,22 +24,21 @@ using RowKernel = void (*)(std::byte* to, const std::byte* from, std::size_t run
 
 RowKernel copy_kernel(std::size_t run);
 
-// Added to the addresses of a copy.
+// Byte offsets that are added to the target and source addresses of a copy.
 struct Shift {
   std::ptrdiff_t to = 0;
   std::ptrdiff_t from = 0;
 };
 
-// Copies each row, and with it the row that lies `twin` away. Null for a run that has none.
+// Copies each row together with the row `twin` away. twin_kernel() is null for unsupported runs.
 using TwinKernel = void (*)(std::byte* to, const std::byte* from, const Axis& rows, Shift twin);
 TwinKernel twin_kernel(std::size_t run);
 
 struct Reduction {
-  // Throws if the operation is not defined on the element type, which is named as NumPy does.
+  // `name` is NumPy's name for the element type. Throws if `op` is not defined on that type.
   static Reduction of(ms_op op, std::string_view name);
 
-  // Follows a series of kernels on the same thread. It completes the sums of floats that overflowed
-  // on the way.
+  // Call this after a series of kernels, on their thread, to store the float sums that overflowed.
   static void finish();
 
   ms_op op;
@@ -49,7 +48,7 @@ struct Reduction {
 
 namespace detail {
 
-// Covers any length from Width to twice that with two moves, which may overlap.
+// Copies any length from Width to 2 * Width with two moves, which may overlap.
 template <std::size_t Width>
 inline void copy_both_ends(std::byte* to, const std::byte* from, std::size_t bytes) {
   std::memcpy(to, from, Width);
@@ -58,7 +57,7 @@ inline void copy_both_ends(std::byte* to, const std::byte* from, std::size_t byt
 
 }  // namespace detail
 
-// memcpy, without the call for what fits in a cache line.
+// Like memcpy, but avoids the call for lengths that fit in a cache line.
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
   if (bytes > 64) {
     std::memcpy(to, from, bytes);

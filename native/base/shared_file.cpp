@@ -31,7 +31,7 @@ OpenFiles& open_files() {
   return *files;
 }
 
-// Both are written only just after a fork, when there is one thread.
+// These two are written only just after a fork, when there is one thread.
 unsigned process_generation = 0;
 bool has_inherited_files = false;
 
@@ -179,7 +179,7 @@ Extent SharedFile::reserve(std::size_t bytes) {
 }
 
 void SharedFile::commit(Extent extent) const {
-  // In steps, because a signal undoes the call that it interrupts.
+  // Allocate in steps, because a signal undoes all of the fallocate call that it interrupts.
   constexpr std::uint64_t kStep = std::uint64_t{16} << 20;
   for (std::uint64_t done = 0; done < extent.bytes;) {
     const std::uint64_t step = std::min(kStep, extent.bytes - done);
@@ -239,7 +239,7 @@ void SharedFile::mark(Extent extent) const {
 }
 
 bool SharedFile::is_marked(Extent extent) const {
-  char mark = 0;  // read, not mapped: a mapping would bring a released page back
+  char mark = 0;  // Use pread, since a mapping would bring a released page back.
   return pread(descriptor_, &mark, 1, static_cast<off_t>(extent.offset)) == 1 && mark != 0;
 }
 

@@ -1,6 +1,6 @@
-// Each process keeps all its shared memory in one nameless file, which neighbours open through
-// /proc. The kernel reclaims it with the last process that holds it, however the job ends, and
-// only the job's user can reach it.
+// Each process keeps all its shared memory in one memfd, which the node's other ranks open through
+// /proc. Only the job's user can reach it, and the kernel reclaims it with the last process that
+// holds it, however the job ends. Any thread may call a SharedFile.
 #pragma once
 
 #include <cstddef>
@@ -19,12 +19,12 @@ struct Extent {
   std::uint64_t bytes = 0;
 };
 
-// It belongs to the process that made it: a forked child's copy of the object unmaps nothing.
+// Owns mapped pages. Only the process that made it unmaps them; a forked child's copy does not.
 class Mapping {
  public:
   Mapping() = default;
   Mapping(std::span<std::byte> pages, std::byte* data);
-  // Zeroed memory that is not shared. Empty if there is none to be had.
+  // Maps zeroed private memory. The result is empty if that fails.
   static Mapping of_private_memory(std::size_t bytes) noexcept;
   Mapping(Mapping&& other) noexcept { *this = std::move(other); }
   Mapping& operator=(Mapping&& other) noexcept;
@@ -33,13 +33,13 @@ class Mapping {
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::span<std::byte> pages() const { return pages_; }
 
-  // Best effort: shared memory gets no huge pages by default, where NumPy's arrays do.
+  // Asks for huge pages, which NumPy's arrays get by default and shared memory does not. May fail.
   void prefer_huge_pages() const;
 
  private:
   std::span<std::byte> pages_;
   std::byte* data_ = nullptr;
-  unsigned generation_ = 0;  // of its process
+  unsigned generation_ = 0;  // how many forks deep the process that made it is
 };
 
 class SharedFile {
@@ -52,33 +52,30 @@ class SharedFile {
   static const std::shared_ptr<SharedFile>& own();
   static std::shared_ptr<SharedFile> open(const ms_memory_name& name);
 
-  // Around a fork. The child closes every file, so it can neither change one nor keep it in memory.
+  // Fork handlers. The child closes every file, so it can neither change one nor keep it in memory.
   static void before_fork();
   static void after_fork_in_parent();
   static void after_fork_in_child();
-  // Whether own() is a parent's, and so closed.
-  static bool is_own_inherited();
+  static bool is_own_inherited();  // True in a forked child, whose own() is closed.
 
   [[nodiscard]] const ms_memory_name& name() const { return name_; }
   static bool owner_is_alive(const ms_memory_name& name);
   [[nodiscard]] bool owner_is_alive() const { return owner_is_alive(name_); }
 
-  // Takes no memory yet. Only for the process's own file.
+  // Reserves offsets, but takes no memory yet. Call it only on the process's own file.
   Extent reserve(std::size_t bytes);
   // Takes the memory now, so that a shortage is an error here and not a SIGBUS later.
   void commit(Extent extent) const;
-  // Gives the memory back; it then reads as zeros.
-  void release(Extent extent) const noexcept;
+  void release(Extent extent) const noexcept;  // Frees the memory, which then reads as zeros.
 
   [[nodiscard]] bool contains(Extent extent) const;
   [[nodiscard]] std::uint64_t committed_bytes() const;
 
-  // A forked child does not get the mapping.
-  [[nodiscard]] Mapping map(Extent extent) const;
-  // Replaces `pages` by a view of the extent, whose writes stay in this process.
+  [[nodiscard]] Mapping map(Extent extent) const;  // A forked child does not inherit the mapping.
+  // Replaces `pages` with a copy-on-write view of the extent.
   [[nodiscard]] bool map_privately(Extent extent, std::byte* pages) const noexcept;
 
-  // A marked extent tells other processes that something exists, until it is released.
+  // A mark is a flag in an extent's first byte that other processes can test. release() clears it.
   void mark(Extent extent) const;
   [[nodiscard]] bool is_marked(Extent extent) const;
 

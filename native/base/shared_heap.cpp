@@ -27,7 +27,7 @@ struct Allocation {
   [[nodiscard]] bool needs_copy() const { return extent.bytes != 0 && !is_withheld; }
 };
 
-// A pool forks its workers in a burst. So a large snapshot is kept a little, for them all to share.
+// A process pool forks its workers in a burst, so a large snapshot is kept briefly for them all.
 class Heap final : private ProgressThread::Client {
  public:
   std::mutex mutex;
@@ -72,7 +72,7 @@ class Heap final : private ProgressThread::Client {
   }
 
  private:
-  // The addresses stay taken, as the child's objects will still free them.
+  // Makes the pages inaccessible. They stay mapped, as the child's objects will still free them.
   static void close_off(std::span<std::byte> pages) {
     constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
     if (mmap(pages.data(), pages.size(), PROT_NONE, kFlags, -1, 0) == MAP_FAILED) _exit(1);
@@ -110,7 +110,7 @@ Heap& heap() {
   return *heap;
 }
 
-// vfork and posix_spawn run none of these.
+// vfork and posix_spawn run none of these handlers.
 [[gnu::constructor]] void watch_forks() {
   pthread_atfork([] { heap().before_fork(); }, [] { heap().after_fork_in_parent(); },
                  [] { heap().after_fork_in_child(); });
@@ -127,7 +127,7 @@ Allocation allocate_shared(std::size_t bytes) {
     throw;
   }
   allocation.mapping.prefer_huge_pages();
-  // Or another library's fork handler could take the addresses before ours has filled them.
+  // A child must inherit the range, or another library's fork handler could take it before ours.
   madvise(allocation.mapping.data(), allocation.extent.bytes, MADV_DOFORK);
   return allocation;
 }

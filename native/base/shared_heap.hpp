@@ -1,4 +1,4 @@
-// The user's arrays in shared memory. A forked child has private copies, as they were at the fork.
+// Allocates the user's arrays in shared memory, on any thread. A forked child gets private copies.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +12,8 @@ namespace ms::shared_heap {
 void* allocate(std::size_t bytes);
 void free(void* address);
 
-// Both spare the copy. The second is for this thread's forks, if the parent waits for the exec.
+// Both avoid the copy at a fork. A child cannot touch a withheld allocation. expect_exec() applies
+// to the calling thread's forks, and is safe only if the parent waits for the child's exec.
 void withhold_from_children(void* address);
 void expect_exec(bool is_expected);
 
@@ -23,7 +24,7 @@ struct Position {
 
 std::optional<Position> allocation_of(const std::byte* address);
 
-// Where `memory` lies in the process's shared file, if it came from allocate().
+// Returns where `memory` lies in the process's shared file, if it came from allocate().
 std::optional<Extent> locate(std::span<const std::byte> memory);
 
 }  // namespace ms::shared_heap

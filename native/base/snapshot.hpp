@@ -1,5 +1,5 @@
-// A private copy of shared pages, for a forked child to have in their place. The kernel cannot
-// copy them on write, as it does other memory, because peers write them too.
+// A private copy of shared pages, which a forked child gets in their place. The kernel's
+// copy-on-write cannot do this, because peers write the pages too.
 #pragma once
 
 #include <span>
@@ -13,11 +13,11 @@ class Snapshot {
  public:
   using Sources = std::vector<std::span<std::byte>>;  // whole pages
 
-  // Before a fork. It writes only the pages that differ from what it holds. So zeros take no
-  // memory, and children share whatever has not changed between their forks.
+  // Call this before a fork. It writes only the pages that differ from the last snapshot, so zeros
+  // take no memory, and children share whatever has not changed between their forks.
   void take(Sources sources);
 
-  // In the child: moves the copies over their sources. False if memory ran out, here or above.
+  // In the child, moves the copies over their sources. Fails if this or take() ran out of memory.
   [[nodiscard]] bool install();
 
   [[nodiscard]] std::size_t bytes() const { return copy_.pages().size(); }

@@ -1,3 +1,4 @@
+// Starts named threads that leave the process's signals, such as Ctrl-C, to the user's threads.
 #pragma once
 
 #include <pthread.h>
@@ -11,10 +12,9 @@
 
 namespace ms {
 
-// Starts a named thread that leaves the process's signals, such as Ctrl-C, to the user's threads.
 template <class Body>
 std::thread spawn(const char* name, Body body) try {
-  constexpr long kMappings = 4;  // its stack and the guard, and what its owner allocates for it
+  constexpr long kMappings = 4;  // the stack, its guard page, and what the caller allocates
   if (const auto shortage = mapping_budget::take(kMappings)) {
     throw Error(MS_ERR_MEMORY, "cannot start a thread: ", *shortage);
   }

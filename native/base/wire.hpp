@@ -1,4 +1,4 @@
-// The encoding of what ranks tell each other while matching.
+// Writes and reads the records that ranks exchange while matching.
 #pragma once
 
 #include <cstdint>
@@ -38,7 +38,7 @@ class Writer {
   Bytes bytes_;
 };
 
-// Never reads past its input, whatever a peer has sent.
+// Throws rather than read past its input, whatever a peer has sent.
 class Reader {
  public:
   explicit Reader(std::string_view bytes) : rest_(bytes) {}

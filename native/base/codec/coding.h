@@ -13,15 +13,15 @@ typedef enum {
   MS_CODEC_TOP_K
 } ms_codec;
 
-/* Any of its four arrays, and its arrivals, may be absent. It computes, in float32:
+/* A step computes the following in float32. Any of the arrays may be absent.
  *
  *     value    = (input + residual + each arrival, decoded) / divisor
  *     encoded  = value, encoded
  *     residual = (value - encoded, decoded) * divisor, or zero where that is not finite
  *     output   = value, in a step that does not encode
  *
- * A sum of several ranks' values is kept `scale` times their size, so that it cannot overflow. So
- * is all that a dense codec encodes.
+ * Sums of several ranks' values are multiplied by `scale`, so that they cannot overflow. A dense
+ * codec encodes only values that are scaled in this way.
  *
  * With top-k, a step that encodes has no arrivals, and one that decodes has no input. */
 typedef struct ms_coding {
@@ -38,12 +38,12 @@ typedef struct ms_coding {
   void* output;
   ms_real input_type, output_type;
   float scale;                           /* a power of two, below 1 */
-  int is_input_scaled, is_output_scaled; /* as a node's sums are */
+  int is_input_scaled, is_output_scaled; /* set for a node's partial sums, which stay scaled */
   int is_average;
 
   /* For top-k. The host selects in one step, and a GPU in MS_SELECTION_PASSES. */
   unsigned kept, pass;
-  void* workspace; /* zeroed at first */
+  void* workspace; /* must be zeroed before its first use */
 } ms_coding;
 
 enum { MS_SELECTION_PASSES = 9 };

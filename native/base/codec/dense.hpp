@@ -1,4 +1,4 @@
-// The codecs that send every element. Each is a struct: one block, as it travels.
+// The codecs that send every element. Each has a struct that is the wire format of one block.
 #ifndef MS_CODEC_DENSE_HPP
 #define MS_CODEC_DENSE_HPP
 
@@ -6,33 +6,34 @@
 
 namespace ms_codecs {
 
-// The scale is the step's own, unless float16 is too small for some value of the block.
+// float16. The scale is the step's, doubled as often as the block's largest value needs to fit.
 struct Halves {
   float scale;
   Half halves[kBlock];
 };
 
-struct Brains {
+struct Brains {  // bfloat16
   Half halves[kBlock];
 };
 
-// The scale is the largest finite magnitude over kLevels. Three codes are left for the others.
+// int8. The scale is the largest finite magnitude / kLevels. Three codes mean +inf, -inf and NaN.
 struct Bytes {
   static constexpr int kLevels = 126;
   static constexpr int kInfinite = 127;
   static constexpr int kNotANumber = -128;
 
-  float scale;  // negated if the block has one of those, or the scale is not normal: the slow way
+  float scale;  // Negated, to select the slow path, if it is subnormal or a value is not finite.
   signed char codes[kBlock];
 };
 
-// A positive value becomes the mean of the block's positive ones, and any other that of the rest.
+// One bit. A positive value decodes to the mean of the block's positive values, and any other value
+// to the mean of the rest.
 struct Signs {
   float high, low;
   unsigned columns[kColumns];  // a bit for each row
 };
 
-// What is done with each decoded value: it replaces the tile's, or is added to it.
+// These four functors consume decoded values. Replace and Add put them into the tile.
 struct Replace {
   MS_PORTABLE void operator()(int i, float value) const { values[i] = value; }
   float* values;
@@ -43,7 +44,7 @@ struct Add {
   float* values;
 };
 
-// Or its difference from the tile's is kept, as the residual.
+// Keeps the difference between the tile's value and the decoded one, as the residual.
 struct KeepError {
   MS_PORTABLE void operator()(int i, float value) const {
     errors[i] = finite_or_zero((values[i] - value) * factor);
@@ -53,7 +54,7 @@ struct KeepError {
   float factor;
 };
 
-// Or it is stored as a result. Processors differ in which NaN they make, so all become one.
+// Stores a result. Processors differ in which NaN they make, so every NaN becomes kNan.
 struct Output {
   MS_PORTABLE void operator()(int i, float value) const {
     results[i] = value == value ? value * factor : value_of(kNan);
@@ -62,7 +63,7 @@ struct Output {
   float factor;
 };
 
-// Each calls `use` with the place in the tile and the value of every element, and of the padding.
+// Each decode() calls `use(index in the tile, value)` for every element, including the padding.
 template <class Team, class Use>
 MS_PORTABLE void decode(Team team, Span span, const Halves* blocks, Use use) {
   team.each(span.blocks, kBlock, [=](int block, int i) {
@@ -117,7 +118,7 @@ MS_PORTABLE void encode(Team team, Span span, Tile& tile, Brains* blocks) {
   });
 }
 
-// The largest of what `size_of` makes of each block's values, in the first of its highs.
+// Finds the largest `size_of(value)` of each block, and leaves it in tile.highs[block][0].
 template <class Team, class Size>
 MS_PORTABLE void find_largest(Team team, int first, int blocks, Tile& tile, Size size_of) {
   team.each(blocks, kColumns, [&](int block, int column) {
@@ -154,7 +155,7 @@ MS_PORTABLE void encode(Team team, Span span, Tile& tile, Halves* blocks) {
 }
 
 MS_PORTABLE signed char nearest_code(float level) {
-  constexpr float kRounder = 0x1.8p23F;  // a sum with it has no fraction
+  constexpr float kRounder = 0x1.8p23F;  // Adding this rounds the fraction away.
   return static_cast<signed char>(bits_of(level + kRounder));
 }
 
@@ -229,12 +230,13 @@ MS_PORTABLE void encode(Team team, Span span, Tile& tile, Signs* blocks) {
 }
 
 template <class Block>
-MS_PORTABLE const Block* arrival(const ms_coding& step, unsigned index, Span span, Block* /*kind*/) {
+MS_PORTABLE const Block* arrival(const ms_coding& step, unsigned index, Span span,
+                                 Block* /*kind*/) {
   const char* bytes = step.arrivals + index * step.arrival_bytes;
   return reinterpret_cast<const Block*>(bytes) + span.first / kBlock;
 }
 
-// Without an input, the first arrival takes its place.
+// Adds the decoded arrivals to `values`. If the step has no input, the first one replaces them.
 template <class Block, class Team>
 MS_PORTABLE void add_arrivals(Team team, const ms_coding& step, Span span, float* values,
                               Block* kind) {
@@ -248,7 +250,7 @@ MS_PORTABLE void add_arrivals(Team team, const ms_coding& step, Span span, float
   }
 }
 
-// If there are `errors`, they get what the encoding leaves out, times `factor`.
+// If `errors` is not null, it gets what the encoding leaves out, times `factor`.
 template <class Block, class Team>
 MS_PORTABLE void encode_tile(Team team, const ms_coding& step, Span span, Tile& tile, float* errors,
                              float factor, Block* /*kind*/) {

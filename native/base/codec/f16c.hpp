@@ -1,4 +1,4 @@
-// The float16 codec, for a processor that has instructions for it.
+// The float16 codec for x86 processors that have the F16C conversion instructions.
 #pragma once
 
 #ifdef __x86_64__
@@ -15,7 +15,7 @@ struct SoloWithF16c : Solo {};
 [[gnu::target("avx2,f16c")]] inline void encode(SoloWithF16c /*team*/, Span span, Tile& tile,
                                                 Halves* blocks) {
   const __m256 inverse = _mm256_set1_ps(1 / span.scale);
-  __m128i most = _mm_setzero_si128();  // doubled, which drops the signs
+  __m128i most = _mm_setzero_si128();  // the largest half, shifted left to drop its sign
   for (int block = 0; block < span.blocks; ++block) {
     blocks[block].scale = span.scale;
     auto* halves = reinterpret_cast<__m128i*>(blocks[block].halves);

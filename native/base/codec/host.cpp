@@ -22,7 +22,7 @@ void run_tiles(const ms_coding& step, Count first, Count last) {
 
 #ifdef __x86_64__
 
-// Flattening compiles all that a function calls for the same processor.
+// `flatten` inlines every callee, so that they are all compiled for the same instruction set.
 [[gnu::flatten, gnu::target("avx512bw,avx512dq,avx512vl,bmi,bmi2,f16c")]] void run_with_avx512(
     const ms_coding& step, Count first, Count last) {
   run_tiles<ms_codecs::SoloWithF16c>(step, first, last);
@@ -33,7 +33,7 @@ void run_tiles(const ms_coding& step, Count first, Count last) {
   run_tiles<ms_codecs::SoloWithF16c>(step, first, last);
 }
 
-// Few processors need it, and a cold function is quick to compile.
+// Few processors need this fallback, and marking it cold makes it quick to compile.
 [[gnu::flatten, gnu::cold]] void run_plainly(const ms_coding& step, Count first, Count last) {
   run_tiles<ms_codecs::Solo>(step, first, last);
 }

@@ -1,4 +1,4 @@
-// The steps of a compressed all-reduce, as the rest of the core sees them.
+// Runs the encoding and decoding steps of a compressed all-reduce on the host.
 #pragma once
 
 #include <cstddef>
@@ -7,10 +7,10 @@
 
 namespace ms {
 
-// How much work a step is, counted as if it were a copy.
+// Returns the step's work in bytes, so that a stream can divide it as it divides a copy.
 std::size_t coding_bytes(const ms_coding& step);
 
-// Does bytes [begin, end) of that on the host.
+// Runs the part [begin, end) of the work that coding_bytes() measures.
 void run_coding(const ms_coding& step, std::size_t begin, std::size_t end);
 
 }  // namespace ms

@@ -1,6 +1,6 @@
-// Top-k on the host, in one pass over memory. A sample gives a bound that a few more than k
-// magnitudes reach, and the exact cut is then found among those. If the sample has misled, the cut
-// is found in the whole vector. So the sample affects only the time.
+// Selects the top k on the host, in one pass over memory. A sample gives a bound that slightly more
+// than k magnitudes reach, and the exact cut is found among those candidates. If the sample
+// misleads, the cut is found in the whole vector, so the sample affects only the time.
 #pragma once
 
 #include <algorithm>
@@ -45,7 +45,7 @@ class Selector {
     capacity_ = std::min(step.count, Count{2} * sample_rank_ * stride_ + step.kept);
   }
 
-  // A tile may overshoot the capacity before that is noticed.
+  // The list has a tile to spare, because collect() checks the capacity only between tiles.
   [[nodiscard]] Count workspace_bytes() const {
     return std::max(capacity_ + kTile, samples_) * sizeof(Candidate);
   }
@@ -76,7 +76,7 @@ class Selector {
   unsigned estimate() {
     if (sample_rank_ > samples_) return 0;
     for (Count sample = 0; sample < samples_; ++sample) {
-      // Not evenly spaced, or it might see only one column of a matrix.
+      // Evenly spaced samples might all fall in one column of a matrix.
       const Count jitter = (sample * 0x9E3779B9 & 0xFFFFFFFF) * stride_ >> 32;
       const Count index = sample * stride_ + jitter;
       candidates_[sample].value = input_at(step_.input, step_.input_type, index) +
@@ -98,7 +98,7 @@ class Selector {
     }
   }
 
-  // A bit for each of kGroup bytes that are zero or one.
+  // Packs kGroup bytes, each zero or one, into one bit each.
   static std::uint64_t gather_bits(const std::uint8_t* flags) {
     static_assert(std::endian::native == std::endian::little);
     std::uint64_t bits = 0;
@@ -110,7 +110,7 @@ class Selector {
     return bits;
   }
 
-  // Lists all above `bound`, and enough that equal it. Returns whether the kept are among them.
+  // Lists the values above `bound`, and up to k equal to it. Returns whether it has the top k.
   bool collect(unsigned bound) {
     float* sums = step_.residual;
     alignas(64) std::array<std::uint8_t, kTile> flags;
@@ -132,7 +132,7 @@ class Selector {
         }
       }
     }
-    if (sums != nullptr) {  // so that a later pass does not add the input again
+    if (sums != nullptr) {  // A second pass must not add the input again.
       step_.input = std::exchange(step_.residual, nullptr);
       step_.input_type = MS_REAL_FLOAT32;
     }
@@ -140,7 +140,7 @@ class Selector {
     return found >= step_.kept && found <= capacity_;
   }
 
-  // Returns the message's background.
+  // Zeroes the residual wherever it is not finite, and returns Message::background.
   [[gnu::cold, gnu::noinline]] float clear_non_finite() {
     Count count = 0;
     sweep([&](unsigned size) { count += size >= kInfinity ? 1 : 0; });
@@ -151,7 +151,7 @@ class Selector {
   }
 
   void emit(Cut cut) const {
-    // Without a branch, which would be a toss of a coin.
+    // The loop has no branch, because the processor could not predict it.
     Count kept = 0;
     for (const Candidate one : std::span(candidates_, found_)) {
       const bool is_kept_tie = magnitude(one.value) == cut.size && cut.ties > 0;

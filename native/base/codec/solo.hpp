@@ -1,4 +1,4 @@
-// The host's team (tile.hpp): one thread, with vectors.
+// The team (see tile.hpp) that runs codecs on the host: one thread, with vectorized loops.
 #pragma once
 
 #include <algorithm>
@@ -37,8 +37,8 @@ struct Solo {
     return most;
   }
 
-  // The processor's flags cost nothing in the loop. The empty asm keeps the compiler from moving
-  // the arithmetic past their test.
+  // The floating-point status flags cost nothing in the loop. The empty asm is a compiler barrier
+  // that orders the arithmetic before the test of the flags.
   template <class Work>
   static bool leaves_range(const float* results, Work work) {
     constexpr int kErrors = FE_OVERFLOW | FE_UNDERFLOW;

@@ -1,4 +1,4 @@
-// Top-k's message, and the sum of all the ranks' messages.
+// The wire format of the top-k codec, and the sum of all the ranks' messages.
 #ifndef MS_CODEC_SPARSE_HPP
 #define MS_CODEC_SPARSE_HPP
 
@@ -8,8 +8,8 @@ namespace ms_codecs {
 
 // The kept elements are in order of index, so each needs only its offset in its tile.
 struct Message {
-  float* background;  // added to every element: NaN if more are not finite than can be kept
-  unsigned* starts;   // of each tile's elements, and the end of the last's
+  float* background;  // Added to every element: NaN if over k values are not finite, else 0.
+  unsigned* starts;   // where each tile's elements begin, and where the last tile's end
   float* values;
   unsigned short* offsets;
 };
@@ -28,19 +28,19 @@ constexpr int kBins = 1 << kDigitBits;
 
 MS_PORTABLE int shift_of(int digit) { return (kDigits - 1 - digit) * kDigitBits; }
 
-// Whether `size` has the digits of `cut` that come before this one.
+// Whether `size` and `cut` agree in all the digits above `digit`.
 MS_PORTABLE bool shares_digits(unsigned size, unsigned cut, int digit) {
   return (size ^ cut) >> shift_of(digit) >> kDigitBits == 0;
 }
 
 MS_PORTABLE unsigned bin_of(unsigned size, int digit) { return (size >> shift_of(digit)) % kBins; }
 
-// Every magnitude above `size` is kept, and the first `ties` that equal it.
+// Top-k keeps every magnitude above `size`, and the first `ties` magnitudes that equal it.
 struct Cut {
   unsigned size, ties;
 };
 
-// What a GPU's passes hand on. A count of ties for each tile follows it.
+// The state that a GPU's selection passes share. A counter for each tile follows it in memory.
 struct Selection {
   Cut cut;
   unsigned bins[kBins];
@@ -57,7 +57,7 @@ MS_PORTABLE void each_arrival(Team team, const ms_coding& step, Span span, Use u
   }
 }
 
-// Every rank gets the same bits. Returns the scale of the sums, which is 1 unless they need it.
+// Sums the messages in rank order. Returns the scale of the sums, which is 1 unless they overflow.
 template <class Team>
 MS_PORTABLE float merge(Team team, const ms_coding& step, Span span, Tile& tile) {
   float background = 0;

@@ -1,4 +1,4 @@
-// Which code runs a step.
+// Runs one tile of a step (coding.h) with the step's codec, on the host or on a GPU.
 #ifndef MS_CODEC_STEP_HPP
 #define MS_CODEC_STEP_HPP
 
@@ -7,18 +7,17 @@
 
 namespace ms_codecs {
 
-// A stream measures work in bytes.
-constexpr Count kTileBytes = sizeof(float) * kTile;
+constexpr Count kTileBytes = sizeof(float) * kTile;  // A stream measures work in bytes.
 
-// Of a part that begins or ends at `bytes`: a tile belongs to the part that has its first byte.
+// Counts the tiles that begin before `bytes`. A tile belongs to the part that has its first byte.
 MS_PORTABLE Count tiles_before(Count bytes) { return (bytes + kTileBytes - 1) / kTileBytes; }
 
-// The host and the device each select in a way of their own.
+// Whether the step selects the top k, which the host and the GPU each do with code of their own.
 MS_PORTABLE bool selects(const ms_coding& step) {
   return step.codec == MS_CODEC_TOP_K && step.encoded != nullptr;
 }
 
-// Calls `visit` with a null pointer to a dense codec's block.
+// Calls `visit` with a null pointer whose type is the dense codec's block.
 template <class Visit>
 MS_PORTABLE void with_block_of(ms_codec codec, Visit visit) {
   if (codec == MS_CODEC_FLOAT16) return visit(static_cast<Halves*>(nullptr));
@@ -27,16 +26,18 @@ MS_PORTABLE void with_block_of(ms_codec codec, Visit visit) {
   visit(static_cast<Signs*>(nullptr));
 }
 
-// The last step of a dense codec only decodes, which for float32 can be done in one pass. Returns
-// whether it was.
+// The last step of a dense codec only decodes, which for float32 output takes a single pass.
+// Returns false if the tile needs the general path.
 template <class Team>
 MS_PORTABLE bool decode_to_output(Team team, const ms_coding& step, Span span) {
   const bool only_decodes = step.input == nullptr && step.arrival_count == 1 && step.divisor <= 1 &&
                             step.output != nullptr && step.is_output_scaled == 0;
-  if (!only_decodes || step.output_type != MS_REAL_FLOAT32 || span.count % kBlock != 0) return false;
+  if (!only_decodes || step.output_type != MS_REAL_FLOAT32 || span.count % kBlock != 0)
+    return false;
   const Output output{static_cast<float*>(step.output) + span.first, 1 / step.scale};
   return !team.leaves_range(output.results, [&] {
-    with_block_of(step.codec, [&](auto* kind) { decode(team, span, arrival(step, 0, span, kind), output); });
+    with_block_of(step.codec,
+                  [&](auto* kind) { decode(team, span, arrival(step, 0, span, kind), output); });
   });
 }
 
@@ -59,16 +60,15 @@ MS_PORTABLE void run_tile(Team team, const ms_coding& step, Count number, Tile& 
 
   // Zeros in the padding change no scale and no sum.
   team.each(span.blocks * kBlock - span.count, [=](int i) { values[span.count + i] = 0; });
-  // The errors go straight into the residual, unless they have padding or must be added to a loss.
+  // Errors go straight to the residual, unless they include padding or it holds a scaling loss.
   float* residual = step.residual != nullptr ? step.residual + span.first : nullptr;
   const bool is_direct = residual == nullptr || (!has_loss && span.count % kBlock == 0);
   with_block_of(step.codec, [&](auto* kind) {
     encode_tile(team, step, span, tile, is_direct ? residual : values, divisor / scale, kind);
   });
   if (is_direct) return;
-  team.each(span.count, [=](int i) {
-    residual[i] = finite_or_zero((has_loss ? residual[i] : 0) + values[i]);
-  });
+  team.each(span.count,
+            [=](int i) { residual[i] = finite_or_zero((has_loss ? residual[i] : 0) + values[i]); });
 }
 
 }  // namespace ms_codecs

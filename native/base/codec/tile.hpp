@@ -1,25 +1,25 @@
-// Codecs work on a tile of float32 values, in a core's first cache or a GPU block's shared memory.
-// The host and the device kernel both compile this. Each brings a team, which runs loops:
+// Codecs work on a tile of float32 values, in a core's L1 cache or a GPU block's shared memory. The
+// host and the GPU kernel both compile this file. Each supplies a "team", which runs the loops:
 //
 //     team.each(count, body);  team.each(rows, columns, body);  team.most(count, body);
 //     team.leaves_range(results, work)
 //
-// The turns of a loop are independent, and all have ended when it returns. So the host's compiler
-// makes vectors of them, and a GPU deals them to its threads. `team.with_type(type, body)` passes
-// the type on: as a constant, where a branch would spoil the vectors.
+// A loop's iterations are independent, and have all ended when it returns, so the host vectorizes
+// them and a GPU spreads them over its threads. `team.with_type(type, body)` calls `body(type)`;
+// the host passes a compile-time constant, because a branch would prevent vectorization.
 //
-// The last two let a quick loop find out whether a careful one must redo its work. `most` returns
-// the largest of the body's results. `leaves_range` returns whether any arithmetic of `work`, which
-// stores `results`, overflowed or underflowed. A team may skip either loop, and give the worst answer.
+// `most` and `leaves_range` tell whether a careful loop must redo a quick one. `most` returns the
+// body's largest result. `leaves_range` returns whether `work`, which stores `results`, overflowed
+// or underflowed. A team may skip either loop and give the worst answer.
 #ifndef MS_CODEC_TILE_HPP
 #define MS_CODEC_TILE_HPP
 
 #include "coding.h"
-#ifndef MS_BASE_HALVES_HPP  // the device has it already, under another path
+#ifndef MS_BASE_HALVES_HPP  // The GPU kernel has already included it, under another path.
 #include "base/halves.hpp"
 #endif
 
-// For a loop over a block's rows: GCC makes vectors only of an innermost loop.
+// Unrolls a loop over a block's rows, because GCC vectorizes only the innermost loop.
 #ifndef MS_ROW_LOOP
 #define MS_ROW_LOOP _Pragma("GCC unroll 32")
 #endif
@@ -32,7 +32,7 @@ using ms_halves::kInfinity;
 using ms_halves::value_of;
 using Count = unsigned long long;
 
-// mpistream/patterns/collectives/compressed.py sizes the messages by these two.
+// mpistream/patterns/collectives/compressed.py sizes the messages by these two constants.
 constexpr int kBlock = 512;  // elements that share a scale
 constexpr int kTile = 2048;
 
@@ -65,7 +65,7 @@ MS_PORTABLE Span span_of(const ms_coding& step, Count tile) {
   return {tile * kTile, count, (count + kBlock - 1) / kBlock, step.scale};
 }
 
-// Orders as the magnitudes do, with infinity and then NaN on top.
+// The results sort as the magnitudes do, with infinity and then NaN on top.
 MS_PORTABLE unsigned magnitude(float value) { return bits_of(value) & 0x7FFFFFFF; }
 MS_PORTABLE bool is_finite(float value) { return magnitude(value) < kInfinity; }
 
@@ -76,7 +76,7 @@ MS_PORTABLE float input_at(const void* input, ms_real type, Count index) {
   return type == MS_REAL_FLOAT16 ? ms_halves::from_float16(half) : ms_halves::from_bfloat16(half);
 }
 
-// The input plus the residual.
+// Sets `values` to the input plus the residual.
 template <class Team>
 MS_PORTABLE void load(Team team, const ms_coding& step, Span span, float* values) {
   const void* input = step.input;
@@ -96,8 +96,8 @@ MS_PORTABLE float finite_or_zero(float value) {
   return value_of(bits_of(value) & (is_finite(value) ? ~0U : 0));
 }
 
-// The same, scaled. Returns whether that may take something from the very smallest values, and if
-// so leaves the residual with what it takes.
+// Like load(), but multiplies by the step's scale. Returns whether the scaling may have rounded the
+// smallest values, and in that case stores what they lost in the residual.
 template <class Team>
 MS_PORTABLE bool load_scaled(Team team, const ms_coding& step, Span span, float* values) {
   const void* input = step.input;
@@ -114,7 +114,8 @@ MS_PORTABLE bool load_scaled(Team team, const ms_coding& step, Span span, float*
     }
     may_lose = team.leaves_range(values, [=] {
       team.each(span.count, [=](int i) {
-        values[i] = input_at(input, type, span.first + i) * input_scale + residual[span.first + i] * scale;
+        values[i] =
+            input_at(input, type, span.first + i) * input_scale + residual[span.first + i] * scale;
       });
     });
     if (!may_lose) return;
@@ -134,8 +135,8 @@ MS_PORTABLE float largest_of(ms_real type) {
   return type == MS_REAL_BFLOAT16 ? ms_halves::from_bfloat16(0x7F7F) : value_of(kInfinity - 1);
 }
 
-// A codec's error must not take a result out of its type's range. An average is always within it.
-// Processors differ in which NaN a sum yields, so all become one.
+// Writes the output. A value that only the codec's error takes out of the type's range is clamped,
+// as is any finite average. Processors differ in which NaN a sum yields, so every NaN becomes kNan.
 template <class Team>
 MS_PORTABLE void store(Team team, const ms_coding& step, Span span, const float* values,
                        float scale) {

@@ -58,7 +58,7 @@ struct IpcHandle {
   X(graph_destroy, cuGraphDestroy, hipGraphDestroy, (Handle))                                      \
   X(graph_exec_destroy, cuGraphExecDestroy, hipGraphExecDestroy, (Handle))
 
-// Likewise, but null in ROCm 5.2. Only joining somebody else's capture needs them.
+// These have the same form, but are null in ROCm 5.2. Only joining a user's capture needs them.
 #define MS_FOREIGN_CAPTURE_CALLS(X)                                                           \
   X(launch_host_function, cuLaunchHostFunc, hipLaunchHostFunc, (Handle, HostFunction, void*)) \
   X(user_object_create, cuUserObjectCreate, hipUserObjectCreate,                              \
@@ -66,7 +66,7 @@ struct IpcHandle {
   X(graph_retain, cuGraphRetainUserObject, hipGraphRetainUserObject,                          \
     (Handle, Handle, unsigned, unsigned))
 
-// X(symbol, result, parameters), where the vendors differ.
+// X(symbol, result, parameters), for the calls in which the vendors differ.
 #define MS_CUDA_CALLS(X)                           \
   X(cuGetErrorString, int, (int, const char**))    \
   X(cuDevicePrimaryCtxRetain, int, (Handle*, int)) \
@@ -85,7 +85,7 @@ struct IpcHandle {
   X(hipSetDevice, int, (int))              \
   X(hipExtMallocWithFlags, int, (void**, std::size_t, unsigned))
 
-// The run-time compilers, as in MS_GPU_CALLS.
+// The calls of NVRTC and hipRTC, in the form of MS_GPU_CALLS.
 #define MS_RTC_CALLS(X)                                                                \
   X(create, nvrtcCreateProgram, hiprtcCreateProgram,                                   \
     (Handle*, const char*, const char*, int, const char**, const char**))              \

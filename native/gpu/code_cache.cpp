@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kFormat = "mpistream device code 1\n";
-// Writing takes a moment, so the writer of a partial file that is older than this has died.
+// Writing is quick, so a partial file that is older than this belongs to a writer that has died.
 constexpr double kAbandonedAfterSeconds = 60;
 
 // FNV-1a, which unlike std::hash is the same in every build.
@@ -33,7 +33,7 @@ std::optional<fs::path> folder_in(const char* variable) {
   return value != nullptr && *value == '/' ? std::optional<fs::path>(value) : std::nullopt;
 }
 
-// The second serves where the first cannot be written, as on many compute nodes.
+// The temporary folder is for when the user's cache cannot be written, as on many compute nodes.
 std::vector<fs::path> cache_folders() {
   std::vector<fs::path> folders;
   if (const auto caches = folder_in("XDG_CACHE_HOME")) {
@@ -45,14 +45,14 @@ std::vector<fs::path> cache_folders() {
   return folders;
 }
 
-// The code is going to run as this user, so nobody else may have had a hand in it.
+// The cached code will run as this user, so nobody else may be able to write the folder.
 bool is_private(const fs::path& folder) {
   struct stat status{};
   return lstat(folder.c_str(), &status) == 0 && status.st_uid == geteuid() &&
          (S_ISLNK(status.st_mode) || (status.st_mode & (S_IWGRP | S_IWOTH)) == 0);
 }
 
-// Whoever makes the partial file writes the entry. Returns false if nobody can.
+// The process that creates the partial file writes the entry. Returns false if writing fails.
 bool publish(const fs::path& file, std::string_view contents) {
   const std::string partial = file.string() + ".partial";
   struct stat status{};

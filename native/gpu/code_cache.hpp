@@ -1,7 +1,6 @@
-// Compiled device code on disk, so that only a machine's first run waits for the compiler.
-//
-// Thousands of ranks may come at once, to a folder that is shared, full or read-only. So nobody
-// waits for a lock, one rank writes while the others pass by, and no failure here is an error.
+// Caches compiled GPU code on disk, so that only a machine's first run waits for the compiler.
+// Thousands of ranks may come at once to a folder that is shared, full or read-only. So no rank
+// waits for a lock, one writes while the others carry on, and no failure here is an error.
 #pragma once
 
 #include <filesystem>
@@ -12,13 +11,12 @@
 
 namespace ms::gpu {
 
-// One entry. Its file holds a line with the format's version, a checksum of the rest on a line of
-// its own, the whole key, and the code.
+// An entry's file holds a line with the format, a line with a checksum, the key and the code.
 class CachedCode {
  public:
   explicit CachedCode(std::string key);
 
-  // Nothing if the entry is missing or damaged.
+  // Returns nothing if the entry is missing or damaged.
   [[nodiscard]] std::optional<std::string> read() const;
   void write(std::string_view code) const;
 

@@ -23,7 +23,7 @@ struct Compiler {
 std::vector<std::string> candidates(ms_vendor vendor) {
   std::vector<std::string> names{"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"};
   if (vendor == MS_HIP) {
-    names = driver_names(vendor);  // which held the compiler until ROCm 6
+    names = driver_names(vendor);  // The driver library held the compiler until ROCm 6.
     names.insert(names.begin(), {"libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so"});
   }
   const std::scoped_lock lock(paths_mutex);
@@ -33,8 +33,9 @@ std::vector<std::string> candidates(ms_vendor vendor) {
 
 // A fused multiply-add would make a complex product depend on the order of its operands.
 std::vector<std::string> options(const Api& api, int device) {
-  if (!api.is_cuda()) return {"-std=c++17", "-O3", "-ffp-contract=off"};  // for the current GPU
-  // Without a default, NVRTC takes a lambda with an `auto` parameter for host code.
+  // hipRTC compiles for the current GPU, so it needs no architecture.
+  if (!api.is_cuda()) return {"-std=c++17", "-O3", "-ffp-contract=off"};
+  // Without the default execution space, NVRTC takes a generic lambda for host code.
   return {"--std=c++17", "--fmad=false", "--device-as-default-execution-space",
           "--gpu-architecture=" + api.architecture(device)};
 }
@@ -44,7 +45,7 @@ std::string identify(const Compiler& compiler, const Api& api) {
   int major = 0;
   int minor = 0;
   compiler.version(&major, &minor);
-  if (!api.is_cuda()) api.hipRuntimeGetVersion(&minor);  // hipRTC's own is always 9.0
+  if (!api.is_cuda()) api.hipRuntimeGetVersion(&minor);  // hipRTC always reports version 9.0.
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(compiler.version), &library);
   std::error_code ignored;
@@ -53,7 +54,7 @@ std::string identify(const Compiler& compiler, const Api& api) {
               std::filesystem::file_size(file, ignored));
 }
 
-// All that the compiled code depends on.
+// The key holds everything that the compiled code depends on.
 std::string cache_key(const Compiler& compiler, std::span<const Source> sources, const Api& api,
                       int device) {
   std::string key = text(identify(compiler, api), '\n', api.architecture(device), '\n');
@@ -100,7 +101,7 @@ void add_compiler(std::string path) {
 Handle compile_and_load(Place place, std::span<const Source> sources) {
   const On api(place);
   std::string failures;
-  // One may be too old for the GPU, and another too new for the driver.
+  // Try every compiler, since one may be too old for the GPU and another too new for the driver.
   for (const std::string& name : candidates(place.vendor)) {
     void* library = dlopen(name.c_str(), RTLD_NOW);
     if (library == nullptr) continue;

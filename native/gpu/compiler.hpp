@@ -1,3 +1,5 @@
+// Compiles GPU code at run time with NVRTC or hipRTC, and caches it on disk. A build therefore
+// needs no GPU toolkit, and serves every vendor and architecture.
 #pragma once
 
 #include <span>
@@ -12,11 +14,10 @@ struct Source {
   const char* text;
 };
 
-// One more file to try as the run-time compiler, after those on the loader's path.
+// Adds a library to try as the compiler, after those on the loader's path.
 void add_compiler(std::string path);
 
-// Compiles the first source, which may include the others, for that very GPU, and loads it. So a
-// build needs no GPU toolkit, and serves every vendor and architecture. The code is cached on disk.
+// Compiles the first source, which may include the others, for that GPU. Returns the loaded module.
 Handle compile_and_load(Place place, std::span<const Source> sources);
 
 }  // namespace ms::gpu

@@ -66,7 +66,7 @@ void run_deferred_frees(bool is_waiting_anyway) noexcept {
       try {
         ready.front().clean_up();
       } catch (const Error&) {
-        continue;  // the device has failed, which its queue reports
+        continue;  // The device has failed, and its queue reports that.
       }
     }
   }

@@ -1,16 +1,15 @@
-// Freeing GPU memory, unmapping it or unloading code may wait for the whole device. Behind a stream
-// that waits for a peer, that is a deadlock, and garbage collection could trigger it at any time.
-// So all such work comes here, and is done when no stream of ours can be blocked.
+// Defers freeing GPU memory, unmapping it and unloading code until no stream of ours can be
+// blocked. Those calls may wait for the whole device, which deadlocks if a stream is waiting for a
+// peer, and garbage collection could make them at any time. Any thread may call these functions.
 #pragma once
 
 #include <functional>
 
 namespace ms::gpu {
 
-// A stream of ours, which may be waiting for a peer.
 class BlockingStream {
  public:
-  // Both without calling the driver. The second is for work that we are not told of.
+  // Neither may call the driver. Unseen work is a user's graph, whose launches we are not told of.
   [[nodiscard]] virtual bool may_block() const = 0;
   [[nodiscard]] virtual bool may_block_unseen() const = 0;
 
@@ -21,10 +20,10 @@ class BlockingStream {
 void add_blocking_stream(const BlockingStream* stream);
 void remove_blocking_stream(const BlockingStream* stream);
 
-// Once it is ready, `clean_up` is run, and then dropped with all that it holds.
+// Queues `clean_up`, to be run and then destroyed once `is_ready`, if given, returns true.
 void defer_free(std::function<void()> clean_up, std::function<bool()> is_ready = {});
 
-// Call holding no lock. Only a caller that is waiting for the GPU anyway risks unseen work.
+// Call this with no lock held. Only a caller that waits for the GPU anyway ignores unseen work.
 void run_deferred_frees(bool is_waiting_anyway = false) noexcept;
 
 }  // namespace ms::gpu

@@ -71,14 +71,14 @@ std::optional<Place> Api::current() {
         return Place{vendor, device};
       }
     } catch (const Error&) {
-      continue;  // a library that MPI has loaded, on a node with no GPU
+      continue;  // MPI may have loaded the library on a node with no GPU.
     }
   }
   return std::nullopt;
 }
 
 bool Api::tolerate(int status) const {
-  if (status != 0 && !is_cuda()) hipGetLastError();  // or the user's next check would see it
+  if (status != 0 && !is_cuda()) hipGetLastError();  // Clear it, or the user's next check sees it.
   return status == 0;
 }
 
@@ -111,7 +111,7 @@ std::string Api::architecture(int device) const {
     require(cuDeviceGetAttribute(&minor, kComputeMinor, device), "asking the GPU's model");
     return text("sm_", major, minor);
   }
-  // The structure differs from release to release, but its last "gfx" always begins this name.
+  // hipDeviceProp_t differs between releases, but its last "gfx" always begins the architecture.
   std::string properties(8192, '\0');
   require(hip_properties_(properties.data(), device), "asking the GPU's model");
   return properties.c_str() + std::min(properties.rfind("gfx"), properties.size());
@@ -141,11 +141,11 @@ CaptureState Api::capture_of(Handle stream) const {
 int Api::device_of_stream(Handle stream) const {
   int device = 0;
   if (!is_cuda()) {
-    require(hipGetDevice(&device), "finding the current GPU");  // older HIP cannot name a stream's
+    require(hipGetDevice(&device), "finding the current GPU");  // Older HIP cannot ask a stream.
     return device;
   }
   if (is_legacy_stream(stream) || is_per_thread_stream(stream)) {
-    return tolerate(cuCtxGetDevice(&device)) ? device : 0;  // as the runtime would choose
+    return tolerate(cuCtxGetDevice(&device)) ? device : 0;  // The CUDA runtime defaults to 0 too.
   }
   Handle context = nullptr;
   Handle earlier = nullptr;
@@ -187,8 +187,7 @@ Handle own_stream(Place place, Purpose purpose) {
   const On api(place);
   const std::scoped_lock lock(pools().mutex);
   Handle& stream = pools().streams[{place, purpose}];
-  // While a blocking stream is captured, work for the legacy one is refused, and not run by
-  // mistake.
+  // Capturing a blocking stream makes the driver refuse legacy-stream work, not run it by mistake.
   const int flags = purpose == Purpose::kCapture ? kBlocking : kNonBlocking;
   if (stream == nullptr) api->require(api->stream_create(&stream, flags), "making a stream");
   return stream;

@@ -1,4 +1,4 @@
-// A vendor's driver, opened at run time, behind one table of calls.
+// The CUDA or HIP driver, opened at run time, behind one table of calls that any thread may use.
 #pragma once
 
 #include <cstdint>
@@ -18,14 +18,13 @@ namespace ms::gpu {
 inline bool is_legacy_stream(Handle stream) {
   return reinterpret_cast<std::uintptr_t>(stream) <= 1;
 }
-// This handle names a different stream on each thread.
+// The per-thread default stream's handle names a different stream on each thread.
 inline bool is_per_thread_stream(Handle stream) {
   return reinterpret_cast<std::uintptr_t>(stream) == 2;
 }
 
-// What a stream's work is going into, if it is not running.
 struct CaptureState {
-  bool is_captured = false;  // also if it has failed, or only forbids the use of this stream
+  bool is_captured = false;  // Also true if the capture has failed, or only blocks this stream.
   std::uint64_t id = 0;      // zero unless more work can be added
   Handle graph = nullptr;
 };
@@ -35,32 +34,29 @@ class Api {
   // Throws, with the remedy, if there is no such driver or no GPU.
   static const Api& of(ms_vendor vendor);
 
-  // The GPU that this thread is using, if it has loaded a driver and chosen one.
+  // Returns this thread's current GPU, if the process has loaded a driver and there is one.
   static std::optional<Place> current();
 
-  // Throws if a call failed.
-  void require(int status, std::string_view what) const;
-  // For a call that may fail without harm: whether it succeeded.
+  void require(int status, std::string_view what) const;  // Throws if `status` is an error.
+  // Returns whether a call succeeded, for calls that may fail without harm.
   [[nodiscard]] bool tolerate(int status) const;
 
   [[nodiscard]] bool is_cuda() const { return vendor_ == MS_CUDA; }
   [[nodiscard]] int devices() const { return devices_; }
   [[nodiscard]] std::string pci(int device) const;
-  // As its compiler names it, such as "sm_90".
-  [[nodiscard]] std::string architecture(int device) const;
+  [[nodiscard]] std::string architecture(int device) const;  // such as "sm_90"
   [[nodiscard]] Handle primary_context(int device) const;
 
-  // Makes the device current on this thread, for good.
-  void select(int device) const;
+  void select(int device) const;  // Makes the device current on this thread, and leaves it so.
 
-  // The array interface calls the legacy default stream 1, which HIP knows only as null.
+  // The CUDA array interface calls the legacy default stream 1, but HIP knows it only as null.
   [[nodiscard]] Handle native(Handle stream) const {
     return !is_cuda() && is_legacy_stream(stream) ? nullptr : stream;
   }
   [[nodiscard]] CaptureState capture_of(Handle stream) const;
   [[nodiscard]] bool is_captured(Handle stream) const { return capture_of(stream).is_captured; }
 
-  // A default stream is that of the current device. Throws for one that a queue cannot use.
+  // A default stream belongs to the current device. Throws for a stream that a queue cannot use.
   [[nodiscard]] int device_of_stream(Handle stream) const;
 
   MS_GPU_CALLS(MS_DECLARE_SHARED)
@@ -76,8 +72,8 @@ class Api {
   int (*hip_properties_)(void*, int) = nullptr;
 };
 
-// Makes a device current on this thread, and puts the user's choice back afterwards. Meanwhile the
-// thread's capture mode is relaxed, or a query or an allocation would spoil others' captures.
+// Makes a device current on this thread for a scope. It also relaxes the thread's capture mode,
+// because a query or an allocation would otherwise invalidate other streams' captures.
 class On {
  public:
   explicit On(Place place);
@@ -97,22 +93,22 @@ class On {
 };
 
 enum class Purpose : std::uint8_t {
-  kIntake,   // arrays' libraries order their pending work before it
-  kService,  // for work that must not wait for the user's
-  kCapture   // stands in for the legacy default stream, which cannot be captured
+  kIntake,   // Array libraries order their pending work before this stream.
+  kService,  // This stream runs work that must not wait for the user's.
+  kCapture   // This one stands in for the legacy default stream, which cannot be captured.
 };
 
-// One of our own streams. It is made on first use.
+// Returns one of our own streams, which is created on first use.
 Handle own_stream(Place place, Purpose purpose);
 
-// Has `submit` put work into the service stream, and waits for that.
+// Calls `submit` to put work into the service stream, and waits for that stream.
 void run_now(Place place, std::string_view what,
              const std::function<int(const Api&, Handle)>& submit);
 
-// An event, from a pool: destroying one could wait for a stream.
+// A recorded event. Events come from a pool, because destroying one could wait for a stream.
 class Event {
  public:
-  Event(Place place, Handle stream);  // records it
+  Event(Place place, Handle stream);
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
   ~Event();

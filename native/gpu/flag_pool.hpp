@@ -1,7 +1,6 @@
-// Device memory for the flags and packets that peers write and that a kernel polls. A peer may
-// write as soon as it has the address, so it must be zero by then, which takes a wait for the GPU.
-// It is therefore cut from large slabs. That also leaves a peer one allocation to map, and not
-// thousands.
+// Allocates GPU memory for the flags and packets that peers write and a kernel polls. A peer may
+// write as soon as it has the address, so the memory must be zero by then, and zeroing waits for
+// the GPU. Cutting it from large slabs makes that wait rare, and leaves a peer few handles to open.
 #pragma once
 
 #include <cstddef>
@@ -11,11 +10,11 @@
 
 namespace ms::gpu {
 
-// Zeroed, and aligned to a cache line. A slab is freed, deferred, with the last of its pieces.
+// Returns zeroed memory, aligned to a cache line. Dropping a slab's last piece defers its free.
 std::shared_ptr<std::byte> allocate_flags(Place place, std::size_t bytes);
 
-// For as long as this is held, the GPU keeps a slab in use. A queue holds one, so that a match
-// behind one of its waits seldom has to wait for the GPU.
+// Keeps the GPU's current slab allocated while the result is held. A queue holds it, so that a
+// match behind one of the queue's waits seldom has to wait for the GPU.
 std::shared_ptr<void> hold_flag_pool(Place place);
 
 }  // namespace ms::gpu

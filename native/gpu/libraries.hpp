@@ -1,4 +1,4 @@
-// Finds the vendors' libraries.
+// Opens the CUDA and HIP libraries, and looks up their symbols.
 #pragma once
 
 #include <dlfcn.h>
@@ -15,7 +15,7 @@ inline std::vector<std::string> driver_names(ms_vendor vendor) {
   return {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"};
 }
 
-// The copy that is already loaded if there is one, since the user's streams belong to that.
+// Prefers a copy that is already loaded, since the user's streams belong to that one.
 inline void* open_driver(ms_vendor vendor, int flags) {
   for (const int mode : {RTLD_NOLOAD, flags}) {
     for (const std::string& name : driver_names(vendor)) {

@@ -10,7 +10,7 @@
 namespace ms::gpu {
 namespace {
 
-// For destructors: a device that has failed has said so elsewhere.
+// Makes a driver call without throwing, for destructors. A failed device is reported elsewhere.
 template <class Call>
 bool quietly(Place place, Call call) noexcept {
   try {
@@ -42,12 +42,12 @@ struct Allocations {
 };
 
 Allocations& allocations() {
-  static auto* const allocations = new Allocations;  // likewise
+  static auto* const allocations = new Allocations;  // outlives static destructors
   return *allocations;
 }
 
 int allocate_on_amd(const Api& api, void** address, std::size_t bytes, Sharing sharing) {
-  // Older runtimes have no uncached memory. Their fine-grained kind may be polled.
+  // Older runtimes have no uncached memory, but a kernel can poll their fine-grained memory.
   if (sharing == Sharing::kPolled &&
       api.tolerate(api.hipExtMallocWithFlags(address, bytes, kUncached))) {
     return 0;
@@ -106,7 +106,7 @@ int device_of(ms_vendor vendor, void* address) {
 
 std::optional<Export> export_memory(Place place, std::byte* address) {
   const On api(place);
-  std::uint64_t is_managed = 0;  // the vendors differ in how much of this they write
+  std::uint64_t is_managed = 0;  // The vendors differ in how many of its bytes they write.
   void* base = nullptr;
   std::size_t bytes = 0;
   Export result{};
@@ -128,7 +128,7 @@ std::shared_ptr<std::byte> import_memory(Place place, const IpcHandle& handle) {
   if (known == imports().entries.end()) {
     void* address = nullptr;
     int status = api->ipc_open(&address, handle, kLazyPeerAccess);
-    // Older HIP gives that flag the value zero, and refuses any other.
+    // Older HIP defines the lazy-peer-access flag as zero, and refuses any other value.
     if (!api->tolerate(status) && !api->is_cuda()) status = api->ipc_open(&address, handle, 0);
     api->require(status, "mapping the peer's GPU memory");
     known = imports().entries.emplace(key, Imports::Entry{address}).first;

@@ -1,3 +1,4 @@
+// Allocates GPU memory, shares it through IPC, and maps host memory for a GPU, on any thread.
 #pragma once
 
 #include <cstdint>
@@ -11,40 +12,41 @@ namespace ms::gpu {
 
 // What peers and NICs do to memory while a kernel runs. AMD has a kind of memory for each.
 enum class Sharing : std::uint8_t {
-  kPrivate,  // nothing
-  kWritten,  // they write it, and then raise a flag
-  kPolled    // they write it while the kernel is looking
+  kPrivate,  // They do not touch it.
+  kWritten,  // They write it, and then raise a flag.
+  kPolled    // They write it while the kernel polls it.
 };
 
-// Device memory. Dropping it defers its free.
+// Allocates device memory. Dropping the last reference defers the free (deferred_free.hpp).
 std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes, Sharing sharing);
 
-// Whether a running kernel sees what peers and NICs write there. On AMD, only in ours.
+// Whether a running kernel sees what peers and NICs write at `address`. On AMD, that holds only for
+// memory from allocate().
 bool shows_writes_to_kernels(Place place, const std::byte* address);
 
-// Which of the vendor's GPUs an address lies on. Throws if none.
+// Returns the GPU that an address lies on. Throws if the driver does not know the address.
 int device_of(ms_vendor vendor, void* address);
 
-// A handle names a whole allocation, of which a pool makes many arrays.
+// An IPC handle names a whole allocation, which a memory pool may have cut into many arrays.
 struct Export {
   IpcHandle handle;
   std::uint64_t offset;
   std::uint64_t allocation_bytes;
 };
 
-// Nothing for managed, stream-ordered and virtual memory, which neither peers nor NICs can map.
+// Returns nothing for managed, stream-ordered and virtual memory, which peers and NICs cannot map.
 std::optional<Export> export_memory(Place place, std::byte* address);
 
-// Whether a running kernel that sees a NIC's flag also sees what it wrote to GPU memory before.
+// Whether a running kernel that sees a NIC's flag also sees the NIC's earlier writes to GPU memory.
 // NVIDIA's GPUs before the H100 need a flush for that, which only the host can make.
 bool orders_nic_writes(Place place);
 
-// A peer's allocation, mapped once in a process. Drop it only in a deferred free.
+// Maps a peer's allocation, once in each process. Drop the result only in a deferred free.
 std::shared_ptr<std::byte> import_memory(Place place, const IpcHandle& handle);
-// A GPU that has failed cannot unmap. The owners must then keep that memory while we live.
+// Whether a failed GPU could not unmap an import. Peers must then keep their memory until we exit.
 bool has_stuck_imports();
 
-// Host pages, mapped for a device. Destroy it only in a deferred free, and before the pages.
+// Maps host pages for a GPU. Destroy it only in a deferred free, and before the pages are freed.
 class Pin {
  public:
   Pin(Place place, std::span<std::byte> pages, bool is_register);

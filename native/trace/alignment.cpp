@@ -28,7 +28,7 @@ class ClockTalk {
     }
   }
 
-  // The parent read its clock within each round trip, which bounds how far ahead of ours it is.
+  // The parent reads its clock within each round trip, which bounds its lead over our clock.
   Anchor ask(int parent) {
     Duration least = Duration::min();
     Duration most = Duration::max();
@@ -75,7 +75,7 @@ Anchor Anchor::local() {
 
 Anchor align(const Mpi& mpi, int rank, int size, Anchor own, Duration timeout) {
   ClockTalk talk(mpi, timeout);
-  // A rank's parent is a near one, so most ranks ask one of their own host.
+  // A parent in the tree is close in rank, so most ranks ask a rank on their own host.
   if (rank > 0) own = talk.ask(rank & (rank - 1));
   if (own.run == 0) {
     std::random_device random;

@@ -1,3 +1,4 @@
+// Aligns the ranks' clocks, so that their traces fit on one timeline.
 #pragma once
 
 #include <cstdint>
@@ -7,17 +8,16 @@
 
 namespace ms::trace {
 
-// Places a process in its run.
+// Ties a process's steady clock to the wall clock, and names the run that the process belongs to.
 struct Anchor {
-  // By this host's calendar, and in no run.
-  static Anchor local();
+  static Anchor local();  // Uses this host's wall clock, and belongs to no run.
 
   Duration offset{};  // from the steady clock to the time since 1970
-  Duration error{};   // at most, from the first rank's clock
+  Duration error{};   // a bound on the difference from rank 0's clock
   std::uint64_t run = 0;
 };
 
-// Collective. Gives every rank the first one's run and calendar, down a binomial tree.
+// Gives every rank the run and the wall clock of rank 0, down a binomial tree. It is collective.
 Anchor align(const Mpi& mpi, int rank, int size, Anchor own, Duration timeout);
 
 }  // namespace ms::trace

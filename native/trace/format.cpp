@@ -20,7 +20,7 @@ std::ostream& operator<<(std::ostream& out, Quoted quoted) {
   std::string escaped = "\"";
   for (const char letter : quoted.text) {
     if (letter == '"' || letter == '\\') {
-      escaped += {'\\', letter};  // Perfetto shows the numbered form as it is written
+      escaped += {'\\', letter};  // Perfetto would show a numeric escape undecoded.
     } else if ((letter & 0xE0) == 0) {
       escaped += {'\\', 'u', '0', '0', kDigits[letter >> 4], kDigits[letter & 0xF]};
     } else {
@@ -94,7 +94,7 @@ void write_totals(std::ostream& out, const Heading& heading, const History& hist
   out << "]}";
 }
 
-// The viewer's threads. Spans on one must nest, so requests that overlap go on several.
+// One row ("thread") of the viewer. A row's spans must nest, so overlapping requests take several.
 struct Strip {
   static constexpr int kEnqueued = -1;
   static constexpr int kStream = 0;
@@ -182,7 +182,7 @@ void write_json(std::ostream& out, const Heading& heading, const History& histor
   const std::vector<Strip> strips = lay_out(history.spans);
   std::map<Strip, std::size_t> threads;
   for (const Strip& strip : strips) threads[strip] = 0;
-  auto last_thread = static_cast<std::size_t>(heading.ranks);  // so that none is a process's
+  auto last_thread = static_cast<std::size_t>(heading.ranks);  // Keeps tids apart from the pids.
   for (auto& [strip, thread] : threads) {
     out << ",\n";
     event('M', thread = ++last_thread)

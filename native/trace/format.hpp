@@ -1,5 +1,5 @@
-// A rank's file: Chrome's trace JSON, with the totals on its first line and then an event a line.
-// mpistream/_tools/report/reading.py reads it.
+// Writes a rank's trace as Chrome's trace JSON, with the totals on the first line and then one
+// event on each line. mpistream/_tools/report/reading.py reads it.
 #pragma once
 
 #include <ostream>
@@ -15,9 +15,9 @@ struct Heading {
   int ranks = 0;
   std::string host;
   Anchor anchor;
-  Time origin{};  // of the events' times
+  Time origin{};  // Events' times are relative to this.
   bool has_ended = false;
-  std::string failure;  // the first
+  std::string failure;  // the rank's first failure
 };
 
 void write_json(std::ostream& out, const Heading& heading, const History& history);

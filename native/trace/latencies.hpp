@@ -1,3 +1,4 @@
+// A histogram of nanoseconds, whose buckets are at most a sixteenth as wide as their values.
 #pragma once
 
 #include <algorithm>
@@ -7,10 +8,9 @@
 
 namespace ms::trace {
 
-// A histogram of nanoseconds, whose buckets are at most a sixteenth as wide as their values.
 struct Latencies {
-  static constexpr unsigned kSteps = 16;    // in an octave
-  static constexpr unsigned kOctaves = 44;  // which reach beyond a day
+  static constexpr unsigned kSteps = 16;    // buckets in an octave
+  static constexpr unsigned kOctaves = 44;  // enough for more than a day
 
   void add(std::uint64_t nanoseconds) {
     const auto shift = static_cast<unsigned>(std::bit_width(nanoseconds / kSteps / 2));

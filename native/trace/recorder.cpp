@@ -27,7 +27,7 @@ void add_by_world_rank(Flows& totals, const FlowSource& source,
 
 Recorder& Recorder::turn_on() {
   static auto* const recorder = new Recorder;           // outlives static destructors
-  instance.store(recorder, std::memory_order_release);  // orders it before its pointer
+  instance.store(recorder, std::memory_order_release);  // Orders construction before get().
   return *recorder;
 }
 
@@ -90,7 +90,7 @@ void Recorder::close_locked(Slot slot, bool is_finished, Time now) {
 
 void Recorder::abandon(std::uint32_t queue) {
   const std::scoped_lock lock(mutex_);
-  const Time now = Clock::now();  // one for all, so that they still nest
+  const Time now = Clock::now();  // The spans share one end, so that they still nest.
   for (Slot slot = 0; slot < open_.size(); ++slot) {
     if (open_[slot].queue == queue) close_locked(slot, false, now);
   }
@@ -121,11 +121,10 @@ void Recorder::remove(const FlowSource& source) {
 
 History Recorder::history() const {
   History history;
-  history.spans.reserve(kMostSpans + 64);  // so that the usual open spans need no second copy
+  history.spans.reserve(kMostSpans + 64);  // Leave room for the open spans too.
   const std::scoped_lock lock(mutex_);
   history = past_;
-  for (const auto& [source, ranks] : source_)
-    add_by_world_rank(history.flows, *source, *ranks);
+  for (const auto& [source, ranks] : source_) add_by_world_rank(history.flows, *source, *ranks);
   if (past_.ended > kMostSpans) {
     const auto oldest = static_cast<std::ptrdiff_t>(past_.ended % kMostSpans);
     std::ranges::rotate(history.spans, history.spans.begin() + oldest);

@@ -1,3 +1,4 @@
+// Records the process's trace in bounded memory. Any thread may call the recorder.
 #pragma once
 
 #include <atomic>
@@ -21,9 +22,9 @@ struct Operation {
   Latencies latencies;
 };
 
-// Apart from the spans, these cover the whole run.
+// Everything that has been recorded. Only the latest spans are kept; the rest covers the whole run.
 struct History {
-  std::vector<Span> spans;  // the latest, in the order of their ends
+  std::vector<Span> spans;  // in the order that they ended
   std::uint64_t ended = 0;
   std::uint64_t unseen = 0;  // starts on a GPU that came and went between two samples
   bool has_samples = false;
@@ -35,12 +36,11 @@ struct History {
   Duration waiting{};  // while some queue was in a wait
 };
 
-// The process's trace, in bounded memory. Any thread may call it.
 class Recorder {
  public:
   static constexpr std::size_t kMostSpans = std::size_t{1} << 16;
 
-  // Null until it is turned on, and then never again.
+  // Returns null until turn_on() is called. Acquire: orders the construction before any use.
   static Recorder* get() { return instance.load(std::memory_order_acquire); }
   static Recorder& turn_on();
 
@@ -48,7 +48,7 @@ class Recorder {
   std::uint16_t operation(std::string_view name, std::optional<std::uint64_t> bytes);
   std::uint32_t number_queue() { return ++queues_; }
 
-  // These read the clock.
+  // These stamp the spans with the current time. abandon() closes all of a queue's as unfinished.
   Slot open(const Span& span);
   void close(Slot slot, bool is_finished = true);
   void abandon(std::uint32_t queue);
@@ -56,13 +56,13 @@ class Recorder {
   void blame(Slot wait, int peer);
   void note_unseen(std::uint64_t starts);
 
-  // `world_ranks` has one for each rank of the communicator, and must last until it is removed.
+  // `world_ranks` maps the communicator's ranks to the world's, and must last until remove().
   void add(const FlowSource& source, const std::vector<int>& world_ranks);
   void remove(const FlowSource& source);
 
-  // As if the open spans were abandoned now.
+  // Returns a copy in which the open spans end now, unfinished.
   [[nodiscard]] History history() const;
-  // Whether the history would differ from one whose `ended` was this.
+  // Whether any span is open, or has ended since History::ended had this value.
   [[nodiscard]] bool has_news_since(std::uint64_t ended) const;
 
  private:
@@ -74,8 +74,8 @@ class Recorder {
 
   std::atomic<std::uint32_t> queues_{0};
   mutable std::mutex mutex_;
-  History past_;            // its spans are a ring
-  std::vector<Span> open_;  // by slot; a free one has no queue
+  History past_;            // Its `spans` are a ring buffer.
+  std::vector<Span> open_;  // Indexed by slot. A free slot has queue 0.
   std::vector<Slot> free_;
   std::size_t open_waits_ = 0;
   Time waiting_since_{};

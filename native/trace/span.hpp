@@ -1,4 +1,4 @@
-// What a trace is made of.
+// A trace consists of spans: timed intervals of a queue's requests, waits, kernels and graphs.
 #pragma once
 
 #include <cstdint>
@@ -8,20 +8,20 @@
 
 namespace ms::trace {
 
-// A number that stands for a text. Zero is for those that came when the table was full.
+// An index into the recorder's table of names. Names that come when it is full get zero.
 using Name = std::uint16_t;
 
-// Of a span that has begun and not ended.
+// A handle to a span that has begun and not yet ended.
 using Slot = std::uint32_t;
 inline constexpr Slot kNoSlot = -1;
 
-// A peer is a rank of MPI_COMM_WORLD, Party::kLibrary or this.
+// A span's peer is a rank of MPI_COMM_WORLD, Party::kLibrary or kNobody.
 inline constexpr int kNobody = -2;
 
-// How a request appears.
+// Says how a request appears in the trace.
 struct Label {
   Name name = 0;
-  std::uint16_t operation = 0;  // whose latencies it adds to
+  std::uint16_t operation = 0;  // the index of the Operation that gets its latencies
   std::vector<int> peers;       // by channel
 
   [[nodiscard]] int peer_on(std::uint32_t channel) const {
@@ -37,8 +37,8 @@ struct Span {
   bool is_finished = false;
   Name name = 0;
   std::uint16_t operation = 0;
-  std::uint32_t queue = 0;  // from 1
-  int peer = kNobody;       // that a wait was for
+  std::uint32_t queue = 0;  // numbered from 1
+  int peer = kNobody;       // the peer that a wait was for
   std::uint64_t count = 0;  // a request's step, or a graph's replays
   Time begin{};
   Time end{};

@@ -1,3 +1,4 @@
+// One queue's part of the trace. Only the thread that runs or watches the queue may record waits.
 #pragma once
 
 #include <memory>
@@ -7,13 +8,12 @@
 
 namespace ms::trace {
 
-// One queue's part of the trace. Its waits belong to the one thread that runs or watches it.
 class Track {
  public:
   Track(Recorder& recorder, bool is_on_gpu)
       : recorder_(recorder), queue_(recorder.number_queue()), is_on_gpu_(is_on_gpu) {}
 
-  // Null unless the process is being traced.
+  // Returns null unless the process is being traced.
   static std::unique_ptr<Track> make(bool is_on_gpu) {
     Recorder* recorder = Recorder::get();
     return recorder != nullptr ? std::make_unique<Track>(*recorder, is_on_gpu) : nullptr;
@@ -37,7 +37,7 @@ class Track {
     lead_ = {};
   }
 
-  // A majority vote, so a peer that holds up more than half of the wait is the one that is named.
+  // Takes a running majority vote, so the span names any peer that holds up over half of the wait.
   void blame(int peer, Duration idle) {
     if (peer == kNobody || !is_waiting()) return;
     lead_ += peer == suspect_ ? idle : -idle;
@@ -51,7 +51,7 @@ class Track {
     if (is_waiting()) end(std::exchange(wait_, kNoSlot), is_finished);
   }
 
-  // Ends all that is open, as unfinished.
+  // Ends all of the queue's open spans, as unfinished.
   void abandon() {
     wait_ = kNoSlot;
     recorder_.abandon(queue_);

@@ -14,7 +14,7 @@ constexpr Duration kShortestRest = 1s;
 constexpr Duration kLongestRest = 60s;
 constexpr int kRestPerWrite = 100;  // so that writing takes one percent of the time
 
-// Earlier than any span, and early enough that the lives of one run's ranks overlap.
+// The trace's origin. It precedes every span, and is early enough for all ranks' lives to overlap.
 const Time loaded_at = Clock::now();
 
 std::string host_name() {
@@ -65,7 +65,7 @@ void TraceWriter::note_failure(std::string_view failure) noexcept {
   if (!is_open()) return;
   try {
     const std::scoped_lock lock(mutex_);
-    if (last_failure_ == failure) return;  // a failed queue says so at every call
+    if (last_failure_ == failure) return;  // A failed queue reports it at every call.
     last_failure_ = failure;
     if (heading_.failure.empty()) heading_.failure = failure;
     write();

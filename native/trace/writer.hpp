@@ -1,3 +1,5 @@
+// Keeps the rank's trace file up to date. A launcher or a batch system may kill the rank at any
+// time, so a background thread rewrites the file now and then. Any thread may call the writer.
 #pragma once
 
 #include <filesystem>
@@ -8,15 +10,13 @@
 
 namespace ms::trace {
 
-// Keeps the rank's file up to date. A launcher kills the other ranks when one fails, and a batch
-// system kills them all, so a thread rewrites the file now and then.
 class TraceWriter {
  public:
   static TraceWriter& get();
 
-  // Starts recording and writes the file, or throws. Once it has succeeded it does nothing.
+  // Starts recording and writes the file, or throws. After one success, further calls do nothing.
   void open(const std::filesystem::path& folder, int rank, int ranks);
-  // Collective, on all the ranks of the run.
+  // Aligns the clocks (alignment.hpp). It is collective over all the ranks of the run.
   void align(const Mpi& mpi, int rank, int size, Duration timeout);
 
   // These write the file at once, if it is open.
@@ -28,7 +28,7 @@ class TraceWriter {
   void write();
   void keep_writing();
 
-  std::atomic<int> process_{0};  // that opened it
+  std::atomic<int> process_{0};  // the pid of the process that opened the file
   std::mutex mutex_;
   std::filesystem::path folder_;
   Heading heading_;

@@ -1,5 +1,5 @@
-// For transports that hand each start to a device in advance, and so need to be told what a queue
-// is going to start, in the order that it will.
+// The interface to transports that arm each start on a device in advance, as libfabric's deferred
+// work does. Such a transport must be told what a queue is going to start, and in which order.
 #pragma once
 
 #include <cstdint>
@@ -11,18 +11,18 @@
 
 namespace ms {
 
-// One entry of a queue's future: a batch of starts, or a graph's entries repeated.
+// One item of what a queue is going to run: a batch of starts, or a graph's entries repeated.
 struct ArmingEntry {
   using Entries = std::vector<ArmingEntry>;
 
   std::vector<std::uint64_t> batch;  // the ports' numbers
-  bool rings = false;                // the queue runs its trigger's lane after the batch
+  bool rings = false;                // whether the queue rings its Trigger after the batch
 
   std::shared_ptr<const Entries> repeated;
   std::uint64_t times = 0;
 };
 
-// One queue's counter on one device. A single ring releases a whole batch.
+// One queue's counter on one device. Ringing its doorbell once releases a whole batch.
 class Trigger {
  public:
   Trigger() = default;
@@ -32,8 +32,7 @@ class Trigger {
 
   [[nodiscard]] virtual Lane doorbell() = 0;
   virtual void expect(ArmingEntry entry) = 0;
-  // The queue has failed, and will start nothing more.
-  virtual void abandon() = 0;
+  virtual void abandon() = 0;  // The queue has failed, and will start nothing more.
 };
 
 class TriggerDevice {
@@ -45,12 +44,12 @@ class TriggerDevice {
   ~TriggerDevice() = default;
 };
 
-// A port is what the device holds for one transfer at a time. Pipes may share one, and must then
-// be in different rounds.
+// Names a channel's port, which is what the device holds for one transfer at a time. Pipes may
+// share a port, and must then be in different rounds.
 struct Arming {
-  TriggerDevice* device = nullptr;  // null for a channel that needs none
-  std::uint64_t port = 0;           // its number there
-  bool follows_queue = false;       // the queue's trigger releases it, not a doorbell in its lane
+  TriggerDevice* device = nullptr;  // null if the channel needs no arming
+  std::uint64_t port = 0;           // the port's number on the device
+  bool follows_queue = false;       // The queue's Trigger releases it, not the lane's doorbell.
 
   auto operator<=>(const Arming&) const = default;
 };

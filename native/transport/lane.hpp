@@ -40,7 +40,7 @@ struct Revocation {
   const std::uint64_t* intent = nullptr;
 };
 
-// The same between host ranks. Either the sender sees the withdrawal, or the receiver its intent.
+// Revocation for host ranks. Either the sender sees is_withdrawn, or the receiver sees is_writing.
 struct WriteGuard {
   std::uint32_t is_writing, is_withdrawn;
 };
@@ -62,7 +62,7 @@ struct Slots {
   std::size_t stride = 0;
 };
 
-// Whole pages of the host's that a lane touches, for a GPU to map.
+// Whole pages of host memory that a lane touches, which a GPU must map.
 struct HostMemory {
   std::span<std::byte> pages;
   bool is_register = false;
@@ -87,10 +87,10 @@ struct Lane {
   Staging staging = Staging::kNone;  // which side of `copy` moves from slot to slot
   Slots slots;
   bool is_read_by_peer = false;  // the copy's target is read next on another core
-  WriteGuard* guard = nullptr;   // if that target is the peer's own buffer
-  int source_process = 0;        // if not this one; the copy is then a single run
+  WriteGuard* guard = nullptr;   // set if that target is the peer's own buffer
+  int source_process = 0;        // the source's pid, if another's; the copy is then a single run
 
-  std::byte* first_slot = nullptr;  // of a pipe, whose own lane has no copy yet
+  std::byte* first_slot = nullptr;  // for a pipe, whose own lane has no copy yet
   std::uint64_t* length = nullptr;  // gets each piece's bytes, before its signal
 
   // These are for GPU streams alone. With `packets`, the staged side of `copy` travels in them.

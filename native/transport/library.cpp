@@ -74,7 +74,7 @@ bool LibraryCall::drive() noexcept {
   } catch (const Error& error) {
     error_ = error;
   }
-  return false;  // MPI does not say
+  return false;  // MPI does not say whether any data moved.
 }
 
 void LibraryCall::advance() {

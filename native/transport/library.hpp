@@ -1,3 +1,5 @@
+// Runs one of the MPI library's nonblocking collectives from a stream, as the proxy runs messages.
+// The source lane raises a flag, drive() posts the call, and the target lane takes the result.
 #pragma once
 
 #include <memory>
@@ -9,8 +11,6 @@
 
 namespace ms {
 
-// The MPI library's own collective, driven as the proxy is: one lane hands it the source and raises
-// a flag, software posts the call, and another lane takes the result.
 class LibraryCall final : public Driver, public std::enable_shared_from_this<LibraryCall> {
  public:
   LibraryCall(const Mpi& mpi, int ranks, const ms_library_call& call, Message source,
@@ -20,10 +20,8 @@ class LibraryCall final : public Driver, public std::enable_shared_from_this<Lib
   [[nodiscard]] Lane target_lane();
 
   bool drive() noexcept override;
-  // Throws if MPI has failed.
-  void check();
-  // Returns whether MPI is left with the buffers.
-  bool hang_up() noexcept;
+  void check();             // Throws if MPI has failed.
+  bool hang_up() noexcept;  // Returns whether MPI still holds the buffers.
 
  private:
   struct Flags {

@@ -3,8 +3,8 @@
 // start's number. The receiver polls the packets themselves, so neither end needs a fence.
 //
 // The packets lie on the receiver's GPU, in two slots that starts use by turns. Each start rewrites
-// all of its slot, so nothing is ever cleared. The slots alternate in runs, which puts the second a
-// fixed distance from the first.
+// its whole slot, so nothing is ever cleared. The slots are interleaved in runs of kRun packets, so
+// a packet's two positions are a fixed distance apart whatever the message's size.
 #pragma once
 
 #include <algorithm>
@@ -15,22 +15,22 @@
 
 namespace ms::packets {
 
-// Packets double the bytes on the link. From about here, that costs more than two fences.
+// Packets double the bytes on the link. Above about this size, that costs more than two fences.
 inline constexpr std::size_t kLargestMessage = std::size_t{16} << 10;
 inline constexpr std::size_t kDataBytes = 4;
 inline constexpr std::size_t kRun = 32;
 
-// An empty message still has one.
+// Even an empty message takes one packet.
 inline std::size_t count_for(std::size_t bytes) {
   return std::max<std::size_t>(1, round_up(bytes, kDataBytes) / kDataBytes);
 }
 
-// Of both slots.
+// Returns the bytes that both slots take together.
 inline std::size_t room_for(std::size_t bytes) {
   return 2 * round_up(count_for(bytes), kRun) * sizeof(std::uint64_t);
 }
 
-// Where a packet of the first slot lies, in packets.
+// Returns where packet `index` of the first slot lies, counted in packets.
 inline std::size_t position_of(std::size_t index) { return index / kRun * 2 * kRun + index % kRun; }
 
 }  // namespace ms::packets

@@ -1,4 +1,4 @@
-// The interface that every transport implements.
+// The interface of every transport: a Transport opens Channels, and each Channel yields a Lane.
 #pragma once
 
 #include <cstdint>
@@ -22,26 +22,26 @@ enum class Direction : std::uint8_t { kSend, kReceive };
 struct Message {
   Direction direction = Direction::kSend;
   int peer = 0;
-  int peer_process = 0;             // if it is known to be on this machine
+  int peer_process = 0;             // the peer's pid, if it is known to be on this machine
   ms_mode mode = MS_MODE_STANDARD;  // a receive learns of a ready send only from the Terms
   bool is_in_first_round = true;
   bool is_in_last_round = true;
   bool is_read_only = false;
   bool may_be_pulled = false;  // the receiver may read the sender's buffer in place
-  bool is_pipe = false;        // then it has no payload, and `bytes` is the most in a piece
+  bool is_pipe = false;        // A pipe has no payload, and `bytes` is its largest piece.
   Place place;
   Payload payload;
   std::size_t bytes = 0;
   std::shared_ptr<void> lease;  // the payload stays valid for as long as somebody holds this
 
-  // If it is a pipe that may take turns with others: the `bytes` of all, and its place among them.
+  // For pipes that may share ports: the `bytes` of each such pipe, and this one's index among them.
   std::shared_ptr<const std::vector<std::size_t>> pipes;
   std::uint32_t pipe_index = 0;
 
   [[nodiscard]] bool is_send() const { return direction == Direction::kSend; }
 };
 
-// What the two sides have settled on: the sender's size and mode, or a pipe's smaller piece.
+// What both ends have agreed on: the sender's size and mode, or for a pipe the smaller piece size.
 struct Terms {
   std::size_t bytes = 0;
   ms_mode mode = MS_MODE_STANDARD;
@@ -57,34 +57,33 @@ class Channel {
   Channel& operator=(const Channel&) = delete;
   virtual ~Channel() = default;
 
-  // What the other end needs in order to connect.
+  // Returns what the other end must pass to connect().
   [[nodiscard]] virtual Bytes address() const = 0;
 
   virtual Lane connect(const Terms& terms, std::string_view peer_address) = 0;
 
-  // How the bytes travel, for the user to read.
+  // Describes how the bytes travel, for the user to read.
   [[nodiscard]] virtual std::string method() const = 0;
 
-  // Called while the lane is stuck. Throws if it is known that it will never move again.
+  // Called while the lane is stuck. Throws if the lane is known never to move again.
   virtual void check() = 0;
 
   [[nodiscard]] virtual Arming arming() const { return {}; }
 
-  // For a pipe that needs arming: what goes through its port in each start after the first
-  // `starts`.
+  // Tells an armed pipe which pieces pass through its port in each start after the first `starts`.
   virtual void expect_pieces(std::uint64_t /*starts*/, std::vector<Piece>&& /*pieces*/) {}
 
-  // An empty message was matched for the host, and is going to run elsewhere. The lane has given up
-  // its registers.
+  // Adapts the lane of an empty message, which was matched for the host, to run at `place`. The
+  // caller has dropped the lane's doorbell pages.
   virtual void move_to(Place /*place*/, Lane& /*lane*/) {}
 
-  // Where a lane can finish although its transfer failed: called before the host is told that work
-  // has finished, and throws if that is so.
+  // Some lanes can finish although their transfer failed. Their verify() is called before the host
+  // is told that work has finished, and throws in that case.
   [[nodiscard]] virtual bool needs_verifying() const { return false; }
   virtual void verify() {}
 
-  // Where a sender cannot take back a message: whether this end may get one after its sender has
-  // hung up, and, of a sender that has, the start which it left in that state.
+  // Some senders cannot cancel a message. may_outlive_sender() says that this end may receive one
+  // after its sender has hung up. On that sender, abandoned_start() is the start in question, or 0.
   [[nodiscard]] virtual bool may_outlive_sender() const { return false; }
   [[nodiscard]] virtual std::uint64_t abandoned_start() const { return 0; }
 
@@ -92,7 +91,7 @@ class Channel {
   // other end's check() will notice by itself.
   virtual bool hang_up() noexcept = 0;
 
-  // Once it has hung up: whether a transfer that was under way is still writing the payload.
+  // After hang_up(), tells whether a transfer that was under way is still writing the payload.
   [[nodiscard]] virtual bool is_being_written() { return false; }
 };
 
@@ -111,10 +110,10 @@ class Transport {
 
   [[nodiscard]] virtual std::string describe() const { return {}; }
 
-  // Throws, with the cause and the remedy, if it cannot carry the message.
+  // Throws, with the cause and the remedy, if the transport cannot carry the message.
   virtual std::shared_ptr<Channel> open(const Message& message) = 0;
 
-  // Once its channels have hung up; repeat until true.
+  // Call this once all the channels have hung up, and repeat until it returns true.
   virtual bool shut_down() { return true; }
 };
 

@@ -10,7 +10,7 @@ WireBuffer::WireBuffer(const Message& message, bool is_pinned, bool must_be_priv
   const std::size_t slots =
       message.is_send() ? 1 : slots_at_receiver({message.bytes, message.mode}).count;
   const auto run = message.payload.as_one_run();
-  // A later round reads it in the same kernel.
+  // A later round reads the buffer in the same kernel, which on some memory would miss the write.
   const bool may_be_stale = run && place_.is_gpu() && !message.is_send() &&
                             !message.is_in_last_round &&
                             !gpu::shows_writes_to_kernels(place_, run->data());

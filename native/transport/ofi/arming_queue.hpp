@@ -1,3 +1,4 @@
+// Yields the batches that a queue is going to start, in memory that does not grow with replays.
 #pragma once
 
 #include <atomic>
@@ -9,10 +10,9 @@
 
 namespace ms::ofi {
 
-// Walks a queue's future batch by batch, in memory that does not grow with a graph's replays.
 class ArmingQueue {
  public:
-  // These two on any thread.
+  // Any thread may call append() and abandon(). current() and pass() need the engine's lock.
   void append(ArmingEntry entry) {
     const std::scoped_lock lock(mutex_);
     waiting_.push_back(std::move(entry));
@@ -22,7 +22,7 @@ class ArmingQueue {
 
   [[nodiscard]] bool is_abandoned() const { return is_abandoned_; }
 
-  // The batch that is due, or null. It stays the same until pass().
+  // Returns the next batch to arm, or null. It returns the same batch until pass() is called.
   const ArmingEntry* current() {
     if (is_abandoned_) return nullptr;
     for (;;) {

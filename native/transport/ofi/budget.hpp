@@ -1,3 +1,6 @@
+// This process's share of a NIC's slots for deferred work. The NIC does not enforce it, and may
+// deadlock on an overrun. Each port reserves enough for one transfer, so no queue can starve
+// another, and borrows from the rest to arm further ahead. Any thread may call a Budget.
 #pragma once
 
 #include <algorithm>
@@ -10,12 +13,9 @@
 
 namespace ms::ofi {
 
-// This process's share of a NIC's trigger slots. The card does not police them, and an overrun may
-// deadlock it. Each port reserves enough for one transfer, so no queue can starve another. Those
-// that are armed further ahead borrow from the rest.
 class Budget {
  public:
-  // `most` is what one process can hold, however many the NIC has.
+  // `most` is the number of slots that one process can hold, however many the NIC has.
   Budget(const Provider& provider, std::size_t nic_slots, std::size_t most, int ranks_on_nic)
       : provider_(provider),
         nic_slots_(nic_slots),
@@ -29,7 +29,7 @@ class Budget {
     return slots() - reserved_;
   }
 
-  // A share can only grow.
+  // The number of ranks can only fall, so the share never shrinks below what is reserved.
   void recount(int ranks_on_nic) {
     ranks_on_nic_ = std::clamp<int>(ranks_on_nic, 1, ranks_on_nic_);
   }
@@ -48,7 +48,7 @@ class Budget {
     reserved_ -= count;
   }
 
-  // Leaves half of what is unreserved for matches that are still to come.
+  // Lends at most half of the unreserved slots, to leave the rest for later matches.
   bool borrow(std::size_t count) {
     const std::scoped_lock lock(mutex_);
     if (2 * (borrowed_ + count) > slots() - reserved_) return false;

@@ -30,7 +30,7 @@ Counter CounterPool::take() {
 }
 
 Owned<fid_cntr> CounterPool::open() {
-  // The job's reservation of counters cannot be read, so the card may refuse before our share ends.
+  // The job's reservation of counters cannot be read, so the NIC may refuse one within our share.
   const Provider& provider = endpoint_.provider();
   const int ranks = budget_.ranks_on_nic();
   if (taken_.size() + used_.size() < provider.counters_per_nic / ranks) {
@@ -40,9 +40,9 @@ Owned<fid_cntr> CounterPool::open() {
               " and can get no more (", ranks, " ranks share the NIC); ", provider.if_scarce);
 }
 
-// Nothing waits for a reset, so work that we armed next could fire on the old count. A read shows
-// that it has happened, but older releases answer with an earlier read's value, which may be zero
-// too. So each counter first takes a value that no earlier read has seen.
+// fi_cntr_set is asynchronous, so newly armed work could fire on the old count. A read confirms the
+// reset, but older libfabric answers with an earlier read's value, which may be zero too. So each
+// counter is first set to a value that no earlier read has seen.
 void CounterPool::zero_used() {
   // A read waits for ever if it finds the provider's command queue full, which may hold only 64.
   constexpr std::size_t kAtOnce = 8;
@@ -71,7 +71,7 @@ bool CounterPool::set_all(const Counters& counters, std::uint64_t value) {
     return fi_cntr_read(counter) == value && fi_cntr_readerr(counter) == 0;
   };
   if (!for_all([&](fid_cntr* counter) { return fi_cntr_set(counter, value) == 0; })) return false;
-  for (const auto& counter : counters) fi_cntr_read(counter.get());  // so that the answers overlap
+  for (const auto& counter : counters) fi_cntr_read(counter.get());  // Start all the reads at once.
   return for_all(shows_value);
 }
 

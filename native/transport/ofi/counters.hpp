@@ -1,4 +1,4 @@
-// Not thread-safe, and neither is dropping a counter.
+// A pool of libfabric counters. Neither the pool nor dropping a Counter is thread-safe.
 #pragma once
 
 #include <memory>
@@ -11,23 +11,23 @@
 
 namespace ms::ofi {
 
-// Drop it only when no work waits for it or counts on it, and no region is bound to it.
+// Drop a counter only when no work triggers on it or completes to it, and no region is bound to it.
 using Counter = std::shared_ptr<fid_cntr>;
 
-// Gives the lane the page of the counter's doorbell, to which a store of 1 adds 1.
+// Returns the counter's doorbell, where a store of 1 adds 1, and lists its page in the lane.
 Signal doorbell_of(const Provider& provider, const Counter& counter, Lane& lane);
 
-// A card charges a closed counter to the job until the domain closes, so ours are used again.
+// The NIC charges a closed counter to the job until the domain closes, so the pool reuses them.
 class CounterPool {
  public:
   CounterPool(Endpoint& endpoint, const Budget& budget) : endpoint_(endpoint), budget_(budget) {}
   CounterPool(const CounterPool&) = delete;
   CounterPool& operator=(const CounterPool&) = delete;
 
-  // It reads zero. Throws if there is none to be had.
-  Counter take();
+  Counter take();  // Returns a counter that reads zero, or throws if none is left.
 
-  // sockets leaves work behind when many items fire at once, until their counter is touched again.
+  // When many items fire at once, the sockets provider leaves some behind until their counter is
+  // touched again. Call this at every poll; it touches all the counters now and then.
   void nudge();
 
  private:

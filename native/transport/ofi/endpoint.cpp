@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <utility>
 
 #include "gpu/driver.hpp"
 #include "transport/ofi/nics.hpp"
@@ -23,7 +22,7 @@ std::uint32_t traffic_class(std::string_view name) {
   throw Error(MS_ERR_USAGE, "there is no traffic class '", name, "'");
 }
 
-// The provider asks the GPU's driver about memory that is not in its cache, on the calling thread.
+// Makes the GPU current, as the provider asks the driver about uncached memory on this thread.
 class GpuContext {
  public:
   explicit GpuContext(Place place) {
@@ -34,11 +33,10 @@ class GpuContext {
   std::optional<gpu::On> on_;
 };
 
-// Returns libfabric's status.
 int register_memory(fid_domain* domain, std::span<std::byte> memory, Place place,
                     std::uint64_t access, std::uint64_t key, std::uint64_t flags, fid_mr** region) {
   const iovec range{memory.data(), memory.size()};
-  std::array<fi_mr_attr, 2> padded{};  // a library newer than our headers reads a longer one
+  std::array<fi_mr_attr, 2> padded{};  // A libfabric newer than our headers reads a longer struct.
   fi_mr_attr& attributes = padded[0];
   attributes.mr_iov = &range;
   attributes.iov_count = 1;
@@ -56,7 +54,7 @@ int register_memory(fid_domain* domain, std::span<std::byte> memory, Place place
 
 Endpoint::Endpoint(const Provider& provider, const ms_fabric_options& options)
     : provider_(provider), info_(describe_nic(provider, options.nic)) {
-  // Deferred work goes in the domain's class, and CXI ignores one that is asked for in the hints.
+  // Deferred work uses the domain's traffic class, and CXI ignores a class in fi_getinfo's hints.
   if (const auto chosen = traffic_class(options.traffic_class); chosen != FI_TC_UNSPEC) {
     info_->domain_attr->tclass = chosen;
     info_->tx_attr->tclass = chosen;
@@ -126,7 +124,7 @@ Owned<fid_mr> Endpoint::pin(std::span<std::byte> memory, Place place, std::uint6
 
 Owned<fid_mr> Endpoint::expose(std::span<std::byte> memory, Place place, std::uint64_t access,
                                fid_cntr* counter) {
-  // Keys go round their 32 bits, so a peer's late write finds no newer region under an old one.
+  // Keys cycle through all 32 bits, so that a peer's late write does not hit a newer region.
   auto region = opened<fid_mr>("fi_mr_regattr", [&](auto out) {
     int status = -FI_ENOKEY;
     while (status == -FI_ENOKEY) {
@@ -146,7 +144,7 @@ Owned<fid_mr> Endpoint::expose(std::span<std::byte> memory, Place place, std::ui
 }
 
 Receipt* Endpoint::take_receipt() {
-  constexpr std::size_t kResting = 256;  // so that a late report finds no new owner
+  constexpr std::size_t kResting = 256;  // Late completions must find no new owner.
   if (free_receipts_.size() > kResting) {
     Receipt* receipt = free_receipts_.front();
     free_receipts_.pop_front();
@@ -199,7 +197,7 @@ bool Endpoint::arm_add(Receipt::Work& work, Threshold when, Remote target, std::
   const fi_rma_ioc destination{target.offset, 1, target.key};
   const fi_msg_atomic message{&operand, nullptr,   1,      target.peer,          &destination,
                               1,        FI_UINT64, FI_SUM, &description.context, 0};
-  // FI_COMPLETION makes a report name its work. CXI refuses FI_DELIVERY_COMPLETE on such a fetch.
+  // FI_COMPLETION gives completions their context. CXI refuses FI_DELIVERY_COMPLETE on this fetch.
   fi_ioc result{old_value, 1};
   fi_op_fetch_atomic fetch{endpoint_.get(), message, {&result, nullptr, 1}, FI_COMPLETION};
   fi_op_atomic add{endpoint_.get(), message, FI_COMPLETION};
@@ -223,7 +221,7 @@ Receipt* Endpoint::note_report(const void* context) {
 }
 
 bool Endpoint::read_error() {
-  // Room to spare, since a library that is newer than our headers has a longer entry.
+  // The second entry is padding, since a libfabric newer than our headers writes a longer struct.
   std::array<fi_cq_err_entry, 2> entries{};
   const fi_cq_err_entry& entry = entries[0];
   if (fi_cq_readerr(completions_.get(), entries.data(), 0) != 1) return false;

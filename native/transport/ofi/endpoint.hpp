@@ -1,5 +1,4 @@
-// One libfabric endpoint and its domain, reduced to the few things that the protocol does.
-// Nothing here is thread-safe.
+// One libfabric endpoint and its domain, with the few calls that ports need. Not thread-safe.
 #pragma once
 
 #include <rdma/fi_trigger.h>
@@ -18,7 +17,7 @@
 
 namespace ms::ofi {
 
-// When a piece of work fires.
+// Deferred work fires when `counter` reaches `count`.
 struct Threshold {
   fid_cntr* counter = nullptr;
   std::uint64_t count = 0;
@@ -31,15 +30,15 @@ struct Remote {
   std::uint64_t offset = 0;
 };
 
-// Names a port's work to the provider, which may report on it after the port has gone. So these
-// are recycled, and never freed.
+// Holds the contexts of a port's deferred work. The provider may report a completion after the port
+// has gone, so receipts are recycled and never freed.
 struct Receipt {
   struct Work {
     fi_deferred_work description{};
-    std::size_t unreported = 0;  // items that are armed or in flight; only a card reports
+    std::size_t unreported = 0;  // items armed or in flight; only a real NIC reports them
   };
 
-  // sockets keeps the completion counter in a description, so each kind of item has its own.
+  // Each kind of work has its own description, as sockets keeps the completion counter there.
   Work write;
   Work remote_add;
   Work local_add;
@@ -54,35 +53,33 @@ class Endpoint {
 
   [[nodiscard]] const Provider& provider() const { return provider_; }
   [[nodiscard]] const Bytes& name() const { return name_; }
-  // For all the processes on the NIC.
+  // The number of trigger slots for all the processes on the NIC together.
   [[nodiscard]] std::size_t trigger_slots() const { return provider_.trigger_slots(domain_.get()); }
-  // How many items of work it can hold.
-  [[nodiscard]] std::size_t capacity() const;
+  [[nodiscard]] std::size_t capacity() const;  // in items of deferred work
   [[nodiscard]] std::size_t largest_write() const;
 
   fi_addr_t peer(const Bytes& name);
-  // Null if the provider has none.
-  Owned<fid_cntr> open_counter();
+  Owned<fid_cntr> open_counter();  // Returns null if the provider refuses.
 
-  // Lets peers write `memory`, until the result is dropped. `counter` counts their operations.
+  // Registers `memory` for peers to write, until the result is dropped. `counter` counts writes.
   Owned<fid_mr> expose(std::span<std::byte> memory, Place place, std::uint64_t access,
                        fid_cntr* counter);
-  // Deferred work finds its own buffers through the provider's cache. This keeps one there.
+  // Keeps `memory` in the provider's registration cache, where deferred work looks its buffers up.
   Owned<fid_mr> pin(std::span<std::byte> memory, Place place, std::uint64_t access);
 
   Receipt* take_receipt();
   void return_receipt(Receipt* receipt);
 
-  // Both return false if the provider has no room just now. A write counts on `delivered` when
-  // the peer's memory shows it, or when it has failed. An addition is of 1 or 2, and can fetch the
-  // value that it replaced.
+  // Both return false if the provider has no room just now. A write increments `delivered` when the
+  // peer's memory shows it, or when it has failed. arm_add() adds 1 or 2, and fetches the previous
+  // value into `old_value` if that is given.
   bool arm_write(Receipt::Work& work, Threshold when, std::span<std::byte> data, Place place,
                  Remote target, fid_cntr* delivered);
   bool arm_add(Receipt::Work& work, Threshold when, Remote target, std::size_t amount,
                std::uint64_t* old_value = nullptr);
 
-  // Frees the provider's records of finished work, and files its reports with their receipts.
-  // Returns whether anything had happened.
+  // Drains the completion queue into the receipts, which also lets the provider free finished work.
+  // Returns whether there was any completion.
   bool progress();
 
   // Cancels all armed work, which takes a second. Returns false if the provider cannot.
@@ -92,7 +89,7 @@ class Endpoint {
   void stop() { endpoint_.reset(); }
 
  private:
-  // CXI gives each key below 100 a scarce portal, which serves the next region with that key too.
+  // CXI gives each key below 100 a scarce portal, which then serves the next region with that key.
   static constexpr std::uint32_t kFirstKey = 1000;
 
   bool arm(Receipt::Work& work, Threshold when);
@@ -100,12 +97,12 @@ class Endpoint {
   bool read_error();
 
   const Provider& provider_;
-  std::array<std::uint64_t, 2> operands_{1, 2};  // not constant, as older CXI pins them writable
+  std::array<std::uint64_t, 2> operands_{1, 2};  // Not const: older CXI pins them as writable.
   std::deque<Receipt> receipts_;
   std::deque<Receipt*> free_receipts_;
   std::unordered_map<const void*, std::pair<Receipt*, Receipt::Work*>> owner_of_context_;
 
-  // In the order that they are opened, so that they close in the reverse.
+  // These are declared in the order that they are opened, so that they close in reverse.
   Owned<fi_info> info_;
   Owned<fid_fabric> fabric_;
   Owned<fid_domain> domain_;

@@ -1,3 +1,4 @@
+// The state of each channel on a port: its peer's keys, and the words that the stream and NIC use.
 #pragma once
 
 #include <array>
@@ -9,11 +10,11 @@
 
 namespace ms::ofi {
 
-// What an end tells its peer.
+// The memory keys that an end sends to its peer when they match.
 struct Keys {
   struct Bank {
     std::uint64_t data = 0;
-    std::uint64_t word = 0;  // for the peer's atomic
+    std::uint64_t word = 0;  // the key of the region for the peer's atomic add
     std::uint64_t word_offset = 0;
   };
 
@@ -22,24 +23,23 @@ struct Keys {
   std::uint64_t largest_write = 0;
 };
 
-// One side of one channel.
 struct End {
   Terms terms;
   fi_addr_t peer = FI_ADDR_UNSPEC;
   Keys peer_keys;
-  std::uint64_t transfers = 0;  // that have been armed
+  std::uint64_t transfers = 0;  // how many have been armed
 };
 
-// At a sender these count its transfers. At a receiver the first two name the transfer that is
-// due next, so that the value which the sender fetches is the number of its own.
+// At a sender these words count transfers. At a receiver, `flag` and `arrivals` hold the number of
+// the next transfer, so that the sender's fetch returns the number of the transfer that it ends.
 struct Words {
   alignas(kCacheLine) std::uint64_t flag;      // the stream waits for it
   alignas(kCacheLine) std::uint64_t arrivals;  // the peer adds to it
-  alignas(kCacheLine) std::uint64_t rings;     // the stream raises it, if a thread rings for it
+  alignas(kCacheLine) std::uint64_t rings;     // the stream raises it, if a thread relays its rings
 };
 
 // The end of one message, or the ends of a request's pipes in one direction. Their words lie
-// together, so that one region and one mapping for the GPU serve them all.
+// together, so that one memory region and one GPU mapping serve them all.
 class Ends {
  public:
   Ends(const Message& message, std::size_t count)

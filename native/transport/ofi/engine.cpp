@@ -29,7 +29,7 @@ class Engine::QueueTrigger final : public Trigger {
   QueueTrigger(std::shared_ptr<Engine> engine, std::list<Track>::iterator track)
       : engine_(std::move(engine)), track_(track) {}
 
-  // Work that is armed on the counter keeps it alive.
+  // Armed work holds its own reference to the counter, so the track can go at once.
   ~QueueTrigger() override {
     engine_->locked([&] { engine_->tracks_.erase(track_); });
   }
@@ -50,7 +50,7 @@ class Engine::QueueTrigger final : public Trigger {
   void expect(ArmingEntry entry) override {
     const bool is_graph = entry.repeated != nullptr;
     track_->to_arm.append(std::move(entry));
-    // A lone start is probably about to run, sooner than the thread could wake.
+    // Arm a lone start here, as it will probably run before the engine's thread could wake.
     if (const std::unique_lock lock(engine_->mutex_, std::try_to_lock); lock && !is_graph) {
       engine_->arm(*track_);
       const bool must_ring = track_->rings && !engine_->is_software();
@@ -100,8 +100,8 @@ std::string Engine::describe() const {
                        : text(where, ", ", budget_->slots(), " trigger slots for this rank");
 }
 
-// NVIDIA's driver maps another device's registers only for an administrator, or if it has been told
-// to. The one way to know is to try.
+// NVIDIA's driver maps another device's registers only for an administrator, or with
+// PeerMappingOverride set. The only way to find out is to try.
 bool Engine::lets_stream_ring(Place place) {
   if (is_software() || !place.is_gpu()) return !is_software();
   static std::mutex mutex;
@@ -109,7 +109,7 @@ bool Engine::lets_stream_ring(Place place) {
   const std::scoped_lock lock(mutex);
   if (const auto known = answers.find(place); known != answers.end()) return known->second;
 
-  // It is dropped in a deferred free, as unmapping may wait for the GPU.
+  // The trial is destroyed in a deferred free, as unmapping may wait for the GPU.
   struct Trial {
     ~Trial() {
       pin.reset();
@@ -134,7 +134,7 @@ bool Engine::lets_stream_ring(Place place) {
 }
 
 Engine::Ports Engine::make_ports(const Message& message) {
-  // A request's pipes leave most of the slots to others, and to arming ahead.
+  // A request's pipes leave most of the slots for other requests and for arming ahead.
   constexpr std::size_t kMostPorts = 32;
   constexpr std::size_t kUnreservedPerPort = 12;
   const std::vector<std::size_t> sizes =
@@ -202,13 +202,13 @@ void Engine::retire(std::span<Port* const> ports) {
     relayed_.erase(port);
     retired_.push_back(std::move(ports_.extract(port->number()).mapped()));
   }
-  // The last reports trail the flags by microseconds, and the next match may need the counters.
+  // The last completions trail the flags by microseconds, and the next match may need the counters.
   for (Stopwatch watch(100ms); drop_settled() && !watch.has_expired(Clock::now());) {
     std::this_thread::yield();
   }
 }
 
-// Returns whether more will settle soon.
+// Destroys the retired ports that the provider is done with. Returns whether more will be soon.
 bool Engine::drop_settled() {
   if (retired_.empty()) return false;
   endpoint_.progress();
@@ -218,7 +218,7 @@ bool Engine::drop_settled() {
   return will_settle;
 }
 
-// Work that an aborted queue had armed can only be cancelled along with everybody else's.
+// FI_FLUSH_WORK cancels everybody's work, so an aborted queue's must wait until all ports are idle.
 bool Engine::reclaim_abandoned() {
   const auto is_idle = [](const auto& entry) { return entry.second->repay_finished() == 0; };
   if (retired_.empty() || !std::ranges::all_of(ports_, is_idle)) return false;
@@ -244,10 +244,10 @@ std::unique_ptr<Trigger> Engine::new_trigger(Place place) {
   return std::make_unique<QueueTrigger>(shared_from_this(), tracks_.begin());
 }
 
-// In the queue's order. That cannot deadlock: a port waits only for its own earlier start,
-// which the stream reaches before this one, and all before which is armed.
+// Arms starts in the queue's order. That cannot deadlock: a port waits for room only behind its own
+// earlier start, which the stream reaches first, and everything before that start is armed.
 bool Engine::arm(Track& track) {
-  constexpr int kBatchesAtOnce = 64;  // so as not to sit on the lock
+  constexpr int kBatchesAtOnce = 64;  // Limits how long the lock is held.
   bool moved = false;
   for (int batches = 0; batches < kBatchesAtOnce; ++batches) {
     const ArmingEntry* entry = track.to_arm.current();
@@ -265,7 +265,7 @@ bool Engine::arm(Track& track) {
   return moved;
 }
 
-// Returns whether armed work still waits for a ring.
+// Adds the streams' rings to their counters. Returns whether armed work still waits for a ring.
 bool Engine::relay() {
   bool is_awaited = false;
   for (Port* port : relayed_) is_awaited |= port->relay();
@@ -280,7 +280,7 @@ bool Engine::relay() {
   return is_awaited;
 }
 
-// Returns whether it should be called again at once. On a card, any wait for a ring is latency.
+// Returns whether to call again at once, as on a real NIC any delay in relaying a ring is latency.
 bool Engine::work() {
   const bool awaits_ring = relay() && !is_software();
   counters_.nudge();
@@ -295,14 +295,14 @@ bool Engine::drive() noexcept {
     ++drives_;
     work();
   }
-  return false;  // what moves here is other lanes' work as much as the caller's
+  return false;  // What moved may belong to other lanes than the caller's.
 }
 
 Need Engine::attend() noexcept {
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock || std::exchange(drives_, 0) > 0) return Need::kWatch;  // somebody else is at it
+  if (!lock || std::exchange(drives_, 0) > 0) return Need::kWatch;  // Another thread is polling.
   if (work()) return Need::kMore;
-  // Loans come back here, as a port whose queue has gone quiet does not ask for more.
+  // Collect borrowed slots here, because the port of an idle queue never arms again to repay them.
   if (budget_->has_loans()) {
     for (const auto& [number, port] : ports_) port->repay_finished();
   }

@@ -1,6 +1,6 @@
-// A process's use of one NIC, shared by all its communicators. Its thread arms the queues' starts
-// ahead of their streams and reclaims finished work. On a card it is off the critical path, unless
-// it has to ring for a GPU.
+// Drives one NIC and traffic class for all of a process's communicators. Its thread arms starts
+// ahead of the streams and reclaims finished work. With a real NIC that thread is off the critical
+// path, unless it must ring the doorbell for a GPU. Any thread may call the engine.
 #pragma once
 
 #include <list>
@@ -18,7 +18,7 @@ class Engine final : public TriggerDevice,
                      public std::enable_shared_from_this<Engine>,
                      private ProgressThread::Client {
  public:
-  // The engine that is already open with these options, or a new one.
+  // Returns the engine that is already open with these options, or a new one.
   static std::shared_ptr<Engine> share(const ms_fabric_options& options);
 
   explicit Engine(const ms_fabric_options& options);
@@ -30,23 +30,22 @@ class Engine final : public TriggerDevice,
   [[nodiscard]] Budget& budget() const { return *budget_; }
   [[nodiscard]] std::string describe() const;
 
-  // Whether a stream there can store to a doorbell. If not, our thread rings for it.
+  // Whether a stream at `place` can store to a doorbell. If not, the engine relays its rings.
   bool lets_stream_ring(Place place);
 
-  // Calls on a Port go through here.
+  // Runs `body` under the engine's lock, which guards the ports.
   template <class Body>
   auto locked(Body body) {
     const std::scoped_lock lock(mutex_);
     return body();
   }
 
-  // One, or those for all of `message.pipes`. The pipe with index i is on port i modulo their
-  // number.
+  // Opens one port, or those for all of `message.pipes`. Pipe i uses port i modulo their number.
   std::vector<Port*> open_ports(const Message& message);
   void set_ringing(Port& port, std::size_t end, Lane& lane, Place place);
-  // They go once the provider is done with them.
+  // Revokes the ports, and destroys them once the provider is done with them.
   void retire(std::span<Port* const> ports);
-  // Throws the port's failure, if it has one.
+  // Reads the completions and then calls `method`, which throws if the port has failed.
   void inspect(Port& port, void (Port::*method)());
 
   std::unique_ptr<Trigger> new_trigger(Place place) override;
@@ -56,13 +55,13 @@ class Engine final : public TriggerDevice,
   class QueueTrigger;
   using Ports = std::vector<std::unique_ptr<Port>>;
 
-  // How far one queue's starts have been armed.
+  // Records how far one queue's starts have been armed.
   struct Track {
     ArmingQueue to_arm;
-    Cue cue;                // its count is of the rings that are armed for
-    std::size_t index = 0;  // of the next port in the current batch
+    Cue cue;                // `cue.count` is the number of rings that work has been armed for.
+    std::size_t index = 0;  // the next port in the current batch
 
-    std::optional<FlagPage<std::uint64_t>> rings;  // if the thread rings for the stream
+    std::optional<FlagPage<std::uint64_t>> rings;  // set if the engine relays the stream's rings
     std::uint64_t relayed = 0;
   };
 
@@ -79,13 +78,13 @@ class Engine final : public TriggerDevice,
   Endpoint endpoint_;
   std::shared_ptr<Budget> budget_;
   CounterPool counters_;
-  Counter spare_cue_;  // taken at match, so that a first queue cannot run short
+  Counter spare_cue_;  // Taken at match, so that the first queue is sure to get a counter.
   std::list<Track> tracks_;
   std::uint64_t last_number_ = 0;
-  std::uint64_t drives_ = 0;  // by streams, since the thread's last visit
+  std::uint64_t drives_ = 0;  // streams' calls of drive() since the thread's last visit
   std::unordered_map<std::uint64_t, std::unique_ptr<Port>> ports_;
-  std::vector<Port*> pipes_;  // of those
-  std::set<Port*> relayed_;   // likewise
+  std::vector<Port*> pipes_;  // the ports that carry pipes
+  std::set<Port*> relayed_;   // the ports whose rings the engine relays
   Ports retired_;
   ProgressThread thread_{"ms-ofi"};
 };

@@ -7,8 +7,8 @@
 namespace ms::ofi {
 namespace {
 
-// The newest version of each symbol will do: libfabric only ever appends to the structures that
-// they pass, and we let it allocate those.
+// dlsym finds the newest version of a symbol. That is safe, because libfabric only appends to its
+// structures, and we let it allocate them.
 template <class Function>
 void find(void* library, Function& function, const char* name) {
   void* symbol = dlsym(library, name);
@@ -17,7 +17,7 @@ void find(void* library, Function& function, const char* name) {
 }
 
 Library load() {
-  // By its soname, which yields the copy that MPI has loaded if there is one.
+  // Opening by soname yields the copy that MPI has loaded, if there is one.
   void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
     throw Error(MS_ERR_TRANSPORT, "cannot load libfabric (", dlerror(),

@@ -1,4 +1,4 @@
-// libfabric, opened at run time. All but these few calls go through its objects' own tables.
+// Opens libfabric at run time. Only these calls need symbols; the rest go through objects' tables.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -11,8 +11,7 @@
 namespace ms::ofi {
 
 struct Library {
-  // Throws if it cannot be loaded.
-  static const Library& get();
+  static const Library& get();  // Throws if libfabric cannot be loaded.
 
   decltype(&fi_version) version;
   decltype(&fi_getinfo) getinfo;
@@ -36,7 +35,7 @@ struct Close {
 template <class Object>
 using Owned = std::unique_ptr<Object, Close>;
 
-// Calls `open(&pointer)`, and owns what it made.
+// Calls `open(&pointer)`, and returns an owner of the new object. Throws if the call fails.
 template <class Object, class Open>
 Owned<Object> opened(std::string_view call, Open open) {
   Object* object = nullptr;

@@ -1,3 +1,4 @@
+// Looks up the fi_info of one of a provider's NICs, by the name of its domain.
 #pragma once
 
 #include <string_view>
@@ -7,7 +8,6 @@
 
 namespace ms::ofi {
 
-// The description of one of the provider's NICs, by its domain's name.
 Owned<fi_info> describe_nic(const Provider& provider, std::string_view name);
 
 }  // namespace ms::ofi

@@ -1,3 +1,4 @@
+// Lists the pieces that a queue will put through a port, and that are not armed yet.
 #pragma once
 
 #include <cstdint>
@@ -9,18 +10,17 @@
 
 namespace ms::ofi {
 
-// The pieces that a queue is going to put through a port, and that are not armed yet.
 class Pieces {
  public:
   using List = std::vector<Piece>;
 
-  // For each start after the first `starts`.
+  // Sets the pieces of every start after the first `starts`.
   void expect(std::uint64_t starts, List pieces) {
     if (!plans_.empty() && plans_.back().after == starts) plans_.pop_back();
     plans_.push_back({starts, std::make_shared<const List>(std::move(pieces))});
   }
 
-  // Adds the next start's. Returns false if it has enough in hand, and must be asked again.
+  // Queues the next start's pieces. Returns false, to be called again, if too many are queued.
   bool add_start() {
     constexpr std::size_t kMostStarts = 8;
     if (due_.size() >= kMostStarts) return false;

@@ -7,14 +7,14 @@
 namespace ms::ofi {
 namespace {
 
-// An add reads its word too.
+// An atomic add reads its target too, so it needs both permissions.
 constexpr std::uint64_t kForAtomics = FI_REMOTE_WRITE | FI_REMOTE_READ;
 
 std::uint64_t parts(std::size_t bytes, std::size_t largest) {
   return (bytes + largest - 1) / largest;
 }
 
-// Acquire: orders what the stream or the NIC did before raising it, before what we do next.
+// Acquire: orders what the stream or the NIC did before raising the word, before what we do next.
 std::uint64_t load(const std::uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
 
 std::uint64_t key_of(const Owned<fid_mr>& region) { return region ? fi_mr_key(region.get()) : 0; }
@@ -25,8 +25,8 @@ Error lost_write() {
 
 }  // namespace
 
-// A receive counts as standard until its peer turns out to be ready. The queue rings once, after
-// its batch's first rounds, so later rounds ring for themselves.
+// A receive counts as standard until connect() finds that its sender is in ready mode. The queue
+// rings only once, after its batch's first rounds, so later rounds need their own doorbells.
 Port::Port(Nic nic, const Message& message, std::shared_ptr<Ends> ends, std::uint64_t number)
     : nic_(nic),
       message_(message),
@@ -141,13 +141,13 @@ std::string Port::method() const {
               is_shared_ ? ", all shared with other pipes)" : ")");
 }
 
-// What its own counter must have before a transfer's first item.
+// Counts what releases a transfer on the port's own counter: a ring, a clear-to-send, both or none.
 std::uint64_t Port::permissions() const {
   const bool counts_clears = message_.is_send() && has_handshake_ && !is_shared_;
   return (needs_ring() && has_own_doorbell_ ? 1 : 0) + (counts_clears ? 1 : 0);
 }
 
-// A receiver also counts the sender's fetch, and its own add.
+// A receiver's counter also counts the sender's fetch and the add to its own flag.
 std::uint64_t Port::counts_per_transfer() const {
   return permissions() + writes_per_transfer_ + (raises_own_flag() ? 2 : 0);
 }
@@ -175,7 +175,7 @@ bool Port::has_finished(const Transfer& transfer) const {
 std::size_t Port::repay_finished() {
   while (!unfinished_.empty() && has_finished(unfinished_.front())) {
     unfinished_.pop_front();
-    reads_due_ = 2;  // on older releases, the second gives the first's answer
+    reads_due_ = 2;  // Older libfabric returns a read's answer only at the next read.
     short_reads_ = 0;
   }
   const std::size_t loans = std::max<std::size_t>(unfinished_.size(), 1) - 1;
@@ -185,7 +185,7 @@ std::size_t Port::repay_finished() {
 }
 
 bool Port::arm(const Cue& cue) {
-  if (is_revoked_ || receipt_->error) return true;  // the stream will stall, and learn why
+  if (is_revoked_ || receipt_->error) return true;  // The stream will stall, and check() says why.
   if (!message_.is_pipe) return arm_transfer(0, (*ends_)[0].terms.bytes, cue);
   const bool is_added = pieces_.add_start();
   arm_pieces();
@@ -271,11 +271,11 @@ bool Port::relay() {
   return false;
 }
 
-// The sender's fetch has come, but the counter stays short. Older releases answer a read with the
-// value at the read before, so it takes three.
+// A write is lost if the sender's fetch has come but the counter stays below its threshold. Older
+// libfabric answers a read with the value at the previous read, so it takes three reads to be sure.
 bool Port::has_lost_a_write() {
   constexpr int kReads = 3;
-  constexpr Duration kPause = 300ms;  // the sender knows more, and so should fail first
+  constexpr Duration kPause = 300ms;  // The sender has the better error, so let it fail first.
   if (!raises_own_flag() || is_revoked_ || repay_finished() == 0) return false;
   const Transfer& transfer = unfinished_.front();
   if (load(words_of(transfer).arrivals) <= transfer.number) return false;
@@ -297,8 +297,8 @@ void Port::check() {
   throw_failure();
 }
 
-// A receiver's own failures leave its transfer unfinished, for check() to find if anybody waits.
-// But if the card counts a write that failed on arrival, as an error, that has raised the flag.
+// A receiver's own failures leave its transfer unfinished, and check() finds them. But if the NIC
+// counts a write that failed on arrival as an error, the flag rises, and only this check can tell.
 void Port::verify() {
   repay_finished();
   const auto has_errors = [](const Bank& bank) {
@@ -320,7 +320,7 @@ void Port::revoke() {
   }
 }
 
-// A receiver's own adds now fail, as their region is closed.
+// Firing a receiver's local adds is harmless: they fail, because revoke() closed their region.
 bool Port::drain() {
   if (nic_.endpoint.provider().is_software) return false;
   if (repay_finished() == 0) return true;

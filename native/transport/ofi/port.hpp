@@ -1,30 +1,28 @@
-// The protocol, as deferred work. A transfer is one start of a message, or one piece on a pipe:
+// A port runs transfers as libfabric deferred work. It holds the trigger slots, counters and
+// staging buffer for one transfer at a time: one start of a message, or one piece on a pipe. The
+// engine's lock guards every port. The protocol, in which "rung" means rung the doorbell, is:
 //
 //   receiver   the stream has rung  ->  add to the sender's word                    (clear to send)
 //   sender     the stream has rung, and that add has come  ->  write the data
 //              the write is over  ->  fetch-and-add on the receiver's word
 //   receiver   its counter has the write and that fetch  ->  add to its own flag
 //
-// The fetch drops its old value into the sender's flag. A ready send has no clear-to-send, and an
-// empty receive has no last step: the fetch goes straight to its flag.
+// The fetch puts the old value into the sender's flag. A ready send has no clear-to-send. An empty
+// receive has no last step, as the fetch goes straight to its flag.
 //
-// The receiver needs both of its counts. A write that has failed is over too, so only the write's
-// own count proves that it came. That count may run ahead of the memory, so only the fetch, which
-// follows the write's flush, proves that it can be seen.
+// The receiver must count both the write and the fetch. A failed write also releases the fetch, so
+// only the write's own count proves that it came. That count may run ahead of the memory, so only
+// the fetch, which follows the write's flush, proves that the data is visible.
 //
-// No later write can stand in for a lost one, as none is sent into a buffer before the receiver
-// has finished with it. A receiver that alternates between two buffers has a bank for each: its
-// own counter, regions and words.
+// A later write cannot be counted in place of a lost one, as none is sent into a buffer before the
+// receiver has finished with it. A receiver that alternates between two buffers has a "bank" for
+// each, with its own counter, memory regions and words. Neither side can release a write alone by
+// running ahead, because each rings for a transfer only after its flag shows the previous one.
 //
-// Neither side can release a write alone by running ahead, because each rings for a transfer only
-// after its flag for the one before.
-//
-// A port holds the slots, counters and staging buffer for transfers that run one after another.
-// Many pipes can share one, if their stream keeps them in order. A clear-to-send may then come
-// early, from a peer whose turn is later. So it is not counted: the stream waits for it, and rings.
-// It then does not wait for its flag between pieces, and relies on a peer's replies keeping order.
-//
-// The engine's lock guards all of this.
+// Many pipes can share a port if their stream keeps them in order. A clear-to-send may then come
+// early, from a peer whose turn is later, so the counter does not count it: the stream waits for it
+// and then rings. Such a stream does not wait for its flag between pieces, and relies on each
+// peer's replies arriving in order.
 #pragma once
 
 #include <deque>
@@ -39,13 +37,12 @@
 
 namespace ms::ofi {
 
-// A queue's counter, and what it will read once the queue has rung for a batch.
+// A queue's counter, and the value that it will have once the queue has rung for a batch.
 struct Cue {
   Counter counter;
   std::uint64_t count = 0;
 };
 
-// What ports draw on.
 struct Nic {
   Endpoint& endpoint;
   Budget& budget;
@@ -54,7 +51,7 @@ struct Nic {
 
 class Port {
  public:
-  // For pipes, `message.bytes` is the largest piece of any.
+  // For pipes, `message.bytes` is the largest piece of any of them.
   Port(Nic nic, const Message& message, std::shared_ptr<Ends> ends, std::uint64_t number);
   Port(const Port&) = delete;
   Port& operator=(const Port&) = delete;
@@ -62,17 +59,17 @@ class Port {
 
   [[nodiscard]] std::uint64_t number() const { return number_; }
 
-  // Takes the slots and counters. Apart, so that the destructor undoes a failure.
+  // Takes the slots and counters. It is not in the constructor, so that ~Port undoes a failure.
   void reserve();
-  // Then takes the staging buffer and the registrations.
+  // Call this after reserve(). It allocates the staging buffer and registers the memory.
   void open(std::size_t bytes, bool is_shared);
 
   [[nodiscard]] Bytes address(std::size_t end) const;
   Lane connect(std::size_t end, const Terms& terms, std::string_view peer_address);
-  // Makes that lane ring: at the card's doorbell, or in a word that relay() passes on.
+  // Makes the lane ring the NIC's doorbell or, if `is_relayed`, raise a word that relay() polls.
   void set_ringing(std::size_t end, Lane& lane, bool is_relayed);
 
-  // These are fixed once it is connected.
+  // These three do not change once the port is connected.
   [[nodiscard]] std::string method() const;
   [[nodiscard]] bool has_work() const { return slots_per_transfer_ > 0; }
   [[nodiscard]] bool follows_queue() const { return needs_ring() && !has_own_doorbell_; }
@@ -80,45 +77,41 @@ class Port {
   // Arms the next start. Returns false if it must be called again, when there is more room.
   bool arm(const Cue& cue);
 
-  // A pipe's arm() only adds to these, and arm_pieces() arms as many as there is room for.
+  // For a pipe, arm() adds a start's pieces to this list, and arm_pieces() arms as many as fit.
   [[nodiscard]] Pieces& pieces() { return pieces_; }
-  // Returns whether it armed any.
-  bool arm_pieces();
+  bool arm_pieces();  // Returns whether it armed any.
 
-  // Passes on the stream's rings. Returns whether an armed transfer still waits for one.
+  // Adds the stream's rings to the counter. Returns whether an armed transfer still awaits a ring.
   bool relay();
 
-  // Returns how many armed transfers have not finished.
+  // Returns borrowed slots to the budget. The result is the number of unfinished transfers.
   std::size_t repay_finished();
 
-  // Both throw a failure. The first is for a stream that is stuck, the second for finished work.
+  // Both throw the port's failure. check() is for a stuck stream, and verify() for finished work.
   void check();
   void verify();
 
-  // No peer can write to it any more, and nothing more is armed.
-  void revoke();
-  // Once revoked: fires what is armed, if that can disturb no peer. Returns whether the provider
-  // will then soon be done with it.
+  void revoke();  // Closes the memory regions to peers, and stops arming.
+  // After revoke(), fires the armed work if that can disturb no peer. Returns whether the provider
+  // will then soon be done with the port.
   bool drain();
-  // Whether the provider holds no work of ours.
-  [[nodiscard]] bool is_settled();
+  [[nodiscard]] bool is_settled();  // Whether the provider holds none of the port's work.
 
  private:
   struct Transfer {
     std::size_t end;
-    std::uint64_t number;  // among its end's, from 1
+    std::uint64_t number;  // among the transfers of its end, from 1
     std::size_t bytes;
     std::size_t bank;
-    std::uint64_t base;  // what the bank's counter has had from the transfers before it
+    std::uint64_t base;  // what earlier transfers add to the bank's counter
     Cue cue;
   };
 
   struct Bank {
-    // The counter comes first, since it must be dropped after the regions.
-    Counter counter;
+    Counter counter;  // Declared first, as it must be destroyed after the regions.
     Owned<fid_mr> data;
     Owned<fid_mr> words;
-    std::uint64_t total = 0;  // what the counter will have had from all the armed transfers
+    std::uint64_t total = 0;  // the counter's value once all the armed transfers have finished
   };
 
   [[nodiscard]] bool needs_ring() const { return message_.is_send() || has_handshake_; }
@@ -153,15 +146,15 @@ class Port {
   std::size_t slots_per_transfer_ = 0;
   fi_addr_t self_ = FI_ADDR_UNSPEC;
 
-  std::deque<Transfer> unfinished_;  // the last perhaps armed only in part
-  std::size_t unarmed_items_ = 0;    // of that last one
-  std::size_t unrung_ = 0;           // at the end of them, whose rings have not been relayed
+  std::deque<Transfer> unfinished_;  // The last may be only partly armed.
+  std::size_t unarmed_items_ = 0;    // work items that the last transfer still lacks
+  std::size_t unrung_ = 0;           // the newest transfers, whose rings are not yet relayed
   std::size_t loans_ = 0;            // transfers that are armed on borrowed slots
   Pieces pieces_;
 
   bool has_bad_data_ = false;
-  int reads_due_ = 0;    // by verify()
-  int short_reads_ = 0;  // of the counter, for the first unfinished transfer
+  int reads_due_ = 0;    // how many more times verify() must read the error counts
+  int short_reads_ = 0;  // consecutive reads that found the oldest transfer's count too low
   Time last_read_{};
 
   std::array<Bank, 2> banks_;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::size_t kSlotsOnTheCard = 2048;
 
-// The starts of two tables in fi_cxi_ext.h, a header that is installed only beside the provider.
+// The first members of two tables in fi_cxi_ext.h, which is installed only with the provider.
 struct CxiDomainOps {
   std::array<void (*)(), 4> earlier;
   int (*get_dwq_depth)(fid*, std::size_t*);
@@ -31,7 +31,7 @@ std::size_t cxi_trigger_slots(fid_domain* domain) {
   // Every release since 1.15 has this version of the table.
   require(extension<CxiDomainOps>(&domain->fid, "dom_ops_v5").get_dwq_depth(&domain->fid, &depth),
           "get_dwq_depth");
-  return depth > kSlotsOnTheCard ? 0 : depth;  // it is the reservation less 8, and may have wrapped
+  return depth > kSlotsOnTheCard ? 0 : depth;  // The reservation minus 8 may have wrapped around.
 }
 
 std::uint64_t* cxi_doorbell(fid_cntr* counter) {
@@ -49,8 +49,8 @@ constexpr Provider kCxi{
     .counter_limit = (std::uint64_t{1} << 48) - 1,
     .counters_per_nic = 2047,
     .most_starts_ahead = 128,
-    .transmit_size =
-        kSlotsOnTheCard,  // each armed item holds an entry; the default is 256 to 1,024
+    // Each armed item holds a transmit entry, and the default is only 256 to 1,024.
+    .transmit_size = kSlotsOnTheCard,
     .trigger_slots = cxi_trigger_slots,
     .doorbell = cxi_doorbell,
     .if_missing =
@@ -67,7 +67,7 @@ constexpr Provider kSockets{
     .name = "sockets",
     .counter_limit = (std::uint64_t{1} << 31) - 1,
     .counters_per_nic = std::size_t{1} << 24,
-    .most_starts_ahead = 2,  // each bump of a counter walks all its armed work
+    .most_starts_ahead = 2,  // Each increment of a counter walks all of its armed work.
     .is_software = true,
     .needs_completion_counter = true,
     .writes_outlast_regions = true,

@@ -1,4 +1,4 @@
-// Every difference between the providers is here. The protocol is the same on all.
+// Every difference between the libfabric providers is here. The protocol is the same on all.
 #pragma once
 
 #include <rdma/fi_domain.h>
@@ -17,18 +17,17 @@ struct Provider {
   std::uint64_t counter_limit = 0;  // the highest threshold that works
   std::size_t counters_per_nic = 0;
   std::uint64_t most_starts_ahead = 0;
-  std::size_t transmit_size = 0;  // to ask for; zero leaves it to the provider
+  std::size_t transmit_size = 0;  // the tx_attr size to ask for; zero leaves it to the provider
 
-  // No card: work moves only while we poll, and we relay each doorbell to its counter.
+  // The provider has no NIC: work moves only while we poll, and we relay each ring to its counter.
   bool is_software = false;
-  // Every work item must name a completion counter.
-  bool needs_completion_counter = false;
-  // A write that has begun goes on after its region is closed, so it may not be to a user's buffer.
+  bool needs_completion_counter = false;  // Every work item must name a completion counter.
+  // A write that has begun continues after its region is closed, so receives must be staged.
   bool writes_outlast_regions = false;
 
-  // The deferred operations that all processes on the NIC may have armed together.
+  // Returns how many deferred operations all the processes on the NIC may have armed together.
   std::size_t (*trigger_slots)(fid_domain*) = nullptr;
-  // The register that adds to a counter. Only on a card.
+  // Returns the MMIO register that adds to a counter. A software provider has none.
   std::uint64_t* (*doorbell)(fid_cntr*) = nullptr;
 
   std::string_view if_missing;

@@ -1,5 +1,5 @@
-#include "transport/ofi/ofi.hpp"
 #include "transport/ofi/engine.hpp"
+#include "transport/ofi/ofi.hpp"
 
 namespace ms {
 namespace ofi {
@@ -17,7 +17,7 @@ class PortSet {
   [[nodiscard]] Engine& engine() const { return *engine_; }
   [[nodiscard]] Port& port_of(std::size_t end) const { return *ports_[end % ports_.size()]; }
 
-  // True once for each port.
+  // Returns true for the first end that claims each port.
   bool claim(std::size_t end) { return claimed_.insert(end % ports_.size()).second; }
 
  private:
@@ -26,7 +26,6 @@ class PortSet {
   std::set<std::size_t> claimed_;
 };
 
-// An End, as the core sees it.
 class OfiChannel final : public Channel {
  public:
   OfiChannel(std::shared_ptr<PortSet> ports, const Message& message, bool stream_rings)
@@ -86,7 +85,7 @@ class OfiChannel final : public Channel {
   Port& port_;
   Place place_;
   bool stream_rings_;
-  bool verifies_port_ = false;  // for all the channels that share it
+  bool verifies_port_ = false;  // One channel verifies the port for all that share it.
 };
 
 class OfiTransport final : public Transport {

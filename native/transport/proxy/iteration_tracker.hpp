@@ -1,3 +1,5 @@
+// Estimates how far a job is through its iteration, for MLCC. Gaps in the traffic mark the
+// iterations, so it works alike for a graph, a Python loop and the buckets of a backward pass.
 #pragma once
 
 #include <numeric>
@@ -8,11 +10,9 @@
 
 namespace ms::proxy {
 
-// How far a job is through its iteration. Gaps in the traffic mark the iterations, so it works
-// alike for a graph, for a loop in Python and for the buckets of a backward pass.
 class IterationTracker {
  public:
-  // The traffic is resuming after this long.
+  // Call this when traffic resumes after a gap. A long enough gap begins a new iteration.
   void resume(Duration gap) {
     if (gap < kShortestGap || 2 * gap < typical(gaps_.add(gap))) return;
     const auto totals = totals_.add(std::exchange(acknowledged_, 0));
@@ -21,7 +21,7 @@ class IterationTracker {
 
   void acknowledge(std::size_t bytes) { acknowledged_ += bytes; }
 
-  // From 0 to 1, given the bytes that have been started and not acknowledged.
+  // Returns a fraction from 0 to 1. `outstanding` bytes have been started and not acknowledged.
   [[nodiscard]] double progress(std::size_t outstanding) const {
     const std::size_t total = std::max({usual_total_, acknowledged_ + outstanding, std::size_t{1}});
     return static_cast<double>(acknowledged_) / static_cast<double>(total);
@@ -30,8 +30,8 @@ class IterationTracker {
  private:
   static constexpr Duration kShortestGap = 1ms;
 
-  // The median by time, which many short gaps cannot drag down. The longest are left out, as a
-  // checkpoint or a straggler would otherwise hide every boundary after it.
+  // Returns the median weighted by time, which many short gaps cannot drag down. The longest gaps
+  // are left out, as a checkpoint or a straggler would otherwise hide every boundary after it.
   static Duration typical(std::span<const Duration> gaps) {
     gaps = gaps.first(gaps.size() - std::min<std::size_t>(2, (gaps.size() - 1) / 2));
     Duration left = std::reduce(gaps.begin(), gaps.end()) / 2;

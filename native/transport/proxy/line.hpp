@@ -1,3 +1,5 @@
+// Holds the MPI requests of one end of a channel, under the channel's lock. Each direction has its
+// own tag, so MPI matches one end's sends with the other's receives in the order of posting.
 #pragma once
 
 #include <array>
@@ -8,16 +10,14 @@
 
 namespace ms::proxy {
 
-// The MPI requests of one end of a channel. Each direction has a tag of its own, so MPI pairs one
-// end's sends with the other's receives in the order in which they were posted.
 class Line {
  public:
-  // A few words of the protocol's own, which the line stores while MPI needs them.
+  // A control message. tell() sends one and listen() receives one, in memory that the line owns.
   using Note = std::array<std::uint64_t, 3>;
 
   struct Arrival {
     std::size_t bytes;
-    Note note;  // if listen() was what took it
+    Note note;  // valid only if listen() posted the receive
   };
 
   Line(const Mpi& mpi, int peer, int tag) : mpi_(mpi), peer_(peer), tag_(tag) {}
@@ -41,7 +41,7 @@ class Line {
     pending.request = mpi_.receive(std::as_writable_bytes(std::span(pending.note)), peer_, tag_);
   }
 
-  // The oldest receive, if there is one and it has finished.
+  // Removes and returns the oldest receive, if it has finished.
   std::optional<Arrival> take() {
     if (receives_.empty()) return std::nullopt;
     const std::optional bytes = mpi_.test_receive(receives_.front().request);
@@ -54,7 +54,7 @@ class Line {
   // Returns whether MPI has finished with every send.
   bool flush() { return reap(sends_); }
 
-  // A send cannot be cancelled. Its peer discards it when the communicator closes.
+  // Cancels the receives. A send cannot be cancelled; the peer discards it when the Comm closes.
   void cancel() {
     for (std::size_t left = receives_.size(); left > 0; --left) {
       mpi_.cancel(receives_[left - 1].request);
@@ -83,7 +83,7 @@ class Line {
   int peer_;
   int tag_;
   int peer_tag_ = 0;
-  std::deque<Pending> sends_;  // which never moves a note
+  std::deque<Pending> sends_;  // A deque never moves a note that MPI is using.
   std::deque<Pending> receives_;
 };
 

@@ -1,3 +1,4 @@
+// Estimates the rate and the round trip of a rank's path into the network, from returning credits.
 #pragma once
 
 #include "base/clock.hpp"
@@ -5,7 +6,6 @@
 
 namespace ms::proxy {
 
-// What a rank has learnt of its way into the network, from the credits that come back.
 class Path {
  public:
   static constexpr std::size_t kSmallestSegment = std::size_t{8} << 10;
@@ -13,9 +13,9 @@ class Path {
   struct Sample {
     std::size_t bytes;
     Time now;
-    Duration busy;        // since the credit before, or since the traffic resumed
+    Duration busy;        // since the previous credit, or since the traffic resumed
     Duration round_trip;  // from the segment to its credit
-    Duration unpolled;    // the part of that for which one end or the other was not looking
+    Duration unpolled;    // the part of the round trip for which either end was not polling
   };
 
   void learn(const Sample& sample) {
@@ -24,7 +24,7 @@ class Path {
     bytes_ += sample.bytes;
     busy_ += sample.busy;
     if (++credits_ < 32 && busy_ < 20ms) return;
-    // The upper quartile is the path's own rate, if others leave it free now and then.
+    // The upper quartile is the path's full rate, provided that other jobs leave it free at times.
     const auto rates = rates_.add(static_cast<double>(bytes_) / to_seconds(busy_ + 1ns));
     rate_ = rates[3 * rates.size() / 4];
     measured_ = sample.now;
@@ -34,13 +34,13 @@ class Path {
 
   [[nodiscard]] bool is_known(Time now) const { return now - measured_ < 250ms; }
 
-  // Long enough to hide the cost of a message, which a round trip gives the scale of.
+  // Returns a segment size that hides the cost of a message, which scales with the round trip.
   [[nodiscard]] std::size_t segment() const {
     const Duration slice = std::clamp<Duration>(8 * shortest_trip_, 40us, 320us);
     return std::max(bytes_in(slice), kSmallestSegment);
   }
 
-  // What is in flight, at full rate, without being in any queue.
+  // Returns the bytes that are in flight at full rate without waiting in any queue.
   [[nodiscard]] std::size_t capacity() const { return bytes_in(shortest_trip_ + unpolled_); }
 
  private:

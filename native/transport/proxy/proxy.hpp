@@ -1,3 +1,4 @@
+// The proxy transport works on any network that MPI knows. It needs MPI_THREAD_MULTIPLE.
 #pragma once
 
 #include <memory>
@@ -7,7 +8,6 @@
 
 namespace ms {
 
-// Over any network that the user's MPI knows. Needs MPI_THREAD_MULTIPLE.
 std::unique_ptr<Transport> make_proxy_transport(const Mpi& mpi, const ms_sharing& sharing);
 
 }  // namespace ms

@@ -1,3 +1,4 @@
+// Keeps the latest `Capacity` values of a series, for medians and quartiles.
 #pragma once
 
 #include <algorithm>
@@ -7,11 +8,10 @@
 
 namespace ms::proxy {
 
-// The latest few values of a series.
 template <class T, std::size_t Capacity>
 class Recent {
  public:
-  // Returns them all, in ascending order.
+  // Adds a value, and returns all that are kept in ascending order.
   std::span<const T> add(T value) {
     values_[added_++ % Capacity] = value;
     const std::span sorted = std::span(sorted_).first(std::min(added_, Capacity));

@@ -9,8 +9,8 @@ constexpr std::size_t kSegmentsPerLeg = 32;
 constexpr Duration kPatience = 100ms;
 
 struct Credit {
-  std::uint64_t window;  // the receiver's own
-  Duration absence;      // of the receiver, before it found the segment
+  std::uint64_t window;  // the size of the receiver's own window, if it is sending
+  Duration absence;      // how long the receiver had not polled when it found the segment
   std::uint64_t bytes;
 };
 

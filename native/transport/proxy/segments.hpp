@@ -1,9 +1,9 @@
-// A large message in segments, each of which the receiver answers with a credit:
+// Outflow sends a large message in segments, and Inflow answers each with a credit. Outflow sends:
 //
 //     an empty message;  for each leg { its plan;  up to 32 segments of one size }
 //
-// The receiver posts a leg's receives when it has the plan, so MPI can move all that are in flight.
-// The size changes from leg to leg, as the sender learns the path.
+// The plan is a Leg. The receiver posts all of a leg's receives when it has the plan, so MPI can
+// move every segment in flight. The size changes from leg to leg as the sender learns the path.
 #pragma once
 
 #include "transport/proxy/line.hpp"
@@ -15,7 +15,7 @@ namespace ms::proxy {
 inline constexpr std::size_t kLargestSmallMessage = 2 * Path::kSmallestSegment;
 
 struct Leg {
-  std::uint64_t total = 0;  // of the message
+  std::uint64_t total = 0;  // the bytes of the whole message
   std::uint64_t end = 0;
   std::uint64_t segment = 0;
 
@@ -28,8 +28,7 @@ class Outflow {
  public:
   Outflow(Line& line, Window::Flow& flow, std::span<const std::byte> data);
 
-  // Returns whether anything moved.
-  bool advance();
+  bool advance();  // Returns whether anything moved.
   [[nodiscard]] bool is_done() const { return sent_ == data_.size() && in_flight_.empty(); }
 
  private:
@@ -51,13 +50,12 @@ class Outflow {
   Time last_move_ = last_poll_;
 };
 
-// Made when the empty message has arrived.
+// The receiver makes an Inflow when the empty message has arrived.
 class Inflow {
  public:
   Inflow(Line& line, const Window& window, std::span<std::byte> room);
 
-  // Returns whether anything moved.
-  bool advance();
+  bool advance();  // Returns whether anything moved.
   [[nodiscard]] bool is_done() const { return received_ > 0 && received_ == leg_.total; }
 
  private:

@@ -12,7 +12,7 @@ void Transfer::send(std::span<std::byte> data, Clearance clearance) {
   if (clearance == Clearance::kBeforeFinishing && !is_segmented_) send_now();
   line_.receive({});
   stage_ = Stage::kAwaitingClearance;
-  // Our own receives clear their senders first, or that would queue behind this data on the link.
+  // Let this rank's receives send their clear-to-sends first, or they would queue behind the data.
   skips_a_poll_ = !has_sent_;
 }
 
@@ -39,14 +39,14 @@ void Transfer::receive(std::span<std::byte> room, Clearance clearance) {
   stage_ = Stage::kAwaitingData;
   owes_clearance_ = clearance != Clearance::kNone;
   if (clearance == Clearance::kBeforeSending || (is_large() && window_.applies())) clear_sender();
-  // Where the sender is not waiting for it, it goes after the sends that start with this receive.
+  // A clear-to-send that is not urgent goes after the sends that start along with this receive.
   skips_a_poll_ = owes_clearance_;
 }
 
 void Transfer::clear_sender() {
   if (!std::exchange(owes_clearance_, false)) return;
   line_.send({});
-  line_.flush();  // now, rather than between the data and its reader
+  line_.flush();  // Do it now, so that it does not delay the data's reader later.
 }
 
 bool Transfer::advance() {

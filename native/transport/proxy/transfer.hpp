@@ -1,9 +1,8 @@
-// One start of one end of a channel.
+// Runs one start of one end of a channel, as MPI requests. The channel's lock guards it.
 //
-// Unless the message needs no handshake, a receiver that starts sends an empty message: clear to
-// send. A small message does not wait for it, but is not finished without it, so a sender cannot
-// pile messages up at its peer. That costs less than a synchronous send, whose answer would leave
-// only once the data had come.
+// Unless the message needs no handshake, a receiver that starts sends an empty clear-to-send. A
+// small send does not wait for that, but cannot finish without it, so messages cannot pile up at
+// the peer. This costs less than MPI_Issend, whose answer leaves only once the data has come.
 #pragma once
 
 #include "transport/proxy/segments.hpp"
@@ -13,7 +12,8 @@ namespace ms::proxy {
 enum class Clearance : std::uint8_t {
   kNone,
   kBeforeFinishing,
-  kBeforeSending,  // MPI may send eagerly, into a link that the receiver is using for another piece
+  // For pipes, as MPI may send eagerly into a link that the receiver is using for another piece.
+  kBeforeSending,
 };
 
 class Transfer {
@@ -23,13 +23,12 @@ class Transfer {
   void send(std::span<std::byte> data, Clearance clearance);
   void receive(std::span<std::byte> room, Clearance clearance);
 
-  // Returns whether segments moved, so that more are soon to come.
+  // Returns whether segments moved, in which case more will soon follow.
   bool advance();
   [[nodiscard]] bool is_under_way() const { return stage_ != Stage::kIdle; }
   [[nodiscard]] bool is_among_segments() const { return inflow_ || outflow_; }
 
-  // Leaves the line with whatever MPI still has.
-  void abandon();
+  void abandon();  // Ends the transfer. Any pending MPI requests stay with the Line.
 
  private:
   enum class Stage : std::uint8_t {

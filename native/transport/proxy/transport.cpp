@@ -1,6 +1,5 @@
-// The stream raises a flag for each start, software turns that into an MPI call, and raises
-// another flag when MPI has finished. That software is the progress thread, unless a host stream is
-// waiting for the channel and drives it itself.
+// The stream raises a flag for each start. drive() turns that into MPI calls, and raises another
+// flag when they finish. The progress thread calls it, as does a host stream that is waiting.
 #include <algorithm>
 #include <mutex>
 #include <optional>
@@ -36,7 +35,7 @@ class ProxyTransport final : public Transport, private ProgressThread::Client {
   std::shared_ptr<Channel> open(const Message& message) override;
   bool shut_down() override { return attend() == Need::kNothing; }
 
-  // Has the progress thread drive a channel, and keep it alive, until it needs no more.
+  // Makes the progress thread drive a channel, and keep it alive, until the channel is_over().
   void watch(std::shared_ptr<ProxyChannel> channel);
 
   int take_tag();
@@ -76,7 +75,7 @@ class ProxyChannel final : public Channel,
     const int peer_tag = Reader(peer_address).get<int>();
     if (peer_tag < Mpi::kFirstFreeTag || peer_tag > mpi_.tag_limit()) throw Reader::damaged();
     line_.connect(peer_tag);
-    const WireBuffer& buffer = buffer_.emplace(message_, false);  // the MPI need not know GPUs
+    const WireBuffer& buffer = buffer_.emplace(message_, false);  // MPI need not be GPU-aware.
     memory_ = buffer.memory();
 
     Lane lane = buffer.lane(message_, terms);
@@ -135,7 +134,7 @@ class ProxyChannel final : public Channel,
     return false;
   }
 
-  // A receive that has met its message cannot be cancelled.
+  // A receive that MPI has already matched cannot be cancelled.
   bool is_being_written() override {
     if (message_.is_send() || !buffer_ || buffer_->is_staged()) return false;
     drive();
@@ -165,7 +164,7 @@ class ProxyChannel final : public Channel,
   }
 
  private:
-  // A message that needs no handshake may be sent before its receive starts, and must then finish.
+  // A send with no handshake must be able to finish before its receive starts, so post that early.
   [[nodiscard]] bool is_always_posted() const {
     return !message_.is_send() && terms_.mode != MS_MODE_STANDARD;
   }
@@ -230,7 +229,7 @@ std::shared_ptr<Channel> ProxyTransport::open(const Message& message) {
   return std::make_shared<ProxyChannel>(*this, mpi_, window_, message);
 }
 
-// Tags go round, so one that an abandoned message still carries is not used again for a long time.
+// Tags are taken in a cycle, so the tag of an abandoned message is not reused for a long time.
 int ProxyTransport::take_tag() {
   const std::scoped_lock lock(tags_mutex_);
   if (std::cmp_greater(tags_in_use_.size(), mpi_.tag_limit() - Mpi::kFirstFreeTag)) {
@@ -255,7 +254,7 @@ void ProxyTransport::watch(std::shared_ptr<ProxyChannel> channel) {
   ProgressThread::shared().alert();
 }
 
-// Any one call makes MPI progress them all, so a visit takes only a few, in turn.
+// Any MPI call progresses all the channels, so each visit drives only a few of them, in turn.
 Need ProxyTransport::attend() noexcept {
   constexpr std::size_t kPerVisit = 32;
   const std::scoped_lock lock(watched_mutex_);

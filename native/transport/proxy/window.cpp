@@ -5,7 +5,7 @@
 namespace ms::proxy {
 namespace {
 
-// Counts something across the process, by priority.
+// Counts communicators or messages across the process, by priority.
 class Census {
  public:
   void add(ms_priority priority, int change) {
@@ -24,9 +24,9 @@ class Census {
 Census communicators;
 Census large_messages;
 
-// One segment on the link and one behind it.
+// Two segments keep the link busy: one is on it, and one waits behind.
 constexpr double kFewestSegments = 2;
-// MLCC's usual least factor is a quarter, which then keeps the link busy too.
+// MLCC's smallest factor is usually a quarter, which must still give kFewestSegments.
 constexpr double kSegmentsAtFactorOne = 4 * kFewestSegments;
 
 }  // namespace
@@ -82,8 +82,8 @@ Window::Flow::~Flow() {
   }
 }
 
-// The window would not hold back a message that fits in it, so credits would only cost time. Some
-// take them all the same, to keep the path known.
+// The window would not hold back a message that fits in it, so credits would only cost time. Such a
+// message still goes in segments when the path's estimate is stale, to refresh it.
 bool Window::Flow::goes_whole() {
   if (unsent_ > kLargestSegment) return false;
   if (!window_.applies()) return true;
@@ -112,8 +112,8 @@ bool Window::Flow::admit(std::size_t bytes, Time now) {
   window_.note_sending(now);
   if (window_.in_flight_ > 0 && window_.applies()) {
     if (large_messages.has_above(window_.sharing_.priority)) return false;
-    // Our credits queue behind the receiver's own data. With a smaller window than it has, we would
-    // leave our direction of the link partly idle.
+    // Our credits queue behind the receiver's own data. If our window were smaller than the
+    // receiver's, our direction of the link would be partly idle.
     const std::size_t size = std::max(window_.size(), peer_window_);
     if (window_.in_flight_ + bytes / 2 > size || held_ * window_.flows_ >= size) return false;
   }

@@ -1,3 +1,8 @@
+// Limits the bytes that one communicator has sent from this rank without a credit. Thread-safe.
+//
+// A first-in, first-out link is shared in proportion to what its users keep in its queue. So the
+// window is the path's capacity plus a few segments to queue. Under MLCC their number grows through
+// the iteration. Below another communicator's priority, they are just enough to fill the link.
 #pragma once
 
 #include <mutex>
@@ -8,16 +13,11 @@
 
 namespace ms::proxy {
 
-// The limit on the bytes that one communicator has sent from this rank and not had credited.
-//
-// A first-in, first-out link is shared in proportion to what its users keep in its queue. So the
-// window is the path's capacity and a few segments to queue: under MLCC more as the iteration goes
-// on, and below another communicator's priority as few as keep the link busy.
 class Window {
  public:
   static constexpr std::size_t kLargestSegment = std::size_t{1} << 30;  // MPI 3 counts in ints
 
-  // One large message, from its start to its end.
+  // One large message's share of the window, from the message's start to its end.
   class Flow {
    public:
     Flow(Window& window, std::size_t bytes);
@@ -25,17 +25,17 @@ class Window {
     Flow& operator=(const Flow&) = delete;
     ~Flow();
 
-    // Its receiver is ready, so lower priorities now make way for it.
+    // Call this once the receiver is ready. Lower priorities then make way for the message.
     void claim_link();
 
-    // Decides whether it goes to MPI in one piece, which needs no credits.
+    // Decides whether the message goes to MPI in one piece, which needs no credits.
     bool goes_whole();
 
     [[nodiscard]] std::size_t segment() const;
-    // Takes room for a segment, if there is any.
+    // Takes room in the window for a segment. Returns false if there is none.
     bool admit(std::size_t bytes, Time now);
     void credit(std::size_t bytes, Time sent, Time now, Duration unpolled, std::size_t peer_window);
-    // Gives back the room of a receiver that has gone quiet, so that it cannot hold up the others.
+    // Gives back the room of a message whose receiver is silent, so that it holds up no others.
     void step_aside();
 
    private:
@@ -44,7 +44,7 @@ class Window {
     Window& window_;
     std::size_t unsent_;
     std::size_t held_ = 0;
-    std::size_t given_back_ = 0;  // and not yet credited
+    std::size_t given_back_ = 0;  // bytes that step_aside() gave back, and that await credit
     std::size_t peer_window_ = 0;
     bool claims_link_ = false;
     bool has_begun_ = false;
@@ -57,7 +57,7 @@ class Window {
   ~Window();
 
   [[nodiscard]] bool applies() const;
-  // Its size, or 0 if this rank is sending nothing through it.
+  // Returns the window's size, or 0 if this rank is sending no segments through it.
   [[nodiscard]] std::size_t size_in_use() const;
 
  private:
@@ -70,11 +70,11 @@ class Window {
   mutable std::mutex mutex_;
   Path path_;
   IterationTracker iterations_;
-  std::size_t flows_ = 0;  // that have begun
+  std::size_t flows_ = 0;  // flows that have begun to send segments
   std::size_t unsent_ = 0;
   std::size_t in_flight_ = 0;
-  std::size_t whole_ = 0;  // takes no room from segments, as its receivers may not have started
-  Time last_event_{};      // a credit, or the end of a gap
+  std::size_t whole_ = 0;  // Bytes sent whole. They take no room, as their receivers may be late.
+  Time last_event_{};      // when the last credit came, or the last gap ended
 };
 
 }  // namespace ms::proxy

@@ -7,13 +7,13 @@
 namespace ms {
 namespace {
 
-// An inbox begins with its flag or its packets. A sender's intent is a cache line further.
+// An inbox begins with its flag or its packets. A sender's Lane::intent is one cache line further.
 constexpr std::size_t kIntent = 128 / sizeof(std::uint64_t);
 
-// With this lag, a gate is open from the first, until it is revoked.
+// With this lag, a gate is open from the first start until the receiver revokes it.
 constexpr std::int64_t kUntilRevoked = std::int64_t{1} << 61;
 
-// The GPUs that ours can see and cannot write. One that is hidden from it has to be tried.
+// Lists the PCI addresses of visible GPUs that ours cannot write. A hidden GPU can only be tried.
 std::string out_of_reach(Place place) {
   const gpu::Api& api = gpu::Api::of(place.vendor);
   std::string addresses;
@@ -94,7 +94,7 @@ bool IpcEnd::can_reach(std::string_view peer_address, bool is_same_process) cons
   if (address_.empty() || peer_address.empty()) return false;
   const Address ours(address_);
   const Address theirs(peer_address);
-  // Only opening a handle enables access to another GPU.
+  // Within a process no handle is opened, and only opening one enables access to another GPU.
   if (is_same_process) return ours.gpu == theirs.gpu;
   return ours.out_of_reach.find(theirs.gpu) == std::string::npos &&
          theirs.out_of_reach.find(ours.gpu) == std::string::npos;
@@ -131,13 +131,13 @@ Lane IpcEnd::connect(const Terms& terms, std::string_view peer_address,
   const bool is_there = peer_file_->is_marked(presence);
   if (!is_there && message_.is_send()) {
     Lane lane;
-    lane.gate.flag = inbox() + kIntent;  // it stays shut, so a start will stall and say why
-    lane.first_slot = inbox_.get();      // and a pipe's slot is never touched
+    lane.gate.flag = inbox() + kIntent;  // The gate stays shut, so a start stalls and says why.
+    lane.first_slot = inbox_.get();      // A placeholder for pipes, which is never touched.
     lane.piece_bytes = terms.bytes;
     return lane;
   }
 
-  // What a sender that has gone did send is still to be received.
+  // Even if the sender has gone, the messages that it sent must still be received.
   const bool sends_packets = message_.is_send() && path_ == Path::kPackets;
   auto* peer_inbox = reinterpret_cast<std::uint64_t*>(
       is_there ? map(theirs.inbox, packets::room_for(sends_packets ? terms.bytes : 0)) : nullptr);
@@ -145,8 +145,8 @@ Lane IpcEnd::connect(const Terms& terms, std::string_view peer_address,
                                  : flagged_lane(terms, peer_inbox, theirs.target);
 }
 
-// A send leaves at once. A standard one finishes only when its receive has started, which keeps it
-// from getting two starts ahead.
+// A send leaves at once. A standard send finishes only when its receive has started, which keeps
+// the sender from getting two starts ahead.
 Lane IpcEnd::packet_lane(const Terms& terms, std::uint64_t* peer_inbox) const {
   const bool is_standard = terms.mode == MS_MODE_STANDARD;
   Lane lane;
@@ -160,7 +160,7 @@ Lane IpcEnd::packet_lane(const Terms& terms, std::uint64_t* peer_inbox) const {
   }
   lane.packets = inbox();
   lane.staging = Lane::Staging::kSource;
-  // A fold needs whole elements, so it takes them from the room behind the packets.
+  // A fold needs whole elements, so it reads them from the space after the packets.
   lane.copy = message_.payload.unpack(inbox_.get() + packets::room_for(message_.bytes));
   const std::size_t last = packets::position_of(packets::count_for(terms.bytes) - 1);
   lane.gate = {.flag = inbox() + last, .is_packet = true};

@@ -1,3 +1,7 @@
+// One end of a channel between two GPUs of a node, over CUDA or HIP IPC. Each end has an inbox on
+// its own GPU, which holds the flags that it waits for and that the other end's kernel writes. A
+// small message goes into the receiver's inbox, as packets. A larger one is written into the
+// receiver's buffer, or into a staging buffer if that is strided or cannot be exported.
 #pragma once
 
 #include <memory>
@@ -10,11 +14,6 @@
 
 namespace ms {
 
-// One end of a channel between two GPUs of a node. Each end has an inbox on its own GPU, which
-// holds the flags that it waits for, and which the other end's kernel writes.
-//
-// A small message goes into the receiver's inbox, as packets. A larger one is written into the
-// receiver's buffer, or into its staging if that buffer is strided or cannot be exported.
 class IpcEnd {
  public:
   explicit IpcEnd(const Message& message);
@@ -22,13 +21,13 @@ class IpcEnd {
   IpcEnd& operator=(const IpcEnd&) = delete;
   ~IpcEnd();
 
-  // Empty if this end cannot take part.
+  // The address is empty if this end's memory cannot be exported.
   [[nodiscard]] const Bytes& address() const { return address_; }
 
-  // Both ends give the same answer.
+  // Whether the two GPUs can write each other's memory. Both ends give the same answer.
   [[nodiscard]] bool can_reach(std::string_view peer_address, bool is_same_process) const;
 
-  // `presence` is marked in the peer's file for as long as its end is open.
+  // The peer keeps `presence` marked in its shared file for as long as its end is open.
   Lane connect(const Terms& terms, std::string_view peer_address, std::shared_ptr<SharedFile> peer,
                Extent presence);
 
@@ -50,11 +49,10 @@ class IpcEnd {
   Bytes address_;
   Path path_ = Path::kPackets;  // the receiver's choice
   std::shared_ptr<std::byte> inbox_;
-  std::shared_ptr<WireBuffer> buffer_;  // a receiver's, unless it takes packets
+  std::shared_ptr<WireBuffer> buffer_;  // only at a receiver that does not take packets
   std::vector<std::shared_ptr<std::byte>> mappings_;
 
-  // An end marks the other's for as long as it maps that end's memory, which is not freed until
-  // then.
+  // The peer marks this extent while it maps our GPU memory, and we free that only afterwards.
   Extent mapping_mark_;
   std::optional<Extent> peer_mapping_mark_;
   std::shared_ptr<SharedFile> peer_file_;

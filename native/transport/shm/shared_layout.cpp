@@ -1,6 +1,5 @@
 #include "transport/shm/shared_layout.hpp"
 
-#include <algorithm>
 #include <map>
 
 #include "base/shared_heap.hpp"
@@ -8,12 +7,12 @@
 namespace ms::shared_layout {
 namespace {
 
-// Below this, the handshake costs more than the second copy.
+// Below this size, the handshake of a direct write costs more than the second copy of staging.
 constexpr std::size_t kSmallest = std::size_t{32} << 10;
 // Shorter rows would share cache lines with cells that the receiver is using.
 constexpr std::int64_t kLongRow = 256;
 
-// From its base to the end of its last element, if no stride is negative.
+// Returns the bytes from the base to the last element's end, unless a stride is negative or huge.
 std::optional<std::uint64_t> reach_of(const Region& region) {
   std::uint64_t reach = region.itemsize;
   for (std::size_t axis = 0; axis < region.shape.size(); ++axis) {
@@ -67,7 +66,7 @@ Copy write_into(std::string_view description, const SharedFile& peer, const Mess
     for (std::int64_t& stride : target.strides) stride = in.get<std::int64_t>();
     const auto reach = reach_of(target);
     if (!reach || offset > extent.bytes || *reach > extent.bytes - offset) throw Reader::damaged();
-    if (extent.bytes > committed) throw Reader::damaged();  // mapping it would fill the holes
+    if (extent.bytes > committed) throw Reader::damaged();  // Mapping it would allocate the holes.
 
     std::byte*& array = arrays[{extent.offset, extent.bytes}];
     if (array == nullptr) array = mappings.emplace_back(peer.map(extent)).data();

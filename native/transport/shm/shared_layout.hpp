@@ -1,4 +1,4 @@
-// A receiver's strided regions in shared memory, for a sender with the same shapes to write.
+// Lets a sender write straight into a receiver's strided regions, which must have its own shapes.
 #pragma once
 
 #include <vector>
@@ -9,7 +9,8 @@
 
 namespace ms::shared_layout {
 
-// Empty unless writing them in place beats packing: they must be large, and mostly long rows.
+// Describes the receiver's regions. The result is empty unless they are in shared memory, large and
+// mostly long rows, since packing is faster otherwise.
 Bytes describe(const Message& message);
 
 // Maps the peer's arrays into `mappings`, and returns the copy into them.

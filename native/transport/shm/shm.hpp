@@ -1,3 +1,4 @@
+// The shared-memory transport, between the ranks of a node. The streams themselves move the bytes.
 #pragma once
 
 #include <memory>
@@ -6,7 +7,6 @@
 
 namespace ms {
 
-// Between the ranks of a node. The streams themselves move the bytes.
 std::unique_ptr<Transport> make_shm_transport(bool uses_ipc);
 
 }  // namespace ms

@@ -1,5 +1,3 @@
-#include "transport/shm/shm.hpp"
-
 #include <algorithm>
 #include <atomic>
 
@@ -9,11 +7,12 @@
 #include "base/shared_heap.hpp"
 #include "transport/shm/ipc.hpp"
 #include "transport/shm/shared_layout.hpp"
+#include "transport/shm/shm.hpp"
 
 namespace ms {
 namespace {
 
-// Processors fetch cache lines in pairs, so flags keep two lines apart.
+// Processors fetch cache lines in pairs, so flags are kept two lines apart.
 constexpr std::size_t kApart = 2 * kCacheLine;
 
 // A message this small shares a cache line with its flag: one miss delivers both.
@@ -21,8 +20,8 @@ constexpr std::size_t kInlineBytes = kCacheLine - sizeof(std::uint64_t);
 
 constexpr int kRingSlots = 8;
 
-// In a collective a core both packs and unpacks, so the two copies do not overlap. From this
-// size on, one copy by the kernel may then be faster. It cannot be interrupted, hence the largest.
+// In a collective each core both packs and unpacks, so the two copies do not overlap, and a single
+// process_vm_readv may be faster. That call cannot be interrupted, so its size is limited.
 constexpr std::size_t kSmallestKernelCopy = std::size_t{256} << 10;
 constexpr std::size_t kLargestKernelCopy = std::size_t{64} << 20;
 
@@ -34,10 +33,10 @@ struct Flags {
   alignas(kApart) WriteGuard guard;
 };
 
-// How a message passes through the slots. Both ends work it out from the terms.
+// Says how a message passes through the slots. Both ends work it out from the terms.
 struct Staging {
   explicit Staging(const Terms& terms) {
-    // Small enough to stay in cache, and for the two copies to overlap.
+    // Pieces are small enough to stay in cache, and to let packing and unpacking overlap.
     constexpr std::size_t kSmallestPiece = std::size_t{8} << 10;
     constexpr std::size_t kLargestPiece = std::size_t{64} << 10;
 
@@ -47,9 +46,8 @@ struct Staging {
     pieces = std::max<std::uint64_t>(1, (terms.bytes + slots.stride - 1) / slots.stride);
     is_inline = terms.bytes <= kInlineBytes && !terms.is_pipe;
 
-    // A ready send may finish before its receive starts, so its slots hold a whole message. Any
-    // other is at most one message ahead, and a long standard one follows the receiver round a
-    // ring.
+    // A ready send may finish before its receive starts, so its slots hold a whole message. Other
+    // sends are at most one message ahead. Pipes and long standard sends use a ring of slots.
     is_ring = terms.is_pipe || (terms.mode == MS_MODE_STANDARD && 2 * pieces > kRingSlots);
     slots.count = is_ring ? kRingSlots : (terms.mode == MS_MODE_READY ? pieces : 2 * pieces);
   }
@@ -67,10 +65,10 @@ struct Staging {
 struct Address {
   ms_memory_name file;
   Extent presence;  // marked for as long as this end is open
-  Extent block;     // a sender's
-  Extent buffer;    // if the peer may write it, or read it, in place
+  Extent block;     // set only by a sender
+  Extent buffer;    // set if the peer may write or read the payload in place
   std::uint64_t is_on_gpu;
-  std::uint64_t private_buffer;  // its address, if this end would have the kernel copy it
+  std::uint64_t private_buffer;  // the payload's address, if this end allows process_vm_readv
 };
 
 bool suits_kernel_copy(const Message& message) {
@@ -157,8 +155,8 @@ class ShmChannel final : public Channel {
     Lane lane = is_staged ? staged_lane(terms, staging) : direct_lane(terms);
     lane.host_memory.push_back({block_.pages()});
     lane.is_read_by_peer = message_.is_send();
-    if (terms.is_pipe && is_staged) return lane;  // its ring is all the flow control that it needs
-    // Written in place, a halo has no second buffer to alternate with.
+    if (terms.is_pipe && is_staged) return lane;  // The ring is a pipe's flow control.
+    // A halo that is written in place has no second buffer to alternate with.
     if (terms.mode == MS_MODE_STANDARD || !layout_.empty()) add_handshake(lane);
     return lane;
   }
@@ -199,7 +197,7 @@ class ShmChannel final : public Channel {
  private:
   enum class Path : std::uint8_t { kStaged, kWritten, kPulled };
 
-  // Checks the peer's address first, since its block is later taken and released on its word.
+  // Validates the peer's address first, since we later commit and release the block that it names.
   [[nodiscard]] std::shared_ptr<SharedFile> open_peer_file(const Terms& terms) const {
     constexpr std::size_t kHugePiece = std::size_t{1} << 30;
     auto file = SharedFile::open(peer_.file);
@@ -216,16 +214,16 @@ class ShmChannel final : public Channel {
     return file;
   }
 
-  // The buffer is about to be the user's again, so a late peer must not write it or trust it.
+  // The user is about to get the buffer back, so a late peer must not write it or trust its data.
   void withdraw_buffer() const {
     if (path_ == Path::kWritten && !message_.is_send()) {
-      // Orders the withdrawal before our look at the sender's intent.
+      // Orders the withdrawal before the load of is_writing in is_being_written().
       __atomic_store_n(&flags().guard.is_withdrawn, 1, __ATOMIC_SEQ_CST);
     } else if (path_ == Path::kPulled && message_.is_send()) {
-      // Never upward, or hanging up again would vouch for a read that followed the first time.
+      // Only ever lower `filled`, or a second hang-up would validate a read made after the first.
       const std::uint64_t read = __atomic_load_n(&flags().drained, __ATOMIC_RELAXED);
       if (read >= __atomic_load_n(&flags().filled, __ATOMIC_RELAXED)) return;
-      // Orders the flag before the user's next writes to the buffer.
+      // Orders the lowered flag before the user's next writes to the buffer.
       __atomic_store_n(&flags().filled, read, __ATOMIC_SEQ_CST);
     }
   }
@@ -241,7 +239,7 @@ class ShmChannel final : public Channel {
       return lane;
     }
     if (!peer_file_->is_marked(peer_.presence)) {
-      lane.gate.flag = &flags().started;  // its buffer may be gone; a start will stall and say so
+      lane.gate.flag = &flags().started;  // The peer has gone, so a start stalls and says why.
       return lane;
     }
     if (layout_.empty()) {
@@ -263,10 +261,10 @@ class ShmChannel final : public Channel {
       lane.close.flag = &flags().drained;
       return lane;
     }
-    // It looks again after reading, in case the sender has withdrawn its buffer meanwhile.
+    // The receiver rechecks `filled` after reading, in case the sender has withdrawn its buffer.
     lane.gate.flag = lane.close.flag = &flags().filled;
     lane.signal.flag = &flags().drained;
-    if (!peer_file_->is_marked(peer_.presence)) return lane;  // a start will stall and say so
+    if (!peer_file_->is_marked(peer_.presence)) return lane;  // A start will stall and say why.
     auto* source = reinterpret_cast<std::byte*>(peer_.private_buffer);
     if (is_pulled_by_kernel_) {
       lane.source_process = message_.peer_process;
@@ -305,8 +303,8 @@ class ShmChannel final : public Channel {
     return lane;
   }
 
-  // A staged send leaves at once, yet finishes only when its receive has started. That frees the
-  // older slots, and a program that would deadlock on a network does so on a laptop too.
+  // A staged send leaves at once, yet finishes only when its receive has started. That proves the
+  // older slots free, and makes a program that would deadlock on a network do so on a laptop too.
   void add_handshake(Lane& lane) const {
     if (!message_.is_send()) {
       lane.open.flag = &flags().started;
@@ -320,7 +318,7 @@ class ShmChannel final : public Channel {
   Address peer_{};
   std::shared_ptr<SharedFile> peer_file_;
   Mapping block_;
-  Bytes layout_;  // the receiver's
+  Bytes layout_;  // the receiver's regions, from shared_layout::describe
   std::vector<Mapping> targets_;
   std::optional<IpcEnd> ipc_;
   Path path_ = Path::kStaged;

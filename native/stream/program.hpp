@@ -1,3 +1,4 @@
+// A matched request in the form that streams run: a Program, and its Rounds of lanes.
 #pragma once
 
 #include <cstddef>
@@ -16,25 +17,25 @@ namespace ms {
 
 class RequestStats;
 
-// A matched schedule, as streams see it: rounds of independent lanes.
+// Rounds run one after another. The lanes of one round are independent of each other.
 struct Rounds {
   std::vector<Lane> lanes;
-  std::vector<std::size_t> ends;  // where each round's lanes stop; no round is empty
+  std::vector<std::size_t> ends;  // the index after each round's last lane; no round is empty
 };
 
-// What stays the same for as long as a request is matched, whatever rounds it runs.
+// The parts of a matched request that stay the same when a revision replaces its rounds.
 struct Program {
-  // Puts a stuck lane into the user's terms. `step` counts the request's starts from 1.
+  // Explains stuck lanes to the user. `step` counts the request's starts from 1.
   class Diagnostics {
    public:
     using Channels = std::span<const std::uint32_t>;
 
     [[nodiscard]] virtual std::string describe(std::uint32_t channel, std::uint64_t step) const = 0;
-    // Why these will never move again, if that is known.
+    // Returns the reason why these channels will never move again, if one is known.
     virtual std::optional<Error> diagnose(Channels channels, std::uint64_t step) = 0;
-    // A transport's error on any of its channels.
+    // Returns a transport's error on any of the request's channels.
     [[nodiscard]] virtual std::optional<Error> find_fault() const = 0;
-    // Asks their peers whether they are still there, and finds one that has not answered.
+    // The first sends liveness probes to the peers. The second reports one that has not answered.
     virtual void probe_peers(Channels channels) = 0;
     virtual std::optional<Error> find_silent_peer(Channels channels, std::uint64_t step) = 0;
 
@@ -42,22 +43,22 @@ struct Program {
     ~Diagnostics() = default;
   };
 
-  // Takes over what a channel's lanes need mapped and driven.
+  // Numbers the lane's channel, and collects its driver and the host memory that a GPU must map.
   void enlist(Lane& lane);
 
   Place place;
   Diagnostics* diagnostics = nullptr;
   RequestStats* stats = nullptr;  // like `diagnostics`, null for a doorbell
-  // Work that other GPU streams had pending on its buffers, for the first start to follow.
+  // The first start waits for these events, which follow other GPU streams' work on the buffers.
   std::vector<std::shared_ptr<gpu::Event>> producers;
   std::vector<HostMemory> host_memory;
   std::vector<Driver*> drivers;
   std::size_t channels = 0;
-  std::optional<std::size_t> capacity;  // if it is going to be revised: the bytes of its buffers
+  std::optional<std::size_t> capacity;  // the size of the buffers, if revisions will come
   trace::Label label;
 };
 
-// Other rounds for an executable, which its stream installs between two starts.
+// New rounds for an executable, which its stream installs between two starts.
 class Revision {
  public:
   Revision() = default;
@@ -66,7 +67,7 @@ class Revision {
   virtual ~Revision() = default;
 };
 
-// A program that is loaded for the streams of its place.
+// A program that has been loaded for the host or for one GPU.
 class Executable {
  public:
   explicit Executable(Program program) : program_(std::move(program)) {}
@@ -77,7 +78,7 @@ class Executable {
   [[nodiscard]] const Program& program() const { return program_; }
   [[nodiscard]] virtual std::uint64_t finishes() const = 0;
 
-  // Disturbs no stream. The revision is the executable's, until it is given back as `spent`.
+  // Prepares new rounds without touching a stream. The executable owns the result until recycle().
   virtual Revision* revise(Rounds rounds) = 0;
   virtual void recycle(Revision* spent) = 0;
 
@@ -85,11 +86,11 @@ class Executable {
   Program program_;
 };
 
-// One with no lanes suits every stream.
+// A program with no lanes can run on any stream, whatever its place.
 std::unique_ptr<Executable> load(Program program, Rounds rounds);
 
-// Destroys an executable, and only then `owner`, which holds the memory that its lanes name. On a
-// GPU that has to wait until the device is quiet.
+// Destroys the executable and then `owner`, which holds the memory that the lanes point to. On a
+// GPU, both are deferred until none of our streams can be blocked.
 void unload(std::unique_ptr<Executable> executable, std::shared_ptr<void> owner);
 
 }  // namespace ms

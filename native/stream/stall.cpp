@@ -4,9 +4,9 @@ namespace ms {
 namespace {
 
 constexpr Duration kDescribeAfter = 2ms;
-// Asking after a peer takes system calls, which a wait that is merely slow should not pay for.
+// A diagnosis makes system calls, which a wait that is merely slow should not pay for.
 constexpr Duration kCheckAfter = 250ms;
-// A peer may have done its part just before it left, so the lanes get this long to notice.
+// A peer may have done its part just before it left, so we poll this long before failing the wait.
 constexpr Duration kCheckEvery = 50ms;
 constexpr Duration kAnswerWithin = 2s;
 
@@ -43,7 +43,7 @@ std::optional<Error> Stall::review(Time now, const std::function<Stuck()>& look,
   if (now < next_check_) return std::nullopt;
   const Stuck stuck = look();
   auto diagnosis = stuck.diagnostics->diagnose(stuck.channels, stuck.step);
-  if (suspicion_) return diagnosis ? diagnosis : suspicion_;  // the later one may know more
+  if (suspicion_) return diagnosis ? diagnosis : suspicion_;  // the later may know more
   suspicion_ = std::move(diagnosis);
   if (!suspicion_) suspicion_ = find_fault();
   next_check_ = Clock::now() + kCheckEvery;

@@ -1,3 +1,5 @@
+// Watches a wait that makes no progress, and decides when it has failed. One thread at a time may
+// use a Stall, except that any thread may call description().
 #pragma once
 
 #include <functional>
@@ -15,25 +17,23 @@ struct Stuck {
   Program::Diagnostics* diagnostics = nullptr;
   std::uint64_t step = 0;
   std::vector<std::uint32_t> channels;
-  std::size_t count = 0;  // which may be more than are listed
+  std::size_t count = 0;  // the number of stuck lanes; `channels` may list fewer
 };
 
-// Watches a wait that is getting nowhere, and decides when to give it up.
 class Stall {
  public:
   explicit Stall(Duration timeout) : watch_(timeout) {}
 
-  // Call now and then during the wait, each time after the lanes have been polled again. Returns
-  // the reason to fail the stream, once there is one. `find_fault` looks beyond the awaited lanes.
+  // Call this periodically, each time after polling the lanes. Returns the error that should fail
+  // the stream, if any. `look` lists the stuck lanes, and `find_fault` checks every request.
   std::optional<Error> review(Time now, const std::function<Stuck()>& look,
                               const std::function<std::optional<Error>()>& find_fault);
 
-  // Call when the wait has moved or ended.
+  // Call this when the wait has moved or ended.
   void clear() {
     if (watch_.is_running()) reset();
   }
 
-  // What the stream is doing, for any thread to read.
   [[nodiscard]] std::string description() const;
 
  private:
@@ -42,7 +42,7 @@ class Stall {
 
   Stopwatch watch_;
   Time next_check_{};
-  std::optional<Duration> probed_at_;  // by the watch
+  std::optional<Duration> probed_at_;  // the stopwatch's reading when the peers were probed
   std::optional<Error> suspicion_;
   bool is_described_ = false;
   mutable std::mutex description_mutex_;

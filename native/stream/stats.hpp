@@ -1,5 +1,5 @@
-// What has been sent, received and waited for. Streams count nothing but finished starts, so the
-// bytes are worked out when somebody asks.
+// Statistics of bytes sent, bytes received and time waited. Streams count only finished starts, and
+// the bytes are computed from those counts on demand.
 #pragma once
 
 #include <atomic>
@@ -14,7 +14,7 @@
 
 namespace ms {
 
-// A communicator's totals. Any thread may ask.
+// The totals of a communicator's requests. Any thread may read them.
 class CommStats final : public FlowSource {
  public:
   [[nodiscard]] Flows totals() const override;
@@ -27,27 +27,26 @@ class CommStats final : public FlowSource {
   Flows closed_;
 };
 
-// One request's part of those.
 class RequestStats {
  public:
   struct Channel {
     Party party;
-    std::uint64_t bytes = 0;  // of its message, unless it is a pipe
+    std::uint64_t bytes = 0;  // the message's size; unused for a pipe
   };
 
   RequestStats(CommStats& comm_stats, std::vector<Channel> channels);
   RequestStats(const RequestStats&) = delete;
   RequestStats& operator=(const RequestStats&) = delete;
 
-  // What each start is going to move, and then from when: after the first `starts`.
+  // plan() notes what one start moves. adopt_plan() applies that to the starts after `starts`.
   void plan(const Rounds& rounds);
   void adopt_plan(std::uint64_t starts);
 
-  // Counts the executable's finishes, until the next call or close(). It must live that long.
+  // Reads the finishes from `executable`, which must live until the next follow() or close().
   void follow(const Executable& executable);
   void close() noexcept;
 
-  // For the one thread that runs or watches the request. A local lane's channel is ignored.
+  // Only the thread that runs or watches the request may call this. Local lanes are ignored.
   void charge(std::uint32_t channel, Duration waited) {
     if (channel >= waited_.size()) return;
     const Duration before = waited_[channel].load(std::memory_order_relaxed);
@@ -69,10 +68,10 @@ class RequestStats {
   std::vector<std::atomic<Duration>> waited_;
   std::vector<Flow> planned_;
 
-  // Under the lock of `comm_stats_`.
+  // The mutex of `comm_stats_` guards these.
   const Executable* executable_ = nullptr;
   std::deque<Period> periods_;
-  std::vector<Flow> settled_;  // of the periods that are over
+  std::vector<Flow> settled_;  // the totals of the periods that have ended
 };
 
 }  // namespace ms

@@ -1,4 +1,5 @@
-// The interface that every stream implements: commands that run in order.
+// A stream runs commands in order, on the host or on a GPU. One thread at a time may submit
+// commands. Any thread may call the rest.
 #pragma once
 
 #include <atomic>
@@ -36,20 +37,20 @@ struct Command {
   };
 
   static Command start(Executable* executable) { return {Op::kStart, 0, {executable}, {}}; }
-  // Raises a lone signal, once the starts before it in its batch have done all that they can.
+  // Rings a NIC's doorbell, once the starts in its batch have gone as far as they can.
   static Command ring(Executable* executable) { return {Op::kRing, 0, {executable}, {}}; }
   static Command install(Executable* executable, Revision* revision) {
     return {Op::kInstall, 0, {executable}, {.revision = revision}};
   }
   static Command wait(Executable* executable) { return {Op::kWait, 0, {executable}, {}}; }
-  // On a GPU, the user launches kernels, and this only counts one.
+  // Runs a kernel on the host. On a GPU the user launches the kernel, and this only counts it.
   static Command call(ms_kernel kernel, void* context, trace::Name name) {
     return {Op::kKernel, name, {.kernel = kernel}, {.context = context}};
   }
   static Command replay(const Recording* recording, std::uint64_t times) {
     return {Op::kReplay, 0, {.recording = recording}, {.times = times}};
   }
-  // Waits until another stream has reached an event's ticket.
+  // Waits until another stream has reached `ticket`.
   static Command follow(Stream* other, Ticket ticket) {
     return {Op::kFollow, 0, {.other = other}, {.ticket = ticket}};
   }
@@ -73,7 +74,7 @@ struct Command {
 
 using Sequence = std::vector<Command>;
 
-// Commands that one stream keeps for replay. Dropping it unfinished discards them.
+// Commands that a stream has recorded for replay. Destroying it before finish() discards them.
 class Recording {
  public:
   Recording() = default;
@@ -84,18 +85,17 @@ class Recording {
   virtual void add(std::span<const Command> commands) = 0;
   virtual void finish() = 0;
 
-  // These are for a capture that somebody else began: a host function to run in each replay, and
-  // whether no replay can come any more.
+  // These two serve a GPU capture that the user began. call_back() adds a host function to the
+  // graph, and is_destroyed() says that the graph can never be replayed again.
   virtual void call_back(std::function<void()>&& /*function*/) {}
   [[nodiscard]] virtual bool is_destroyed() const { return false; }
 };
 
-// One thread at a time submits. Everything else may be called from any thread.
 class Stream {
  public:
-  // `on_failure` is called soon after a failure, on a thread that holds no lock of the caller's.
-  // `find_fault` gives a transport's error on any of the stream's requests, even a finished one:
-  // the awaited peer may itself be waiting for a transfer of ours that has been lost.
+  // `on_failure` is called soon after a failure, on a thread that holds none of the caller's locks.
+  // `find_fault` returns a transport's error on any of the stream's requests, even a finished one,
+  // because the awaited peer may itself be waiting for a transfer of ours that was lost.
   using FaultFinder = std::function<std::optional<Error>()>;
   static std::unique_ptr<Stream> on_host(Duration timeout, std::function<void()> on_failure,
                                          FaultFinder find_fault);
@@ -108,24 +108,24 @@ class Stream {
 
   [[nodiscard]] Place place() const { return place_; }
 
-  // Whether a batch fits in the backlog now. Throws if it never will.
+  // Returns whether a batch fits in the backlog now. Throws if it can never fit.
   virtual bool has_room(std::size_t commands) = 0;
-  // How many replays one command may ask for, when there is room.
+  // The most replays that one command may ask for.
   [[nodiscard]] virtual std::uint64_t most_replays() const = 0;
   // A batch is starts, rings and waits, in that order; or installs; or one command of another kind.
   virtual void submit(std::span<const Command> commands) = 0;
-  // A hint that the submitter holds no lock, and can spare the time to run a few starts.
+  // Lets the stream run a few starts on the submitting thread, which must hold no lock.
   virtual void nudge() {}
   // With `by_caller`, the caller begins and ends a GPU's capture, and launches its replays.
   virtual std::unique_ptr<Recording> record(bool by_caller) = 0;
-  // It has run for the last time on this stream.
+  // Tells the stream that it will not run this executable again.
   virtual void release(const Executable&) {}
 
-  // Only a GPU's stream has these. The vendor's stream that record() captures:
+  // The next six are for GPU streams only. This one returns the stream that record() captures.
   [[nodiscard]] virtual void* capture_stream() const { return nullptr; }
-  // Null, or another stream whose capture the work is to go into.
+  // Sends the next work into the capture of another CUDA or HIP stream. Null undoes that.
   virtual void divert(void* /*stream*/) {}
-  // The id of a capture by somebody else that the work would go into, or zero.
+  // Returns the id of the user's capture that the next work would go into, or zero.
   virtual std::uint64_t find_foreign_capture() { return 0; }
   virtual std::unique_ptr<Recording> join_foreign_capture() { return nullptr; }
   [[nodiscard]] virtual bool has_foreign_graphs() const { return false; }
@@ -138,10 +138,10 @@ class Stream {
   // These return when the work has run, the stream has stopped, or `patience` has run out.
   virtual void await(Ticket ticket, Duration patience) = 0;
   virtual void await_room(Duration patience) = 0;
-  // All the work, with any that the user has put straight into the stream. True if it has run.
+  // Also awaits work that the user put straight into the stream. Returns whether all of it has run.
   virtual bool await_all(Duration patience) = 0;
 
-  // Skips all later work. The first failure stands.
+  // Makes the stream skip all later work. Only the first error is kept.
   void fail(const Error& error) {
     std::call_once(first_failure_, [&] {
       error_.emplace(error);
@@ -149,7 +149,7 @@ class Stream {
     });
     interrupt();
   }
-  // Ends it, which is a failure like any other for the work that is left.
+  // Ends the stream. Any work that is left is skipped, as after a failure.
   void close() {
     if (failure() != nullptr) return;
     is_closed_ = true;
@@ -159,9 +159,9 @@ class Stream {
     return failure_.load(std::memory_order_acquire);  // pairs with fail()
   }
   [[nodiscard]] virtual ms_fault fault() const { return {}; }
-  // After a failure: it will never touch a command, a program or a buffer again.
+  // Whether a failed stream has stopped, and will never touch a command, program or buffer again.
   virtual bool has_stopped() = 0;
-  // After a failure: whether it has finished with every request, though a kernel may run on.
+  // Whether a failed stream has finished with every request. A user's kernel may still be running.
   virtual bool has_left_requests() = 0;
 
   [[nodiscard]] virtual std::string describe() const = 0;
@@ -170,7 +170,7 @@ class Stream {
   explicit Stream(Place place) : place_(place) {}
 
   virtual void interrupt() = 0;
-  // Whether that is its only failure.
+  // Whether the stream was ended by close(), and had not failed before.
   [[nodiscard]] bool is_closed() const { return is_closed_; }
 
   void fail_after(const Stream& followed) {
@@ -186,7 +186,7 @@ class Stream {
   std::atomic<const Error*> failure_{nullptr};
 };
 
-// Whether the calling thread is a stream's own, and so can only be calling from a kernel.
+// Whether the caller is a host stream's worker thread, which means that it is inside a kernel.
 bool on_stream_thread();
 
 }  // namespace ms

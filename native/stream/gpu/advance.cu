@@ -1,9 +1,9 @@
 // The one device kernel, for CUDA and HIP alike. A launch starts some requests, or waits for some,
 // or does both. So an exchange is one launch, whatever its neighbours and fields.
 //
-// Small exchanges take the fast path (fast_path.cuh). Otherwise the first block to arrive leads
-// (leader.cuh), and the others help it to copy (jobs.cuh). Any one block can finish everything, so
-// none ever waits for a block that is not resident.
+// Small exchanges take the fast path (fast_path.cuh). Otherwise the first block to arrive becomes
+// the leader (leader.cuh), and the others help it to copy (jobs.cuh). Any one block can finish all
+// the work, so no block ever waits for one that is not resident.
 #if defined(__HIP__) && !defined(__HIPCC_RTC__)
 #include <hip/hip_runtime.h>
 #endif
@@ -21,8 +21,8 @@ MS_INLINE void lead(const Launch& launch, bool starts) {
   if (has_failed && threadIdx.x == 0) launch.queue->health |= Queue::kFailed;
 }
 
-// Returns false at once in the block that is to lead, and true in the others once it has finished.
-// The leader then moves the leading ticket past them all, so nothing needs to be reset.
+// Returns false at once in the leading block. Other blocks copy chunks until the leader has moved
+// `leading_ticket` past the launch's tickets, and return true. So no counter needs a reset.
 MS_INLINE bool help_leader(Queue& queue) {
   u64 ticket = 0;
   u64 leading = 0;
@@ -38,7 +38,7 @@ MS_INLINE bool help_leader(Queue& queue) {
   return true;
 }
 
-// The last launch of a failed queue, in one block.
+// Takes back the buffers that peers write directly. One block runs this as a failed queue ends.
 MS_INLINE void revoke_all(const Launch& launch) {
   for (u32 index = 0; index < launch.entry_count; ++index) {
     const Request& request = *launch.entries[index].request;
@@ -65,7 +65,7 @@ extern "C" __global__ void __launch_bounds__(ms_device::kMostThreads, 1)
   if (outcome == Outcome::kLate) lead(launch, launch.starts && !is_fast);
 
   if (threadIdx.x != 0) return;
-  // Somebody else's graph has outlived its queue. To go on would give wrong results in silence.
+  // A user's graph has outlived its queue. Going on would silently give wrong results.
   if ((queue.health & Queue::kFreed) != 0) stop_with_error();
   if (is_helped) fetch_add<kRelaxed, kGpu>(queue.leading_ticket, gridDim.x);
   poke(launch.status->launches, ++queue.launches);

@@ -1,4 +1,4 @@
-// base/arithmetic.hpp, for a vector of elements.
+// The reduction operators of base/arithmetic.hpp, applied on the device to a 16-byte vector.
 #ifndef MS_STREAM_GPU_ARITHMETIC_CUH
 #define MS_STREAM_GPU_ARITHMETIC_CUH
 
@@ -14,7 +14,7 @@ struct Complex {
   T real, imaginary;
 };
 
-// Integers wrap, as NumPy's do, which only unsigned arithmetic promises.
+// Integers must wrap as NumPy's do, and C++ guarantees that only for unsigned arithmetic.
 template <class T>
 __device__ T combine(Op op, T a, T b) {
   if (op == kSum) return static_cast<T>(static_cast<u64>(a) + static_cast<u64>(b));
@@ -33,7 +33,7 @@ __device__ T settle_nan(T value) {
   return value == value ? value : static_cast<T>(ms_halves::value_of(0x7FC00000));
 }
 
-// The two choices differ only for a NaN or for zeros, and their union is then a NaN or minus zero.
+// The two comparisons disagree only for NaN or for zeros. ORing their bits then gives NaN or -0.
 template <class Bits, class T>
 __device__ T take_lesser(T a, T b) {
   union {
@@ -54,7 +54,7 @@ __device__ T combine_reals(Op op, T a, T b) {
 __device__ inline float combine(Op op, float a, float b) { return combine_reals<u32>(op, a, b); }
 __device__ inline double combine(Op op, double a, double b) { return combine_reals<u64>(op, a, b); }
 
-// Commutative only because the kernel is compiled without fused multiply-adds.
+// The product is commutative only because the kernel is compiled without fused multiply-adds.
 template <class T>
 __device__ Complex<T> combine(Op op, Complex<T> a, Complex<T> b) {
   if (op == kSum) return {settle_nan(a.real + b.real), settle_nan(a.imaginary + b.imaginary)};
@@ -110,7 +110,7 @@ MS_OUT_OF_LINE Vector combine_vectors(Op op, Element element, Vector left, Vecto
                       [&](auto type) { return combine_each<decltype(type)>(op, left, right); });
 }
 
-// Returns whether all were finite. A divisor of 0 is none.
+// Divides each element, unless `divisor` is 0. Returns whether all the elements were finite.
 template <class T>
 MS_INLINE bool divide_each(Vector& vector, u32 divisor) {
   Elements<T> values{vector};
@@ -124,7 +124,7 @@ MS_INLINE bool divide_each(Vector& vector, u32 divisor) {
   return are_finite;
 }
 
-// Four 16-bit floats to four of 32 bits, and back.
+// widen() converts four 16-bit floats to float32, and narrow() converts them back.
 MS_INLINE Vector widen(Element element, u64 halves) {
   Elements<float> singles{};
   MS_UNROLLED

@@ -4,12 +4,12 @@
 
 #include "tables.hpp"
 
-// A function that takes the launch must be inlined, or each thread gets its own copy of that.
+// A function that takes the Launch must be inlined, or each thread makes its own copy of it.
 #define MS_INLINE __device__ inline __attribute__((always_inline))
 #define MS_OUT_OF_LINE __device__ inline __attribute__((noinline))
-// Unrolled loops would make the kernel take half as long again to compile.
+// Unrolling every loop would make the kernel take 50% longer to compile.
 #define MS_ROLLED _Pragma("unroll 1")
-// For loops over small arrays, which stay in registers only then.
+// A small array stays in registers only if the loops over it are unrolled.
 #define MS_UNROLLED _Pragma("unroll")
 
 namespace ms_device {
@@ -94,7 +94,7 @@ MS_INLINE void stop_with_error() { __builtin_trap(); }
 
 #endif
 
-// For a word that the host, a peer or a NIC shares, and that orders nothing else.
+// These access a word that is shared with the host, a peer or a NIC. They order nothing else.
 MS_INLINE u64 peek(const u64& word) { return load<kRelaxed, kSystem>(word); }
 MS_INLINE void poke(u64& word, u64 value) { store<kRelaxed, kSystem>(word, value); }
 

@@ -24,7 +24,7 @@ Capture::Capture(Place place, Handle stream, const StreamState& state, std::atom
       by_caller_(by_caller),
       launcher_(place, stream, state) {
   const On api(place);
-  // Relaxed, so that a memory pool may grow, and other threads may go on using the GPU.
+  // The relaxed mode lets a memory pool grow, and lets other threads go on using the GPU.
   if (!by_caller) api->require(api->begin_capture(stream, kRelaxedCapture), "capturing the stream");
   is_open = true;
 }

@@ -1,7 +1,8 @@
+// Records a GPU queue by stream capture, with any kernels that the user launches meanwhile. Our
+// launches only point to tables whose counters grow on the device, so one graph suits every replay.
 #pragma once
 
 #include <atomic>
-#include <optional>
 #include <set>
 
 #include "stream/gpu/image.hpp"
@@ -9,13 +10,10 @@
 
 namespace ms::gpu {
 
-// A recording on a GPU: the stream is captured, with whatever the user launches into it meanwhile.
-// A launch's arguments only name tables, and the counters in those grow on the device, so the same
-// graph is right for every replay.
 class Capture final : public Recording {
  public:
-  // `is_open` is set for as long as the stream is being captured. If that is done `by_caller`, the
-  // caller also launches the replays.
+  // `is_open` stays true while the stream is being captured. With `by_caller`, the caller begins
+  // and ends the capture, and launches the replays.
   Capture(Place place, Handle stream, const StreamState& state, std::atomic<bool>& is_open,
           bool by_caller);
   ~Capture() override;

@@ -1,4 +1,4 @@
-// One block does one chunk of a step of a compressed all-reduce.
+// Encodes and decodes for a compressed all-reduce. One block runs one chunk of a step.
 #ifndef MS_STREAM_GPU_CODING_CUH
 #define MS_STREAM_GPU_CODING_CUH
 
@@ -12,7 +12,7 @@ union CodingRoom {
   u32 words[ms_codecs::kBins];
 };
 
-// The step is a copy, so that no store makes the compiler read it again.
+// `step` is passed by value, so that the compiler need not reload it after each store.
 __device__ inline void run_coding(const ms_coding step, u64 begin, u64 end) {
   __shared__ CodingRoom room;
   const u64 first = ms_codecs::tiles_before(begin);

@@ -1,4 +1,4 @@
-// Pack, unpack and reduce: one block runs part of a move.
+// Packs, unpacks and reduces strided arrays. One block runs one part of a move.
 #ifndef MS_STREAM_GPU_COPY_CUH
 #define MS_STREAM_GPU_COPY_CUH
 
@@ -7,14 +7,14 @@
 
 namespace ms_device {
 
-// Bytes [begin, end) of a move, in C index order. A slot may have shifted its addresses.
+// Bytes [begin, end) of a move, in C order. The addresses may be shifted to a staging slot.
 struct Part {
   char* to;
   const char* from;
   u64 begin, end;
 };
 
-// Takes the index on one axis out of `rest`, and leaves the index over the axes outside it.
+// Divides `rest` by `count` in place, and returns the remainder: the index on the innermost axis.
 MS_INLINE u64 split_off(u64& rest, u64 count, u64 reciprocal) {
   u64 outer = __umul64hi(rest, reciprocal);  // the quotient, or one less
   u64 index = rest - outer * count;
@@ -26,7 +26,7 @@ MS_INLINE u64 split_off(u64& rest, u64 count, u64 reciprocal) {
   return index;
 }
 
-// Where this thread's next units lie, from the one at `first`. Those from `last` on repeat it.
+// The byte offsets of a thread's next units, from `first` on. A unit past the end repeats `first`.
 template <u32 Count>
 struct Offsets {
   MS_INLINE Offsets(const Move& move, u64 first, u64 last) {
@@ -93,7 +93,6 @@ MS_INLINE void copy_part(const Move& move, const Part& part) {
   }
 }
 
-// Combines a strided source into its target.
 MS_INLINE void reduce_part(const Move& move, const Part& part) {
   const u32 unit = move.unit;
   const u64 last = part.end / unit;
@@ -107,7 +106,7 @@ MS_INLINE void reduce_part(const Move& move, const Part& part) {
   }
 }
 
-// Every thread of the block calls it. It is most of the kernel's code, and so exists only once.
+// All threads of the block call this. It is most of the kernel's code, so it is not inlined.
 MS_OUT_OF_LINE void run_part(const Move& move, const Part part) {
   if (move.coding != nullptr) {
     run_coding(*move.coding, part.begin, part.end);

@@ -1,4 +1,4 @@
-// The folds that need base/partials.hpp, by one thread and an element at a time.
+// Folds whose partial results need base/partials.hpp. One thread computes one element at a time.
 #ifndef MS_STREAM_GPU_ELEMENTWISE_CUH
 #define MS_STREAM_GPU_ELEMENTWISE_CUH
 
@@ -28,7 +28,7 @@ MS_INLINE void each_operand(const Move& move, const char* from, u64 index, Use u
   }
 }
 
-// `part` is the offset of the real or the imaginary one.
+// `part` is the byte offset of the real or the imaginary part in the element.
 template <class T>
 MS_INLINE void add_real(const Move& move, char* to, const char* from, u64 index, u32 part) {
   using Headroom = ms_partials::Headroom<T>;
@@ -80,8 +80,9 @@ MS_INLINE void multiply_reals(const Move& move, char* to, const char* from, u64 
     MS_UNROLLED
     for (u32 part = 0; part < 2; ++part) {
       if (part == parts) break;
-      const Vector bytes = load_vector(address + part * size, size);  // with zeros for no exponent
-      factor.parts[part] = Elements<Extended>{size == 2 ? widen(move.element, bytes.low) : bytes}.at[0];
+      const Vector bytes = load_vector(address + part * size, size);  // a missing exponent is 0
+      factor.parts[part] =
+          Elements<Extended>{size == 2 ? widen(move.element, bytes.low) : bytes}.at[0];
     }
     is_first ? void(product = factor) : product.multiply(factor, parts == 2);
     is_first = false;

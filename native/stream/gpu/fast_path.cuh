@@ -15,7 +15,7 @@ namespace ms_device {
 
 enum class Outcome { kLeftToOthers, kDone, kLate };
 
-// Calls `body(request, words, count)` for this block's shares, which are dealt out in turn.
+// Deals the words to the blocks in shares, and calls `body(request, words, count)` for our shares.
 template <bool Receives, class Body>
 MS_INLINE void each_share(const Launch& launch, Body body) {
   u32 turn = 0;
@@ -36,7 +36,7 @@ MS_INLINE void each_share(const Launch& launch, Body body) {
   }
 }
 
-// Each block says whether its words were late. The last one learns whether anybody's were.
+// Counts this block as finished. The last block learns whether any block's words were late.
 MS_INLINE Outcome depart(Queue& queue, bool is_late) {
   constexpr u64 kLateBlock = u64{1} << 32;
   __shared__ u64 departures;
@@ -52,7 +52,7 @@ MS_INLINE Outcome depart(Queue& queue, bool is_late) {
   return departures < kLateBlock ? Outcome::kDone : Outcome::kLate;
 }
 
-// Every lane that the words leave unfinished has moves, and they are listed in order.
+// Runs the local copies and folds that follow the messages. The request lists their moves in order.
 MS_INLINE void run_local_work(const Launch& launch) {
   MS_ROLLED
   for (u32 index = 0; index < launch.entry_count; ++index) {
@@ -75,7 +75,7 @@ MS_INLINE Outcome run_fast_path(const Launch& launch) {
       send_words(words, count, request.started + 1, is_idle && !has_failed);
     });
   }
-  __syncthreads();  // a rank may be sending to itself
+  __syncthreads();  // orders the sends before the receives, as a rank may send to itself
   bool is_late = has_failed;
   if (launch.waits) {
     each_share<true>(launch, [&](const Request& request, const WordCopy* words, u32 count) {

@@ -1,5 +1,5 @@
 // The flags by which GPUs, NICs and the host hand buffers to each other. All of the kernel's
-// system-wide ordering is here. A flag in a packet hands over nothing, and so orders nothing.
+// system-wide ordering is here. A flag in a packet hands over no buffer, and so needs no ordering.
 #ifndef MS_STREAM_GPU_FLAGS_CUH
 #define MS_STREAM_GPU_FLAGS_CUH
 
@@ -31,14 +31,14 @@ MS_INLINE bool is_open(const Flag& flag, u64 slot, u64 count) {
   return has_reached(load<kAcquire, kSystem>(word_of(flag, slot)), count, flag.lag);
 }
 
-// Whether the lane may copy its next piece. One that writes a user's buffer on another GPU first
-// says so. Then either it sees that the gate has been revoked, or the revoker sees its intent.
+// Returns whether the lane may copy its next piece. A lane that writes a peer's own buffer first
+// stores its intent. Then either the lane sees the gate shut, or revoke() sees the intent.
 MS_INLINE bool pass_gate(const Lane& lane) {
   const u64 count = lane.count + 1;
   if (lane.intent == nullptr) return is_open(lane.gate, lane.slot, count);
   if (!has_reached(peek(*lane.gate.word), count, lane.gate.lag)) return false;
   poke(*lane.intent, count);
-  // Orders the gate before our writes to the buffer, and the intent before the second look.
+  // Orders the gate before our writes to the buffer, and the intent before we reread the gate.
   __threadfence_system();
   if (has_reached(peek(*lane.gate.word), count, lane.gate.lag)) return true;
   poke(*lane.intent, lane.count);
@@ -49,7 +49,7 @@ MS_INLINE bool pass_gate(const Lane& lane) {
 MS_INLINE void revoke(const Lane& lane, const Status& status) {
   constexpr u64 kShut = u64{3} << 62;  // as a signed number, far below any count
   poke(*lane.revocable_gate, kShut);
-  __threadfence_system();  // orders the shut gate before the look at the sender's intent
+  __threadfence_system();  // orders the store that shuts the gate before the load of the intent
   for (u64 polls = 1; !is_open(lane.gate, 0, peek(*lane.peer_intent)); ++polls) {
     if (polls % kPollsPerAbortCheck == 0 && peek(status.abort) == Status::kGiveUpRevoking) return;
   }

@@ -1,4 +1,4 @@
-// base/fold.hpp, by one block. A thread takes the elements of one vector at a time.
+// Runs a fold (base/fold.hpp) in one block. Each thread takes one vector of elements at a time.
 #ifndef MS_STREAM_GPU_FOLD_CUH
 #define MS_STREAM_GPU_FOLD_CUH
 
@@ -41,7 +41,7 @@ class Fold {
         with_size_(ms_device::size_of(move, move.is_with_wide)),
         source_size_(ms_device::size_of(move, move.is_source_wide)) {}
 
-  // Of the source's bytes [begin, end).
+  // Folds the source's bytes [begin, end).
   MS_INLINE void run(u64 begin, u64 end) const {
     const u64 last = end / source_size_;
     if (move_.is_extended || (move_.wide_size != move_.element_size && !is_half())) {
@@ -94,7 +94,7 @@ class Fold {
           loaded[i] = load_values(array_of(operand + i) + first * size, count * size);
         }
       }
-      // They move up one place each time, as an index would put them in slow memory.
+      // The array is shifted, because a variable index would move it from registers to memory.
       Values next = loaded[0];
       MS_UNROLLED
       for (u32 i = 1; i < kOperandsAtOnce; ++i) loaded[i - 1] = loaded[i];
@@ -128,7 +128,7 @@ class Fold {
   }
 
   const Move& move_;
-  // Copies, so that no store makes the compiler read them again.
+  // These are copied from the move, so that the compiler need not reload them after each store.
   char* to_;
   const char* with_;
   const char* from_;

@@ -7,7 +7,7 @@ namespace {
 
 using Reference = std::shared_ptr<ForeignGraph>;
 
-// On a thread of the driver's, which may not call the driver.
+// The driver calls this on one of its own threads, where calls to the driver are forbidden.
 void drop_reference(void* pointer) {
   const std::unique_ptr<Reference> reference(static_cast<Reference*>(pointer));
   (*reference)->is_destroyed = true;
@@ -26,7 +26,7 @@ Reference attach_to_capture(Place place, Handle stream) {
   api->require(
       api->user_object_create(&object, reference.get(), drop_reference, 1, kNoDestructorSync),
       "joining the capture");
-  static_cast<void>(reference.release());  // NOLINT(bugprone-unused-return-value): the object's now
+  static_cast<void>(reference.release());  // `object` owns it
   api->require(api->graph_retain(api->capture_of(stream).graph, object, 1, kMoveReference),
                "joining the capture");
   return graph;

@@ -1,3 +1,5 @@
+// Adds starts and waits to a foreign capture: one that the user began. We are not told of replays,
+// so requests are uploaded at once, and the monitor watches the graph for as long as it exists.
 #pragma once
 
 #include <atomic>
@@ -11,19 +13,17 @@ namespace ms::gpu {
 
 class Monitor;
 
-// Our share of a graph that somebody else captured. The graph keeps it alive. Its replays may be on
-// any stream, and so have a state of their own.
+// Our state in the user's graph, which keeps it alive. A replay may run on any stream, so it cannot
+// share the queue's StreamState.
 struct ForeignGraph {
   std::shared_ptr<StreamState> state;
   std::list<std::function<void()>> callbacks;
   std::atomic<bool> is_destroyed{false};
 };
 
-// Adds starts and waits to a capture that somebody else began. Nobody tells us of its replays, so
-// its requests are made ready at once, and the monitor watches it for as long as it exists.
 class ForeignCapture final : public Recording {
  public:
-  // `target` is always the stream that the queue's work would go into now.
+  // `target` refers to a variable that always holds the stream into which the queue's work goes.
   ForeignCapture(Place place, const Handle& target, Monitor& monitor);
 
   void add(std::span<const Command> commands) override;

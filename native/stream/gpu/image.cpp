@@ -14,7 +14,7 @@ namespace device = ms_device;
 constexpr std::size_t kUsualRevisionBytes = std::size_t{256} << 10;
 constexpr int kUsualRevisionsAtOnce = 4;
 
-// The request and its words, and then a count for each channel.
+// The bytes in front of the tables hold the Request, its words and a count for each channel.
 std::size_t head_bytes(const Program& program, const WordTable& words) {
   return round_up(device::kWordsOffset + words.bytes() + program.channels * sizeof(device::u64),
                   256);
@@ -55,7 +55,7 @@ Image::Image(Program&& source, const Rounds& rounds, WordTable words)
 
   blocks_ = writer.blocks();
   if (const auto capacity = program().capacity) {
-    blocks_ = TableWriter::blocks_for(*capacity);  // a graph fixes them, whatever the revision
+    blocks_ = TableWriter::blocks_for(*capacity);  // a graph cannot change its grid size later
     room_for(kUsualRevisionBytes);
     for (int count = 0; count < kUsualRevisionsAtOnce; ++count) {
       parcels_.emplace_back(place, kUsualRevisionBytes);
@@ -73,7 +73,7 @@ void Image::upload(Handle stream, std::optional<Handle> captured) {
   if (is_uploaded_) return;
   const On api(program().place);
   for (const auto& producer : program().producers) {
-    // That stream's earlier work comes before the replays of its capture anyway.
+    // Earlier work in the captured stream runs before the capture's replays anyway.
     if (producer->stream() == captured) continue;
     api->require(api->stream_wait_event(stream, producer->get(), 0), "following an array's stream");
   }

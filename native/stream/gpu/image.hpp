@@ -1,3 +1,5 @@
+// A program, laid out as the device kernel's tables. All its memory is allocated and mapped when
+// the request is matched. The tables are uploaded in the stream that first starts the request.
 #pragma once
 
 #include <list>
@@ -9,38 +11,35 @@
 
 namespace ms::gpu {
 
-// A program as the kernel's tables. All that it needs is allocated and mapped when it is made, at
-// match; it then travels to the device in the stream that first starts it.
 class Image final : public Executable {
  public:
   Image(Program program, const Rounds& rounds);
 
-  // Allocates only for tables that are larger, or more at once, than any before.
+  // Allocates only if the tables are larger, or more revisions are pending, than ever before.
   Revision* revise(Rounds rounds) override;
   void recycle(Revision* spent) override;
   void install(const Revision& revision, Handle stream);
 
   [[nodiscard]] std::uint64_t finishes() const override;
-  // These two stay at zero unless it is traced.
+  // These two stay at zero unless the request is traced.
   [[nodiscard]] std::uint64_t starts() const;
   [[nodiscard]] std::uint64_t waits() const;
 
   [[nodiscard]] ms_device::Request* on_device() const { return entry_.request; }
   [[nodiscard]] const ms_device::Entry& entry() const { return entry_; }
   [[nodiscard]] bool has_fast_path() const { return has_fast_path_; }
-  // Whether a peer writes a buffer of its own directly.
+  // Whether a peer writes one of the request's buffers directly.
   [[nodiscard]] bool is_revocable() const { return is_revocable_; }
-  // How many blocks its lanes can keep busy.
   [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
 
-  // Does nothing after the first time. Never in a capture, or each replay would reset it.
+  // Only the first call uploads. Never capture it, or each replay would reset the counters.
   void upload(Handle stream, std::optional<Handle> captured = {});
   [[nodiscard]] bool is_uploaded() const { return is_uploaded_; }
 
  private:
-  // A Course, and then its tables, on their way to the device.
+  // A host buffer of tables to upload. A revision's buffer begins with its Course.
   struct Parcel final : Revision {
-    // Pinned, or the upload would wait for the stream.
+    // The pages are pinned, because an upload from pageable memory would wait for the stream.
     Parcel(Place place, std::size_t bytes) : pages(bytes), pin(place, pages.span(), false) {}
 
     Pages pages;
@@ -55,10 +54,10 @@ class Image final : public Executable {
   Parcel& take_parcel(std::size_t bytes);
   std::byte* room_for(std::size_t bytes);
 
-  Parcel first_;  // the Request, its pipes' counts, its words and its tables
+  Parcel first_;  // holds the Request, its words, its pipes' counts and its tables
   std::shared_ptr<std::byte> device_;
   FlagPage<ms_device::Marks> marks_;
-  Pins pins_;  // after the pages, so that they go first
+  Pins pins_;  // declared after the pages, so that they are unpinned before they are freed
   std::list<Parcel> parcels_;
   std::vector<std::shared_ptr<std::byte>> rooms_;  // for revisions' tables; the last is in use
   std::size_t room_bytes_ = 0;
@@ -69,7 +68,7 @@ class Image final : public Executable {
   bool is_uploaded_ = false;
 };
 
-// Null for a program with no lanes, which has nothing to do.
+// Returns null for a program with no lanes, which needs no launch.
 inline Image* image_of(const Command& command) { return dynamic_cast<Image*>(command.executable); }
 
 }  // namespace ms::gpu

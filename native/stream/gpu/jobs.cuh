@@ -9,7 +9,7 @@
 
 namespace ms_device {
 
-// Added to a job's count of copied chunks, if some of its packets were still on their way.
+// This is added to a job's count of copied chunks if some of its packets have not yet arrived.
 constexpr u64 kIncomplete = u64{1} << 62;
 
 MS_INLINE void post_job(Queue& queue, const Lane& lane, u64 step) {
@@ -19,12 +19,12 @@ MS_INLINE void post_job(Queue& queue, const Lane& lane, u64 step) {
   job.slot = lane.slot;
   job.step = step;
   store<kRelaxed, kGpu>(job.copied, 0);
-  // Orders the job, and all that the leader has seen happen to its buffers, before any claim.
+  // Orders the job, and every buffer access that the leader has observed, before any claim.
   store<kRelease, kGpu>(queue.unclaimed[threadIdx.x], lane.chunks);
 }
 
 MS_INLINE u64 chunks_copied(const Queue& queue) {
-  // Orders the blocks' copies before what the leader does about them.
+  // Orders the blocks' copies before the flags and jobs with which the leader follows them.
   return load<kAcquire, kGpu>(queue.jobs[threadIdx.x].copied);
 }
 
@@ -70,7 +70,7 @@ MS_INLINE void run_moves(const Job& job, u64 chunk) {
   }
 }
 
-// Returns whether the chunk is complete.
+// Returns false if some of the chunk's packets have not yet arrived.
 MS_INLINE bool run_chunk(const Job& job, u64 chunk) {
   const Lane& lane = *job.lane;
   if (lane.receives_words) {
@@ -82,7 +82,7 @@ MS_INLINE bool run_chunk(const Job& job, u64 chunk) {
   return true;
 }
 
-// Copies one chunk, if any is on offer. Every thread of the block calls it.
+// Claims and copies one chunk, if any is unclaimed. All threads of the block call this.
 MS_INLINE void take_chunk(Queue& queue) {
   constexpr u32 kNobody = ~0U;
   __shared__ u32 best_rank;
@@ -92,7 +92,7 @@ MS_INLINE void take_chunk(Queue& queue) {
   if (threadIdx.x == 0) best_rank = kNobody;
   if (!__syncthreads_or(sees_job)) return;
 
-  // Neighbouring jobs are the first choice of different blocks.
+  // Each block prefers a different job, so that the blocks spread over the jobs.
   const u32 rank = (threadIdx.x - blockIdx.x) % kMostBlocks * kMostThreads + threadIdx.x;
   if (sees_job) atomicMin(&best_rank, rank);
   __syncthreads();

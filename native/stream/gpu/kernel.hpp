@@ -1,3 +1,4 @@
+// The kernel of advance.cu, compiled and loaded for one device. Any thread may use it.
 #pragma once
 
 #include "gpu/driver.hpp"
@@ -5,11 +6,10 @@
 
 namespace ms::gpu {
 
-// advance.cu, loaded on one device.
 class Kernel {
  public:
-  // The first call for a device builds and loads it. That is before any wait of ours can be in one
-  // of its streams, which matters, as loading waits for the whole device.
+  // The first call for a device compiles and loads the kernel. Loading waits for the whole device,
+  // so it must happen before any of our waits is in a stream there.
   static const Kernel& on(Place place);
 
   // Returns the driver's status.

@@ -71,7 +71,7 @@ std::uint64_t Launcher::run(std::span<const Command> commands) {
   return launches_ - before;
 }
 
-// The rings go after the last of the starts.
+// Splits a batch that is too large for one launch. The doorbells ring after the last start.
 void Launcher::launch_in_parts(const device::Launch& arguments, Images images, Images rings) {
   while (!images.empty() || !rings.empty()) {
     const Images some = take(images, device::kMostRequests);

@@ -1,3 +1,4 @@
+// Turns batches of starts and waits into kernel launches, for a GPU stream or for its capture.
 #pragma once
 
 #include <memory>
@@ -12,9 +13,9 @@
 
 namespace ms::gpu {
 
-// What the kernel keeps, on the device and on the host, for launches that run one after another.
+// The kernel's state, on the device and on the host. Launches that share it must not overlap.
 struct StreamState {
-  // It is made ready in `stream`, or at once if there is none. Dropping it defers its free.
+  // Zeroes the state in `stream`, or at once if there is none. Its destruction is deferred.
   static std::shared_ptr<StreamState> make(Place place, std::optional<Handle> stream);
 
   explicit StreamState(Place place);
@@ -24,7 +25,6 @@ struct StreamState {
   std::shared_ptr<std::byte> queue;
 };
 
-// Turns batches of starts and waits into launches, for a stream or for its capture.
 class Launcher {
  public:
   Launcher(Place place, Handle stream, const StreamState& state);
@@ -36,7 +36,7 @@ class Launcher {
   // Takes back the buffers that peers write directly.
   void revoke(std::span<const Image* const> images);
 
-  // Whether a start has had no wait yet.
+  // Whether some start has no wait yet.
   [[nodiscard]] bool has_unawaited() const { return unawaited_ > 0; }
 
  private:
@@ -53,7 +53,7 @@ class Launcher {
   ms_device::Launch blank_{};
   std::uint64_t launches_ = 0;
   std::atomic<std::uint64_t> unawaited_{0};
-  // The unawaited starts whose lanes are open. Every wait must advance them, with blocks for all.
+  // These requests run as lanes and have no wait yet. Every wait needs blocks to advance them all.
   std::unordered_set<const Image*> in_lanes_;
   std::uint64_t blocks_in_lanes_ = 0;
 };

@@ -1,6 +1,6 @@
-// The leading block of a launch runs the lanes (transport/lane.hpp) of all that its queue has in
-// flight. Open lanes are dealt out to its threads, which poll their flags side by side and post
-// their copies as jobs. Only this block touches a flag or a count.
+// The leading block of a launch runs the lanes (transport/lane.hpp) of every request that its queue
+// has in flight. Open lanes are dealt out to its threads, which poll their flags in parallel and
+// post their copies as jobs. Only this block touches a flag or a count.
 #ifndef MS_STREAM_GPU_LEADER_CUH
 #define MS_STREAM_GPU_LEADER_CUH
 
@@ -10,11 +10,11 @@
 
 namespace ms_device {
 
-// What the leader's threads tell each other between two barriers.
+// The leader's threads exchange this through shared memory, between two barriers.
 struct Board {
   Request* openings[kMostThreads];  // a ring of requests whose current round is to be opened
-  u32 opening_count;                // only grows
-  u32 awaited;                      // how many things the launch still waits for
+  u32 opening_count;                // the ring's tail, which only grows
+  u32 awaited;                      // the requests and events that the launch still waits for
   u32 is_aborted;
 };
 static_assert(kMostRequests <= kMostThreads);
@@ -23,13 +23,13 @@ MS_INLINE u32 round_begin(const Request& request) {
   return request.round == 0 ? 0 : request.round_ends[request.round - 1];
 }
 
-// One thread of the leading block.
+// Each thread of the leading block has one Leader.
 class Leader {
  public:
   MS_INLINE Leader(Queue& queue, Board& board)
       : queue_(queue), board_(board), lanes_(queue.open_lanes[threadIdx.x]) {}
 
-  // Returns whether the launch's requests may go on. `starts` is false if the fast path has.
+  // Returns false if the launch must fail. `starts` is false if the fast path did the starting.
   MS_INLINE bool begin(const Launch& launch, bool starts) {
     if (threadIdx.x == 0) {
       board_.opening_count = board_.is_aborted = 0;
@@ -49,8 +49,8 @@ class Leader {
     return !__syncthreads_or(is_refused);
   }
 
-  // Until the starts have done all that they can, and the waits have finished. Returns false if the
-  // host has given them up. A piece that is begun is finished in any case.
+  // Runs until the starts have gone as far as they can and the waits have finished. Returns false
+  // if the host has aborted the launch. A piece whose copy was posted is finished even then.
   MS_INLINE bool run(const Launch& launch) {
     bool is_starting = launch.ring_count > 0 || !launch.waits;
     u64 idle_passes = 0;
@@ -118,11 +118,10 @@ class Leader {
     }
   }
 
-  // Returns whether any moved.
   MS_INLINE bool advance_lanes(bool may_post, bool is_waiting) {
     bool has_moved = false;
     for (Lane *before = nullptr, *lane = lanes_; lane != nullptr; lane = lane->next) {
-      // No peer depends on a receive of packets, so that is left for a wait.
+      // No peer depends on our receiving its packets, so that is left until the wait.
       has_moved |= advance_pieces(*lane, may_post && (is_waiting || !lane->receives_words));
       if (!may_close(*lane)) {
         before = lane;
@@ -178,7 +177,7 @@ class Leader {
     return is_open(lane.close, 0, lane.is_piped ? lane.count : request.started);
   }
 
-  // Returns whether that has begun another round.
+  // Returns whether finishing the lane has begun the request's next round.
   MS_INLINE bool finish(Lane& lane) {
     Request& request = *lane.request;
     lane.is_finished = 1;
@@ -193,7 +192,7 @@ class Leader {
     return false;
   }
 
-  // Waits for an event of a host queue.
+  // Polls for the host queue's event that the launch waits for. Returns true when it arrives.
   MS_INLINE bool follow(const Launch& launch) {
     if (!is_following_) return false;
     if (!is_open({&launch.status->followed, 0, 0, Flag::kCounter}, 0, launch.followed))
@@ -203,7 +202,7 @@ class Leader {
     return true;
   }
 
-  // The batch is packed by now, so the NIC may send it.
+  // Rings the NICs' doorbells. The batch has been packed by now, so they may send it.
   MS_INLINE static void ring(const Launch& launch) {
     for (u32 index = threadIdx.x; index < launch.ring_count; index += blockDim.x) {
       Request& ring = *launch.rings[index];
@@ -211,7 +210,7 @@ class Leader {
     }
   }
 
-  // Only the host keeps time, and decides when to give up.
+  // Reports stuck waits and polls the abort word. Only the host has a clock and decides to give up.
   MS_INLINE void keep_host_informed(const Launch& launch, u64 idle_passes) {
     constexpr u64 kPassesPerReport = 64;
     if (idle_passes == 0) return void(++queue_.progress);
@@ -223,7 +222,7 @@ class Leader {
     }
   }
 
-  // Says what the wait lacks. It repeats itself while that is so, and needs no ordering.
+  // Tells the host which lanes are stuck. The report is repeated, so its stores need no ordering.
   MS_INLINE void report(Status& status, const Request& request, u64 number) {
     u64 count = 0;
     for (u32 index = round_begin(request); index < request.round_ends[request.round]; ++index) {
@@ -245,7 +244,7 @@ class Leader {
   const Lane* posted_ = nullptr;
   u64 copied_seen_ = 0;
   u32 openings_seen_ = 0;
-  u32 next_thread_ = 0;  // to be dealt a lane
+  u32 next_thread_ = 0;  // the thread that gets the next lane
   bool is_following_ = false;
   bool has_reported_ = false;
 };

@@ -8,8 +8,8 @@
 namespace ms::gpu {
 namespace {
 
-// A stream that has done nothing for this long is in a long kernel or a long wait. A tick's delay
-// is then a small price for a free core.
+// A stream that has not moved for this long is in a long kernel or a long wait. The monitor then
+// stops spinning, since the delay of a tick is a small price for a free core.
 constexpr Duration kSpinFor = 100ms;
 
 ms_device::u64 read(const ms_device::u64& word) { return __atomic_load_n(&word, __ATOMIC_RELAXED); }
@@ -66,11 +66,11 @@ void Monitor::watch(std::shared_ptr<ForeignGraph> graph) {
 }
 
 std::vector<std::shared_ptr<ForeignGraph>> Monitor::foreign_graphs() const {
-  // Dropping a graph takes the lock of the deferred frees, whose holder may be waiting for ours.
+  // Destroying a graph takes the lock of the deferred frees, whose holder may be waiting for ours.
   std::vector<std::shared_ptr<ForeignGraph>> dropped_after_unlocking;
   const std::scoped_lock lock(foreign_mutex_);
   dropped_after_unlocking = foreign_graphs_;
-  // One that has been misused stays, for find_misuse().
+  // A misused graph is kept after its destruction, so that find_misuse() can report it.
   std::erase_if(foreign_graphs_, [](const auto& graph) {
     return graph->is_destroyed && read(graph->state->status->restarted) == 0;
   });
@@ -146,7 +146,7 @@ const Image* Monitor::image_awaited(const ms_device::Status& status) const {
   return read(status.report) != 0 && image != images_.end() ? image->second : nullptr;
 }
 
-// A sample: whatever holds up the stream now is taken to have done so since the last visit.
+// Waiting time is sampled: the lanes that are stuck now are charged for all of `span`.
 void Monitor::charge(const ms_device::Status& status, Duration span) {
   const Image* image = image_awaited(status);
   const auto count = std::min<ms_device::u64>(read(status.lane_count), ms_device::kMostReported);

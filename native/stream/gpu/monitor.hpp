@@ -1,3 +1,6 @@
+// Watches a GPU stream from the progress thread. It times stuck waits, drives the transports that
+// need a CPU, and relays the events of host queues. It reads only mapped memory and never calls the
+// GPU driver, whose locks may be held by a thread that is blocked in it.
 #pragma once
 
 #include <atomic>
@@ -13,9 +16,6 @@
 
 namespace ms::gpu {
 
-// The host's eye on a GPU stream, from the progress thread. It keeps time for stuck waits, drives
-// the transports that need software, and passes on host queues' events. It reads only mapped
-// memory, since a thread that is stuck in the driver may hold the driver's locks.
 class Monitor final : private ProgressThread::Client {
  public:
   class Owner {
@@ -38,23 +38,23 @@ class Monitor final : private ProgressThread::Client {
   void adopt(const Image& image);
   void release(const Image& image);
 
-  // Of the adopted images, those that peers write directly.
+  // Returns the adopted images whose buffers peers write directly.
   [[nodiscard]] std::vector<const Image*> revocable_images();
 
-  // Until it is destroyed.
+  // Watches a graph that the user has captured, until the graph is destroyed.
   void watch(std::shared_ptr<ForeignGraph> graph);
   [[nodiscard]] std::vector<std::shared_ptr<ForeignGraph>> foreign_graphs() const;
   [[nodiscard]] bool has_foreign_graphs() const;
-  // What such a graph has done wrong, which only the kernel can see.
+  // Returns an error if the kernel saw a request started twice with no wait in between.
   [[nodiscard]] std::optional<Error> find_misuse() const;
 
-  // Tells every launch, ours or theirs, which will notice if it is stuck.
+  // Sets the abort word of the queue and of its foreign graphs. Only a stuck launch reads it.
   void abort(ms_device::Status::Abort level);
 
   void note_launches(std::uint64_t count);
   [[nodiscard]] bool has_launches_pending() const;
 
-  // Returns the number that the kernel must wait for.
+  // Relays a host stream's ticket. Returns the value of Status::followed that the kernel awaits.
   std::uint64_t relay(Stream& host_stream, Ticket ticket);
 
   [[nodiscard]] std::string describe() const { return stall_.description(); }
@@ -85,9 +85,9 @@ class Monitor final : private ProgressThread::Client {
   std::map<Driver*, std::size_t> drivers_;
   std::deque<Relay> relays_;
   std::uint64_t relays_asked_ = 0;
-  std::unique_ptr<Sampler> sampler_;  // null unless it is traced
+  std::unique_ptr<Sampler> sampler_;  // null unless the process is traced
 
-  // The progress thread's own.
+  // Only the progress thread touches these, apart from the stall's description.
   Stall stall_;
   ms_device::Status seen_{};
   std::uint64_t launches_seen_ = 0;  // of foreign graphs

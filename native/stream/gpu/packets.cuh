@@ -1,4 +1,4 @@
-// Small messages, a word at a time. transport/packets.hpp describes the packets.
+// Sends and receives small messages a word at a time, as packets (transport/packets.hpp).
 #ifndef MS_STREAM_GPU_PACKETS_CUH
 #define MS_STREAM_GPU_PACKETS_CUH
 
@@ -19,7 +19,7 @@ MS_INLINE T* address_of(u64 place) {
 MS_INLINE u64& packet_for(u64* first_slot, u64 step) { return first_slot[step % 2 * kPacketRun]; }
 MS_INLINE u64 make_packet(u32 data, u64 step) { return step << 32 | data; }
 
-// A later step counts too, so a ready send that breaks its promise is found and does not hang.
+// A later step's packet counts too, so a ready send that came early is detected and does not hang.
 MS_INLINE bool has_arrived(u64 packet, u64 step) {
   return static_cast<int>(static_cast<u32>(packet >> 32) - static_cast<u32>(step)) >= 0;
 }
@@ -48,7 +48,7 @@ MS_INLINE void write_word(u64 place, u32 data) {
   }
 }
 
-// This thread's next copies, from the one at `first`.
+// The next word copies of one thread, beginning at index `first`.
 struct Batch {
   MS_INLINE Batch(const WordCopy* words, u32 first, u32 count) {
     MS_UNROLLED
@@ -61,7 +61,7 @@ struct Batch {
   WordCopy copies[kWordsAtOnce];
 };
 
-// Into packets, or elsewhere on this GPU. The loads do not wait for `may_write` to be known.
+// Copies words into packets, or within this GPU. The loads need not wait for `may_write`.
 MS_INLINE void send_words(const WordCopy* words, u32 count, u64 step, bool may_write) {
   MS_ROLLED
   for (u32 first = threadIdx.x; first < count; first += kWordsAtOnce * blockDim.x) {
@@ -82,8 +82,8 @@ MS_INLINE void send_words(const WordCopy* words, u32 count, u64 step, bool may_w
   }
 }
 
-// Returns whether this thread's packets came within a tenth of a millisecond or so. If not, it can
-// simply be called again.
+// Returns whether this thread's packets arrived within about 0.1 ms. If they did not, the call can
+// simply be repeated.
 MS_INLINE bool receive_words(const WordCopy* words, u32 count, u64 step) {
   constexpr u32 kPatience = 256;
   u32 failed_polls = 0;

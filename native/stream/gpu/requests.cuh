@@ -1,4 +1,4 @@
-// A request's counts of its starts, waits and finishes, and what the host is told of them.
+// Counts a request's starts, waits and finishes on the device, and publishes them to the host.
 #ifndef MS_STREAM_GPU_REQUESTS_CUH
 #define MS_STREAM_GPU_REQUESTS_CUH
 
@@ -8,7 +8,7 @@ namespace ms_device {
 
 MS_INLINE bool is_in_flight(const Request& request) { return request.started != request.finished; }
 
-// The host checks that starts and waits alternate, except in a graph that somebody else replays.
+// Refuses a request that is still in flight, which the host cannot rule out in a user's graph.
 MS_INLINE bool count_start(Request& request, Status& status) {
   if (is_in_flight(request)) {
     poke(status.restarted, reinterpret_cast<u64>(&request));

@@ -1,15 +1,14 @@
+// Traces a GPU stream from the host, under the monitor's lock. The kernel counts each request's
+// starts, waits and finishes in mapped memory, and a change is stamped with the time it is seen.
 #pragma once
 
 #include <map>
-#include <memory>
 
 #include "stream/gpu/image.hpp"
 #include "trace/track.hpp"
 
 namespace ms::gpu {
 
-// Traces a GPU's stream from the host. The kernel counts each request's starts, waits and finishes
-// in mapped memory, and a change gets the time at which it is seen. The monitor's lock guards it.
 class Sampler {
  public:
   explicit Sampler(trace::Track& track) : track_(track) {}
@@ -33,7 +32,7 @@ class Sampler {
 
   trace::Track& track_;
   std::map<const Image*, Seen> images_;
-  const Image* awaited_ = nullptr;  // a launch waits for several, and they are shown in turn
+  const Image* awaited_ = nullptr;  // the trace shows a launch's waits one at a time
 };
 
 }  // namespace ms::gpu

@@ -1,5 +1,5 @@
-// Top-k on a GPU. Each pass is a round of its own, so no block waits for another. The even passes
-// go over the vector, and the odd ones are for one block.
+// Top-k on a GPU, by radix selection of the cut: the k-th largest magnitude. Each pass is a round,
+// so no block waits for another. Even passes cover the whole vector, and odd ones use one block.
 //
 //     0, 2, 4  count the values of a digit      1, 3, 5  pick the cut's digit
 //     6        count what each tile keeps       7        place the tiles in the message
@@ -8,14 +8,14 @@
 #define MS_STREAM_GPU_SELECTION_CUH
 
 #include "team.cuh"
-// The team comes first: it says how portable functions are declared.
+// team.cuh must come first, because it defines the macros that sparse.hpp uses.
 #include "sparse.hpp"
 
 namespace ms_device {
 
 class Selector {
  public:
-  // `room` is shared, and has a word for each bin.
+  // `room` is shared memory, with a word for each bin.
   __device__ Selector(const ms_coding& step, u32* room)
       : step_(step),
         message_(ms_codecs::message_at(step.encoded, step)),
@@ -23,7 +23,7 @@ class Selector {
         ties_(reinterpret_cast<u32*>(&selection_ + 1)),
         room_(room) {}
 
-  // Of tiles [first, last).
+  // Runs the step's pass on tiles [first, last).
   __device__ void run(u64 first, u64 last) const {
     static_assert(2 * ms_codecs::kDigits + 3 == MS_SELECTION_PASSES);
     const auto digit = static_cast<int>(step_.pass / 2);
@@ -35,7 +35,7 @@ class Selector {
   }
 
  private:
-  // Within a tile, one word counts both those above the cut and those that equal it.
+  // A tile's tally has the values above the cut in its high 16 bits, and the ties in its low 16.
   static constexpr u32 kAbove = 1 << 16;
 
   [[nodiscard]] __device__ float value_at(u64 index) const {
@@ -65,7 +65,7 @@ class Selector {
     });
   }
 
-  // It leaves the bins zero, for the next count.
+  // Picks one digit of the cut from the histogram, and zeroes the bins for the next count.
   __device__ void pick(int digit) const {
     constexpr u32 kTop = ms_codecs::kBins - 1;
     const ms_codecs::Cut cut = digit == 0 ? ms_codecs::Cut{0, step_.kept} : selection_.cut;
@@ -96,7 +96,7 @@ class Selector {
     ties_[tile] = all % kAbove;
   }
 
-  // A tile's ties become the number of them that it may keep.
+  // Computes where each tile starts in the message, and sets `ties_` to the ties that it may keep.
   __device__ void place_tiles() const {
     const auto tiles = static_cast<u32>(ms_codecs::tiles_in(step_.count));
     const Share share(tiles);

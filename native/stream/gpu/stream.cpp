@@ -1,5 +1,5 @@
-// A user's CUDA or HIP stream. Commands go into it at once, as launches of our one kernel, and an
-// event now and then tells the host how far it has come.
+// A stream on top of the user's CUDA or HIP stream. Commands go into it at once, as launches of our
+// one kernel. An event is recorded now and then, to tell the host how far the stream has come.
 #include "stream/stream.hpp"
 
 #include <cstdio>
@@ -19,7 +19,7 @@ namespace {
 
 using Op = Command::Op;
 
-// Half of what a driver queues before it blocks the caller, out of reach of time-outs and Ctrl-C.
+// A driver blocks its caller at twice this many operations, out of reach of time-outs and Ctrl-C.
 constexpr std::uint64_t kBacklog = 512;
 constexpr std::uint64_t kOperationsPerMarker = 32;
 // No copy between GPUs takes this long, so a peer that is still in the middle of one has died.
@@ -61,7 +61,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
       if (failure() != nullptr) return;
       const bool is_event = commands.front().op == Op::kEvent;
       const bool is_due = operations_ - marked_ >= kOperationsPerMarker;
-      // Events are all that other threads can see of this one's default stream.
+      // Other threads cannot query a per-thread default stream, and so depend on its events.
       if (is_event || is_due || is_per_thread_stream(stream_)) mark();
     } catch (const Error& error) {
       fail(error);
@@ -70,7 +70,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
 
   std::unique_ptr<Recording> record(bool by_caller) override {
     const std::scoped_lock lock(mutex_);
-    poll();  // HIP will not tell us of events while the capture lasts
+    poll();  // HIP cannot query events during the capture
     return std::make_unique<Capture>(place(), capture_stream_, *state_, is_recording_, by_caller);
   }
 
@@ -187,7 +187,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
     return is_on_this_thread() && On(place())->is_captured(stream_);
   }
 
-  // On ROCm 6.2, asking after an earlier event would spoil the capture.
+  // On ROCm 6.2, querying an earlier event would invalidate the capture.
   [[nodiscard]] bool hides_events() const {
     return place().vendor == MS_HIP && (is_recording_ || is_captured());
   }
@@ -197,7 +197,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
     monitor_.adopt(image);
   }
 
-  // Returns how many operations that put into the stream.
+  // Returns how many operations the commands have put into the stream.
   std::uint64_t run(std::span<const Command> commands) {
     const Command& first = commands.front();
     std::uint64_t launches = 0;
@@ -236,7 +236,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
     return launches;
   }
 
-  // When the user's kernels run is for the vendor's profiler to say.
+  // The trace shows only when work was enqueued. The vendor's profiler shows when it ran.
   void note_enqueued(trace::Name kernel, std::uint64_t replays) const {
     if (track_) track_->end(track_->begin(trace::Span::Kind::kEnqueued, kernel, replays));
   }
@@ -244,13 +244,13 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
   std::uint64_t replay(const Capture& capture, std::uint64_t times) {
     for (Image* image : capture.images()) prepare(*image);
     for (std::uint64_t done = 0; done < times; ++done) {
-      monitor_.note_launches(capture.launches());  // first, in case the driver blocks us
+      monitor_.note_launches(capture.launches());  // first, as the launch may block
       capture.replay(stream_);
     }
     return times;
   }
 
-  // Through the driver, which must know of the order: streams may share one hardware queue.
+  // Waits through a driver event and not a flag, because two streams may share one hardware queue.
   std::uint64_t follow(GpuStream& other, Ticket ticket) {
     std::shared_ptr<Event> event;
     {
@@ -275,7 +275,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
     return status == 0;
   }
 
-  // From here to poll_until(), they need the lock.
+  // The caller holds mutex_ for the functions from here to begin_revoking().
   void mark() {
     markers_.push_back({submitted_, operations_, std::make_shared<Event>(place(), stream_)});
     marked_ = operations_;
@@ -287,7 +287,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
     return true;
   }
 
-  // A wait that was given up ends like any other, so nothing counts as done after a failure.
+  // Marks work as completed, unless the stream has failed: an aborted launch ends like any other.
   void reach(Ticket ticket, std::uint64_t operations) {
     if (const auto misuse = monitor_.find_misuse()) fail(*misuse);
     for (; !followed_.empty() && followed_.front().own_ticket <= ticket; followed_.pop_front()) {
@@ -313,7 +313,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
     if (failure() == nullptr) settle();
   }
 
-  // Whether the stream is empty. Asking would spoil a capture.
+  // Returns whether the stream is empty, or false during a capture, which a query would invalidate.
   bool settle() {
     if (is_recording_ || is_captured()) return false;
     const On api(place());
@@ -328,7 +328,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
     return true;
   }
 
-  // Once the stream has stopped: shuts out foreign graphs, and the peers that write users' buffers.
+  // Disables foreign graphs, and revokes buffers that peers write. Returns whether that has ended.
   bool has_revoked() {
     try {
       if (!revocation_) begin_revoking();
@@ -367,7 +367,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
     return true;
   }
 
-  // The next wait that is stuck sees this and ends. Later launches of ours then do nothing.
+  // The next stuck wait sees the abort word and ends. Our later launches then do nothing.
   void interrupt() override {
     if (!is_interrupted_.exchange(true)) monitor_.abort(ms_device::Status::kGiveUpWaits);
     ProgressThread::shared().wake();
@@ -403,7 +403,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
   std::atomic<bool> is_recording_{false};
   std::atomic<bool> is_interrupted_{false};
 
-  // The submitter's own.
+  // Only the submitting thread writes these.
   Handle diverted_to_ = nullptr;
   Handle target_ = nullptr;
   std::atomic<std::thread::id> enqueuer_;

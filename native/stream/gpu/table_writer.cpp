@@ -12,7 +12,7 @@ namespace {
 namespace device = ms_device;
 
 constexpr std::uint64_t kWidestUnit = 16;
-// What one block takes at a time: a few loads for each thread, so that small messages spread too.
+// A chunk gives each thread only a few loads, so that small messages also spread over blocks.
 constexpr std::uint64_t kUnitsPerChunk = 2048;
 constexpr std::uint64_t kMostChunks = 1024;
 
@@ -37,7 +37,6 @@ device::Axis axis_of(std::uint64_t count, std::int64_t to_stride, std::int64_t f
   return {count, ~std::uint64_t{0} / count, to_stride, from_stride};
 }
 
-// How much of a piece one block takes at a time.
 std::uint64_t chunk_bytes_for(const device::Move& largest, std::uint64_t piece_bytes) {
   std::uint64_t least = largest.unit * kUnitsPerChunk;
   if (largest.is_fold != 0) least = kWidestUnit * kUnitsPerChunk / (largest.terms > 2 ? 4 : 1);
@@ -113,7 +112,7 @@ device::Course TableWriter::write(const Rounds& rounds, const WordTable& words) 
   return course;
 }
 
-// Zero for the device's own memory.
+// Returns the distance from a host address to its mapping on the device, or 0 for device memory.
 std::ptrdiff_t TableWriter::shift_of(const void* address) const {
   const auto after = pins_.upper_bound(static_cast<const std::byte*>(address));
   return after == pins_.begin() ? 0 : std::prev(after)->second.shift_of(address).value_or(0);
@@ -141,7 +140,7 @@ device::Move TableWriter::lower(const Copy::Move& move, const Lane& lane) {
     throw Error(MS_ERR_USAGE, "a GPU buffer may have at most ", device::kMostAxes,
                 " axes that are not contiguous, not ", move.axes.size());
   }
-  // The first move tells where each side lies: a later one may point beyond a ring of slots.
+  // The mappings are looked up by the first move, as a later one may point past the staging slots.
   const Copy::Move& first = lane.copy.moves().front();
   device::Move lowered{};
   lowered.to = reinterpret_cast<char*>(move.to) + shift_of(first.to);
@@ -215,7 +214,7 @@ device::Lane TableWriter::lower(const Lane& lane, const WordTable::Span& words) 
 
 void TableWriter::cut_into_chunks(device::Lane& lane, const device::Move& largest) {
   if (lane.bytes == 0 && lane.word_count == 0) return;
-  // Sharing a move among blocks takes a few microseconds, in which one block moves this much.
+  // Sharing a move among blocks costs a few microseconds, in which one block copies a whole chunk.
   const bool has_short_moves = lane.bytes <= lane.move_count * kWidestUnit * kUnitsPerChunk;
   if (lane.word_count > 0 || (lane.is_ordered != 0 && has_short_moves)) {
     lane.chunks = 1;

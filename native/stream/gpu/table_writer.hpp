@@ -1,3 +1,4 @@
+// Lays rounds out as the kernel's tables, in host memory that will be copied to the device.
 #pragma once
 
 #include <map>
@@ -9,14 +10,13 @@
 
 namespace ms::gpu {
 
-// The host's pages that a program has mapped, by their first address.
+// The host pages that a program has mapped for its GPU, by their first address.
 using Pins = std::map<const std::byte*, Pin>;
 
-// Lays rounds out as the kernel's tables, in host memory that will be copied to `on_device`.
 class TableWriter {
  public:
   static std::size_t bytes_for(const Rounds& rounds);
-  // How many blocks can be kept busy copying this much.
+  // Returns how many thread blocks a copy of this size can keep busy.
   static std::uint64_t blocks_for(std::size_t bytes);
 
   TableWriter(const Pins& pins, std::byte* on_host, std::byte* on_device)
@@ -24,7 +24,7 @@ class TableWriter {
 
   ms_device::Course write(const Rounds& rounds, const WordTable& words);
 
-  // How many blocks the rounds can keep busy.
+  // Returns how many thread blocks the written rounds can keep busy.
   [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
 
  private:

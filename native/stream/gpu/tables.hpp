@@ -1,5 +1,5 @@
-// What the host lays out for the device kernel. It is compiled on both sides, and at run time on
-// the device's, so it includes nothing.
+// The tables that the host lays out for the device kernel. Both compile this file. It includes
+// nothing, because the device's copy is compiled at run time.
 #ifndef MS_STREAM_GPU_TABLES_HPP
 #define MS_STREAM_GPU_TABLES_HPP
 
@@ -11,12 +11,12 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 using i64 = long long;
 
-constexpr u32 kMostAxes = 8;       // that are not contiguous
+constexpr u32 kMostAxes = 8;       // not counting a contiguous run
 constexpr u32 kMostRequests = 64;  // in one launch
 constexpr u32 kMostRings = 4;
 constexpr u32 kMostReported = 4;
 constexpr u32 kMostThreads = 512;
-// Enough to fill a link between GPUs, and few enough for the user's kernels to run beside them.
+// This many blocks fill a link between GPUs, and leave room for the user's kernels.
 constexpr u32 kMostBlocks = 32;
 
 // ---- Copies and reductions ----
@@ -52,22 +52,22 @@ struct Row {
 struct Move {
   char* to;
   const char* from;
-  u64 offset;  // in its lane's message
+  u64 offset;  // where the move begins in its lane's message
   u64 bytes;
-  u32 unit;  // bytes that a thread takes at once; every bound is a multiple
+  u32 unit;  // the bytes in one access; every address and bound is a multiple
   Op op;
   Element element;
 
-  // base/fold.hpp. Otherwise an op combines the source into the target.
+  // These describe a fold (base/fold.hpp). Without one, `op` combines the source into the target.
   u32 is_fold, divisor, terms, headroom;
   u32 element_size, wide_size;
   bool is_target_wide, is_with_wide, is_source_wide;
   bool is_extended;  // a product that needs base/partials.hpp
   const char* with;
 
-  const ms_coding* coding;  // if not null, it is that step and no copy
+  const ms_coding* coding;  // if not null, the move runs this codec step and copies nothing
 
-  const Row* rows;  // if not null, an outermost axis whose places are listed
+  const Row* rows;  // if not null, the offsets along an irregular outermost axis
   u32 axis_count;
   Axis axes[kMostAxes + 1];  // innermost first, beginning with the units of a contiguous run
 };
@@ -76,9 +76,9 @@ struct Move {
 
 // One side of a word copy is an address, with one of these in its two low bits.
 enum Side : u64 {
-  kAligned,    // four bytes
-  kScattered,  // four addresses, of a byte each or null
-  kPacket,     // a packet of the first slot
+  kAligned,    // the address of four aligned bytes
+  kScattered,  // the address of four pointers, each to one byte or null
+  kPacket,     // the address of a packet in the first slot
   kNothing
 };
 
@@ -95,7 +95,7 @@ constexpr u32 kWordsPerBlock = 2048;
 struct Flag {
   enum Kind : u64 { kCounter, kDoorbell, kInPacket };
 
-  u64* word;  // null if there is none
+  u64* word;  // null if the lane has no such flag
   u64 slot_stride;
   i64 lag;
   Kind kind;
@@ -111,11 +111,11 @@ struct Lane {
   u32 word_count, move_count;
   u32 receives_words;
   u32 is_ordered;          // its moves may overlap, and so run one after another
-  u32 has_piece_per_move;  // which keeps that order between blocks
+  u32 has_piece_per_move;  // keeps that order when several blocks share the moves
   u32 stages_target, stages_source;
   u32 channel, is_piped, closes_at_wait;
   u64 bytes, pieces, piece_bytes;
-  u64 chunks, chunk_bytes;  // in a piece; no chunks if there is nothing to copy
+  u64 chunks, chunk_bytes;  // for each piece; `chunks` is 0 if there is nothing to copy
   u64 slots, slot_stride;
   u64* length;
   u64* intent;
@@ -125,15 +125,15 @@ struct Lane {
   Flag early;
   u64 early_pieces;
 
-  // Set when its round opens, and then the business of one thread.
+  // These are set when the lane's round opens, and then belong to one thread of the leader.
   Request* request;
   Lane* next;
   u64 count, slot;  // pieces so far across starts, and the next one's slot
-  u64 piece;        // of this start
+  u64 piece;        // the next piece of this start
   u64 is_finished;
 };
 
-// What a revision replaces.
+// The part of a request that a revision replaces.
 struct Course {
   Lane* lanes;
   const u32* round_ends;
@@ -141,32 +141,32 @@ struct Course {
   u32 lane_count, round_count, move_count;
 };
 
-// Steps of a request, in host memory.
+// A request's counts, which the kernel publishes in host memory.
 struct Marks {
-  u64 started, awaited;  // only if it is traced
+  u64 started, awaited;  // written only if the request is traced
   u64 finished;
 };
 
-// The counts are kept here, and not in a launch, so one graph is right for every replay.
+// The counts live here and not in a launch's arguments, so one graph suits every replay.
 struct alignas(16) Request : Course {
   u64 started, awaited, finished;
   Marks* marks;
   u32 is_traced;
   u32 is_on_fast_path;  // it has sent its words, and none of its lanes is open
   u32 round, unfinished_lanes;
-  u64* pieces_by_channel;  // of pipes
+  u64* pieces_by_channel;  // the pieces that each pipe has carried
 };
 
 // ---- Streams and launches ----
 
-// In host memory, for a thread that watches the stream without calling the driver.
+// This lies in host memory, so that a thread can watch the stream without calling the driver.
 struct Status {
   enum Abort : u64 { kGoOn, kGiveUpWaits, kGiveUpRevoking };
 
   u64 abort;     // written by the host
-  u64 followed;  // likewise: how many of the host's events have come to pass
+  u64 followed;  // written by the host: how many events of host queues have completed
 
-  u64 launches;   // that have ended
+  u64 launches;   // the launches that have ended
   u64 restarted;  // the address of a request that was started again before it had finished
 
   u64 report;  // zero unless a wait is stuck; then it grows while the kernel keeps polling
@@ -175,28 +175,28 @@ struct Status {
   u64 lane_count, channels[kMostReported];
 };
 
-// One piece of a lane, on offer to all the blocks of a launch.
+// One piece of a lane, whose chunks any block of the launch may claim.
 struct Job {
   const Lane* lane;
   u64 piece, slot, step;
-  u64 copied;  // chunks
+  u64 copied;  // the chunks that have been copied
 };
 
 struct Queue {
   enum : u64 { kFailed = 1, kFreed = 2 };
 
-  u64 health;  // with either of those, launches do nothing
+  u64 health;  // launches do nothing once kFailed or kFreed is set
   u64 launches, progress;
-  u64 departures;               // of the blocks of a launch on the fast path
-  u64 tickets, leading_ticket;  // the blocks of any other launch each take one
+  u64 departures;               // counts the blocks that have finished the fast path
+  u64 tickets, leading_ticket;  // elect the leader; see help_leader() in advance.cu
 
-  // Each thread of the leading block has one of each.
+  // Each thread of the leading block owns one element of each array.
   Lane* open_lanes[kMostThreads];
-  u64 unclaimed[kMostThreads];  // chunks of its job; signed
+  u64 unclaimed[kMostThreads];  // the job's unclaimed chunks, as a signed number
   Job jobs[kMostThreads];
 };
 
-// The fast path's words lie this far behind a request: those that it sends, then those it receives.
+// A request's word copies begin this many bytes after it: first the sends, then the receives.
 constexpr u64 kWordsOffset = 256;
 static_assert(sizeof(Request) <= kWordsOffset);
 
@@ -213,12 +213,12 @@ struct Launch {
   Mode mode;
   u32 starts, waits;  // either or both
   u32 entry_count, ring_count;
-  u64 followed;  // a wait also lasts until the status has this many
+  u64 followed;  // the launch also waits until Status::followed reaches this
   Request* rings[kMostRings];
   Entry entries[kMostRequests];
 };
-// HIP blocks its caller at 768 KiB of pending arguments, and adds 256 bytes to each launch's. That
-// must not come before a full backlog of 512.
+// HIP adds 256 bytes to each launch's arguments, and blocks its caller once 768 KiB are pending. A
+// full backlog of 512 launches must stay within that.
 static_assert(sizeof(Launch) <= 1280);
 
 }  // namespace ms_device

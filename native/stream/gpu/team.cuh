@@ -1,4 +1,4 @@
-// The device's team (base/codec/tile.hpp): the threads of one block.
+// Runs the codecs' loops on the threads of one block. base/codec/tile.hpp calls this a team.
 #ifndef MS_STREAM_GPU_TEAM_CUH
 #define MS_STREAM_GPU_TEAM_CUH
 
@@ -24,7 +24,7 @@ struct Team {
     each(rows * columns, [&](int index) { body(index / columns, index % columns); });
   }
 
-  // A GPU waits for memory, so the careful loop costs no more.
+  // These two skip the quick loop: a GPU is bound by memory, so the careful loop costs no more.
   template <class Body>
   __device__ static unsigned most(int /*count*/, Body /*body*/) {
     return ~0U;
@@ -41,7 +41,7 @@ struct Team {
   }
 };
 
-// This thread's run of `count` things, where their order matters.
+// This thread's contiguous share of `count` items, for loops in which order matters.
 struct Share {
   __device__ explicit Share(u32 count) {
     const u32 each = (count + blockDim.x - 1) / blockDim.x;
@@ -52,7 +52,7 @@ struct Share {
   u32 begin, end;
 };
 
-// The sum of what the threads before this one bring. `room` is shared, and has a word for each.
+// An exclusive prefix sum over the block. `room` is shared memory, with a word for each thread.
 __device__ inline u32 sum_before(u32 own, u32* room) {
   room[threadIdx.x] = own;
   __syncthreads();

@@ -1,4 +1,4 @@
-// Sixteen bytes of any array, which is the most that a thread moves in one access.
+// Loads and stores vectors of 16 bytes, which is the most that a thread moves in one access.
 #ifndef MS_STREAM_GPU_VECTORS_CUH
 #define MS_STREAM_GPU_VECTORS_CUH
 
@@ -40,7 +40,7 @@ MS_OUT_OF_LINE void store_bytes(char* to, u32 bytes, Vector vector) {
   }
 }
 
-// From 1 to 16 bytes, in the widest accesses that their address allows. The rest is zero.
+// Loads 1 to 16 bytes, with the widest accesses that their alignment allows. The rest is zero.
 MS_INLINE Vector load_vector(const char* from, u32 bytes) {
   if (is_multiple(from, bytes, sizeof(Vector))) return *reinterpret_cast<const Vector*>(from);
   if (!is_multiple(from, bytes, sizeof(u32))) return load_bytes(from, bytes);

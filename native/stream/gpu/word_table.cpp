@@ -14,7 +14,7 @@ using packets::kDataBytes;
 static_assert(packets::kRun == device::kPacketRun);
 
 constexpr std::size_t kLargestListedCopy = std::size_t{64} << 10;
-// The fast path leaves the other local work to one block.
+// The fast path runs all unlisted local work on one block, so that work must be small.
 constexpr std::size_t kMostLocalBytes = std::size_t{256} << 10;
 
 bool is_local(const Lane& lane) {
@@ -85,14 +85,14 @@ WordTable::WordTable(const Rounds& rounds, bool is_fixed)
       places_.push_back(is_listed ? add_local_copy(lane) : Place{});
     }
     if (!has_fast_path_) continue;
-    if (lane.open.is_packet && lane.open.flag != nullptr) {  // its sender may have gone
+    if (lane.open.is_packet && lane.open.flag != nullptr) {  // null if the sender has gone
       sends_.push_back({packet_at(lane.open.flag), device::kNothing});
     }
     if (lane.close.is_packet) receives_.push_back({device::kNothing, packet_at(lane.close.flag)});
   }
 }
 
-// A scattered word has the offset of its list for now, as the table has no address yet.
+// A scattered word gets the offset of its pointers, and write() turns that into an address.
 device::u64 WordTable::side_of_word(const Addresses& bytes, std::size_t word) {
   const std::size_t first = word * kDataBytes;
   if (first >= bytes.size()) return device::kNothing;
@@ -114,7 +114,7 @@ WordTable::Place WordTable::add_message(const Lane& lane) {
   std::vector<device::WordCopy>& words = is_send ? sends_ : receives_;
   const Place place{words.size(), packets::count_for(lane.bytes), !is_send};
   const Sides sides = list_bytes(lane);
-  // A fold's words go to its source, and its moves take them from there.
+  // A folding receive unpacks into the fold's source, and the lane's moves then read it there.
   const Addresses& own = is_send || folds(lane) ? sides.from : sides.to;
   for (std::size_t word = 0; word < place.count; ++word) {
     const device::u64 packet = packet_at(lane.packets + packets::position_of(word));

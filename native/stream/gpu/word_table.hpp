@@ -1,3 +1,5 @@
+// Lists the addresses of every word that a program moves in packets. If the program suits the
+// kernel's fast path (fast_path.cuh), the table also lists its small local copies and handshakes.
 #pragma once
 
 #include <algorithm>
@@ -13,8 +15,6 @@ inline bool folds(const Lane& lane) {
                              [](const Copy::Move& move) { return move.fold.has_value(); });
 }
 
-// Lists the addresses of every word that a program moves in packets. If the program suits the
-// kernel's fast path (fast_path.cuh), it also lists its small local copies and its handshakes.
 class WordTable {
  public:
   struct Span {
@@ -29,13 +29,13 @@ class WordTable {
   [[nodiscard]] bool has_fast_path() const { return has_fast_path_; }
   [[nodiscard]] std::size_t bytes() const;
 
-  // Into host memory that will be copied to `on_device`. The entry lacks its request.
+  // Writes the table to memory that will be copied to `on_device`. The caller sets Entry::request.
   ms_device::Entry write(std::byte* on_host, const std::byte* on_device);
-  // Once it is written.
+  // Call this only after write().
   [[nodiscard]] Span of_lane(std::size_t index) const;
 
  private:
-  using Addresses = std::vector<const std::byte*>;  // of each byte in turn
+  using Addresses = std::vector<const std::byte*>;  // the address of each byte, in order
   struct Place {
     std::size_t index = 0;  // among the sends, or among the receives
     std::size_t count = 0;

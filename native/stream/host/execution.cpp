@@ -38,7 +38,7 @@ Execution::Course::Course(Rounds source, const std::uint64_t* waits) : rounds(st
 void Execution::aim(Cursor& cursor, const Lane& lane, std::size_t round_bytes) {
   cursor.lane = &lane;
   if (lane.bytes >= BulkCopier::kSmallestPiece && lane.copy.is_bulk()) {
-    // A slot is read at once. Any other target has to outlast the whole round in the cache.
+    // A staging slot is read at once. Any other target must stay in the cache for the whole round.
     const bool fills_slots = lane.staging == Lane::Staging::kTarget;
     cursor.copier.emplace(fills_slots ? lane.bytes : round_bytes, lane.is_read_by_peer);
   }
@@ -75,7 +75,7 @@ void Execution::signal_on_pipe(const Lane& lane, const Cursor& cursor) {
   if (lane.open.flag != nullptr && cursor.piece < lane.pieces) {
     raise_flag(lane.open, 0, cursor.count + 1);
   }
-  // The transfer should not have to wait for the other lanes' copies.
+  // Drive the transport now, so that the transfer need not wait for the other lanes' copies.
   if (lane.driver != nullptr) lane.driver->drive();
 }
 

@@ -1,4 +1,5 @@
-// Runs a program on the host. This is the replayed path: no allocation, lock or system call.
+// Runs a program's lanes on the host, for one thread at a time. Every replayed step runs this code,
+// so it does not allocate, lock or make system calls, except in a Driver and in process_vm_readv.
 #pragma once
 
 #include <atomic>
@@ -33,14 +34,14 @@ inline bool is_open(const Gate& gate, std::uint64_t slot, std::uint64_t count) {
 }
 
 inline void end_write(WriteGuard& guard) {
-  // Release: orders our writes to the peer's buffer before the word that ends them.
+  // Release: orders our writes to the peer's buffer before the store that says they have ended.
   __atomic_store_n(&guard.is_writing, 0, __ATOMIC_RELEASE);
 }
 
 // Returns false if the peer has taken its buffer back.
 inline bool begin_write(WriteGuard& guard) {
   if (__atomic_load_n(&guard.is_withdrawn, __ATOMIC_RELAXED) != 0) return false;
-  // Orders our intent before the second look.
+  // Orders the store of our intent before the second load of the withdrawal.
   __atomic_store_n(&guard.is_writing, 1, __ATOMIC_SEQ_CST);
   if (__atomic_load_n(&guard.is_withdrawn, __ATOMIC_SEQ_CST) == 0) return true;
   end_write(guard);
@@ -53,7 +54,7 @@ class Execution final : public Executable {
 
   Revision* revise(Rounds rounds) override;
   void recycle(Revision* spent) override;
-  // The revision is left with the old rounds, so nothing is freed here.
+  // The revision takes the old rounds, so that the stream's thread frees nothing.
   void install(Revision& revision) { std::swap(course_, static_cast<Spare&>(revision).course); }
 
   [[nodiscard]] std::size_t bytes() const { return course_.bytes; }
@@ -65,13 +66,13 @@ class Execution final : public Executable {
   }
 
   [[nodiscard]] Stuck stuck() const;
-  // Shares out a wait's idle time among the lanes that hold it up.
+  // Divides a wait's idle time among the unfinished lanes.
   void charge(Duration idle) const;
-  // For the trace: the peer of the last of those lanes, which is a receive if there is one.
+  // Returns the peer of the last unfinished lane, for the trace. Receives come last in a round.
   [[nodiscard]] int awaited_peer() const;
   [[nodiscard]] std::uint64_t starts() const { return starts_; }
 
-  // Both go as far as they can without waiting. advance() returns whether anything moved.
+  // start() and advance() go as far as they can without waiting. advance() says if anything moved.
   void start() {
     ++starts_;
     begin_round(0);
@@ -93,16 +94,16 @@ class Execution final : public Executable {
   }
 
   Execution* next_in_flight = nullptr;
-  trace::Slot span = trace::kNoSlot;  // of its start
+  trace::Slot span = trace::kNoSlot;  // the trace span of the current start
 
  private:
   struct Cursor {
     const Lane* lane = nullptr;
     std::uint64_t count = 0;  // pieces so far, across starts
-    std::uint64_t piece = 0;  // of this start
+    std::uint64_t piece = 0;  // the next piece of this start
     std::uint64_t slot = 0;
     bool is_done = true;
-    bool is_simple = false;  // its copy is whole, and short or strided
+    bool is_simple = false;  // the copy runs whole, in one piece, with no BulkCopier
     std::optional<BulkCopier> copier;
   };
 
@@ -179,7 +180,7 @@ class Execution final : public Executable {
             lane.staging == Lane::Staging::kSource ? shift : 0};
   }
 
-  // Returns false if its source is out of reach. The stall that follows finds out why.
+  // Returns false if the source process cannot be read. The stalled wait then diagnoses why.
   static bool copy_piece(const Lane& lane, Cursor& cursor);
   void take_turn_on_pipe(const Lane& lane, Cursor& cursor);
   static void signal_on_pipe(const Lane& lane, const Cursor& cursor);
@@ -190,10 +191,10 @@ class Execution final : public Executable {
   std::size_t round_ = 0;
   std::ptrdiff_t unfinished_ = 0;
   std::uint64_t starts_ = 0;
-  std::uint64_t waits_ = 0;  // not counted for a start that has finished before its wait
+  std::uint64_t waits_ = 0;  // the last awaited start; not updated if that had already finished
   std::atomic<std::uint64_t> finishes_{0};
-  std::vector<std::uint64_t> pieces_by_channel_;  // of pipes
-  std::list<Spare> spares_;                       // not the stream's
+  std::vector<std::uint64_t> pieces_by_channel_;  // the pieces that each pipe has carried
+  std::list<Spare> spares_;                       // only revise() and recycle() change this list
 };
 
 }  // namespace ms

@@ -1,3 +1,5 @@
+// The executions that a host stream has started but not finished. The thread that drives the stream
+// owns them, and parks them during a kernel so that the progress thread can advance them.
 #pragma once
 
 #include <atomic>
@@ -10,8 +12,6 @@
 
 namespace ms {
 
-// The executions that a host stream has started and that have not finished. They belong to the
-// thread that drives the stream, which hands them to the progress thread while a kernel runs.
 class InFlight final : private ProgressThread::Client {
  public:
   InFlight() { progress_thread_.add(this); }
@@ -27,7 +27,6 @@ class InFlight final : private ProgressThread::Client {
     head_ = execution;
   }
 
-  // Returns whether anything moved.
   bool advance() {
     bool moved = false;
     for (Execution** link = &head_; *link != nullptr;) {
@@ -61,7 +60,7 @@ class InFlight final : private ProgressThread::Client {
     }
   }
 
-  // Keeps the progress thread away from now on, as the stream has failed.
+  // Keeps the progress thread away for good. Any thread may call this when the stream fails.
   void abandon() { abandoned_.store(true, std::memory_order_relaxed); }
 
   [[nodiscard]] bool is_borrowed() const {
@@ -72,12 +71,12 @@ class InFlight final : private ProgressThread::Client {
   static constexpr std::uint64_t kOver = std::uint64_t{1} << 63;
   static constexpr std::uint64_t kBorrowed = std::uint64_t{1} << 62;
 
-  // Steps in only when it finds the same parking twice, which a short kernel never allows.
+  // Takes over only if two visits in a row find the same parking, so short kernels are left alone.
   Need attend() noexcept override {
     std::uint64_t parking = parking_.load(std::memory_order_relaxed);
     if (std::exchange(last_seen_, parking) != parking) return Need::kWatch;
     if ((parking & kOver) != 0 || abandoned_.load(std::memory_order_relaxed)) return Need::kNothing;
-    // Acquire and release: pair with park() and unpark().
+    // The acquire pairs with the release in park(), and the release below with unpark().
     if (!parking_.compare_exchange_strong(parking, parking | kBorrowed,
                                           std::memory_order_acquire)) {
       return Need::kWatch;

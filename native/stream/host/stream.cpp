@@ -1,7 +1,7 @@
-// The host stream is a ring of commands, and one thread at a time holds the right to drive it.
-// That is usually its worker. But ranks tend to be pinned to one core, where a switch of threads
-// costs more than a message, so a caller that would only wait drives the stream itself. It never
-// runs a kernel, which could outlast its time-out.
+// The host stream is a ring of commands, which one thread at a time drives. That is usually its
+// worker. But ranks tend to be pinned to one core, where a thread switch costs more than a message,
+// so a caller that would only wait drives the stream itself. A caller never runs a kernel, which
+// could outlast its time-out.
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -25,11 +25,11 @@ constexpr std::size_t kBacklog = std::size_t{1} << 16;
 constexpr Duration kForever = Duration::max();
 constexpr Ticket kNoTicket = std::numeric_limits<Ticket>::max();
 
-// The most that a borrowed thread copies for one command, when awaiting and when enqueueing.
+// A caller's thread drives only requests of up to this size, when it awaits and when it enqueues.
 constexpr std::size_t kAwaitBytes = std::size_t{64} << 20;
 constexpr std::size_t kNudgeBytes = std::size_t{1} << 20;
 
-// Between bursts the worker dozes, and finds new commands at its next tick. Waking it for each
+// Between bursts the worker naps, and finds new commands when it wakes. Waking it for each command
 // would cost the caller a system call, and then its core.
 constexpr Duration kShortestDoze = 100us;
 constexpr Duration kLongestDoze = 1ms;
@@ -73,10 +73,10 @@ class HostStream final : public Stream {
   std::unique_ptr<Recording> record(bool) override { return std::make_unique<Script>(); }
 
   void submit(std::span<const Command> commands) override {
-    if (commands.empty() || commands.front().op == Op::kEvent) return;  // every ticket is one
+    if (commands.empty() || commands.front().op == Op::kEvent) return;  // a ticket suffices
     Ticket tail = submitted_.load(std::memory_order_relaxed);
     const bool is_drained = tail == completed();
-    if (is_drained) origin_ = tail;  // or the ring would sweep the caller's data out of the cache
+    if (is_drained) origin_ = tail;  // reuse the first slots, to spare the caller's cache
     const bool was_empty = is_drained || holds_only_installs_;
     holds_only_installs_ = was_empty && commands.front().op == Op::kInstall;
     if (failure() == nullptr) {
@@ -84,11 +84,11 @@ class HostStream final : public Stream {
     } else {
       tail += commands.size();
     }
-    // Orders the commands before the count that shows them, and that before we read asleep_.
+    // Orders the commands before the count, and the count before the load of asleep_.
     submitted_.store(tail, std::memory_order_seq_cst);
     const bool is_long = was_empty && commands.front().op == Op::kReplay;
     if (asleep_.load(std::memory_order_seq_cst) || is_long) wake_worker();
-    // The caller has time for starts, but not for the waits behind them.
+    // nudge() may run the starts on the caller's thread, but not the waits, which could block.
     const auto waits = std::ranges::count(commands, Op::kWait, &Command::op);
     nudge_until_.store(was_empty ? tail - waits : 0, std::memory_order_relaxed);
   }
@@ -110,7 +110,7 @@ class HostStream final : public Stream {
     wake_worker();
     std::unique_lock lock(sleep_mutex_);
     reached_.wait_for(lock, patience, [&] {
-      // Orders our wish before we look at the count, as drain() orders them the other way round.
+      // Orders the store of wanted_ before the load of completed_. drain() does the reverse.
       if (ticket < wanted_) wanted_.store(ticket, std::memory_order_seq_cst);
       return completed_.load(std::memory_order_seq_cst) >= ticket || has_stopped();
     });
@@ -141,11 +141,11 @@ class HostStream final : public Stream {
 
   Command& slot(Ticket ticket) { return ring_[(ticket - origin_) % kBacklog]; }
 
-  // Acquire and release: order one driver's work before the next one's.
+  // These take and give up the right to drive. They order one thread's driving before the next's.
   bool take_wheel() { return !is_driven_.exchange(true, std::memory_order_acquire); }
   void leave_wheel() { is_driven_.store(false, std::memory_order_release); }
 
-  // Returns false if the rest is up to the worker.
+  // Drives the stream on the calling thread. Returns false if the worker must run the rest.
   bool borrow_caller(Ticket ticket, Duration patience, std::size_t most_bytes) {
     if (!take_wheel()) return false;
     bool is_suitable = true;
@@ -158,18 +158,18 @@ class HostStream final : public Stream {
     return is_suitable;
   }
 
-  // Runs commands up to `ticket`. The deadline is set at the first stall, to spare the clock.
+  // Runs commands up to `ticket`. The deadline is set at the first stall, to save a clock read.
   template <class Accept>
   void drain(Ticket ticket, Duration patience, Time& deadline, Accept accept) {
     for (Ticket head = completed(); head < ticket && failure() == nullptr;) {
       const Command& command = slot(head);
       if (!accept(command) || !run(command, patience, deadline)) break;
       if (command.op == Op::kStart && head + 1 < ticket && slot(head + 1).op == Op::kStart) {
-        // Orders its effects before the count. A start never blocks, so the next one wakes callers.
+        // Orders the start's effects before the count. A start never blocks, so waking can wait.
         completed_.store(++head, std::memory_order_release);
         continue;
       }
-      // Orders the command's effects before the count, and that before we read wanted_.
+      // Orders the command's effects before the count, and the count before the load of wanted_.
       completed_.store(++head, std::memory_order_seq_cst);
       if (wanted_.load(std::memory_order_seq_cst) <= head) wake_callers();
     }
@@ -180,7 +180,7 @@ class HostStream final : public Stream {
     return tracer_ ? run_traced(command, patience, deadline) : execute(command, patience, deadline);
   }
 
-  // What fails is left open, for stop().
+  // The span of a command that fails stays open, and stop() ends it.
   [[gnu::noinline, gnu::cold]] bool run_traced(const Command& command, Duration patience,
                                                Time& deadline) {
     const trace::Slot span = tracer_->begin(command);
@@ -239,7 +239,7 @@ class HostStream final : public Stream {
   bool call(const Command& command) {
     const bool has_work_to_park = !in_flight_.empty();
     if (has_work_to_park) in_flight_.park();
-    // Release: orders our copies before the word that says that we are making none.
+    // Release: orders our copies before the flag, which has_left_requests() reads.
     is_in_kernel_.store(true, std::memory_order_release);
     const int outcome = command.kernel(command.context, &fault_);
     is_in_kernel_.store(false, std::memory_order_relaxed);
@@ -271,7 +271,7 @@ class HostStream final : public Stream {
     return true;
   }
 
-  // Needs no time-out: the other stream has its own, and a ticket only ever names earlier work.
+  // This needs no time-out: the other stream has its own, and a ticket only names earlier work.
   bool follow(Stream& other, Ticket ticket) {
     Backoff backoff;
     while (failure() == nullptr) {
@@ -294,10 +294,10 @@ class HostStream final : public Stream {
     on_stop_();
     stopped_ = true;
     wake_callers();
-    wake_worker();  // to end
+    wake_worker();  // so that the worker exits
   }
 
-  // Keeps unawaited work going for as long as it moves, and no command is waiting.
+  // Advances unawaited requests for as long as they move and no command is waiting.
   void linger() {
     Time last_move{};
     while (!in_flight_.empty() && submitted() == completed() && failure() == nullptr) {
@@ -341,7 +341,7 @@ class HostStream final : public Stream {
     if (doze != kForever) {
       alarm_.wait_for(lock, doze, [this] { return woken_; });
     } else {
-      // Orders the flag before we look at the count, as submit() orders them the other way round.
+      // Orders the store of asleep_ before the load of submitted_. submit() does the reverse.
       asleep_.store(true, std::memory_order_seq_cst);
       alarm_.wait(lock,
                   [&] { return woken_ || submitted_.load(std::memory_order_seq_cst) != seen; });
@@ -367,21 +367,21 @@ class HostStream final : public Stream {
     reached_.notify_all();
   }
 
-  // Left uninitialised, so that pages are touched only as the ring is used.
+  // The ring is left uninitialised, so that its pages are touched only when they are used.
   const std::unique_ptr<Command[]> ring_ = std::make_unique_for_overwrite<Command[]>(kBacklog);
   alignas(kCacheLine) std::atomic<Ticket> submitted_{0};
-  Ticket origin_ = 0;  // of the ring; it moves only while no command is left to run
+  Ticket origin_ = 0;  // the ticket in slot 0; it changes only while the ring is empty
   std::atomic<Ticket> nudge_until_{0};
   bool holds_only_installs_ = false;
   alignas(kCacheLine) std::atomic<Ticket> completed_{0};
   std::atomic<bool> is_driven_{false};
 
-  // The driver's own.
+  // Only the thread that is driving the stream writes these.
   const std::unique_ptr<HostTracer> tracer_ = HostTracer::make();
   InFlight in_flight_;
   Stall stall_;
   ms_fault fault_{};
-  std::uint64_t replay_ = 0;  // of the outermost graph, from 1
+  std::uint64_t replay_ = 0;  // the current replay of the outermost graph, counted from 1
   std::atomic<bool> is_in_kernel_{false};
 
   std::atomic<bool> stopped_{false};

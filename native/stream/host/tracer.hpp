@@ -1,3 +1,4 @@
+// Turns a host stream's commands into trace spans. Only the thread that drives the stream calls it.
 #pragma once
 
 #include <memory>
@@ -12,18 +13,17 @@ inline Execution& execution_of(const Command& command) {
   return *static_cast<Execution*>(command.executable);
 }
 
-// Turns a host stream's commands into spans, for whichever thread drives it.
 class HostTracer {
  public:
   explicit HostTracer(trace::Recorder& recorder) : track_(recorder, false) {}
 
-  // Null unless the process is being traced.
+  // Returns null unless the process is being traced.
   static std::unique_ptr<HostTracer> make() {
     trace::Recorder* recorder = trace::Recorder::get();
     return recorder != nullptr ? std::make_unique<HostTracer>(*recorder) : nullptr;
   }
 
-  // A wait that is taken up again keeps its span, and one that need not wait has none.
+  // A resumed wait keeps its span. A wait for a request that has already finished gets none.
   trace::Slot begin(const Command& command) {
     if (command.op == Op::kKernel) return track_.begin(Kind::kKernel, command.name);
     if (command.op == Op::kReplay) return track_.begin(Kind::kReplay, 0, command.times);

@@ -1,3 +1,5 @@
+// Implements MPISTREAM_CHECK by adding lanes to a request. They copy the send buffer at the start
+// and compare it at the wait. They also check that a ready send's next message has not yet arrived.
 #pragma once
 
 #include <memory>
@@ -10,8 +12,6 @@
 
 namespace ms {
 
-// MPISTREAM_CHECK, as more lanes. What a request sends is copied at its start, and compared with a
-// second copy at its wait. A ready send's next message must not have arrived by then.
 class Audit {
  public:
   Audit(const ms_schedule& schedule, const BoundSchedule& bound);

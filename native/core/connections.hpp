@@ -1,3 +1,5 @@
+// Owns a request's channels and the memory that they refer to, and turns its schedule into lanes.
+// It outlives the request for as long as a device may have that memory mapped.
 #pragma once
 
 #include <map>
@@ -14,11 +16,9 @@
 
 namespace ms {
 
-// A request's channels, and the memory that they name. It outlives the request for as long as a
-// device may have that memory mapped.
 class Connections {
  public:
-  // Makes a link for each message and each pipe of the schedule, which it leaves ready to lower.
+  // Makes a link for each message and each pipe in `bound`, and prepares `bound` for lower().
   Connections(Comm& comm, const ms_schedule& schedule, BoundSchedule& bound,
               std::shared_ptr<void> lease);
   Connections(const Connections&) = delete;
@@ -28,21 +28,21 @@ class Connections {
   [[nodiscard]] Comm& comm() const { return comm_; }
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const Key& family() const { return family_; }
-  // By channel number.
+  // The index of a link is its channel number.
   [[nodiscard]] std::span<const std::unique_ptr<Link>> links() const { return links_; }
   [[nodiscard]] std::span<const int> watchers() const { return watchers_; }
   [[nodiscard]] LibraryCall* library() const { return library_.get(); }
   [[nodiscard]] const Audit* audit() const { return audit_.get(); }
   [[nodiscard]] bool sends() const;
-  // Null until it is enlisted.
+  // Returns null before enlist_in().
   [[nodiscard]] RequestStats* stats() const { return stats_.get(); }
 
   void offer();
 
-  // These once every link is connected.
+  // Call the next five only after every link has connected.
   void enlist_in(Program& program);
   Rounds lower(BoundSchedule bound);
-  // For a request with no memory, which was matched for the host.
+  // Moves a request that has no buffers, and so was matched for the host, to another place.
   void move_to(Place place, Program& program, Rounds& rounds);
   [[nodiscard]] const Ports& ports() const { return ports_; }
   [[nodiscard]] std::string routes() const;

@@ -6,7 +6,7 @@
 namespace ms {
 namespace {
 
-// What failed one rank may be about to reach this one, and makes the better error.
+// Another rank's failure is reported this late, as its cause may give this rank a better error.
 constexpr Duration kOwnErrorWithin = 250ms;
 
 std::string tell_of(const Departure& departure) {

@@ -1,3 +1,5 @@
+// Records the ranks that have left a series of calls (mpistream_process.h). Each series keeps only
+// the rank that left earliest, since it has missed every call that the others did. Not thread-safe.
 #pragma once
 
 #include <map>
@@ -8,21 +10,19 @@
 
 namespace ms {
 
-// What a rank has heard of those that left. For each series of calls it keeps the one that left
-// soonest, since any call that another has missed, that one has missed too. Not thread-safe.
 class Departures {
  public:
   explicit Departures(int own_rank) : own_rank_(own_rank) {}
 
-  // Returns whether it is news, which the other ranks should hear too.
+  // Returns whether the departure is news, which the other ranks should hear too.
   bool add(std::uint64_t series, const Departure& departure);
 
-  // Throws if another rank has failed, or has left the series before that call.
+  // Throws if another rank has failed, or has left the series before `call`.
   void check(std::uint64_t series, std::uint64_t call) const;
   void check_failure() const;
 
-  // A clause for the error of a rank that has lost a peer, or nothing. A collective's failure
-  // spreads from rank to rank, so there the peer may not be the one that left.
+  // Returns a clause that names the rank which left, for the error about a lost peer. It may be
+  // empty. In a collective a failure spreads, so the lost peer need not be the rank that left.
   [[nodiscard]] std::string cause(bool is_collective) const;
 
  private:

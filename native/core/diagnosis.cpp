@@ -75,7 +75,7 @@ std::optional<Error> Diagnosis::find_fault() const {
   return std::nullopt;
 }
 
-// MPI's own collective may be waiting for anybody. Between them, the ranks ask after everybody.
+// MPI's own collective may be waiting for any rank. The ranks' watchers together cover all ranks.
 std::vector<Diagnosis::Suspect> Diagnosis::suspects(Channels channels) const {
   std::vector<Suspect> suspects;
   for (const std::uint32_t channel : channels) {

@@ -1,10 +1,10 @@
+// Explains why a request is stuck, or has finished without delivering its data.
 #pragma once
 
 #include "core/connections.hpp"
 
 namespace ms {
 
-// Finds out why a request is stuck, or has finished without delivering, and says so.
 class Diagnosis final : public Program::Diagnostics {
  public:
   explicit Diagnosis(const Connections& connections) : connections_(connections) {}
@@ -16,7 +16,7 @@ class Diagnosis final : public Program::Diagnostics {
   std::optional<Error> find_silent_peer(Channels channels, std::uint64_t step) override;
 
   [[nodiscard]] bool needs_verifying() const;
-  // Throws if one of the starts that have finished was not sound.
+  // Throws if a finished start failed in its transport, or failed a check of MPISTREAM_CHECK.
   void verify(std::uint64_t finishes);
 
  private:

@@ -4,7 +4,7 @@
 
 namespace ms {
 
-// Replaying, arming and freeing a graph all recurse.
+// The depth is limited because replaying, arming and freeing a graph all recurse.
 void Graph::check_nesting() const {
   constexpr int kDeepest = 100;
   if (depth_ < kDeepest) return;

@@ -1,3 +1,5 @@
+// A graph is a recorded sequence of a queue's commands. It waits for every request that it starts,
+// so it can be replayed any number of times, and inside another graph.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +12,6 @@
 
 namespace ms {
 
-// Recorded commands. A graph waits for all that it starts, so it can be replayed any number of
-// times, and inside another.
 class Graph {
  public:
   Graph(std::uint64_t queue_number, std::unique_ptr<Recording> recording)
@@ -19,16 +19,16 @@ class Graph {
 
   [[nodiscard]] std::uint64_t queue_number() const { return queue_number_; }
   [[nodiscard]] Recording& recording() const { return *recording_; }
-  // How often one replay starts each request.
+  // Maps each request to the number of times that one replay starts it.
   [[nodiscard]] const auto& starts() const { return starts_; }
 
-  // Throws if it cannot go into another graph.
+  // Throws if the graph is too deeply nested to go into another.
   void check_nesting() const;
 
   [[nodiscard]] bool is_started(const Request& request) const;
   [[nodiscard]] const std::vector<Request*>& started() const { return started_; }
 
-  // What replaying it `times` asks to have armed.
+  // Returns what the NICs must arm for `times` replays.
   [[nodiscard]] ArmingPlan arming_plan(std::uint64_t times) const;
 
   void add(std::span<const Command> commands, ArmingPlan&& arming_plan);

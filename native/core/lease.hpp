@@ -8,7 +8,7 @@
 
 namespace ms::lease {
 
-// Ends when the last copy of the pointer has gone.
+// The lease ends when the last copy of the returned pointer is destroyed.
 std::shared_ptr<void> begin(std::uint64_t number);
 
 bool any_ended();

@@ -7,7 +7,7 @@
 namespace ms {
 namespace {
 
-// Long enough that a piece's latency is small beside its time on the fastest links.
+// At this size a piece's latency is small beside its transfer time, even on the fastest links.
 constexpr std::size_t kLargestPiece = std::size_t{2} << 20;
 constexpr std::size_t kPieceUnit = 2 * kCacheLine;
 

@@ -1,9 +1,10 @@
+// A link is one end of a request's message or pipe. It makes the offer, checks the peer's offer,
+// and connects a channel. The matcher's lock guards it.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -16,26 +17,24 @@ namespace ms {
 struct Routing {
   std::vector<Transport*> transports;
   std::string reason;
-  std::string refusal;  // why a better one is missing
+  std::string refusal;  // why a better transport is unavailable
 };
 
-// One message or one pipe of a request, from its offer to its connected channel. The matcher's lock
-// guards it.
 class Link {
  public:
   enum class State : std::uint8_t { kNew, kOffered, kConnected, kFailed, kClosed };
 
-  // `what` names it for the user, as in "send to rank 3, tag 0".
+  // `what` names the link in errors, as in "send to rank 3, tag 0".
   Link(Message message, Key key, std::string element, std::string what)
       : message_(std::move(message)),
         key_(key),
         element_(std::move(element)),
         what_(std::move(what)) {}
 
-  // Before a pipe is opened: it is going to carry this, in every start or only perhaps.
+  // Sizes a pipe for a message, before open(). `is_fixed` says that every start has that message.
   void add_to_pipe(const Payload& payload, bool is_fixed);
 
-  // Then: `pipes` gets its piece's size, and is complete before any of them is opened.
+  // Appends this pipe's piece size to `pipes`. Call it after add_to_pipe(), and before any open().
   void list_among(const std::shared_ptr<std::vector<std::size_t>>& pipes);
 
   [[nodiscard]] std::uint32_t pipe_index() const { return message_.pipe_index; }
@@ -45,15 +44,15 @@ class Link {
   [[nodiscard]] bool is_send() const { return message_.is_send(); }
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
 
-  // These are fixed once it is connected.
+  // These do not change once the link is connected.
   [[nodiscard]] Lane& lane() { return lane_; }
-  // Of a pipe: the lane that takes one message through it.
+  // Returns the lane that takes one message through this pipe.
   [[nodiscard]] Lane lane_for(const Payload& payload) const;
   [[nodiscard]] const std::shared_ptr<Channel>& channel() const { return channel_; }
   [[nodiscard]] const std::string& route() const { return route_; }
   [[nodiscard]] const Terms& terms() const { return terms_; }
 
-  // Opens a channel on every transport that will have it.
+  // Opens a channel on every transport that accepts the message.
   const Offer& open(const Routing& routing);
 
   // Both ranks see the same two offers, and so come to the same transport or the same error.
@@ -62,7 +61,7 @@ class Link {
 
   void fail(const Error& error);
 
-  // Returns whether the peer will notice by itself.
+  // Returns whether the peer's transport will notice the close without a control message.
   bool close() noexcept;
 
   std::uint64_t id = 0;

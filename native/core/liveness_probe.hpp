@@ -1,3 +1,5 @@
+// Tells a late rank from a dead one across a network. The progress thread answers probes whatever
+// its rank is doing, which needs MPI_THREAD_MULTIPLE. Any thread may call it.
 #pragma once
 
 #include <mutex>
@@ -9,8 +11,6 @@
 
 namespace ms {
 
-// Tells a rank that is merely late from one that is gone, across a network. The progress thread
-// answers for its rank, whatever that is doing. Needs MPI_THREAD_MULTIPLE.
 class LivenessProbe final : private ProgressThread::Client {
  public:
   LivenessProbe(const Mpi& mpi, int rank, int size);
@@ -19,10 +19,10 @@ class LivenessProbe final : private ProgressThread::Client {
   ~LivenessProbe();
 
   void call(int peer);
-  // Whether it has not answered the last call.
+  // Returns whether the peer has yet to answer the last call().
   bool is_silent(int peer);
 
-  // Makes no more messages. Repeat until true, which it is once those that it has made have left.
+  // Stops answering in the background. Repeat it until it returns true, when all sends are done.
   bool stop();
 
  private:

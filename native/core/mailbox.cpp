@@ -27,7 +27,7 @@ bool Mailbox::flush() {
 std::optional<Bytes> Mailbox::receive(int tag) {
   for (;;) {
     if (!incoming_) {
-      // A probe may only fetch a message from the network, for the next probe to find.
+      // MPI's probe may only fetch a message from the network, and leave it for the next probe.
       auto arrival = mpi_.probe(tag);
       if (!arrival) arrival = mpi_.probe(tag);
       if (!arrival) return std::nullopt;
@@ -51,8 +51,8 @@ bool Mailbox::agree_to_close() {
   return true;
 }
 
-// A goodbye is synchronous and messages do not overtake, so once ours have left, all that we ever
-// sent has been received. The barrier says that this holds for every rank.
+// A goodbye is a synchronous send and messages do not overtake, so once our goodbyes complete, all
+// that we ever sent has been received. The barrier shows that this holds for every rank.
 bool Mailbox::close() {
   for (const int peer : correspondents_) outgoing_.push_back({peer, {}, true, {}});
   correspondents_.clear();

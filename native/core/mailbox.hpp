@@ -1,6 +1,6 @@
+// Carries small control messages over MPI, in order and without blocking. Not thread-safe.
 #pragma once
 
-#include <cstdint>
 #include <list>
 #include <optional>
 #include <set>
@@ -10,26 +10,24 @@
 
 namespace ms {
 
-// Carries small control messages between ranks over MPI, in order, and never blocks. Not
-// thread-safe.
 class Mailbox {
  public:
   Mailbox(const Mpi& mpi, int tag) : mpi_(mpi), tag_(tag) {}
 
-  // Makes no MPI call: the message leaves at the next flush().
+  // Only queues the message and makes no MPI call. The next flush() sends it.
   void post(int peer, Bytes message);
 
-  // Returns whether every message has left.
+  // Returns whether every send has completed.
   bool flush();
 
   std::optional<Bytes> receive() { return receive(tag_); }
 
-  // Collective; repeat until true, which it is once every rank has called it.
+  // This call is collective. Repeat it until it returns true, when every rank has called it.
   bool agree_to_close();
   [[nodiscard]] bool is_agreed() const { return all_are_closing_; }
 
-  // Then this, likewise. Discards every message still on the communicator, of any tag.
-  // MPI would hand those to the next communicator that gets its context, perhaps the user's.
+  // Call this after agree_to_close(), and repeat it in the same way. It discards the messages of
+  // all tags, which MPI would otherwise give to the next communicator that gets this context id.
   bool close();
 
  private:

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t kMostNamed = 4;
 
-// The end that the peer offered, given the key under which we would pair with it.
+// Describes the peer's end of a message, given the key of our end.
 std::string describe_partner(const Key& key) {
   if (key.sequence != 0) return text("collective number ", key.sequence);
   return text(key.direction == Direction::kSend ? "a receive" : "a send", " with tag ", key.tag);
@@ -157,7 +157,7 @@ std::string Matcher::near_misses(const Key& key) const {
 bool Matcher::test(std::span<const std::unique_ptr<Link>> links, std::string& missing) {
   const std::scoped_lock lock(mutex_);
   missing = "its match records have not left yet";
-  if (!is_flushed_) return false;  // the peer needs them even to learn of an error
+  if (!is_flushed_) return false;  // the peer needs our offers even to learn of an error
 
   missing.clear();
   std::size_t unpaired = 0;
@@ -199,7 +199,7 @@ void Matcher::close(Link& link, std::uint64_t finishes) noexcept {
     }
     if (!is_flushed_ && may_call_mpi()) is_flushed_ = mailbox_.flush();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // A notice only spares the peer its time-out.
+    // Losing the notice is harmless: the peer then times out.
   }
 }
 
@@ -254,7 +254,7 @@ void Matcher::depart(std::uint64_t series, std::uint64_t calls, std::string why)
   const std::scoped_lock lock(mutex_);
   if (mailbox_.is_agreed()) return;  // nobody is left to tell
   is_leaving_ |= series == MS_SERIES_CALLS;
-  read_records();  // another's departure may make this one no news
+  read_records();  // another rank's departure may make ours redundant
   spread(series, {rank_, calls, std::move(why)});
   is_flushed_ = mailbox_.flush();
 }

@@ -1,5 +1,5 @@
-// Pairs links by exchanging one offer each way. There is no reply to wait for, so a rank that has
-// sent its offers holds nobody up, whatever it does next.
+// Pairs links by exchanging one offer each way, under one mutex. There is no reply to wait for, so
+// a rank that has sent its offers holds nobody up, whatever it does next.
 #pragma once
 
 #include <deque>
@@ -22,38 +22,38 @@ class Matcher {
   void offer(Link& link, const Routing& routing);
   void poll();
 
-  // Whether all the links are connected and their offers have left; if not, what is `missing`.
-  // Throws the error of one that failed.
+  // Returns whether all the links are connected and their offers sent. If not, `missing` says what
+  // is lacking. Throws the error of a link that has failed.
   bool test(std::span<const std::unique_ptr<Link>> links, std::string& missing);
 
-  // The peers of the links that have no partner yet. Throws if one of them has refused.
+  // Returns the peers of the links that are still unpaired. Throws if a peer has refused.
   std::set<int> awaited_peers(std::span<const std::unique_ptr<Link>> links);
 
-  // These may be called on any thread.
+  // Any thread may call these three. They call MPI only where its thread level allows that.
   void poll_if_allowed();
   void close(Link& link, std::uint64_t finishes) noexcept;
   std::optional<Notice> notice_for(const Link& link);
 
-  // A rank that leaves a collective tells some others besides its peers, so that a failure crosses
-  // a long ring in a few hops. rank_that_left() finds one that left before finishing `step`.
+  // A rank that leaves a collective tells its `watchers` as well as its peers, so a failure crosses
+  // a long ring in a few hops. rank_that_left() finds a rank that left before finishing `step`.
   void watch(const Key& family);
   void leave(const Key& family, std::span<const int> watchers, std::uint64_t finishes) noexcept;
   std::optional<int> rank_that_left(const Key& family, std::uint64_t step);
 
   // The news that a rank has left a series of calls goes to the ranks 1, 2, 4 ... after it, and
-  // each passes it on. See mpistream_process.h, and Departures.
+  // each passes it on. See mpistream_process.h and core/departures.hpp.
   void depart(std::uint64_t series, std::uint64_t calls, std::string why);
   void check_leavers(std::uint64_t series, std::uint64_t call);
   void check_failure();
   std::string cause_of_loss(bool is_collective);
 
-  // Both are collective; repeat each until true. During the first it refuses every offer.
+  // Both are collective. Repeat each until it returns true. The first refuses all unpaired offers.
   bool agree_to_close();
   bool close();
 
  private:
-  // An offer of ours that has no partner yet. A withdrawn one keeps its place, because the peer
-  // may pair with it before our notice arrives; the peer's offer will say whether it could have.
+  // One of our offers that is still unpaired. A withdrawn offer keeps its place, because the peer
+  // may pair with it before our notice arrives. Offer::records_seen tells whether it could have.
   struct Place {
     Link* link = nullptr;
     std::uint64_t notice_number = 0;
@@ -91,7 +91,7 @@ class Matcher {
   std::map<Key, std::deque<Place>> waiting_;
   std::map<Key, std::deque<Record>> unexpected_;
   std::map<Key, std::map<int, std::uint64_t>>
-      leavers_;  // of each watched family, with their finishes
+      leavers_;  // for each watched collective, the ranks that left and their finished starts
   std::deque<Key> lately_withdrawn_;
   std::map<std::pair<int, std::uint64_t>, Link*> by_peer_id_;
 };

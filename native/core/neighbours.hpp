@@ -1,3 +1,4 @@
+// Detects the death of a rank on this machine, whichever transport reaches it. It is thread-safe.
 #pragma once
 
 #include <map>
@@ -9,7 +10,6 @@
 
 namespace ms {
 
-// The ranks on this machine, whose deaths the kernel tells of, whichever transport reaches them.
 class Neighbours {
  public:
   void add(int rank, const ms_memory_name& name) {
@@ -17,14 +17,14 @@ class Neighbours {
     known_[rank] = {name, {}};
   }
 
-  // Zero for a rank that is not one.
+  // Returns the rank's process id, or zero if the rank is not on this machine.
   int process_of(int rank) {
     const std::scoped_lock lock(mutex_);
     const auto entry = known_.find(rank);
     return entry == known_.end() ? 0 : static_cast<int>(entry->second.name.pid);
   }
 
-  // Both throw if one has died. They may be called in a tight loop.
+  // Both checks throw if a rank has died. They limit their own rate, so a tight loop may call them.
   void check(int rank) {
     const std::scoped_lock lock(mutex_);
     if (const auto entry = known_.find(rank); entry != known_.end()) check(rank, entry->second);

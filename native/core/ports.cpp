@@ -28,9 +28,9 @@ const Ports::Pipe& Ports::pipe_of(const Lane& lane) const {
   return lane.channel < pipes_.size() ? pipes_[lane.channel] : none;
 }
 
-// Both ends give a message the same round. In it, every rank takes its messages in the order of
-// their turns, and those of one turn together. So both ends always get to the earliest unfinished
-// one, however many ports each has.
+// Both ends give a message the same round. Within it, every rank takes its messages in the order of
+// their turns, and those of one turn together. So both ends always reach the earliest unfinished
+// message, and splitting cannot deadlock however many ports each rank has.
 void Ports::end_round(Rounds& rounds) const {
   std::vector<Lane>& lanes = rounds.lanes;
   if (has_shared_) {

@@ -1,3 +1,4 @@
+// Maps a request's connected links to the NIC's ports (transport/arming.hpp).
 #pragma once
 
 #include <memory>
@@ -9,33 +10,32 @@
 
 namespace ms {
 
-// Which of a device's ports (transport/arming.hpp) a request's connected links are on.
 class Ports {
  public:
   Ports() = default;
   Ports(std::span<const std::unique_ptr<Link>> links, int rank, int size);
 
-  // One for each port.
+  // There is one for each port.
   [[nodiscard]] const std::vector<Arming>& armings() const { return armings_; }
 
-  // Makes a round of the lanes after the last one's, or several if some of them share a port.
+  // Ends a round with the lanes added since the last one, and splits it where lanes share a port.
   void end_round(Rounds& rounds) const;
 
-  // Tells the ports what each start after the first `starts` will put through them.
+  // Tells each port which pieces it will carry in every start after the first `starts`.
   void announce(const Rounds& rounds, std::uint64_t starts) const;
 
  private:
   struct Pipe {
-    const Link* link = nullptr;  // null for a channel that is no pipe, or is on no port
-    std::size_t port = 0;        // in `first_pipes_`
-    std::pair<int, int> turn;    // the same at both ends; least for a null one
+    const Link* link = nullptr;  // null unless the channel is a pipe on a port
+    std::size_t port = 0;        // an index into `first_pipes_`
+    std::pair<int, int> turn;    // its order in a round, the same at both ends; non-pipes go first
   };
 
   [[nodiscard]] const Pipe& pipe_of(const Lane& lane) const;
 
   std::vector<Arming> armings_;
   std::vector<Pipe> pipes_;               // by channel
-  std::vector<const Link*> first_pipes_;  // of each port that has any
+  std::vector<const Link*> first_pipes_;  // the first pipe on each port that has pipes
   bool has_shared_ = false;
 };
 

@@ -50,7 +50,7 @@ void Queue::check_startable(Request& request, std::uint64_t call) const {
   check_usable(request, call);
   if (is_started(request))
     refuse(request, "the request is already started; enqueue its wait first");
-  if (own_graph_) return;  // the rest is checked when it is replayed
+  if (own_graph_) return;  // the rest is checked when the graph is replayed
   if (request.booking.lacks_plan) {
     refuse(request, "the request has no counts; call set_counts first");
   }
@@ -81,7 +81,7 @@ void Queue::submit(ArmingPlan&& arming_plan) {
   stream_->submit(batch_);
 }
 
-// Call before submitting the batch of so many commands that uses the request.
+// Ties the request to this queue. Call it before submitting the `commands` that use the request.
 void Queue::book(Request& request, std::size_t commands) {
   Request::Booking& booking = request.booking;
   if (booking.queue != this) {

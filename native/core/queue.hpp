@@ -1,3 +1,5 @@
+// A queue checks the rules of enqueueing for its stream, and keeps requests alive while they run.
+// An enqueueing call does all of its work or none, and returns false while the backlog is full.
 #pragma once
 
 #include <map>
@@ -13,13 +15,11 @@
 
 namespace ms {
 
-// Enforces the rules of enqueueing in front of a stream, and keeps requests alive for it.
-// Enqueueing does all that it was asked or nothing, and returns false while the backlog is full.
 class Queue {
  public:
   using Requests = std::span<Request* const>;
 
-  // On the host, or on the vendor's stream.
+  // Runs on the host if `vendor` is MS_HOST, and otherwise in the CUDA or HIP `stream`.
   Queue(Duration timeout, ms_vendor vendor, void* stream);
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
@@ -30,13 +30,13 @@ class Queue {
   bool start_and_wait(Requests requests) { return start(requests, true); }
   bool wait(Requests requests);
   bool wait_all(bool senders_only);
-  // Takes from `times` as many replays as there is room for.
+  // Enqueues as many replays as fit in the backlog, and subtracts them from `times`.
   bool replay(const Graph& graph, std::uint64_t& times);
   bool follow(const Queue& other, Ticket ticket);
   bool call(ms_kernel kernel, void* context, const char* name);
   bool mark_event();
   bool has_room_for_one();
-  // Until the graph that somebody else is capturing has been destroyed.
+  // Keeps `thing` alive until the graph that the user is now capturing has been destroyed.
   void keep_for_foreign_graph(std::shared_ptr<void> thing);
 
   void begin_graph(bool by_caller);
@@ -47,33 +47,33 @@ class Queue {
   bool synchronize(Duration patience);
   void abort();
 
-  // The stream has no more use for what came before this ticket.
+  // The stream no longer uses anything that was enqueued up to this ticket.
   [[nodiscard]] Ticket retired() const;
   [[nodiscard]] bool is_idle() const;
   [[nodiscard]] Ticket last_use(ms_span span) const;
 
-  // Lets go of its requests, unless the stream is still running.
+  // Ends the stream and releases the requests. Returns false while the stream is still running.
   bool close();
 
-  // For the starts and replays that are enqueued from now on.
+  // Gives the request a new schedule, for the starts and replays that are enqueued from now on.
   static void replan(Request& request, const ms_flat& flat);
 
   static std::uint64_t starts(const Request& request);
 
-  // Returns false while its buffers are still being written, by work that has been given up.
+  // Hangs up an idle or failed request. Returns false while aborted work may still use its buffers.
   static bool withdraw(Request& request);
 
   // Closes the request, as soon as its queue has finished with it.
   static void free(Request& request);
 
  private:
-  // What we have added to a capture that somebody else began. It is replayed without our knowledge,
-  // perhaps beside the queue's own work, and so rings its own doorbells.
+  // What we have added to a capture that the user began. We are not told of its replays, which may
+  // overlap the queue's own work, so it has its own triggers.
   struct ForeignGraph {
     Graph graph;
     Triggers triggers;
     std::vector<std::shared_ptr<void>> kept;
-    bool has_let_go = false;  // of its requests
+    bool has_let_go = false;  // whether it has released its requests
   };
 
   bool start(Requests requests, bool waits);
@@ -105,29 +105,30 @@ class Queue {
   std::optional<Error> find_fault();
   void break_requests();
 
-  // One lock for all bookings, since requests move between queues and are freed on any thread. It
-  // is never held while waiting, and a running stream takes it only to fail.
+  // One lock guards all queues, since requests move between them and are freed on any thread. It is
+  // never held during a wait, and a running stream blocks on it only when it fails.
   static inline std::mutex mutex_;
 
   const std::uint64_t number_;
   Sequence batch_;              // the commands of the current call
-  Graph* recording_ = nullptr;  // what the current call adds to, which is one of these:
+  Graph* recording_ = nullptr;  // null, or the graph being recorded: one of the next two
   std::unique_ptr<Graph> own_graph_;
   ForeignGraph* foreign_ = nullptr;
   std::map<std::uint64_t, ForeignGraph> foreign_graphs_;  // by their captures' ids
   std::atomic<bool> has_foreign_graphs_{false};
-  // Only the stream knows how their starts and ours are ordered, so from then on it announces all.
+  // Only the stream knows how a foreign graph's replays and our starts interleave. So once such a
+  // graph needs arming, host functions in the stream announce all starts to the triggers.
   bool announces_in_stream_ = false;
   std::unordered_set<RequestPtr> booked_;
   std::vector<Request*> started_;
   std::vector<Request*> awaited_;
   std::vector<Request*> freed_;
-  std::atomic<bool> has_started_{false};  // whether started_ has any, for a reader with no lock
+  std::atomic<bool> has_started_{false};  // mirrors !started_.empty(), for readers with no lock
   std::atomic<bool> has_freed_{false};
   std::atomic<bool> needs_verifying_{false};
   bool is_broken_ = false;
   Triggers triggers_;
-  std::unique_ptr<Stream> stream_;  // last, so that it stops before the rest goes
+  std::unique_ptr<Stream> stream_;  // last, so that it stops before the other members are destroyed
 };
 
 }  // namespace ms

@@ -21,7 +21,7 @@ bool Queue::synchronize(Duration patience) {
 
 bool Queue::conclude(bool is_reached, const Error* failure) {
   if (is_reached && needs_verifying_) verify();
-  if (failure != nullptr) break_requests();  // before the user can know
+  if (failure != nullptr) break_requests();  // before the user learns of the failure
   if (has_freed_ || has_foreign_graphs_) {
     const std::scoped_lock lock(mutex_);
     close_freed();
@@ -42,7 +42,7 @@ void Queue::verify() {
   }
 }
 
-// If the lock is taken, the stream asks again.
+// Gives up if the lock is taken, since the stream will ask again.
 std::optional<Error> Queue::find_fault() {
   if (!needs_verifying_) return std::nullopt;
   const std::unique_lock lock(mutex_, std::try_to_lock);
@@ -144,7 +144,7 @@ void Queue::free(Request& request) {
 bool Queue::close() {
   if (retired() < stream_->submitted()) return false;
   {
-    // Requests that have had their waits leave unharmed, and can go on to another queue.
+    // Requests whose waits have run are released intact, and can move to another queue.
     const std::scoped_lock lock(mutex_);
     own_graph_.reset();
     recording_ = nullptr;

@@ -1,11 +1,11 @@
-// A queue's share of the graphs that others capture.
+// The part of Queue that handles foreign graphs, which the user captures with CUDA or HIP.
 #include <utility>
 
 #include "core/queue.hpp"
 
 namespace ms {
 
-// Every call that enqueues begins with this.
+// Finds out whether the user is capturing the stream. Each call that may be captured begins here.
 void Queue::find_recording() {
   if (own_graph_ || !stream_->place().is_gpu()) return;
   recording_ = nullptr;
@@ -32,7 +32,7 @@ void Queue::refuse_foreign_capture(std::string_view what) {
               " cannot be part of that graph; starts, waits and kernels can");
 }
 
-// Its replays may come at any time, so the request stays on this queue, and keeps its plan.
+// The graph may be replayed at any time, so the request must keep this queue and its present plan.
 void Queue::add_to_foreign_graph(Request& request) {
   Request::Booking& booking = request.booking;
   if (booking.revision != nullptr) {

@@ -12,7 +12,7 @@
 
 namespace ms {
 
-// Names a message from one rank's point of view. Ends with equal keys pair in match order.
+// Identifies a message as one rank sees it. Ends with the same key pair in the order of matching.
 struct Key {
   int peer = 0;
   std::uint64_t sequence = 0;  // 0 for point-to-point
@@ -30,17 +30,17 @@ struct Offer {
     Bytes address;
   };
 
-  std::uint64_t records_seen = 0;  // from the addressee, when this was written
+  std::uint64_t records_seen = 0;  // how many of the addressee's records the writer had read
   ms_mode mode = MS_MODE_STANDARD;
   std::uint64_t bytes = 0;
   std::uint64_t count = 0;
-  std::uint64_t digest = 0;  // of the sizes of a pipe's messages, if they are fixed
+  std::uint64_t digest = 0;  // a hash of the sizes of a pipe's messages, if they are fixed
   std::string element;
   std::vector<Route> routes;  // best first
-  std::string refusals;       // why the transports that are missing from them are
+  std::string refusals;       // why the other transports cannot carry the message
 };
 
-// An end has gone, and will do no more than its finished starts. With no id, so has a collective.
+// The writer has closed an end after `finishes` starts. With id 0, it has left a whole collective.
 struct Notice {
   std::uint64_t finishes = 0;
   std::uint64_t spoiled = 0;  // a start whose data may still arrive, but is not to be trusted
@@ -49,16 +49,16 @@ struct Notice {
 // The writer is closing, and will never pair with the addressee's end that has this record's id.
 struct Refusal {};
 
-// A rank has ended a series of calls that all ranks make. The record's id is the series.
+// A rank has left a series of calls that all ranks make. The record's id names the series.
 struct Departure {
-  int rank = 0;  // the writer may only be passing it on
+  int rank = 0;  // the rank that left, which need not be the writer
   std::uint64_t calls = 0;
   std::string why;
 };
 
 struct Record {
   Key key;               // as the addressee sees it, so `peer` is the writer
-  std::uint64_t id = 0;  // of the writer's end
+  std::uint64_t id = 0;  // identifies the writer's end
   using Body = std::variant<Offer, Notice, Refusal, Departure>;
   Body body;
 };

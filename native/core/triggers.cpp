@@ -33,7 +33,8 @@ void Triggers::announce(ArmingPlan&& arming_plan) {
 }
 
 std::function<void()> Triggers::announcement(ArmingPlan&& arming_plan) const {
-  // As a graph, a batch is armed by the transport's own thread, which may call the GPU's driver.
+  // A host function may not call the GPU's driver. So each batch is announced as a graph of one
+  // replay, which the transport arms on its own thread.
   std::vector<std::pair<std::weak_ptr<Trigger>, ArmingEntry>> graphs;
   for (auto& [device, entries] : arming_plan) {
     graphs.emplace_back(

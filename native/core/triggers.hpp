@@ -1,3 +1,4 @@
+// A queue's triggering counters, one on each NIC that its requests use (transport/arming.hpp).
 #pragma once
 
 #include <functional>
@@ -10,18 +11,17 @@
 
 namespace ms {
 
-// What each device must arm for some commands, in order.
+// The deferred work that each NIC must arm for a batch of commands, in order.
 using ArmingPlan = std::map<TriggerDevice*, ArmingEntry::Entries>;
 
-// A queue's triggers: one on each device that its requests use.
 class Triggers {
  public:
-  // Adds the doorbells that must follow these requests' starts, and what to arm for them.
+  // Appends the doorbells for these requests' starts to `commands`, and their arming to the plan.
   void plan(Place place, std::span<Request* const> requests, Sequence& commands,
             ArmingPlan& arming_plan);
 
   void announce(ArmingPlan&& arming_plan);
-  // The same, for a stream's host function to do. It is harmless once the triggers have closed.
+  // Returns a host function that announces in stream order. It does nothing after close().
   [[nodiscard]] std::function<void()> announcement(ArmingPlan&& arming_plan) const;
   void abandon();
   void close(Stream& stream);

@@ -1,4 +1,4 @@
-// Each algorithm writes one rank's steps.
+// The all-to-all algorithms. Each writes the table of steps for one rank.
 #pragma once
 
 #include "birkhoff.hpp"
@@ -6,8 +6,8 @@
 
 namespace ms::alltoall {
 
-// At shift k, each rank sends to the one that is k after it. "spread" has a round for each shift,
-// and "direct" one for all.
+// At shift k, rank r sends to rank r + k. With `has_rounds` each shift is a round, which is the
+// algorithm "spread". Otherwise all shifts share one round, which is "direct".
 void write_shifts(const Blocks& blocks, bool has_rounds, StepWriter& writer);
 
 // The part of FAST that is the same on every rank.
@@ -17,7 +17,7 @@ struct FastDecomposition {
   [[nodiscard]] Bytes steps_of(Bytes stage) const { return divide_up(stage, step_bytes); }
 
   Bytes step_bytes;
-  Matrix loads;  // rounded up, which leaves no tiny stages
+  Matrix loads;  // rounded up, so that no stage is tiny
   Stages stages;
 };
 

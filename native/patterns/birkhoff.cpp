@@ -1,6 +1,6 @@
-// Two things make this quick. The matching is kept from stage to stage, so only the rows that ran
-// dry are matched again. And it admits only cells above a threshold, which falls when it must, so
-// stages are large and few.
+// Two things make this quick. The matching is kept from stage to stage, so only the rows whose cell
+// was used up are matched again. And the matching admits only cells that reach a threshold, which
+// falls only when it must, so the stages are large and few.
 #include "birkhoff.hpp"
 
 #include <bit>
@@ -16,7 +16,7 @@ constexpr int kNone = -1;
 
 constexpr Word bit(unsigned column) { return Word{1} << (column % kWordBits); }
 
-// A bit for each of the first 64 cells.
+// Returns a mask of the cells, among the first 64, that reach the threshold.
 Word at_least(Bytes threshold, std::span<const Bytes> cells) {
   Word word = 0;
 #pragma GCC unroll 8
@@ -55,7 +55,7 @@ class Matching {
     stages.bytes.push_back(bytes);
     stages.peers.insert(stages.peers.end(), column_of_.begin(), column_of_.end());
 
-    // Without a branch, since which rows run dry cannot be predicted.
+    // This loop has no branch, since the rows that fall below the threshold cannot be predicted.
     std::size_t count = 0;
     for (int row = 0; row < size_; ++row) {
       unmatched_[count] = row;
@@ -104,7 +104,7 @@ class Matching {
     return false;
   }
 
-  // If the row has one, each row on the path to it moves on by one column.
+  // If the row admits a free column, takes it and flips the augmenting path that led to the row.
   bool try_free_column(int row) {
     for (std::size_t word = 0; word < words_; ++word) {
       const Word free = admitted(row)[word] & ~taken_[word];
@@ -121,8 +121,8 @@ class Matching {
     return false;
   }
 
-  // After a failed search: the threshold at which it would get further. Equal line sums imply a
-  // perfect matching, so this is positive.
+  // Returns the largest threshold at which the last failed search would get further. A matrix with
+  // equal row and column sums has a perfect matching, so the result is positive.
   [[nodiscard]] Bytes largest_way_out() const {
     Bytes largest = 0;
     for (int column = 0; column < size_; ++column) {

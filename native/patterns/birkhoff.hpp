@@ -1,4 +1,5 @@
-// Writes a matrix of loads as a sum of permutations, whose weights add up to its largest line.
+// Birkhoff's decomposition: writes a matrix of loads as a weighted sum of permutations, or stages.
+// The weights add up to the largest sum of any row or column.
 #pragma once
 
 #include "traffic.hpp"
@@ -10,7 +11,7 @@ struct Stages {
   std::vector<std::int32_t> peers;  // a permutation for each stage
 };
 
-// Adds idle time until every row and column has the same sum, and returns that.
+// Pads the loads with idle time until all rows and columns have the same sum, and returns that sum.
 Bytes pad(Matrix& loads);
 
 Stages decompose(Matrix loads);

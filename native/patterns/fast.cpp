@@ -15,11 +15,11 @@ namespace ms::alltoall {
 namespace {
 
 constexpr Bytes kAlignment = 256;       // cuts keep the alignment of the user's rows
-constexpr Bytes kSmallestStage = 4096;  // no network sends less in less time
+constexpr Bytes kSmallestStage = 4096;  // a smaller message takes no less time on any network
 constexpr Bytes kRoundingShare = 64;    // rounding adds at most 1/64 to a long schedule
 constexpr Bytes kLocalGrain = 64 << 10;
 
-// A round's messages, which three steps contribute to. Both ends list the parts in the same order.
+// A round's messages, to which three steps contribute. Both ends list the parts in the same order.
 struct Round {
   std::vector<std::vector<Span>> to, from;  // by place in this node
   std::vector<Span> to_network, from_network;
@@ -72,7 +72,7 @@ class Pipeline {
  private:
   Round& round(int ahead) { return rounds_[(step_ + ahead) % rounds_.size()]; }
 
-  // This step's place in the first pair of slots, or in the second.
+  // Returns the offset of this step's scratch slot. Pair 0 is for sends, and pair 1 for receives.
   [[nodiscard]] Bytes slot(Bytes pair) const { return (2 * pair + step_ % 2) * bound_.step_bytes; }
 
   void add_outgoing(int to, Bytes bytes) {
@@ -129,7 +129,7 @@ class Pipeline {
     }
   }
 
-  // Local traffic keeps pace with the transfers. Returns the part of a block that is due now.
+  // Returns the part of an intra-node block to move now, to keep pace with the network transfers.
   [[nodiscard]] Span due(ms_buffer buffer, Bytes offset, Bytes block) const {
     const auto done_by = [&](Bytes time) {
       if (time == total_) return block;
@@ -141,7 +141,7 @@ class Pipeline {
     return {buffer, offset + done, done_by(transferred_ + balanced_) - done};
   }
 
-  // The round that balances a step of `bytes`.
+  // Writes the current round, which balances a step of `bytes`.
   void write_round(Bytes bytes) {
     Round& now = round(0);
     const auto send = [&](int peer, std::vector<Span>& spans, std::uint8_t flags = MS_PIPED) {

@@ -1,4 +1,4 @@
-// Writes the rows of a flat schedule.
+// Writes the rows of a schedule's table of steps.
 #pragma once
 
 #include "traffic.hpp"
@@ -18,7 +18,7 @@ class StepWriter {
 
   void next_round() { ++round_; }
 
-  // Neighbouring calls for one peer make one message.
+  // Consecutive sends to one peer in a round form one message, and so do consecutive receives.
   void send(int peer, const Span& span, std::uint8_t flags = MS_PIPED) {
     add(MS_FLAT_SEND, peer, {}, span, flags);
   }

@@ -1,4 +1,4 @@
-// The yardstick: each stage finds a perfect matching afresh, by depth-first augmentation.
+// The baseline for benchmarks: each stage finds a perfect matching afresh, by depth-first search.
 #include "birkhoff.hpp"
 
 namespace ms::alltoall {

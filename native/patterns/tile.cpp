@@ -66,13 +66,13 @@ class Balancer {
   Bytes& cell(int origin, int destination) { return cells_[origin * destinations_ + destination]; }
 
   // Origins start at different destinations, so that the rails do not all forward to one rank at
-  // once. The nearest comes last: it is the last to be given away, and leaves nothing to forward.
+  // once. The nearest comes last, since its bytes need no forwarding if they stay on their rail.
   [[nodiscard]] int in_turn(int origin, int turn) const {
     const int destination = origins_[origin].nearest + turn;
     return destination < destinations_ ? destination : destination - destinations_;
   }
 
-  // From the end of the cell.
+  // Moves as much of the origin's surplus as fits onto the rail, from the end of the cell.
   void move(int origin, int destination, std::size_t rail) {
     Bytes& left = cell(origin, destination);
     const Bytes bytes = std::min({left, origins_[origin].surplus, room_[rail]});

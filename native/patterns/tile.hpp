@@ -1,11 +1,11 @@
-// The traffic from one node to another, shared out among the rails between them.
+// A tile is the traffic from one node to another, divided among the rails between the two.
 #pragma once
 
 #include "traffic.hpp"
 
 namespace ms::alltoall {
 
-// Part of what one rank sends to another. Both are named by their place in their node.
+// A part of what one rank sends to another. Both ranks are given by their index in their node.
 struct Piece {
   int origin, destination;
   Bytes offset, bytes;
@@ -18,7 +18,7 @@ class Rail {
   void add(const Piece& piece) { pieces_.push_back(piece); }
   void reserve(std::size_t pieces) { pieces_.reserve(pieces); }
 
-  // Visits the next `bytes` that it carries, or as many as are left.
+  // Visits and consumes the rail's next `bytes`, or as many as are left.
   template <class Visit>
   void drain(Bytes bytes, Visit visit) {
     while (bytes > 0 && next_ < pieces_.size()) {
@@ -32,7 +32,7 @@ class Rail {
     }
   }
 
-  int sender, receiver;  // places
+  int sender, receiver;  // the index of each end in its node
 
  private:
   std::vector<Piece> pieces_;
@@ -41,7 +41,7 @@ class Rail {
 
 using Tile = std::vector<Rail>;
 
-// No rail gets more than `load`, and no byte leaves a rail that has room for it.
+// No rail gets more than `load`, and no byte is moved off a rail that has room for it.
 Tile balance(const Traffic& traffic, int from, int to, Bytes load);
 
 }  // namespace ms::alltoall

@@ -32,7 +32,7 @@ Matrix Traffic::rail_loads() const {
   for (int from = 0; from < nodes.count(); ++from) {
     std::ranges::fill(to_rank, 0);
     auto senders = nodes.members(from);
-    for (; senders.size() >= 4; senders = senders.subspan(4)) {  // a quarter of the stores
+    for (; senders.size() >= 4; senders = senders.subspan(4)) {  // four rows for each store
       const std::int64_t *a = counts(senders[0]), *b = counts(senders[1]);
       const std::int64_t *c = counts(senders[2]), *d = counts(senders[3]);
       for (int to = 0; to < ranks; ++to) to_rank[to] += a[to] + b[to] + c[to] + d[to];

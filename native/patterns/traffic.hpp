@@ -1,4 +1,4 @@
-// Who sends how much to whom, and through which NICs.
+// Describes an all-to-all: how many bytes each rank sends to each other, and through which NICs.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,7 @@ constexpr Bytes divide_up(Bytes bytes, Bytes parts) {
 }
 constexpr Bytes round_up(Bytes bytes, Bytes grain) { return divide_up(bytes, grain) * grain; }
 
-// A square matrix, from node to node.
+// A square matrix of bytes, with a row for each sending node and a column for each receiving one.
 class Matrix {
  public:
   explicit Matrix(int size) : size_(size), cells_(static_cast<std::size_t>(size) * size) {}
@@ -36,8 +36,8 @@ class Matrix {
   std::vector<Bytes> cells_;
 };
 
-// Two nodes are joined by a rail for each rank of the smaller. A rank's place is its index in its
-// node.
+// A rail is a pair of ranks, on two nodes, that carries traffic between them. Two nodes have one
+// rail for each rank of the smaller. A rank's place is its index in its node.
 class Nodes {
  public:
   explicit Nodes(const ms_placement& placement);
@@ -56,7 +56,7 @@ class Nodes {
 
   [[nodiscard]] int rails(int node, int other) const { return std::min(size(node), size(other)); }
 
-  // Where a rail ends in `node`. A larger node gives each small one different ranks.
+  // Returns the place of a rail's end in `node`. A large node rotates its ends among smaller nodes.
   [[nodiscard]] int rail_end(int node, int other, int rail) const {
     if (size(node) <= size(other)) return rail;
     return (rail + other * size(other)) % size(node);
@@ -84,7 +84,7 @@ class Traffic {
 
   Bytes operator()(int from, int to) const { return counts(from)[to] * traffic_.unit; }
 
-  // What each rail of each pair of nodes must carry. The diagonal is zero.
+  // Returns the bytes that each rail must carry, for each pair of nodes. The diagonal is zero.
   [[nodiscard]] Matrix rail_loads() const;
 
   const Nodes nodes;

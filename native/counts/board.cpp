@@ -1,5 +1,5 @@
-// Each rank posts its line in a slot of its own, and then the number of the round. Two sets of
-// slots take turns, since a rank may post again while another is still reading.
+// An all-gather in shared memory. Each rank writes its line to its own slot, and then the round's
+// number. Two sets of slots alternate, since a rank may post again while another is still reading.
 #include <algorithm>
 
 #include "base/backoff.hpp"
@@ -30,10 +30,10 @@ struct ms_board {
   bool gather(const std::int64_t* line, std::int64_t* table, bool is_repeat) {
     if (!is_repeat) has_posted_ = false;
     if (!has_posted_) {
-      if (!await_round()) return false;  // one that this rank gave up on
+      if (!await_round()) return false;  // finish a round that this rank abandoned
       std::int64_t* own = slot(++round_, rank_);
       std::copy_n(line, line_words_, own + 1);
-      // Release: orders the line, and our reading of the last round, before the round's number.
+      // Release: orders the line, and our reads of the last round, before the round's number.
       __atomic_store_n(own, round_, __ATOMIC_RELEASE);
       has_posted_ = true;
       arrived_ = 0;
@@ -77,7 +77,7 @@ struct ms_board {
   ms::Mapping mapping_;
   ms::Extent owned_;
   std::int64_t round_ = 0;
-  int arrived_ = size_;  // the ranks, from 0 on, whose lines of that round have been seen
+  int arrived_ = size_;  // the lines of ranks [0, arrived_) have been seen in this round
   bool has_posted_ = false;
 };
 

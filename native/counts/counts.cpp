@@ -10,7 +10,7 @@ namespace {
 constexpr std::int64_t kHeaderWords = sizeof(ms_counts_header) / sizeof(std::int64_t);
 constexpr std::int64_t kFailed = 0;
 
-// Stands for recv_counts, which would double the table.
+// Ranks exchange this hash of recv_counts, because the counts themselves would double the table.
 std::int64_t digest(const std::int64_t* counts, std::int64_t stride, int size) {
   constexpr std::uint64_t kMixer = 0x5851F42D4C957F2D;
   std::uint64_t sum = 0;
@@ -26,7 +26,7 @@ bool fits(std::span<const std::int64_t> counts, std::int64_t rows) {
   return true;
 }
 
-// What the ranks' terms come to. They may differ, and the plan must not.
+// The ranks' headers, combined. The headers may differ, but every rank must derive the same plan.
 struct Accord {
   std::int64_t step_bytes = 0;  // the least that any rank offers
   std::int64_t most_received = 0;

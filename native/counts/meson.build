@@ -1,4 +1,4 @@
-# What set_counts does on every step.
+# The native part of set_counts, which may run on every step.
 counts_header = files('mpistream_counts.h')
 counts_library = static_library(
   'mpistream_counts',

@@ -1,7 +1,6 @@
-/* New counts for an all-to-allv: each rank signs a line, the lines are gathered into a table, and
- * every rank comes to the same verdict on it. The binding finds the words for a refusal. This
- * header is internal.
- */
+/* Sets new counts for an all-to-allv. Each rank fills in a line, the lines are all-gathered into a
+ * table, and every rank accepts or refuses that table alike. The binding words the error for a
+ * refusal. This header is internal. */
 #ifndef MPISTREAM_COUNTS_H
 #define MPISTREAM_COUNTS_H
 
@@ -11,24 +10,24 @@
 extern "C" {
 #endif
 
-/* A line is this, and then the rows that its rank sends to each. */
+/* A line is this header, followed by the number of rows that its rank sends to each rank. */
 typedef struct {
-  int64_t sequence; /* of the request; 0 if the rank has failed */
+  int64_t sequence; /* the request's number among the collectives; 0 if the rank has failed */
   int64_t starts;
   int64_t claim; /* a digest of its recv_counts, or 0 */
   int64_t recv_rows, step_bytes, is_on_gpu, has_fabric;
 } ms_counts_header;
 
-/* One request's. The binding owns all that it points to. */
+/* The state of one request. The binding owns everything that it points to. */
 typedef struct {
   ms_request* request;
-  ms_flat* flat; /* gets the steps, which last until the thread's next plan */
+  ms_flat* flat; /* receives the steps, which last until the thread's next plan */
   ms_placement placement;
   int rank;
   ms_alltoall_algorithm asked;
   int64_t send_rows, row_bytes;
   ms_counts_header terms;
-  const ms_alltoall_costs* costs; /* on the host, and on a GPU */
+  const ms_alltoall_costs* costs; /* [2]: for the host, and for a GPU */
   int is_matched;
 
   int64_t* received; /* [size]: the rows that come from each rank */
@@ -36,25 +35,25 @@ typedef struct {
   int64_t most_proxied; /* the bytes that the busiest rank receives; 0 if all have a fabric */
 } ms_counts;
 
-/* Heads a line that has its counts. `claimed` is null, or what this rank expects to receive. */
+/* Writes the header of a line whose counts are filled in. `claimed` is recv_counts, or null. */
 void ms_counts_sign(const ms_counts* counts, int64_t* line, const int64_t* claimed);
 
-/* Plans for a table, and replans a matched request. Pending if the table is refused. */
+/* Plans from the table, and replans the request if it is matched. MS_PENDING means a refusal. */
 ms_status ms_counts_adopt(ms_counts* counts, const int64_t* table);
 
-/* The same for "direct" and "spread", from `sent` and `received` alone, which are not checked. */
+/* Plans "direct" or "spread" from `sent` and `counts->received` alone, without checking them. */
 ms_status ms_counts_adopt_own(ms_counts* counts, const int64_t* sent);
 
 /* ---- The all-gather of lines, for ranks that all share memory ---- */
 
 typedef struct ms_board ms_board;
 
-/* Rank 0 makes it, in its own shared memory, and sets `offset` for the others to open it by. */
+/* Rank 0 creates the board in its shared memory and sets `offset`. The others pass that in. */
 ms_status ms_board_open(const ms_memory_name* home, int rank, int size, uint64_t* offset,
                         ms_board** board);
 void ms_board_free(ms_board* board);
 
-/* Pending after a short wait. The calls that follow it then pass `is_repeat`. */
+/* Returns MS_PENDING after a short wait. Call it again with `is_repeat` set to go on waiting. */
 ms_status ms_board_gather(ms_board* board, const int64_t* line, int64_t* table, int is_repeat);
 
 #ifdef __cplusplus

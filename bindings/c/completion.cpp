@@ -1,5 +1,5 @@
-// MPI's own calls on requests. They drive the matches of MPI_Imatch, and refuse to do what is a
-// queue's job. Everything else goes straight to MPI.
+// Intercepts MPI's calls that start, test, wait for and free requests. They drive the matches of
+// MPI_Imatch, and refuse to do a queue's job. Everything else goes straight to MPI.
 #include "matching.hpp"
 #include "queue.hpp"
 #include "settings.hpp"
@@ -26,7 +26,7 @@ int check_startable(const char* call, int count, MPI_Request* requests) {
   });
 }
 
-// To MPI a matched request is inactive, so it would say that the work is done when it is not.
+// MPI sees a matched request as inactive, and would report it complete while a queue still runs it.
 void check_fenced(std::span<const MPI_Request> requests, MPI_Comm& errors_to) {
   Requests::get().visit(requests, [&](std::size_t, const auto& request) {
     if (request->queue == MPI_QUEUE_NULL) return;
@@ -38,7 +38,7 @@ void check_fenced(std::span<const MPI_Request> requests, MPI_Comm& errors_to) {
   });
 }
 
-// A call that tests or waits for requests, of which some may be matches.
+// One call that tests or waits for requests, some of which may come from MPI_Imatch.
 class Completion {
  public:
   Completion(const char* call, int count, MPI_Request* requests)
@@ -59,8 +59,8 @@ class Completion {
     return conclude();
   }
 
-  // MPI cannot advance a match, so it may block only when none is left that the call awaits.
-  // `ends_early` is a test, for the calls that need only one of their requests.
+  // MPI cannot advance a match, so the call blocks in MPI only after all its matches have ended.
+  // Until then, MPI_Waitany and MPI_Waitsome poll their requests through `ends_early`.
   template <class Wait, class Test>
   int wait(Wait wait_in_mpi, Test ends_early) {
     bool has_ended = false;
@@ -84,7 +84,7 @@ class Completion {
   }
 
  private:
-  // Whether nothing is left to advance.
+  // Returns true once every match has ended, or the call has failed.
   bool advance() {
     bool are_settled = true;
     for (const auto& entry : matches_) {

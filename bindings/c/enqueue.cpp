@@ -1,4 +1,4 @@
-// The calls on queues and graphs.
+// The C API's entry points for queues and graphs.
 #include <utility>
 
 #include "queue.hpp"
@@ -16,14 +16,14 @@ Handle new_handle() {
   return reinterpret_cast<Handle>(++last);
 }
 
-// What a thread's last calls have found. A step names the same few handles again and again, and a
-// lock or an allocation for each would show in its time.
+// A thread's cache of handles, and its scratch arrays. A step names the same few handles again and
+// again, and a lock or an allocation for each would slow it measurably.
 struct Workspace {
   Recent<MPI_Queue, Queue, 1> queues;
   Recent<MPI_Request, Request, 64> known;
-  std::vector<Request*> requests;  // of the current call; null where the handle is
+  std::vector<Request*> requests;  // the current call's requests; null for MPI_REQUEST_NULL
   std::vector<ms_request*> matched;
-  const Request* culprit = nullptr;  // to blame for the call's failure
+  const Request* culprit = nullptr;  // its communicator gets the call's error
 
   void find_matched(std::span<const MPI_Request> handles) {
     requests.clear();
@@ -44,7 +44,7 @@ struct Workspace {
   }
 };
 
-// Not inlined, or each use of it would look up the thread's storage again.
+// If this were inlined, each use of the workspace would look up thread-local storage again.
 [[gnu::noinline]] Workspace& own_workspace() {
   thread_local Workspace workspace;
   return workspace;
@@ -116,7 +116,7 @@ int MPI_Queue_fence(MPI_Queue* queue) {
 
 int MPI_Queue_free(MPI_Queue* queue) {
   using namespace ms::c;
-  std::shared_ptr<Queue> kept;  // until its error has been reported
+  std::shared_ptr<Queue> kept;  // keeps the queue alive until its error has been reported
   return on_queue(__func__, queue, [&](Queue& own, auto&) {
     if (ms_in_kernel() != 0) throw Error(MPI_ERR_OTHER, "a host function may not call mpistream");
     kept = Queues::get().take(std::exchange(*queue, MPI_QUEUE_NULL));

@@ -60,7 +60,7 @@ class Contents {
 #endif
     numbers.assign(integers.begin(), integers.end());
     numbers.insert(numbers.end(), addresses.begin(), addresses.end());
-    // Large counts are all of the numbers, but for a subarray's first and last.
+    // A large-count type has its arguments in `counts`, except for a subarray's ndims and order.
     numbers.insert(numbers.begin() + (numbers.empty() ? 0 : 1), counts.begin(), counts.end());
   }
   Contents(const Contents&) = delete;
@@ -80,7 +80,7 @@ std::int64_t extent_of(MPI_Datatype type) {
   return extent;
 }
 
-// Types of one kind and size pair with each other, as MPI_INT does with MPI_INT32_T.
+// Types of the same kind and size get one name, so that MPI_INT matches MPI_INT32_T.
 std::string element_of(MPI_Datatype type, int size) {
   const auto is_among = [type](std::initializer_list<MPI_Datatype> types) {
     for (MPI_Datatype other : types) {
@@ -138,7 +138,7 @@ void add_subarray(Layout& layout, const std::vector<std::int64_t>& numbers, std:
   }
 }
 
-// Outermost axis first, which is the order of MPI's type map.
+// Adds the outermost axis first, which is the order of MPI's type map.
 void add_datatype(Layout& layout, MPI_Datatype type) {
   const Envelope envelope(type);
   const int combiner = envelope.combiner;

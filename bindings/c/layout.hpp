@@ -1,3 +1,4 @@
+// Describes `count` items of an MPI datatype as the strided array that the core takes.
 #pragma once
 
 #include <cstdint>
@@ -8,13 +9,12 @@
 
 namespace ms::c {
 
-// Some items of an MPI datatype, as the strided array that the core takes.
 struct Layout {
-  // Throws if they are not one.
+  // Throws if the datatype is not a strided array.
   static Layout of(MPI_Count count, MPI_Datatype datatype);
 
   [[nodiscard]] std::int64_t bytes() const;
-  // It refers to this layout.
+  // The region points into this layout, and must not outlive it.
   [[nodiscard]] ms_region region(const void* buffer) const;
 
   std::string element;

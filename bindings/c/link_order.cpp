@@ -1,8 +1,8 @@
-// Makes the order of the link line not matter.
+// Lets a program link this library before or after MPI.
 //
-// The loader binds each of a program's MPI calls to the first library that has it. If that is MPI
-// itself, we would never see MPI_Init or a new communicator. Build systems do link in that order,
-// so as we are loaded we bind those calls again, as the loader would have with us ahead of MPI.
+// The loader binds each MPI call to the first library that defines it. If that is MPI itself, we
+// would never see MPI_Init or a new communicator. Build systems do link in that order, so when this
+// library is loaded it rebinds those calls, as if it had come before MPI.
 #include <dlfcn.h>
 #include <link.h>
 #include <mpi.h>
@@ -24,7 +24,7 @@ class LoadedObject {
   explicit LoadedObject(const dl_phdr_info& info)
       : base_(info.dlpi_addr), segments_(info.dlpi_phdr, info.dlpi_phnum) {}
 
-  // Calls `use(name, slot)` for each slot that holds the address of a function that it imports.
+  // Calls `use(name, slot)` for each relocated slot that holds the address of an imported function.
   template <class Use>
   void each_import(Use use) const {
     const auto* symbols = table<ElfW(Sym)>(DT_SYMTAB);
@@ -40,7 +40,7 @@ class LoadedObject {
     }
   }
 
-  // Leaves alone a slot that is in the code, which only an object with text relocations has.
+  // Skips a slot in a read-only segment, which only an object with text relocations has.
   void write(void** slot, void* function) const {
     const auto address = reinterpret_cast<std::uintptr_t>(slot);
     const std::uintptr_t page = sysconf(_SC_PAGESIZE);
@@ -75,7 +75,7 @@ class LoadedObject {
     return 0;
   }
 
-  // The loader has added the base to most objects' entries, but not to all.
+  // The loader has added the base address to the dynamic entries of most objects, but not of all.
   template <class T>
   [[nodiscard]] const T* table(int tag) const {
     const std::uintptr_t address = entry(tag);
@@ -92,11 +92,12 @@ Dl_info object_of(void* address) {
   return object;
 }
 
-// The start of the first object that has the function.
+// Returns the base address of the first loaded object that defines the function.
 void* first_with(const char* name) { return object_of(dlsym(RTLD_DEFAULT, name)).dli_fbase; }
 
 [[gnu::constructor]] void come_before_mpi() {
-  // Otherwise we are first, or a profiler is that would miss MPI_Init. Darshan has PMPI_Init too.
+  // If these differ, either we come first, or a profiler does and would miss MPI_Init if we rebound
+  // it. Darshan defines both names, and so does not stop us.
   if (first_with("MPI_Init") != first_with("PMPI_Init")) return;
   int is_running = 0;
   PMPI_Initialized(&is_running);
@@ -105,7 +106,7 @@ void* first_with(const char* name) { return object_of(dlsym(RTLD_DEFAULT, name))
   const Dl_info self = object_of(reinterpret_cast<void*>(&object_of));
   void* const library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
   if (library == nullptr) return;
-  // The loader holds a lock while it lists them, so they are looked at afterwards.
+  // The loader holds a lock while it lists the objects, so they are patched afterwards.
   std::vector<LoadedObject> objects;
   const auto note = [](dl_phdr_info* info, std::size_t, void* list) {
     static_cast<std::vector<LoadedObject>*>(list)->emplace_back(*info);

@@ -21,8 +21,8 @@ struct DirectMemory {
 
 DirectMemory& direct_memory();
 
-// A forked child may allocate and free, so no other thread may hold the mutex at a fork. The core's
-// handlers are older, and so take its mutex after this one, as freeing does.
+// A forked child may allocate and free, so no other thread may hold the mutex at a fork. The core
+// registered its handlers earlier, so a fork locks its mutex after this one, just as a free does.
 DirectMemory* new_direct_memory() {
   const auto unlock = [] { direct_memory().mutex.unlock(); };
   pthread_atfork([] { direct_memory().mutex.lock(); }, unlock, unlock);
@@ -36,7 +36,7 @@ DirectMemory& direct_memory() {
 
 std::shared_ptr<Allocation> allocate(ms_vendor vendor, std::size_t bytes, void* const* stream) {
   if (vendor == MS_HOST) return std::make_shared<Allocation>(ms_place{}, bytes, nullptr);
-  // A runtime that has not been told a device, or has not yet started, takes the first.
+  // CUDA and HIP use device 0 until the program selects another.
   const ms_place current = current_place();
   const ms_place place{vendor, current.vendor == vendor ? current.device : 0};
   if (stream != nullptr) return std::make_shared<Allocation>(place, bytes, *stream);
@@ -44,7 +44,7 @@ std::shared_ptr<Allocation> allocate(ms_vendor vendor, std::size_t bytes, void* 
   void* own_stream = nullptr;
   check(ms_gpu_intake_stream(place, &own_stream));
   auto allocation = std::make_shared<Allocation>(place, bytes, own_stream);
-  Queue(vendor, own_stream).close();  // or the zeroing could overtake the caller's first writes
+  Queue(vendor, own_stream).close();  // waits, or the zeroing could follow the caller's writes
   return allocation;
 }
 
@@ -78,7 +78,7 @@ std::uint64_t lease(Allocations allocations) {
 }
 
 void collect_leases() {
-  if (ms_rank_check() != MS_OK) return;  // they are the parent's
+  if (ms_rank_check() != MS_OK) return;  // in a forked child, the leases are the parent's
   ms_gpu_run_deferred_frees();
   for (std::uint64_t number = 0; ms_has_leases() != 0 && ms_collect_leases(&number, 1) == 1;) {
     delete reinterpret_cast<Allocations*>(number);
@@ -106,8 +106,8 @@ std::optional<ms_place> place_of(const void* address) {
 }
 
 bool is_read_only(const void* address) {
-  // Faults the page in as a write would, and changes nothing. Linux before 5.14 refuses, as does
-  // a GPU's memory; then the mapping's permissions have the answer.
+  // MADV_POPULATE_WRITE faults the page in as a write would, but changes nothing. It also fails on
+  // GPU memory and before Linux 5.14, so after a failure the mapping's permissions decide.
   constexpr int kPopulateWrite = 23;
   const auto position = reinterpret_cast<std::uintptr_t>(address);
   const std::uintptr_t page = position - position % sysconf(_SC_PAGESIZE);

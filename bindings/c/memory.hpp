@@ -1,4 +1,4 @@
-// Memory that peers write directly, and where a pointer's memory lies.
+// Allocates memory that peers write directly, and finds the device that a pointer belongs to.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace ms::c {
 
 class Allocation {
  public:
-  // On a GPU it is zeroed in `stream`.
+  // Memory on a GPU is zeroed in `stream`.
   Allocation(ms_place place, std::size_t bytes, void* stream);
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
@@ -28,23 +28,23 @@ class Allocation {
 
 using Allocations = std::vector<std::shared_ptr<Allocation>>;
 
-// The one from MPIX_Alloc_direct that holds an address, or null.
+// Returns the allocation from MPIX_Alloc_direct that contains the address, or null.
 std::shared_ptr<Allocation> allocation_at(const void* address);
 
-// A number for a schedule, which keeps the allocations until the core gives it back.
+// Returns a lease for a schedule. It keeps the allocations alive until collect_leases() ends it.
 std::uint64_t lease(Allocations allocations);
 void collect_leases();
 
-// A null pointer has none.
+// Returns nothing for a null pointer.
 std::optional<ms_place> place_of(const void* address);
 
-// Whether it is host memory that cannot be written, such as a constant. A NIC cannot pin that.
+// Returns whether the address is read-only host memory, such as a constant, which a NIC cannot pin.
 bool is_read_only(const void* address);
 
-// The calling thread's GPU, or the host if it has none.
+// Returns the calling thread's GPU, or the host if the thread has none.
 ms_place current_place();
 
-// For an MPI_QUEUE_TYPE_ constant.
+// Converts an MPI_QUEUE_TYPE_ constant.
 ms_vendor vendor_of(int type);
 
 }  // namespace ms::c

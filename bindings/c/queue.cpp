@@ -130,7 +130,7 @@ std::shared_ptr<Graph> Queue::end_graph() {
   return graph;
 }
 
-// A GPU takes a launch for each replay, and so a long run in parts, as room appears.
+// A GPU needs a launch for each replay, so a long run is enqueued in parts as the backlog drains.
 void Queue::replay(const std::shared_ptr<Graph>& graph, std::uint64_t times) {
   do {
     enqueue([&] {
@@ -158,12 +158,12 @@ void Queue::release_finished() {
   if (!keeps_any_) return;
   const std::scoped_lock lock(mutex_);
   const std::uint64_t retired = ms_queue_retired(core_);
-  if (ms_queue_has_failed(core_) != 0) return;  // a host call holds the reason
+  if (ms_queue_has_failed(core_) != 0) return;  // fail() needs the HostCall's message
   while (!kept_.empty() && kept_.front().first <= retired) kept_.pop_front();
   keeps_any_ = !kept_.empty();
 }
 
-// It needs no time-out: a wait that is stuck fails the queue.
+// A fence needs no time-out, because a stuck wait fails the queue.
 void Queue::fence() {
   check(ms_rank_check());
   check_usable();

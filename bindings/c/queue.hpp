@@ -1,3 +1,4 @@
+// The object behind an MPI_Queue. It wraps the core's queue, and blocks where the core would not.
 #pragma once
 
 #include <atomic>
@@ -14,7 +15,7 @@
 
 namespace ms::c {
 
-// What enqueued work refers to, and so must outlast it.
+// An object that enqueued work refers to, and that must outlive that work.
 using Kept = std::shared_ptr<const void>;
 
 struct Graph {
@@ -27,7 +28,6 @@ struct Graph {
   std::vector<Kept> kept;
 };
 
-// The core's queue, with calls that block.
 class Queue {
  public:
   Queue(ms_vendor vendor, void* stream);
@@ -35,11 +35,11 @@ class Queue {
   Queue& operator=(const Queue&) = delete;
   ~Queue();
 
-  // Of the last queue from MPI_Queue_init. A request with no data is matched for that place.
+  // Returns the place of the newest queue, which is where a request with no data is matched.
   static std::optional<ms_place> newest_place();
   void make_newest() const;
 
-  // Its errors go to the communicator of the last request that was started on it.
+  // A queue's errors go to the communicator of the last request that was started on it.
   void serve(const std::shared_ptr<Context>& context);
   [[nodiscard]] MPI_Comm errors_to();
 
@@ -53,12 +53,12 @@ class Queue {
   void replay(const std::shared_ptr<Graph>& graph, std::uint64_t times);
 
   void fence();
-  // Whether no request has had work here since a fence that left none unfinished.
+  // Whether a fence has completed every request, and none has been started here since.
   [[nodiscard]] bool is_fenced() const { return is_fenced_; }
 
-  // Enqueues the waits that started sends lack, since a peer may be counting on them.
+  // Enqueues a wait for each started send that has none, since a peer may be counting on it.
   void finish_sends();
-  // Fences, and ends the stream even if that throws. It is safe to repeat.
+  // Fences the queue, and ends the stream even if the fence throws. It is safe to repeat.
   void close();
 
  private:

@@ -1,3 +1,5 @@
+// Maps one kind of handle to its objects, for any thread. MPI's callbacks take the table's lock
+// while MPI holds its own, so nothing that calls MPI, not even a destructor, may run under it.
 #pragma once
 
 #include <array>
@@ -11,8 +13,6 @@
 
 namespace ms::c {
 
-// The objects behind one kind of handle. MPI's callbacks take its lock while MPI holds its own, so
-// nothing that calls MPI, not even a destructor, runs under it.
 template <class Handle, class Object>
 class Table {
  public:
@@ -36,10 +36,10 @@ class Table {
     return entry ? std::move(entry.mapped()) : nullptr;
   }
 
-  // It changes with the contents, so until then a thread may remember what it has found.
+  // The version changes with the contents. A thread may cache its look-ups until it does.
   [[nodiscard]] std::uint64_t version() const { return version_; }
 
-  // Calls `visit(index, object)` for each of the handles that is here.
+  // Calls `visit(index, object)` for each of the handles that is in the table.
   template <class Visit>
   void visit(std::span<const Handle> handles, Visit visit) {
     const std::scoped_lock lock(mutex_);
@@ -69,7 +69,7 @@ class Table {
   std::unordered_map<Handle, Pointer> objects_;
 };
 
-// One thread's copy of the entries that it has lately found in a table.
+// One thread's cache of its recent look-ups in a table. A hit takes no lock.
 template <class Handle, class Object, std::size_t kSlots>
 class Recent {
  public:

@@ -1,4 +1,4 @@
-// What the handles of <stream-triggering.h> stand for.
+// The objects behind the handles of <stream-triggering.h>.
 #pragma once
 
 #include <exception>
@@ -13,7 +13,7 @@
 
 namespace ms::c::advance {
 
-// A failure that has been to its error handler already.
+// A failure that has already been passed to its error handler.
 struct Reported : std::exception {
   explicit Reported(int code) : code(code) {}
 
@@ -60,24 +60,24 @@ class Operation {
  public:
   enum class State { kNew, kOffered, kMatched };
 
-  // `data` is null if it moves none.
+  // `data` is null if the request moves no data.
   Operation(MPI_Request request, const void* data);
 
-  // `queue_place` is where to run it if it has no data.
+  // A request with no data is matched for `queue_place`.
   void offer(std::optional<ms_place> queue_place);
-  // Whether the partner has offered too. A failed match can be tried again.
+  // Returns whether the match has ended. After a failure, the request can be offered again.
   bool test();
   void wait();
   void free();
 
   [[noreturn]] void refuse(int code, const char* why) const;
 
-  // The place of the latest request that has data.
+  // Returns the place of the newest request that has data.
   static ms_place usual_place();
 
   MPI_Request request;
   std::optional<ms_place> place;
-  // A program is told kMatched a little early if its partner is late; `wait` makes it true.
+  // If the peer is late, the state becomes kMatched early, and wait() finishes the match.
   State state = State::kNew;
 
  private:
@@ -86,10 +86,10 @@ class Operation {
   MPI_Request match_ = MPI_REQUEST_NULL;
 };
 
-// The operation of a communication request; null for MPIS_REQUEST_NULL.
+// Returns null for MPIS_REQUEST_NULL, and throws for the request of an MPIS_Imatch.
 Operation* operation_of(MPIS_Request request);
 
-// Where a queue will run. MPIS_QUEUE_NULL stands for the newest one, if there is one.
+// Returns where a queue will run. MPIS_QUEUE_NULL stands for the newest queue, if there is one.
 std::optional<ms_place> place_of_queue(MPIS_Queue queue);
 
 }  // namespace ms::c::advance

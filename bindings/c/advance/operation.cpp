@@ -10,7 +10,7 @@ namespace {
 
 std::atomic<ms_place> latest_place{ms_place{}};
 
-// MPI Advance needs no MPIS_Request_free before MPI_Finalize, where MPI would warn of the leak.
+// Frees leftover requests in MPI_Finalize. MPI Advance allows the leak, but MPI would warn of it.
 class Unfreed {
  public:
   static Unfreed& get() {

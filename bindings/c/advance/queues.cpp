@@ -1,5 +1,4 @@
-// MPIS queues and memory.
-#include <algorithm>
+// MPI Advance's calls for queues and memory.
 #include <array>
 #include <mutex>
 #include <string_view>
@@ -12,7 +11,7 @@ namespace ms::c::advance {
 namespace {
 
 // A THREAD queue may be given GPU buffers, which a host queue cannot reach. So it is opened at its
-// first start, where those buffers are: on the host, or in a stream of ours.
+// first start, wherever that request's buffers are: on the host, or in a GPU stream of ours.
 struct Queue {
   void open(ms_place where, void* stream) {
     constexpr std::array kTypes{MPI_QUEUE_TYPE_HOST, MPI_QUEUE_TYPE_CUDA, MPI_QUEUE_TYPE_HIP};
@@ -40,7 +39,7 @@ Queue& queue_of(MPIS_Queue queue) {
   return *reinterpret_cast<Queue*>(queue);
 }
 
-// A queue that has had no start has nothing to do.
+// Skips a THREAD queue that has had no start, and so is not open yet.
 int if_open(const char* call, MPIS_Queue handle, int (*function)(MPI_Queue*)) {
   return entry(call, [&] {
     Queue& queue = queue_of(handle);
@@ -67,7 +66,7 @@ int start(const char* call, MPIS_Queue handle, int count, MPIS_Request* requests
   });
 }
 
-// All of our memory on an AMD GPU is fine-grained.
+// Coarse and fine are treated alike, since all of our memory on an AMD GPU is fine-grained.
 int type_of_memory(MPI_Info info) {
   constexpr const char* kKey = "mpi_memory_alloc_kinds";
   std::array<char, MPI_MAX_INFO_VAL + 1> value{};

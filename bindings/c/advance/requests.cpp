@@ -1,4 +1,4 @@
-// Making, matching and freeing MPIS requests.
+// MPI Advance's calls that make, match and free requests.
 #include <climits>
 #include <utility>
 
@@ -8,14 +8,13 @@
 namespace ms::c::advance {
 namespace {
 
-// In MPI Advance a match meets any match of its peer with the same tag, so two ranks may both match
-// their sends first. Waiting for the true partner would hang them. So after this long the program
-// goes on, and the request's first start finishes the match.
+// In MPI Advance a match call pairs with any match call of its peer that has the same tag, so two
+// ranks may both match their sends first. Waiting for the true partner would hang them. So after
+// this long the call returns, and the request's first start finishes the match.
 constexpr double kPatienceSeconds = 0.2;
 
 using Operations = std::vector<Operation*>;
 
-// `init` makes MPI's request.
 template <class Init>
 int make(const char* call, const void* data, MPIS_Request* handle, Init init) {
   return entry(call, [&] {
@@ -55,7 +54,7 @@ Operations offer(MPIS_Queue queue, std::span<MPIS_Request> requests) {
   return operations;
 }
 
-// One failure leaves the other matches to finish.
+// If one match fails, the others are still awaited before the error is raised.
 void await(Operations pending) {
   int failure = MPI_SUCCESS;
   poll_until(kPatienceSeconds, [&] {

@@ -25,7 +25,7 @@ enum {
 
 typedef struct MPIS_Request_struct* MPIS_Request;
 
-/* Every call skips it. */
+/* Every call skips a null request. */
 extern const MPIS_Request MPIS_REQUEST_NULL;
 
 int MPIS_Send_init(const void* buffer, MPI_Count count, MPI_Datatype datatype, int dest, int tag,
@@ -72,7 +72,7 @@ int MPIS_Queue_match(MPIS_Queue queue, MPIS_Request* request, MPI_Status* status
 int MPIS_Imatch(MPIS_Request* request, MPIS_Request* match);
 int MPIS_Is_matched(MPIS_Request* request, int* flag);
 
-/* Only for the `match` of MPIS_Imatch, which they free. */
+/* These accept only the `match` request of MPIS_Imatch, and free it. */
 int MPIS_Wait(MPIS_Request* match, MPI_Status* status);
 int MPIS_Waitall(int count, MPIS_Request matches[], MPI_Status* statuses);
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-NEAR_EQUAL = Fraction(11, 10)  # the most surface, against the least, that may spare the network
+NEAR_EQUAL = Fraction(11, 10)  # a split may have this much more surface if it spares the network
 
 
 class Span(NamedTuple):
@@ -26,7 +26,7 @@ class Axis:
     periodic: bool
 
     def owned(self, coord: int) -> slice:
-        """The global cells of a block. The first blocks take the remainder."""
+        """Returns the global cells of a block. The first blocks take the remainder."""
         size, extra = divmod(self.cells, self.blocks)
         start = coord * size + min(coord, extra)
         return slice(start, start + size + (coord < extra))
@@ -39,7 +39,7 @@ class Axis:
         return extra + (cell - in_larger_blocks) // size
 
     def spans(self, coord: int) -> list[Span]:
-        """Where a block's local cells come from, in order. Those beyond an edge are left out."""
+        """Returns the sources of a block's local cells, in order, omitting any past an edge."""
         own = self.owned(coord)
         origin = own.start - self.ghost
         spans = []
@@ -60,7 +60,7 @@ class Axis:
         return spans
 
     def readers(self, coord: int) -> list[int]:
-        """The blocks that may hold cells of this one: those that it reads, and empty ones."""
+        """Returns the blocks that may read this one: those that it reads, and empty blocks."""
         readers = {span.owner for span in self.spans(coord)}
         empty = range(self.cells, self.blocks)  # all at the far edge, so they read the same cells
         if empty and any(span.owner == coord for span in self.spans(empty[0])):
@@ -105,10 +105,10 @@ def _factorisations(ranks: int, wishes: Sequence[int]) -> Iterator[tuple[int, ..
 
 
 def _leaving_node(distance: int, group: int, node_size: int) -> Fraction:
-    """The share of all ranks r for which r + distance is in r's group, but on another node.
+    """Returns the share of ranks r for which r + distance is in r's group but on another node.
 
-    Groups and nodes are runs of ranks. A rank's places in the two agree modulo their greatest
-    common divisor and are otherwise independent, so the count needs no loop over ranks.
+    Groups and nodes are runs of ranks. A rank's indices in the two agree modulo the greatest common
+    divisor of their sizes and are otherwise independent, so no loop over ranks is needed.
     """
     in_group = Fraction(group - distance, group)
     if distance >= node_size:
@@ -123,7 +123,7 @@ def _leaving_node(distance: int, group: int, node_size: int) -> Fraction:
 def cuts_between_nodes(
     dims: Sequence[int], periodic: Sequence[bool], node_size: int
 ) -> Iterator[Fraction]:
-    """For each axis, the faces between nodes, in cross-sections of the whole grid."""
+    """Yields, for each axis, the area of the faces between nodes, in cross-sections of the grid."""
     for axis, (blocks, wraps) in enumerate(zip(dims, periodic, strict=True)):
         stride = math.prod(dims[axis + 1 :])
         distances = [stride, (blocks - 1) * stride] if wraps else [stride]
@@ -139,11 +139,11 @@ def choose_dims(
     node_size: int = 1,
     periodic: Sequence[bool] | None = None,
 ) -> tuple[int, ...] | None:
-    """The blocks per axis that give the fewest ghost cells, or None if none fit the wishes.
+    """Returns the blocks per axis that give the fewest ghost cells, or None if none fit `wishes`.
 
     A wish of zero leaves an axis free. Where each run of `node_size` ranks is a node, a few more
-    ghost cells are accepted if fewer then cross the network. Ties cut the leading axes, whose
-    faces are contiguous.
+    ghost cells are accepted if fewer then cross the network. A tie goes to the split that cuts the
+    leading axes, whose faces are contiguous.
     """
     faces = [math.prod(shape) // cells * width for cells, width in zip(shape, ghost, strict=True)]
 

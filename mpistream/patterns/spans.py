@@ -10,7 +10,7 @@ from mpistream.patterns.flat import Buffer
 
 @dataclass(frozen=True)
 class Span:
-    """Slices like an array, except that a slice past either end is an error."""
+    """A run of elements. It slices like an array, but a slice past either end is an error."""
 
     _owner: object
     _buffer: Buffer
@@ -35,7 +35,7 @@ class Span:
 
 
 class Coverage:
-    """The elements that some spans cover. Adding to it gives a new one."""
+    """The immutable set of elements that some spans cover. Adding a span returns a new set."""
 
     def __init__(self, edges: list[tuple[Buffer, int]] | None = None) -> None:
         self._edges = edges or []  # where covered runs start and stop, in turn

@@ -10,7 +10,7 @@ Indices = npt.NDArray[np.int64]
 
 
 class Topology:
-    """Nodes are numbered in the order of their first ranks. `labels[r]` names rank r's."""
+    """`labels[r]` names the node of rank r. Nodes are numbered in order of their first ranks."""
 
     def __init__(self, labels: Iterable[int]) -> None:
         numbers: dict[int, int] = {}
@@ -26,7 +26,7 @@ class Topology:
 
     @cached_property
     def run_length(self) -> int:
-        """It is k if each run of k ranks is a node, the last perhaps short; otherwise 1."""
+        """The k for which every k consecutive ranks form a node (the last may be short), or 1."""
         length = len(self.members[0])
         return length if np.array_equal(self.node_of, np.arange(self.size) // length) else 1
 

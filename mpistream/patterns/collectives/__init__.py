@@ -1,4 +1,4 @@
-"""One rank's schedule for a collective, built without building any other rank's.
+"""Builds one rank's schedule for a collective, without building any other rank's.
 
 Both ends of a message give it the same round number, so no schedule here can deadlock.
 """

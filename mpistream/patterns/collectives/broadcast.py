@@ -20,7 +20,7 @@ def one_level(table: Table, is_ring: bool) -> None:
 
 
 def two_level(table: Table, is_ring: bool) -> None:
-    """The root deals the vector to the lanes, each lane broadcasts its part, and nodes gather."""
+    """The root scatters to its node, each lane broadcasts a part, and each node all-gathers."""
     call, nodes, lanes = table.call, table.topology.nodes, lanes_of(table.topology, table.call.root)
     used = 1 if call.nbytes <= call.small_bytes else lanes.count
     chunks, node = chunks_for(call, used), lanes.node(table.rank)
@@ -78,8 +78,8 @@ def _chain(table: Table, start: int, group: Group, offset: int, count: int) -> N
 
 
 def _tree(table: Table, start: int, group: Group, offset: int, count: int) -> None:
-    """A long vector is only scattered down the tree, and then gathered: the root sends it twice
-    instead of log n times."""
+    """Broadcasts down a binomial tree. A long vector is scattered down it and then all-gathered, so
+    that the root sends the vector twice and not log n times."""
     members, me = len(group.ranks), group.me
     levels = moves.log2(members)
     scatters = members > 4 and count * table.call.itemsize >= table.call.chunk_bytes

@@ -1,4 +1,4 @@
-"""What a collective is asked to do."""
+"""The arguments of a collective, and the sizes at which its algorithm changes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,14 +12,14 @@ class Call:
     length: int = 0  # of the whole vector, in elements
     itemsize: int = 1
     root: int = 0
-    is_wide: bool = False  # partial results differ from elements, and so lie only in WIDE
+    is_wide: bool = False  # partial results have their own format, and lie only in WIDE
     in_place: bool = False
-    widening: int = 2  # if so, their size over an element's
+    widening: int = 2  # with is_wide, the size of a partial result in elements
 
     small_bytes: int = 4 << 10  # up to here a vector travels whole, since only latency counts
     medium_bytes: int = 4 << 20  # up to here fewer rounds are worth another pass over scratch
     chunk_bytes: int = 512 << 10  # a pipeline cuts no message to less than this
-    stripe_bytes: int = 1 << 20  # from here a message that a network would stage is striped
+    stripe_bytes: int = 1 << 20  # a staged network message of this size or more is striped
 
     @property
     def nbytes(self) -> int:
@@ -27,7 +27,7 @@ class Call:
 
 
 def block(length: int, size: int, rank: int) -> slice:
-    """A rank's part of a vector. The first blocks take the remainder, as in np.array_split."""
+    """Returns a rank's part of a vector. The first blocks are longer, as in np.array_split."""
     each, remainder = divmod(length, size)
     start = rank * each + min(rank, remainder)
     return slice(start, start + each + (rank < remainder))

@@ -2,9 +2,9 @@
 
 The table's OUTPUT is the encoded vector, and its SCRATCH holds the encoded shares that arrive.
 
-A dense codec reduces and scatters, and then gathers. A rank adds what has arrived for a share to
-its own part, and encodes the sum when the share leaves it, or at the end if it is the owner. So on
-every route each rank encodes each element once, and one residual holds all its errors.
+A dense codec runs a reduce-scatter and an all-gather. A rank adds the arrivals for a share to its
+own part, and encodes the sum when it sends the share on, or at the end if it owns the share. So
+each rank encodes each element once in every algorithm, and one residual holds all its errors.
 """
 
 from dataclasses import dataclass, replace
@@ -20,14 +20,14 @@ from mpistream.patterns.collectives.table import INPUT, NOWHERE, OUTPUT, Place, 
 from mpistream.patterns.flat import FlatSchedule
 from mpistream.patterns.topology import Topology
 
-# As in native/base/codec/tile.hpp, in elements.
+# These sizes are in elements, and must equal those in native/base/codec/tile.hpp.
 BLOCK = 512
 TILE = 2048
 
 
 @dataclass(frozen=True)
 class Coding:
-    """The core's `ms_coding`. "sums" are float32, and are the node's, of this rank's lane."""
+    """One `ms_coding` step. "sums" is a float32 buffer of the node's sums for this rank's lane."""
 
     round: int
     elements: range
@@ -35,9 +35,9 @@ class Coding:
     arrivals: Place = NOWHERE
     arrival_bytes: int = 0
     arrival_count: int = 0
-    encodes_at: int | None = None  # in OUTPUT
+    encodes_at: int | None = None  # a byte offset in OUTPUT
     writes: Literal["output", "sums"] | None = None
-    is_final: bool = False  # it has every rank's contribution, so an average is divided here
+    is_final: bool = False  # the sum is complete, so an average is divided here
     selection_pass: int = 0
 
 
@@ -68,14 +68,14 @@ class _Dense:
         self.round = 0
 
     def elements(self, start: int, count: int) -> range:
-        """Those that are encoded in `count` bytes from `start`."""
+        """Returns the elements that are encoded in `count` bytes from `start`."""
         first, last = (at // self.block_bytes * BLOCK for at in (start, start + count))
         return range(self.length)[first:last]
 
     def reduce(
         self, group: Group, way: moves.Moves, shares: Shares, reads: Literal["input", "sums"]
     ) -> Coding:
-        """Returns the step that sums my own share, which has yet to be given a target."""
+        """Adds a reduce-scatter. Returns the step that sums our share, for the caller to add."""
         leaving, arriving = way.received, way.sent
         stage = way.stage * 0 if way.shape == "direct" else way.stages - 1 - way.stage
         # The arrivals for one share lie end to end.
@@ -125,7 +125,7 @@ def dense(
 
 
 def gather_of_top(length: int, kept: int, ranks: int) -> Call:
-    """The all-gather of every rank's message, whose layout is in native/base/codec/sparse.hpp."""
+    """Returns the all-gather of the ranks' top-k messages (see native/base/codec/sparse.hpp)."""
     words = 2 + -(-length // TILE) + kept + -(-kept // 2) if kept else 0
     return Call("allgather", 4 * words * ranks, in_place=True)
 
@@ -133,7 +133,7 @@ def gather_of_top(length: int, kept: int, ranks: int) -> Call:
 def sparse(
     length: int, kept: int, passes: int, algorithm: str, topology: Topology, rank: int
 ) -> Compressed:
-    """Top-k: every rank selects in so many `passes`, and sums what all have selected."""
+    """Top-k: each rank selects its values in `passes` rounds, then sums all ranks' selections."""
     call = gather_of_top(length, kept, topology.size)
     each, whole = call.length // topology.size, range(length)
     schedule = collectives.schedule(call, algorithm, topology, rank)

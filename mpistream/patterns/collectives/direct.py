@@ -40,7 +40,7 @@ def allreduce(table: Table) -> None:
     size, me = table.topology.size, table.rank
     starts, counts = _shares(table.call, size)
     own, result = int(counts[me]), Place(OUTPUT, starts[me])
-    # Shifted, so that no two ranks pick the same peer at once.
+    # The peers are rotated by rank, so that no two ranks pick the same peer at once.
     to, origin = (me + np.arange(1, size)) % size, (me - np.arange(1, size)) % size
     terms = table.reserve(size * own, is_partial=False)
 

@@ -12,7 +12,7 @@ FEW = 4  # more messages than this to one peer share a pipe
 
 
 class Shares(NamedTuple):
-    """A row for each member of a group, and a column for each segment that it owns."""
+    """The segments of the vector that each member of a group owns, with a row for each member."""
 
     starts: Indices
     counts: Indices
@@ -25,14 +25,14 @@ class Shares(NamedTuple):
         return cls(start + packed(counts), counts)
 
     def chunk(self, index: int, chunks: int) -> "Shares":
-        """The same part of every segment."""
+        """Cuts every segment into `chunks` parts, and returns part `index` of each."""
         if chunks == 1:
             return self
         begin, end = self.counts * index // chunks, self.counts * (index + 1) // chunks
         return Shares(self.starts + begin, end - begin)
 
     def dealt(self, members: int) -> "Shares":
-        """The rows dealt out like cards, to fewer members."""
+        """Deals the rows round-robin to fewer members, each of which gets more segments."""
         if members == len(self.starts):
             return self
         padding = np.zeros((-len(self.starts) % members, self.starts.shape[1]), np.int64)
@@ -41,7 +41,7 @@ class Shares(NamedTuple):
 
 
 def packed(counts: Indices) -> Indices:
-    """The offsets of segments that lie end to end."""
+    """Returns the offsets at which segments of these lengths lie end to end."""
     ends: Indices = counts.cumsum().reshape(counts.shape)
     return ends - counts
 
@@ -50,18 +50,18 @@ class Group(NamedTuple):
     ranks: Indices
     me: int  # this rank's index among them
     lane: int = 0  # keeps apart the tags of groups that share ranks
-    is_reused: bool = False  # by chunk after chunk, across the network
+    is_reused: bool = False  # whether several chunks in turn cross the network in this group
 
     def retagged(self) -> "Group":
-        """For a second phase among the same ranks, whose rounds overlap the first's."""
+        """Returns the group with other tags, for a second phase whose rounds overlap the first."""
         return self._replace(lane=self.lane + 1)
 
     def route(
         self, table: Table, member: Ints, elements: Ints, *, is_staged: bool, is_many: bool = False
     ) -> Route:
-        """Chooses a channel. Both ends must give the same arguments, so `elements` is nominal.
+        """Chooses a channel. Both ends must pass the same arguments, so `elements` is nominal.
 
-        A network stages the whole of a message that is folded or has several rows, unless piped.
+        `is_staged` marks a folded or multi-row message, which a network stages whole unless piped.
         """
         peer = self.ranks[member]
         is_piped = is_many or self.is_reused
@@ -69,15 +69,15 @@ class Group(NamedTuple):
             return Route(peer, 3 * self.lane)
         node_of, call = table.topology.node_of, table.call
         is_striped = elements * call.itemsize >= call.stripe_bytes
-        if is_striped is not False:  # the usual answer, which saves work on arrays
+        if is_striped is not False:  # it is usually False, which skips the array work
             is_striped = is_striped & (node_of[peer] != node_of[table.rank])
         pipes = is_striped * 1 + (is_striped | is_piped)  # each sort of channel has its own tag
         return Route(peer, 3 * self.lane + pipes, (pipes > 0) * PIPED | is_striped * STRIPED)
 
 
 class Lanes:
-    """A lane is a group with one rank from every node. There are as many as the largest node has
-    ranks, so that every NIC works; the ranks of a smaller node drive several lanes each."""
+    """A lane here is a group with one rank from every node. There is one for each rank of the
+    largest node, so that every NIC works. The ranks of a smaller node drive several lanes each."""
 
     def __init__(self, topology: Topology, root: int) -> None:
         # The root's node comes first, and the root first on it.
@@ -89,7 +89,7 @@ class Lanes:
         self.node_of, self._firsts = node, packed(self.node_sizes)
 
     def everybody(self, rank: int) -> Group:
-        """Node by node, so that a ring or a chain enters each node once."""
+        """Returns all ranks, node by node, so that a ring or a chain enters each node once."""
         return Group(self.ranks, int(self.position[rank]))
 
     def node(self, rank: int) -> Group:

@@ -1,7 +1,7 @@
-"""Three ways for the n members of a group to pass their shares round, until all have all.
+"""Three patterns in which the n members of a group exchange shares until each has them all.
 
-Each is written as an all-gather. Run backwards, with every message turned round and added to what
-its receiver has, it is a reduce-scatter. All of them move n - 1 shares, the least possible.
+Each is written as an all-gather. Run backwards, with every message reversed and added to what its
+receiver has, it is a reduce-scatter. Each member receives n - 1 shares, the least possible.
 """
 
 from functools import lru_cache
@@ -14,13 +14,13 @@ from mpistream.patterns.topology import Indices
 
 
 class Moves(NamedTuple):
-    """One member's part, with a row for each share that it gains."""
+    """One member's part in a pattern, with a row for each share that it receives."""
 
     shape: Literal["ring", "doubling", "direct"]
     stages: int
-    sent: Indices  # the share that leaves,
-    received: Indices  # and the one that arrives
-    # These are columns, so that they spread over the segments of a share.
+    sent: Indices  # the index of the share that leaves
+    received: Indices  # the index of the share that arrives
+    # These are column vectors, so that NumPy broadcasts them over the segments of a share.
     stage: Indices
     to: Ints
     origin: Ints
@@ -28,14 +28,14 @@ class Moves(NamedTuple):
 
 
 def ring(n: int, me: int) -> Moves:
-    """Pass on to the right what last came from the left."""
+    """Each member passes to the right the share that last came from the left."""
     k = np.arange(n - 1)
     sent, received = (me - k) % n, (me - k - 1) % n
     return Moves("ring", n - 1, sent, received, k[:, None], (me + 1) % n, (me - 1) % n)
 
 
 def direct(n: int, me: int) -> Moves:
-    """Give my share to each other member, shifted so that no two pick the same one at once."""
+    """Each member sends its share to every other, rotated so that no two pick one peer at once."""
     k = np.arange(n - 1)
     to, origin = (me + k + 1) % n, (me - k - 1) % n
     return Moves(
@@ -44,10 +44,10 @@ def direct(n: int, me: int) -> Moves:
 
 
 def doubling(n: int, me: int) -> Moves:
-    """Double what I hold in each of ceil(log2 n) stages.
+    """Each member doubles the shares that it holds, in each of ceil(log2 n) stages.
 
-    With a power of two, partners swap aligned runs. Otherwise I hold the run that begins with my
-    own share, wrapping round, and extend it from the member whose run begins where mine ends.
+    If n is a power of two, partners swap aligned runs. Otherwise a member holds the cyclic run that
+    begins with its own share, and extends it from the member whose run begins where that one ends.
     """
     stage, held, width, k = _doublings(n)
     if n & (n - 1):
@@ -64,14 +64,14 @@ def between(n: int, me: int, is_ring: bool) -> Moves:
 
 
 def log2(n: int) -> int:
-    """Rounded up."""
+    """Returns the base-2 logarithm, rounded up."""
     return (n - 1).bit_length()
 
 
 @lru_cache(maxsize=8)
 def _doublings(n: int) -> tuple[Indices, Indices, Indices, Indices]:
-    """For each share gained: its stage, the shares held before it, the shares gained in it, and its
-    position among those."""
+    """Returns four columns with a row for each share received: its stage, the shares held before
+    that stage, the shares received in that stage, and its position among those."""
     held = np.array([-(-n >> halvings) for halvings in range(log2(n), -1, -1)])
     gained = np.arange(1, n)[:, None]
     stage = held.searchsorted(gained, side="right") - 1

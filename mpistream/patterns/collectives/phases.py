@@ -1,4 +1,4 @@
-"""The two phases from which the large collectives are made: a gather and a reduction in a group."""
+"""The two phases of the large collectives: an all-gather and a reduce-scatter within a group."""
 
 import numpy as np
 import numpy.typing as npt
@@ -20,7 +20,7 @@ from mpistream.patterns.collectives.table import (
 
 
 def copy_own_block(table: Table) -> None:
-    """Begins an all-gather."""
+    """Copies this rank's input to its block of an all-gather's output."""
     if not table.call.in_place:
         own = block(table.call.length, table.topology.size, table.rank)
         table.copy(0, own.stop - own.start, Place(OUTPUT, own.start), Place(INPUT))
@@ -36,11 +36,11 @@ def gather(
     at_once: bool = False,
     has_root: bool = False,
 ) -> None:
-    """Every member gets every share, in OUTPUT. A root is member 0, and has them all already."""
+    """Gives every member every share, in OUTPUT. With `has_root`, member 0 has them all already."""
     when = start if at_once else start + moves.stage
     to, origin = routes(table, group, moves, shares, is_folded=False)
     source, counts = Place(OUTPUT, shares.starts[moves.sent]), shares.counts[moves.sent]
-    if start == 0 and table.call.collective == "allgather":  # my block is not in OUTPUT yet
+    if start == 0 and table.call.collective == "allgather":  # our block is not in OUTPUT yet
         own = block(table.call.length, table.topology.size, table.rank)
         source = _either(np.equal(when, 0), Place(INPUT, source.offset - own.start), source)
     table.send(when, to, counts * (moves.to != 0) if has_root else counts, source)
@@ -61,10 +61,10 @@ def reduce(
     result: Place,
     flags: int = FINAL,
 ) -> None:
-    """Every member gets the reduction of its own share in `result`.
+    """Gives every member the reduction of its own share, in `result`.
 
-    `operand` and `partial` have an offset for each segment of each share, and may be one place.
-    Without a `partial`, as little as will do is reserved.
+    `operand` and `partial` have an offset for each segment of each share, and may be the same. If
+    `partial` is None, the least scratch that suffices is reserved for the partial results.
     """
     members, stage = len(group.ranks), moves.stages - 1 - moves.stage
     leaving, arriving = moves.received, moves.sent
@@ -72,7 +72,7 @@ def reduce(
     if partial is None:
         partial = _workspace(table, group, moves, shares, result)
     if moves.shape == "doubling" and members % 2 and operand.buffer != partial.buffer:
-        odd = (group.me + members // 2) % members  # the first stage neither sends it nor adds to it
+        odd = (group.me + members // 2) % members  # the first stage does not touch this share
         table.copy(start, shares.counts[odd], at(partial, odd), at(operand, odd))
 
     sends_operand = True if moves.shape == "direct" else is_first
@@ -81,7 +81,7 @@ def reduce(
     so_far = at(partial, arriving)
     with_ = _either(adds_to_operand, at(operand, arriving), so_far)
     target = _either(is_last, result, so_far)
-    wire = (source.buffer == WIDE) * WIDE_WIRE  # my peer sends from the same buffer as I do
+    wire = (source.buffer == WIDE) * WIDE_WIRE  # the peer sends from the same buffer as this rank
 
     origin, to = routes(table, group, moves, shares, is_folded=True)
     when = start + stage

@@ -1,6 +1,6 @@
-"""Where only latency counts: the barrier, and the all-reduce of a vector that travels whole.
+"""The collectives that are bound by latency: the barrier, and the all-reduce of a small vector.
 
-With two levels, one leader on each node speaks for it.
+With two levels, only one leader on each node communicates across the network.
 """
 
 import numpy as np
@@ -28,7 +28,7 @@ def suits(call: Call, size: int) -> bool:
 
 
 def _levels(table: Table, has_two_levels: bool) -> tuple[Group, Group]:
-    """My node, and the leaders. With one level each rank is a node."""
+    """Returns this rank's node and the group of leaders. With one level, each rank is a node."""
     if not has_two_levels:
         return Group(np.array([table.rank]), 0), Group(np.arange(table.topology.size), table.rank)
     lanes = lanes_of(table.topology)
@@ -36,7 +36,7 @@ def _levels(table: Table, has_two_levels: bool) -> tuple[Group, Group]:
 
 
 def barrier(table: Table, has_two_levels: bool) -> None:
-    """By dissemination: after round k a leader has heard, through others, from 2 ** k of them."""
+    """A dissemination barrier: after round k, each leader has heard from 2 ** k leaders."""
     node, leaders = _levels(table, has_two_levels)
     k = np.arange(log2(len(leaders.ranks)))
     if node.me:
@@ -51,7 +51,7 @@ def barrier(table: Table, has_two_levels: bool) -> None:
 
 
 class _Sum:
-    """This rank's running result. It moves between two slots, since it is sent while it grows."""
+    """This rank's running sum. It uses two slots in turn, as a round both sends and updates it."""
 
     def __init__(self, table: Table) -> None:
         self.table, self.length = table, table.call.length
@@ -63,7 +63,7 @@ class _Sum:
 
     def add(self, when: int, peer: int, is_partial: bool, is_last: bool = False) -> None:
         table, so_far = self.table, self.place
-        if is_last and so_far.buffer == OUTPUT:  # in place, and being sent
+        if is_last and so_far.buffer == OUTPUT:  # OUTPUT is being sent in this round
             self.place = table.reserve(self.length, is_partial=False)
             table.copy(when + 1, self.length, Place(OUTPUT), self.place)
         elif is_last:
@@ -76,8 +76,8 @@ class _Sum:
 
 
 def allreduce(table: Table, has_two_levels: bool) -> None:
-    """By recursive doubling among a power of two of the leaders. The others hand in their sums,
-    and are given the result. Partners add the same two values, so all get the same bits."""
+    """Uses recursive doubling among a power of two of the leaders. The other leaders send in their
+    sums and get the result back. Partners add the same two values, so all get the same bits."""
     node, leaders = _levels(table, has_two_levels)
     lanes, total, length = lanes_of(table.topology), _Sum(table), table.call.length
     levels, me = len(leaders.ranks).bit_length() - 1, leaders.me

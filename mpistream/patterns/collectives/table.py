@@ -1,4 +1,4 @@
-"""Collects a rank's steps, many rows at a time: any argument may be an array."""
+"""Builds a rank's table of steps, many rows at a time: any argument may be an array."""
 
 from typing import NamedTuple
 
@@ -38,8 +38,8 @@ NOWHERE = Place(NONE)
 
 
 class Table:
-    """Rows that share a round, a kind, a peer and a tag are one message, and are added together.
-    Empty rows are dropped, except in a barrier, and rows that continue each other are merged."""
+    """Rows with the same round, kind, peer and tag form one message, and must be added in one go.
+    Empty rows are dropped, except in a barrier, and contiguous rows are merged."""
 
     def __init__(self, call: Call, topology: Topology, rank: int) -> None:
         self.call, self.topology, self.rank = call, topology, rank

@@ -15,11 +15,11 @@ from mpistream.patterns.collectives.call import Call, block
 from mpistream.patterns.collectives.groups import Group, Lanes, Shares, lanes_of, packed
 from mpistream.patterns.collectives.table import OUTPUT, Place, Table
 
-_MOST_CHUNKS = 4  # each has channels of its own within the node
+_MOST_CHUNKS = 4  # each chunk needs its own channels within the node
 
 
 def chunks_for(call: Call, messages: int) -> int:
-    """How many chunks, if the vector crosses the network in so many messages."""
+    """Returns how many chunks to use for a vector that crosses the network in `messages` parts."""
     return max(1, min(call.nbytes // messages // call.chunk_bytes, _MOST_CHUNKS))
 
 
@@ -53,14 +53,14 @@ def build(table: Table, is_ring: bool) -> None:
             if gathers:
                 phases.gather(table, start + reduces * across.stages, lane, across, shares)
         if gathers:
-            # Spread over the end of the slot, where the next chunk's longest messages cross.
+            # The gather overlaps the end of the slot, when the next chunk's longest messages cross.
             start += 2 * slot - max(within.stages, 1)
             is_last = chunk == chunks - 1
             phases.gather(table, start, node.retagged(), within, by_rank, at_once=is_last)
 
 
 def _lane_shares(table: Table, lanes: Lanes) -> Shares:
-    """A lane carries its drivers' own blocks. In an all-reduce any part will do, so one run."""
+    """Gives each lane the blocks of its own ranks, or in an all-reduce one contiguous run."""
     if table.call.collective == "allreduce":
         return Shares.cut(0, table.call.length, lanes.count)
     starts, counts = Shares.cut(0, table.call.length, table.topology.size)
@@ -72,7 +72,7 @@ def _lane_shares(table: Table, lanes: Lanes) -> Shares:
 def _reduce_in_node(
     table: Table, start: int, node: Group, way: moves.Moves, shares: Shares
 ) -> Place:
-    """Returns where the node's sums for my lanes are. Each lane's lie end to end."""
+    """Returns where the node's sums for this rank's lanes are. Each lane's sums are contiguous."""
     operand, counts = Place(table.input, shares.starts), shares.counts[node.me]
     if table.call.collective == "allreduce" and not table.call.is_wide:
         sums = Place(OUTPUT, shares.starts[node.me])

@@ -1,7 +1,7 @@
 """Proves that all ranks' schedules, run together, do what a collective promises.
 
 The proof is exact: it runs the schedules on symbols instead of numbers. Every send is taken to wait
-for its receive, and no round may hold a race, so the order that it runs them in stands for all.
+for its receive, and no round may hold a race, so one order of execution stands for all orders.
 
     terms    a reduction of several terms becomes a chain of folds
     form     each row obeys the format, and the messages pair
@@ -24,7 +24,7 @@ __all__ = ["Goal", "ScheduleError", "prove", "verify"]
 def verify(
     call: Call | Sequence[Call], schedules: Iterable[FlatSchedule], *, has_finals: bool = True
 ) -> None:
-    """Give a call for each rank if they differ in `in_place`."""
+    """Proves a built-in collective. Pass a Call for each rank if they differ in `in_place`."""
     first = call if isinstance(call, Call) else call[0]
     in_place = call.in_place if isinstance(call, Call) else [each.in_place for each in call]
     length = 0 if first.collective == "barrier" else first.length

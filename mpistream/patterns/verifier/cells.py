@@ -1,4 +1,4 @@
-"""Shrinks a long vector to cells: runs of elements that no step ever parts.
+"""Shrinks a long vector to cells, which are runs of elements that no step ever splits.
 
 Each row links runs of equal length. A cut in one run is copied to the other, until no new cut
 appears. One element of a cell then stands for all of it, so the proof stays exact.
@@ -21,7 +21,7 @@ from mpistream.patterns.verifier.world import (
     too_large,
 )
 
-MOST_ELEMENTS = 100_000_000  # held or moved, without shrinking
+MOST_ELEMENTS = 100_000_000  # the limit on the elements held or moved, unless they shrink
 _MOST_ROWS, _MOST_CUTS = 1_000_000, 16_000_000  # past either, shrinking gives up
 
 
@@ -44,7 +44,7 @@ def shrink(world: World, partners: Numbers) -> World:
 
 
 def _addresses(world: World) -> dict[str, Indices]:
-    """Of each row's operands; -1 for one that it lacks."""
+    """Returns the address of each row's source, target and `with`, or -1 where it has none."""
     steps, rank = world.steps, np.repeat(np.arange(world.size), np.diff(world.firsts))
     is_used = {"source": steps["kind"] != RECV, "target": steps["kind"] != SEND}
     is_used["with"] = is_used["target"] & (steps["with_buffer"] != NONE)
@@ -55,7 +55,8 @@ def _addresses(world: World) -> dict[str, Indices]:
 
 
 def _links(world: World, partners: Numbers, addresses: dict[str, Indices]) -> Indices:
-    """Columns of two addresses and a length. After the buffers lie the vector and the wire."""
+    """Returns the runs that must be cut alike, as columns of two addresses and a length. The
+    logical vector, and then the messages, get addresses after the buffers."""
     steps, edges, collective = world.steps, world.edges, world.goal.collective
     count, vector = steps["count"], world.extent
     offset = count.cumsum() - count

@@ -1,4 +1,4 @@
-"""The verifier's loops run as plain Python until they have had enough work to repay compiling."""
+"""Compiles the verifier's loops with Numba, but only once they have had enough work to repay it."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -11,7 +11,8 @@ _compiled: dict[_Loop, _Loop] = {}
 
 
 def fitted(loop: _Loop, effort: int, *helpers: _Loop) -> _Loop:
-    """`helpers` are what the loop calls. They must be in its file: the cache watches no other."""
+    """Returns `loop`, compiled or not. `helpers` are the functions that it calls. They must be in
+    its file, because Numba's cache watches no other."""
     _spent[loop] += effort
     if loop not in _compiled and _spent[loop] > _PATIENCE:
         import numba.extending

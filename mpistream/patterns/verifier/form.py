@@ -45,7 +45,7 @@ _COMPLAINTS = {
 
 
 def check(world: World) -> Numbers:
-    """Returns, for the first row of each message, the first row of its other end."""
+    """Returns an array that maps each message's first row to the first row of its other end."""
     rows = len(world.steps)
     partners, links = np.full(rows, _NOBODY, np.int32), np.empty(rows, np.int32)
     heads = np.full((world.size + 1, world.size), _NOBODY, np.int32)
@@ -113,9 +113,9 @@ def _pair(
     unpaired: Numbers,
     piped: Numbers,
 ) -> Fault:
-    """`links` threads two sorts of list through the rows: `unpaired[receiver, sender]` begins the
-    sends that lack a receive, and `piped[sender]` one receiver's piped receives, latest first.
-    """
+    """Pairs sends with receives. `links` holds the next pointers of two kinds of linked list:
+    `unpaired[receiver, sender]` heads the sends that lack a receive, and `piped[sender]` heads one
+    receiver's piped receives, latest first."""
     for rank in range(len(unpaired)):
         for row in range(firsts[rank + 1] - 1, firsts[rank] - 1, -1):
             step = steps[row]

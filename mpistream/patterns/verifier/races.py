@@ -27,7 +27,7 @@ def check(world: World) -> None:
 def _find_race(
     steps: Steps, firsts: Indices, bases: Indices, writers: Numbers
 ) -> tuple[int, int, int, int]:
-    """`writers` has the last row that wrote each address: one from `begin` on is in this round."""
+    """`writers` holds the last row that wrote each address. Rows from `begin` on are this round."""
     for rank in range(len(bases)):
         begin = end = firsts[rank]
         while begin < firsts[rank + 1]:

@@ -72,7 +72,7 @@ class _Results:
         is_right = (values != UNWRITTEN) & (self._addends(terms) == world.size)
         if world.goal.has_finals:
             is_right &= values & 1 == 1
-        # With as many addends as there are ranks, each is there once if none is missing.
+        # A sum with one addend for each rank has no duplicate if it lacks no rank.
         index, users = np.arange(len(terms)), self._users(terms, np.flatnonzero(is_right))
         for origin in self.origins:
             is_right &= users[origin : origin + len(terms)] == index
@@ -81,7 +81,7 @@ class _Results:
             self._explain(rank, suspect - (0 if is_shared else int(world.edges[rank])), suspect)
 
     def _explain(self, rank: int, at: int, index: int) -> None:
-        """Raises if this element is wrong in itself."""
+        """Raises if this element is wrong, whatever the other ranks hold."""
         value = int(self.outputs[rank][at])
         if value == UNWRITTEN:
             raise self._error(rank, at, "")
@@ -105,7 +105,7 @@ class _Results:
         return np.where(terms < self.extent, 1, self.sums[(terms - self.extent).clip(0), ADDENDS])
 
     def _users(self, terms: Indices, chosen: Indices) -> Numbers:
-        """For each address, the position of a chosen term that it is in."""
+        """Returns, for each address, the position of a chosen term that contains it, or -1."""
         users, level = np.full(self.extent, -1, np.int32), terms[chosen]
         while len(level):
             leaves, sums = (level < self.extent).nonzero()[0], (level >= self.extent).nonzero()[0]
@@ -116,7 +116,7 @@ class _Results:
         return users
 
     def _times(self, term: int) -> dict[int, int]:
-        """Whether each address is in a term once, or at least twice."""
+        """Counts how often each address occurs in a term, up to a limit of two."""
         times: dict[int, int] = {}
         stack = [term]
         while stack:

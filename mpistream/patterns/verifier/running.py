@@ -1,8 +1,8 @@
 """Runs the schedules on symbols.
 
-A term is an address, which stands for what was there at the start, or the number of a sum of two
+A term is either an address, which stands for its initial value, or the number of a sum of two
 terms. Equal sums get the same number, whichever operand came first, so two ranks hold the same bits
-if they hold the same term. Memory holds a term times two, plus one once it has been through FINAL.
+if they hold the same term. Memory holds twice the term, plus one after a FINAL step.
 """
 
 from typing import NamedTuple
@@ -51,12 +51,12 @@ class Machine(NamedTuple):
     is_wide: bool
     memory: Numbers
     wire: Numbers
-    sums: Numbers  # a row for each, at its term less len(memory); the first row is unused
+    sums: Numbers  # row `term - len(memory)` describes a sum; row 0 holds no sum
     uses: Numbers  # [term]: the latest row of `sums` whose right operand it is
     known: npt.NDArray[
         np.uint64
-    ]  # for a barrier: bits for the ranks that each knows to have begun,
-    heard: npt.NDArray[np.uint64]  # and for those that it will know of when its round ends
+    ]  # [rank]: in a barrier, a bit for each rank that it knows to have entered
+    heard: npt.NDArray[np.uint64]  # [rank]: what `known` becomes when the round ends
 
 
 def run(world: World, partners: Numbers) -> Machine:
@@ -98,8 +98,8 @@ def _run(
     pending: Indices,
     ready: Indices,
 ) -> Fault:
-    """A rank's round is its rows from `begins` to `ends`, of which `pending` messages are left.
-    `ready` is a ring of the ranks that have none left. The second to reach a message moves it."""
+    """A rank's current round is its rows from `begins` to `ends`, with `pending` messages left.
+    `ready` is a ring of the ranks with none left. The second rank to reach a message moves it."""
     steps, size = m.steps, len(ready)
     taken, added = 0, size
     while taken < added:
@@ -176,12 +176,12 @@ def _move(m: Machine, sender: int, send: int, receiver: int, receive: int) -> Fa
 
 
 def _sum(m: Machine, left: int, right: int) -> int:
-    """Finds the sum among those with this right operand, or else makes it."""
+    """Returns the term for left + right, and makes a new one if that sum has not occurred."""
     entry = m.uses[right]
     while entry and m.sums[entry, LEFT] != left:
         entry = m.sums[entry, _NEXT_USE]
     if not entry:
-        entry = m.sums[0, ADDENDS] = m.sums[0, ADDENDS] + 1  # the unused row counts the others
+        entry = m.sums[0, ADDENDS] = m.sums[0, ADDENDS] + 1  # row 0 counts the sums
         addends = 0
         for term in (left, right):
             addends += m.sums[term - len(m.memory), ADDENDS] if term >= len(m.memory) else 1
@@ -192,7 +192,7 @@ def _sum(m: Machine, left: int, right: int) -> int:
 
 
 def _deadlock(world: World, partners: Numbers, begins: Indices, ends: Indices, rank: int) -> str:
-    """Each stuck rank waits for one that has not reached their message, so there is a cycle."""
+    """Describes a cycle of stuck ranks, each waiting for one that has not reached their message."""
     waits: dict[int, int] = {}
     while rank not in waits:
         waits[rank] = next(

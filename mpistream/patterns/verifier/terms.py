@@ -7,7 +7,7 @@ from mpistream.patterns.verifier.world import ScheduleError
 
 
 def as_folds(schedule: FlatSchedule) -> FlatSchedule:
-    """Each fold gets a round of its own, and the partial result a new part of WIDE."""
+    """Gives each fold its own round, and keeps the partial result in a new part of WIDE."""
     steps, wide = schedule.steps, schedule.wide
     for index in np.flatnonzero(steps["terms"] > 1)[::-1]:
         row, later = steps[index], steps[index + 1 :].copy()

@@ -1,4 +1,4 @@
-"""All ranks' steps in one table, and all their buffers in one address space."""
+"""Puts all ranks' steps in one table, and all their buffers in one address space."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ from mpistream._base.errors import Error, UsageError
 from mpistream.patterns.flat import STEP, Buffer, Flag, FlatSchedule, Kind, Steps
 from mpistream.patterns.topology import Indices
 
-# Plain integers, for the compiled loops.
+# The compiled loops need plain integers.
 SEND, RECV, COPY, LIBRARY = map(int, Kind)
 NONE, INPUT, OUTPUT, SCRATCH, WIDE = map(int, Buffer)
 JOINS, PIPED, STRIPED, WIDE_WIRE, FINAL = map(int, Flag)
 
 MOST_RANKS, MOST_STEPS = 4096, 20_000_000
 Numbers = npt.NDArray[np.int32]
-Fault = tuple[int, int, int]  # what a loop found (0 for nothing), in which row, and a detail
+Fault = tuple[int, int, int]  # a loop's error code (0 for none), the row, and a detail
 
 
 class ScheduleError(Error):
@@ -46,11 +46,11 @@ class Goal:
 class World:
     goal: Goal
     steps: Steps
-    firsts: Indices  # [rank]: its first row; one more closes the last rank's
+    firsts: Indices  # [rank]: its first row, with an extra entry for the end
     bases: Indices  # [rank, buffer]: its address. In place, INPUT and OUTPUT overlap
     sizes: Indices  # [rank, buffer]
-    edges: Indices  # [rank]: where its block of the vector begins; one more closes the last
-    # Once shrunk to cells: the address, and the index in the vector, at which each one begins.
+    edges: Indices  # [rank]: where its block of the vector begins, with an extra entry for the end
+    # After shrinking, these give the original address and vector index at which each cell begins.
     addresses: Indices | None = None
     indices: Indices | None = None
 
@@ -90,7 +90,7 @@ class World:
 
     @property
     def effort(self) -> int:
-        """Elements moved, and what the rows cost beside them."""
+        """The work of a pass over the steps, in elements moved. A row counts as 20 elements."""
         return 20 * len(self.steps) + self.moved
 
     def rank_of(self, row: int) -> int:
@@ -120,7 +120,7 @@ class World:
 
 
 def lengths_for(goal: Goal, blocks: Indices) -> tuple[Indices | int, Indices | int]:
-    """Of INPUT and OUTPUT, on every rank."""
+    """Returns the lengths of INPUT and OUTPUT on every rank."""
     if goal.collective is None:
         given, wanted = np.array(goal.lengths).T
         return given, wanted
@@ -134,7 +134,7 @@ def too_large(why: str) -> UsageError:
 
 
 def _extended(table: Steps, used: int, rows: Steps) -> Steps:
-    """The table grows in leaps, since pages cost nothing until they are touched."""
+    """Appends rows. The table grows 16-fold, since pages cost nothing until they are touched."""
     end = used + len(rows)
     if end > len(table):
         table, old = np.empty(min(max(16 * len(table), end), MOST_STEPS), STEP), table

@@ -83,7 +83,7 @@ class CountExchange:
             if claimed is not None:
                 self._claimed.array[...] = claimed = self._vector(claimed, "recv_counts")
                 claim = self._claimed.native
-            lib.ms_counts_sign(native, lines.own.native, claim)
+            lib.ms_counts_write_header(native, lines.own.native, claim)
         except Exception as error:
             failure, lines.own.array[:] = error, FAILED
 

@@ -31,8 +31,8 @@ Connections::Connections(Comm& comm, const ms_request_spec& spec, BoundSchedule&
     for (Transfer& send : round.sends) add_link(send, spec, turn);
     for (Transfer& receive : round.receives) add_link(receive, spec, turn);
     if (auto& library = round.library) {
-      library_channels_ = {{{Party::kLibrary, true}, library->source.bytes()},
-                           {{Party::kLibrary, false}, library->target.bytes()}};
+      library_channels_ = {{{FlowKey::kLibrary, true}, library->source.bytes()},
+                           {{FlowKey::kLibrary, false}, library->target.bytes()}};
       library_ = std::make_shared<LibraryCall>(
           comm.mpi(), comm.size(), library->call,
           message_with(Direction::kSend, std::move(library->source)),

@@ -81,7 +81,7 @@ class Queue {
   void find_recording();
   void refuse_foreign_capture(std::string_view what);
   void add_to_foreign_graph(Request& request);
-  static void let_go(ForeignGraph& foreign);
+  static void release_requests(ForeignGraph& foreign);
   void drop_destroyed_graphs();
   void check_usable(Request& request, std::uint64_t call) const;
   void check_startable(Request& request, std::uint64_t call) const;

@@ -148,7 +148,7 @@ bool Queue::close() {
     const std::scoped_lock lock(mutex_);
     own_graph_.reset();
     recording_ = nullptr;
-    for (auto& [capture, foreign] : foreign_graphs_) let_go(foreign);
+    for (auto& [capture, foreign] : foreign_graphs_) release_requests(foreign);
     close_freed();
     for (const RequestPtr& request : std::vector(booked_.begin(), booked_.end())) {
       if (!request->booking.is_started() && stream_->failure() == nullptr) unbook(*request);

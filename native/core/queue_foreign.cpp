@@ -45,7 +45,7 @@ void Queue::add_to_foreign_graph(Request& request) {
   booking.has_final_plan = true;
 }
 
-void Queue::let_go(ForeignGraph& foreign) {
+void Queue::release_requests(ForeignGraph& foreign) {
   if (std::exchange(foreign.has_let_go, true)) return;
   for (const auto& [request, starts] : foreign.graph.starts()) --request->booking.foreign_graphs;
 }
@@ -55,7 +55,7 @@ void Queue::drop_destroyed_graphs() {
     const auto entry = next++;
     ForeignGraph& foreign = entry->second;
     if (!foreign.graph.recording().is_destroyed()) continue;
-    let_go(foreign);
+    release_requests(foreign);
     foreign.triggers.close(*stream_);
     foreign_graphs_.erase(entry);
   }

@@ -118,7 +118,7 @@ trace::Label Request::label() const {
   const std::vector<int>& world_ranks = connections_->comm().world_ranks();
   std::vector<int> peers;
   for (const auto& link : connections_->links()) peers.push_back(world_ranks[link->key().peer]);
-  if (connections_->library() != nullptr) peers.insert(peers.end(), 2, Party::kLibrary);
+  if (connections_->library() != nullptr) peers.insert(peers.end(), 2, FlowKey::kLibrary);
   if (connections_->family().sequence != 0) {
     return {recorder.name(name_), recorder.operation(name_, size_), peers};
   }

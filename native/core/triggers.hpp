@@ -27,12 +27,12 @@ class Triggers {
   void close(Stream& stream);
 
  private:
-  struct Bell {
+  struct Doorbell {
     std::shared_ptr<Trigger> trigger;
     std::unique_ptr<Executable> ring;
   };
 
-  std::map<TriggerDevice*, Bell> bells_;
+  std::map<TriggerDevice*, Doorbell> bells_;
 };
 
 }  // namespace ms

@@ -27,14 +27,14 @@ bool fits(std::span<const std::int64_t> counts, std::int64_t rows) {
 }
 
 // The ranks' headers, combined. The headers may differ, but every rank must derive the same plan.
-struct Accord {
+struct CombinedHeader {
   std::int64_t step_bytes = 0;  // the least that any rank offers
   std::int64_t most_received = 0;
   bool any_on_gpu = false;
   bool all_have_fabric = true;
 };
 
-std::optional<Accord> review(const std::int64_t* table, int size) {
+std::optional<CombinedHeader> review(const std::int64_t* table, int size) {
   const std::int64_t stride = kHeaderWords + size;
   const auto header = [&](int rank) {
     ms_counts_header copy;
@@ -54,7 +54,7 @@ std::optional<Accord> review(const std::int64_t* table, int size) {
     for (int to = 0; to < size; ++to) received[to] += sent[to];
   }
 
-  Accord accord{first.step_bytes};
+  CombinedHeader accord{first.step_bytes};
   for (int rank = 0; rank < size; ++rank) {
     const ms_counts_header terms = header(rank);
     if (received[rank] > terms.recv_rows) return std::nullopt;
@@ -79,7 +79,7 @@ ms_status install(ms_counts& counts, const ms_alltoall_plan& plan) {
 }  // namespace
 }  // namespace ms::alltoall
 
-void ms_counts_sign(const ms_counts* counts, int64_t* line, const int64_t* claimed) {
+void ms_counts_write_header(const ms_counts* counts, int64_t* line, const int64_t* claimed) {
   using namespace ms::alltoall;
   const int size = counts->placement.size;
   ms_counts_header header = counts->terms;
@@ -94,7 +94,7 @@ void ms_counts_sign(const ms_counts* counts, int64_t* line, const int64_t* claim
 ms_status ms_counts_adopt(ms_counts* counts, const int64_t* table) {
   using namespace ms::alltoall;
   const int size = counts->placement.size;
-  std::optional<Accord> accord;
+  std::optional<CombinedHeader> accord;
   const ms_status verdict = ms::guard([&] { return (accord = review(table, size)).has_value(); });
   if (!accord) return verdict;
 

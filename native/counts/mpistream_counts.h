@@ -36,7 +36,7 @@ typedef struct {
 } ms_counts;
 
 /* Writes the header of a line whose counts are filled in. `claimed` is recv_counts, or null. */
-void ms_counts_sign(const ms_counts* counts, int64_t* line, const int64_t* claimed);
+void ms_counts_write_header(const ms_counts* counts, int64_t* line, const int64_t* claimed);
 
 /* Plans from the table, and replans the request if it is matched. MS_PENDING means a refusal. */
 ms_status ms_counts_adopt(ms_counts* counts, const int64_t* table);

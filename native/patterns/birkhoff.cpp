@@ -48,7 +48,7 @@ class Matching {
   // Takes a stage out of the loads, which must be padded and not all zero.
   void take(Stages& stages) {
     for (const int row : std::span(unmatched_).first(unmatched_count_)) {
-      while (!augment(row)) admit(std::min(threshold_ - threshold_ / 5, largest_way_out()));
+      while (!augment(row)) admit(std::min(threshold_ - threshold_ / 5, next_threshold()));
     }
     Bytes bytes = loads_[0][column_of_[0]];
     for (int row = 1; row < size_; ++row) bytes = std::min(bytes, loads_[row][column_of_[row]]);
@@ -123,7 +123,7 @@ class Matching {
 
   // Returns the largest threshold at which the last failed search would get further. A matrix with
   // equal row and column sums has a perfect matching, so the result is positive.
-  [[nodiscard]] Bytes largest_way_out() const {
+  [[nodiscard]] Bytes next_threshold() const {
     Bytes largest = 0;
     for (int column = 0; column < size_; ++column) {
       if ((seen_[column / kWordBits] & bit(column)) != 0) continue;

@@ -77,7 +77,7 @@ ms_status ms_comm_poll(ms_comm* comm) {
 ms_status ms_comm_stats(ms_comm* comm, ms_flow* sent, ms_flow* received) {
   return guard([&] {
     for (const auto& [party, flow] : comm->comm_stats().totals()) {
-      const int index = party.peer == ms::Party::kLibrary ? comm->size() : party.peer;
+      const int index = party.peer == ms::FlowKey::kLibrary ? comm->size() : party.peer;
       ms_flow* flows = party.is_send ? sent : received;
       flows[index] = ms_flow{flow.bytes, flow.messages, ms::to_seconds(flow.waited)};
     }

@@ -35,7 +35,7 @@ void Nic::choose() {
   const std::vector<std::string> names{std::istream_iterator<std::string>(list), {}};
   try {
     ms_place place{};
-    ms_fabric_options wishes = options();
+    FabricOptions wishes = options();
     if (ms_gpu_current(&place, &wishes.gpu_pci_address) != MS_OK) wishes.gpu_pci_address = "";
     name_ = names.empty() ? choose_nic(wishes) : names[local_rank_ % names.size()];
   } catch (const Error& error) {
@@ -67,7 +67,7 @@ bool Nic::test() {
   return is_done;
 }
 
-ms_fabric_options Nic::options() const {
+FabricOptions Nic::options() const {
   if (failure_) throw Error(*failure_);
   const auto shares = [&](const Other& other) { return !other.is_heard || other.name == own_; };
   return {.provider = provider_.c_str(),

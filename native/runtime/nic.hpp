@@ -22,7 +22,7 @@ class Nic {
   bool test();
 
   // Throws if no NIC could be chosen. A rank that has not been heard from counts as sharing it.
-  [[nodiscard]] ms_fabric_options options() const;
+  [[nodiscard]] FabricOptions options() const;
   [[nodiscard]] bool is_chosen() const { return !name_.empty(); }
 
  private:

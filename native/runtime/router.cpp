@@ -63,7 +63,7 @@ std::unique_ptr<Transport> Router::open(const TransportKind& kind) {
   }
   const bool uses_nic = kind.needs == Needs::kNic && nic_;
   auto transport = kind.make(
-      {comm_.mpi(), sharing_, uses_gpu_ipc_, uses_nic ? nic_->options() : ms_fabric_options{}});
+      {comm_.mpi(), sharing_, uses_gpu_ipc_, uses_nic ? nic_->options() : FabricOptions{}});
   if (uses_nic) nic_description_ = transport->describe();
   return transport;
 }

@@ -30,7 +30,7 @@ class CommStats final : public FlowSource {
 class RequestStats {
  public:
   struct Channel {
-    Party party;
+    FlowKey party;
     std::uint64_t bytes = 0;  // the message's size; unused for a pipe
   };
 

@@ -9,13 +9,13 @@
 
 namespace ms {
 
-struct Party {
+struct FlowKey {
   static constexpr int kLibrary = -1;  // MPI's own collective, whose peers only MPI knows
 
   int peer = 0;
   bool is_send = false;
 
-  auto operator<=>(const Party&) const = default;
+  auto operator<=>(const FlowKey&) const = default;
 };
 
 struct Flow {
@@ -30,7 +30,7 @@ struct Flow {
   }
 };
 
-using Flows = std::map<Party, Flow>;
+using Flows = std::map<FlowKey, Flow>;
 
 class FlowSource {
  public:

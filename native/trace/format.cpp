@@ -131,7 +131,7 @@ std::vector<Strip> lay_out(const std::vector<Span>& spans) {
 
 std::string name_of_wait(int peer) {
   if (peer == kNobody) return "wait";
-  return peer == Party::kLibrary ? "wait for MPI" : "wait for rank " + std::to_string(peer);
+  return peer == FlowKey::kLibrary ? "wait for MPI" : "wait for rank " + std::to_string(peer);
 }
 
 void write_meaning(std::ostream& out, const Span& span, const std::string& name) {

@@ -18,7 +18,7 @@ std::string_view shortened(std::string_view utf8) {
 void add_by_world_rank(Flows& totals, const FlowSource& source,
                        const std::vector<int>& world_ranks) {
   for (const auto& [party, flow] : source.totals()) {
-    const int peer = party.peer == Party::kLibrary ? party.peer : world_ranks[party.peer];
+    const int peer = party.peer == FlowKey::kLibrary ? party.peer : world_ranks[party.peer];
     totals[{peer, party.is_send}].add(flow);
   }
 }

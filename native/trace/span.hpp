@@ -15,7 +15,7 @@ using Name = std::uint16_t;
 using Slot = std::uint32_t;
 inline constexpr Slot kNoSlot = -1;
 
-// A span's peer is a rank of MPI_COMM_WORLD, Party::kLibrary or kNobody.
+// A span's peer is a rank of MPI_COMM_WORLD, FlowKey::kLibrary or kNobody.
 inline constexpr int kNobody = -2;
 
 // Says how a request appears in the trace.

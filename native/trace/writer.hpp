@@ -2,6 +2,7 @@
 // time, so a background thread rewrites the file now and then. Any thread may call the writer.
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <mutex>
 #include <string_view>

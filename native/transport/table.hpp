@@ -11,7 +11,7 @@ struct TransportOptions {
   const Mpi& mpi;
   ms_sharing sharing;
   bool uses_gpu_ipc;
-  ms_fabric_options fabric;
+  FabricOptions fabric;
 };
 
 struct TransportKind {

@@ -45,7 +45,7 @@ CASE(a_packet_arrives_at_its_step_and_not_before) {
     raise_flag(flag, 0, edge - 11);
     for (u64 step = edge - 10; step != edge + 10; ++step) {
       CHECK(!is_open(flag, 0, step));
-      poke(packet_for(slots, step), make_packet(~0U, step));
+      store_relaxed(packet_for(slots, step), make_packet(~0U, step));
       CHECK(is_open(flag, 0, step) && !is_open(flag, 0, step + 1));
     }
   }

@@ -122,7 +122,7 @@ ms_status Rank::try_match(const std::vector<ms_request*>& requests) const {
   return status;
 }
 
-ms_fabric_options model_nic() { return {.provider = "cxi", .nic = "cxi0"}; }
+ms::FabricOptions model_nic() { return {.provider = "cxi", .nic = "cxi0"}; }
 
 // The ranks are threads, so there are no nodes to survey, and the routes are given by hand.
 Job::Job(Route route, int size, bool checks, ms_sharing sharing) : world(size), barrier_(size) {

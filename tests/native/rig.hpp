@@ -115,4 +115,4 @@ class Queue {
 // Whether the request's bytes travel in that way, such as "read directly".
 bool travels(const Request& request, std::string_view method);
 
-ms_fabric_options model_nic();
+ms::FabricOptions model_nic();

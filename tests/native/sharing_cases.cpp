@@ -95,7 +95,7 @@ CASE(a_silent_receiver_gives_up_its_room) {
   while (silent.admit(kSegment, now)) {
   }
   CHECK(!other.admit(kSegment, now));
-  silent.step_aside();
+  silent.release_window();
   CHECK(!silent.admit(kSegment, now) && other.admit(kSegment, now));
 }
 
@@ -132,20 +132,20 @@ CASE(a_clearance_leaves_before_a_piece_that_starts_with_it) {
   World world(2);
   const ms::Mpi ours(world.table(0)), theirs(world.table(1));
   Window window({});
-  Line out(ours, 1, kTag), in(ours, 1, kTag + 1), peer(theirs, 0, kTag);
-  for (Line* line : {&out, &in, &peer}) line->connect(kTag);  // one tag shows the order
+  RequestQueue out(ours, 1, kTag), in(ours, 1, kTag + 1), peer(theirs, 0, kTag);
+  for (RequestQueue* line : {&out, &in, &peer}) line->connect(kTag);  // one tag shows the order
   Transfer send(out, window), receive(in, window);
   std::array<std::byte, 8> piece{}, room{};
 
   peer.send({});
-  send.send(piece, Clearance::kBeforeSending);
+  send.send(piece, ClearToSend::kBeforeSending);
   send.advance();
-  receive.receive(room, Clearance::kBeforeSending);
+  receive.receive(room, ClearToSend::kBeforeSending);
   send.advance();
   for (const std::size_t bytes : {std::size_t{0}, piece.size()}) {
     peer.listen();
     CHECK(peer.take().value().bytes == bytes);
   }
   in.cancel();
-  for (Line* line : {&out, &in, &peer}) line->drain();
+  for (RequestQueue* line : {&out, &in, &peer}) line->drain();
 }

@@ -91,7 +91,7 @@ def test_a_build_without_the_headers_gives_the_remedy(tmp_path):
         #include <cstdio>
         #include "transport/ofi/ofi.hpp"
         int main() {
-          const ms_fabric_options options{};
+          const ms::FabricOptions options{};
           try { ms::libfabric_version(); } catch (ms::Error& e) { puts(e.what()); }
           try { ms::choose_nic(options); } catch (ms::Error& e) { puts(e.what()); }
           try { ms::make_ofi_transport(options); } catch (ms::Error& e) { puts(e.what()); }

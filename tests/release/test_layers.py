@@ -1,33 +1,39 @@
-"""Imports and includes run only down the layers of docs/architecture.md."""
+"""Imports and includes run only down the layers of docs/architecture.md, and never in a cycle.
+
+An import counts even inside a function, or under TYPE_CHECKING.
+"""
 
 import ast
 import re
 from fnmatch import fnmatchcase
+from graphlib import CycleError, TopologicalSorter
 
 import pytest
 from harness.launch import ROOT
 
 # From the top. A file belongs to the layer with the longest pattern that it matches.
 PYTHON = [
-    ["cli/*", "__main__.py"],
-    ["bench/*"],
-    ["life/*", "model/*", "report/*"],
+    ["_tools/*", "__main__.py"],
     ["torch/*"],
     ["__init__.py"],
-    ["_*", "compression.py", "fast.py", "schedules.py"],
-    ["tuning/*"],
+    ["_api/*"],
+    ["_requests/*", "fast.py"],
+    ["_queues/*"],
+    ["_arrays/*"],
+    ["_runtime/*"],
+    ["_tuning/*", "compression.py", "schedules.py"],
     ["patterns/*"],
-    ["_core.py"],
-    ["_arguments.py", "_errors.py", "_extras.py", "_reading.py", "_version.py"],
+    ["_base/*", "_version.py"],
 ]
 NATIVE = [
     ["bindings/c/advance/*"],
     ["bindings/*", "native/bench/*"],
     ["native/counts/*"],
     ["native/patterns/*"],
+    ["native/runtime/*"],
     ["native/core/*"],
     ["native/stream/*"],
-    ["native/transport/*"],
+    ["native/transport/*", "native/trace/*"],
     ["native/gpu/*"],
     ["native/base/*"],
     ["native/include/*"],
@@ -67,7 +73,7 @@ def imported_by(file):
         elif isinstance(node, ast.ImportFrom):
             assert node.level == 0, f"{file} has a relative import"
             for alias in node.names:
-                is_compiled = alias.name in ("_fastpath", "_native")
+                is_compiled = alias.name in ("_dlpack", "_fastpath", "_native")
                 module = file_of(f"{node.module}.{alias.name}")
                 yield None if is_compiled else module or file_of(node.module)
 
@@ -100,7 +106,7 @@ def native_edges():
 @pytest.mark.parametrize(
     ("layers", "find_edges", "upward"),
     [
-        (PYTHON, python_edges, ("patterns/cost.py", "_comm.py")),
+        (PYTHON, python_edges, ("patterns/cost.py", "_api/comm.py")),
         (NATIVE, native_edges, ("native/transport/shm/transport.cpp", "native/stream/stream.hpp")),
     ],
     ids=["python", "native"],
@@ -109,3 +115,25 @@ def test_no_layer_uses_one_above_it(layers, find_edges, upward):
     edges = find_edges()
     assert climbs(layers, edges) == []
     assert climbs(layers, edges | {upward}) == [" -> ".join(upward)]
+
+
+def check_for_cycles(edges):
+    sorter = TopologicalSorter()
+    for user, used in edges:
+        sorter.add(user, used)
+    sorter.prepare()
+
+
+def between_siblings(user, used):
+    """The edge between the two files or folders at which their paths part."""
+    user, used = user.split("/"), used.split("/")
+    depth = next(at for at, (a, b) in enumerate(zip(user, used, strict=False)) if a != b) + 1
+    return "/".join(user[:depth]), "/".join(used[:depth])
+
+
+def test_no_modules_or_packages_import_each_other():
+    edges = python_edges()
+    check_for_cycles(edges)
+    check_for_cycles(between_siblings(*edge) for edge in edges)
+    with pytest.raises(CycleError):
+        check_for_cycles(edges | {("_api/request.py", "_api/comm.py")})

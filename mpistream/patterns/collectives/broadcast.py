@@ -7,7 +7,7 @@ import numpy as np
 
 from mpistream.patterns.collectives import moves, phases
 from mpistream.patterns.collectives.call import block
-from mpistream.patterns.collectives.groups import FEW, Group, Shares, lanes_of
+from mpistream.patterns.collectives.groups import FEW, Group, Shares, rails_of
 from mpistream.patterns.collectives.table import OUTPUT, Place, Route, Table
 from mpistream.patterns.collectives.two_level import chunks_for
 
@@ -15,32 +15,32 @@ _MOST_PIECES = 1024
 
 
 def one_level(table: Table, is_ring: bool) -> None:
-    group = lanes_of(table.topology, table.call.root).everybody(table.rank)
+    group = rails_of(table.topology, table.call.root).everybody(table.rank)
     (_chain if is_ring else _tree)(table, 0, group, 0, table.call.length)
 
 
 def two_level(table: Table, is_ring: bool) -> None:
-    """The root scatters to its node, each lane broadcasts a part, and each node all-gathers."""
-    call, nodes, lanes = table.call, table.topology.nodes, lanes_of(table.topology, table.call.root)
-    used = 1 if call.nbytes <= call.small_bytes else lanes.count
-    chunks, node = chunks_for(call, used), lanes.node(table.rank)
-    my_lanes = [lane for lane in lanes.driven_by(table.rank, chunks > 1) if lane.lane < used]
-    depth, within = int(lanes.node_of[table.rank]), moves.direct(len(node.ranks), node.me)
-    parts = Shares.cut(0, call.length, lanes.count)
+    """The root scatters to its node, each rail broadcasts a part, and each node all-gathers."""
+    call, nodes, rails = table.call, table.topology.nodes, rails_of(table.topology, table.call.root)
+    used = 1 if call.nbytes <= call.small_bytes else rails.count
+    chunks, node = chunks_for(call, used), rails.node(table.rank)
+    my_lanes = [rail for rail in rails.of_rank(table.rank, chunks > 1) if rail.rail < used]
+    depth, within = int(rails.node_of[table.rank]), moves.direct(len(node.ranks), node.me)
+    parts = Shares.cut(0, call.length, rails.count)
     if used == 1:
-        parts = Shares(parts.starts * 0, call.length * (np.arange(lanes.count)[:, None] == 0))
+        parts = Shares(parts.starts * 0, call.length * (np.arange(rails.count)[:, None] == 0))
     longest = -(-call.length // used // chunks)
     crossing = nodes + _pieces(table, nodes, longest) if is_ring else 2 * moves.log2(nodes)
-    slot = crossing + lanes.count
+    slot = crossing + rails.count
 
     for chunk in range(chunks):
         by_lane, start = parts.chunk(chunk, chunks), chunk * slot
         by_rank = by_lane.dealt(len(node.ranks))
         if depth == 0:
             _deal(table, start, node, by_rank)
-        for lane in my_lanes:
-            offset, count = int(by_lane.starts[lane.lane, 0]), int(by_lane.counts[lane.lane, 0])
-            (_chain if is_ring else _tree)(table, start + slot, lane, offset, count)
+        for rail in my_lanes:
+            offset, count = int(by_lane.starts[rail.rail, 0]), int(by_lane.counts[rail.rail, 0])
+            (_chain if is_ring else _tree)(table, start + slot, rail, offset, count)
         start += 2 * slot + (depth if is_ring else 0)  # as the next chunk reaches this node
         at_once = chunk == chunks - 1
         phases.gather(

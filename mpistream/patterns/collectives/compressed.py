@@ -15,7 +15,7 @@ import numpy as np
 from mpistream.patterns import collectives
 from mpistream.patterns.collectives import moves, phases
 from mpistream.patterns.collectives.call import Call
-from mpistream.patterns.collectives.groups import Group, Shares, lanes_of, packed
+from mpistream.patterns.collectives.groups import Group, Shares, packed, rails_of
 from mpistream.patterns.collectives.table import INPUT, NOWHERE, OUTPUT, Place, Table
 from mpistream.patterns.steps import StepTable
 from mpistream.patterns.topology import Topology
@@ -27,7 +27,7 @@ TILE = 2048
 
 @dataclass(frozen=True)
 class Coding:
-    """One `ms_coding` step. "sums" is a float32 buffer of the node's sums for this rank's lane."""
+    """One `ms_coding` step. "sums" is a float32 buffer of the node's sums for this rank's rail."""
 
     round: int
     elements: range
@@ -49,13 +49,13 @@ class Compressed(NamedTuple):
 
 
 def _levels(topology: Topology, rank: int, algorithm: str) -> list[tuple[Group, moves.Moves]]:
-    lanes, is_ring = lanes_of(topology), algorithm.endswith("ring")
-    node, everybody = lanes.node(rank), lanes.everybody(rank)
-    if not algorithm.startswith("hierarchical") or (lanes.node_sizes != lanes.count).any():
+    rails, is_ring = rails_of(topology), algorithm.endswith("ring")
+    node, everybody = rails.node(rank), rails.everybody(rank)
+    if not algorithm.startswith("hierarchical") or (rails.node_sizes != rails.count).any():
         return [(everybody, moves.between(topology.size, everybody.me, is_ring))]
-    (lane,) = lanes.driven_by(rank)
-    within = (node, moves.direct(lanes.count, node.me))
-    across = (lane, moves.between(topology.nodes, lane.me, is_ring))
+    (rail,) = rails.of_rank(rank)
+    within = (node, moves.direct(rails.count, node.me))
+    across = (rail, moves.between(topology.nodes, rail.me, is_ring))
     return [level for level in (within, across) if level[1].stages] or [within]
 
 

@@ -49,12 +49,12 @@ def packed(counts: Indices) -> Indices:
 class Group(NamedTuple):
     ranks: Indices
     me: int  # this rank's index among them
-    lane: int = 0  # keeps apart the tags of groups that share ranks
+    rail: int = 0  # keeps apart the tags of groups that share ranks
     is_reused: bool = False  # whether several chunks in turn cross the network in this group
 
     def retagged(self) -> "Group":
         """Returns the group with other tags, for a second phase whose rounds overlap the first."""
-        return self._replace(lane=self.lane + 1)
+        return self._replace(rail=self.rail + 1)
 
     def route(
         self, table: Table, member: Ints, elements: Ints, *, is_staged: bool, is_many: bool = False
@@ -66,18 +66,18 @@ class Group(NamedTuple):
         peer = self.ranks[member]
         is_piped = is_many or self.is_reused
         if not (is_piped or is_staged):
-            return Route(peer, 3 * self.lane)
+            return Route(peer, 3 * self.rail)
         node_of, call = table.topology.node_of, table.call
         is_striped = elements * call.itemsize >= call.stripe_bytes
         if is_striped is not False:  # it is usually False, which skips the array work
             is_striped = is_striped & (node_of[peer] != node_of[table.rank])
         pipes = is_striped * 1 + (is_striped | is_piped)  # each sort of channel has its own tag
-        return Route(peer, 3 * self.lane + pipes, (pipes > 0) * PIPED | is_striped * STRIPED)
+        return Route(peer, 3 * self.rail + pipes, (pipes > 0) * PIPED | is_striped * STRIPED)
 
 
-class Lanes:
-    """A lane here is a group with one rank from every node. There is one for each rank of the
-    largest node, so that every NIC works. The ranks of a smaller node drive several lanes each."""
+class Rails:
+    """A rail here is a group with one rank from every node. There is one for each rank of the
+    largest node, so that every NIC works. The ranks of a smaller node drive several rails each."""
 
     def __init__(self, topology: Topology, root: int) -> None:
         # The root's node comes first, and the root first on it.
@@ -96,17 +96,17 @@ class Lanes:
         first, size = self._firsts[self.node_of[rank]], self.node_sizes[self.node_of[rank]]
         return Group(self.ranks[first : first + size], int(self.position[rank] - first))
 
-    def drivers(self, lane: Ints) -> Indices:
-        return self.ranks[self._firsts + lane % self.node_sizes]
+    def drivers(self, rail: Ints) -> Indices:
+        return self.ranks[self._firsts + rail % self.node_sizes]
 
-    def driven_by(self, rank: int, is_reused: bool = False) -> list[Group]:
+    def of_rank(self, rank: int, is_reused: bool = False) -> list[Group]:
         node = self.node(rank)
         return [
-            Group(self.drivers(lane), int(self.node_of[rank]), lane, is_reused)
-            for lane in range(node.me, self.count, len(node.ranks))
+            Group(self.drivers(rail), int(self.node_of[rank]), rail, is_reused)
+            for rail in range(node.me, self.count, len(node.ranks))
         ]
 
 
 @lru_cache(maxsize=8)
-def lanes_of(topology: Topology, root: int = 0) -> Lanes:
-    return Lanes(topology, root)
+def rails_of(topology: Topology, root: int = 0) -> Rails:
+    return Rails(topology, root)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mpistream.patterns.collectives import moves, phases
-from mpistream.patterns.collectives.groups import Group, Shares, lanes_of
+from mpistream.patterns.collectives.groups import Group, Shares, rails_of
 from mpistream.patterns.collectives.table import FINAL, INPUT, OUTPUT, Place, Table
 
 
@@ -18,7 +18,7 @@ def build(table: Table, is_ring: bool, is_direct: bool) -> None:
     call, size = table.call, table.topology.size
     shares = Shares.cut(0, call.length, size)
     if is_ring:
-        group = lanes_of(table.topology).everybody(table.rank)
+        group = rails_of(table.topology).everybody(table.rank)
         shares = Shares(shares.starts[group.ranks], shares.counts[group.ranks])
     else:  # in order of rank, so that a run of shares is contiguous
         group = Group(np.arange(size), table.rank)

@@ -6,7 +6,7 @@ With two levels, only one leader on each node communicates across the network.
 import numpy as np
 
 from mpistream.patterns.collectives.call import Call
-from mpistream.patterns.collectives.groups import Group, lanes_of
+from mpistream.patterns.collectives.groups import Group, rails_of
 from mpistream.patterns.collectives.moves import log2
 from mpistream.patterns.collectives.table import (
     FINAL,
@@ -31,8 +31,8 @@ def _levels(table: Table, has_two_levels: bool) -> tuple[Group, Group]:
     """Returns this rank's node and the group of leaders. With one level, each rank is a node."""
     if not has_two_levels:
         return Group(np.array([table.rank]), 0), Group(np.arange(table.topology.size), table.rank)
-    lanes = lanes_of(table.topology)
-    return lanes.node(table.rank), Group(lanes.drivers(0), int(lanes.node_of[table.rank]))
+    rails = rails_of(table.topology)
+    return rails.node(table.rank), Group(rails.drivers(0), int(rails.node_of[table.rank]))
 
 
 def barrier(table: Table, has_two_levels: bool) -> None:
@@ -79,9 +79,9 @@ def allreduce(table: Table, has_two_levels: bool) -> None:
     """Uses recursive doubling among a power of two of the leaders. The other leaders send in their
     sums and get the result back. Partners add the same two values, so all get the same bits."""
     node, leaders = _levels(table, has_two_levels)
-    lanes, total, length = lanes_of(table.topology), _Sum(table), table.call.length
+    rails, total, length = rails_of(table.topology), _Sum(table), table.call.length
     levels, me = len(leaders.ranks).bit_length() - 1, leaders.me
-    core, first = 1 << levels, log2(lanes.count) + 1
+    core, first = 1 << levels, log2(rails.count) + 1
     last = first + levels + 2  # a round is left for the copy of an in-place result
 
     for level in range(log2(len(node.ranks))):  # up a binomial tree to the leader
@@ -94,7 +94,7 @@ def allreduce(table: Table, has_two_levels: bool) -> None:
             total.add(level, node.ranks[other], level > 0 and other + 1 < len(node.ranks))
 
     def has_added(leader: int) -> bool:
-        has_followers = has_two_levels and bool(lanes.node_sizes[leader] > 1)
+        has_followers = has_two_levels and bool(rails.node_sizes[leader] > 1)
         return has_followers or leader + core < len(leaders.ranks)
 
     if me >= core:

@@ -1,4 +1,4 @@
-"""PCCL's two-level collectives: reduce within the node, cross the network in lanes, gather within.
+"""PCCL's two-level collectives: reduce within the node, cross the network in rails, gather within.
 
 PCCL transposes the vector between the levels. Here a message lists its segments, so they land
 where they belong. A large vector goes in chunks, each a slot of rounds behind the last:
@@ -12,7 +12,7 @@ import numpy as np
 
 from mpistream.patterns.collectives import moves, phases
 from mpistream.patterns.collectives.call import Call, block
-from mpistream.patterns.collectives.groups import Group, Lanes, Shares, lanes_of, packed
+from mpistream.patterns.collectives.groups import Group, Rails, Shares, packed, rails_of
 from mpistream.patterns.collectives.table import OUTPUT, Place, Table
 
 _MOST_CHUNKS = 4  # each chunk needs its own channels within the node
@@ -24,14 +24,14 @@ def chunks_for(call: Call, messages: int) -> int:
 
 
 def build(table: Table, is_ring: bool) -> None:
-    call, nodes, lanes = table.call, table.topology.nodes, lanes_of(table.topology)
+    call, nodes, rails = table.call, table.topology.nodes, rails_of(table.topology)
     reduces, gathers = call.collective != "allgather", call.collective != "reduce_scatter"
-    chunks = chunks_for(call, lanes.count * (nodes if is_ring else 2))
-    node, my_lanes = lanes.node(table.rank), lanes.driven_by(table.rank, is_reused=chunks > 1)
+    chunks = chunks_for(call, rails.count * (nodes if is_ring else 2))
+    node, my_lanes = rails.node(table.rank), rails.of_rank(table.rank, is_reused=chunks > 1)
     within = moves.direct(len(node.ranks), node.me)
     across = moves.between(nodes, my_lanes[0].me, is_ring)
-    slot = max(lanes.count - 1, across.stages * (reduces + gathers))
-    whole = _lane_shares(table, lanes)
+    slot = max(rails.count - 1, across.stages * (reduces + gathers))
+    whole = _lane_shares(table, rails)
     if not reduces:
         phases.copy_own_block(table)
 
@@ -41,17 +41,17 @@ def build(table: Table, is_ring: bool) -> None:
         if reduces:
             sums = _reduce_in_node(table, start, node, within, by_rank)
             start += slot
-        for nth, lane in enumerate(my_lanes):
-            starts, counts = by_lane.starts[lane.lane], by_lane.counts[lane.lane]
+        for nth, rail in enumerate(my_lanes):
+            starts, counts = by_lane.starts[rail.rail], by_lane.counts[rail.rail]
             if call.collective == "allreduce":
                 shares = Shares.cut(int(starts[0]), int(counts[0]), nodes)
             else:
                 shares = Shares(starts[:, None], counts[:, None])
             if reduces:
                 first = phases.at(sums, nth * len(starts))
-                _reduce_in_lane(table, start, lane, across, shares, first)
+                _reduce_in_lane(table, start, rail, across, shares, first)
             if gathers:
-                phases.gather(table, start + reduces * across.stages, lane, across, shares)
+                phases.gather(table, start + reduces * across.stages, rail, across, shares)
         if gathers:
             # The gather overlaps the end of the slot, when the next chunk's longest messages cross.
             start += 2 * slot - max(within.stages, 1)
@@ -59,20 +59,20 @@ def build(table: Table, is_ring: bool) -> None:
             phases.gather(table, start, node.retagged(), within, by_rank, at_once=is_last)
 
 
-def _lane_shares(table: Table, lanes: Lanes) -> Shares:
-    """Gives each lane the blocks of its own ranks, or in an all-reduce one contiguous run."""
+def _lane_shares(table: Table, rails: Rails) -> Shares:
+    """Gives each rail the blocks of its own ranks, or in an all-reduce one contiguous run."""
     if table.call.collective == "allreduce":
-        return Shares.cut(0, table.call.length, lanes.count)
+        return Shares.cut(0, table.call.length, rails.count)
     starts, counts = Shares.cut(0, table.call.length, table.topology.size)
-    lane = np.arange(lanes.count)[:, None]
-    drivers = lanes.drivers(lane)
-    return Shares(starts[drivers, 0], counts[drivers, 0] * (lane < lanes.node_sizes))
+    rail = np.arange(rails.count)[:, None]
+    drivers = rails.drivers(rail)
+    return Shares(starts[drivers, 0], counts[drivers, 0] * (rail < rails.node_sizes))
 
 
 def _reduce_in_node(
     table: Table, start: int, node: Group, way: moves.Moves, shares: Shares
 ) -> Place:
-    """Returns where the node's sums for this rank's lanes are. Each lane's sums are contiguous."""
+    """Returns where the node's sums for this rank's rails are. Each rail's sums are contiguous."""
     operand, counts = Place(table.input, shares.starts), shares.counts[node.me]
     if table.call.collective == "allreduce" and not table.call.is_wide:
         sums = Place(OUTPUT, shares.starts[node.me])
@@ -89,11 +89,11 @@ def _reduce_in_node(
 
 
 def _reduce_in_lane(
-    table: Table, start: int, lane: Group, way: moves.Moves, shares: Shares, first: Place
+    table: Table, start: int, rail: Group, way: moves.Moves, shares: Shares, first: Place
 ) -> None:
     sums = Place(first.buffer, first.offset + packed(shares.counts))
-    result = Place(OUTPUT, shares.starts[lane.me])
+    result = Place(OUTPUT, shares.starts[rail.me])
     if table.call.collective == "reduce_scatter":
         own = block(table.call.length, table.topology.size, table.rank)
         result = Place(OUTPUT, result.offset - own.start)
-    phases.reduce(table, start, lane, way, shares, operand=sums, partial=sums, result=result)
+    phases.reduce(table, start, rail, way, shares, operand=sums, partial=sums, result=result)

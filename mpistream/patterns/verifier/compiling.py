@@ -10,7 +10,7 @@ _spent: Counter[_Loop] = Counter()
 _compiled: dict[_Loop, _Loop] = {}
 
 
-def fitted(loop: _Loop, effort: int, *helpers: _Loop) -> _Loop:
+def maybe_compiled(loop: _Loop, effort: int, *helpers: _Loop) -> _Loop:
     """Returns `loop`, compiled or not. `helpers` are the functions that it calls. They must be in
     its file, because Numba's cache watches no other."""
     _spent[loop] += effort

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpistream.patterns.steps import Buffer, Steps
 from mpistream.patterns.topology import Indices
-from mpistream.patterns.verifier.compiling import fitted
+from mpistream.patterns.verifier.compiling import maybe_compiled
 from mpistream.patterns.verifier.world import (
     COPY,
     FINAL,
@@ -49,8 +49,8 @@ def check(world: World) -> Numbers:
     rows = len(world.steps)
     partners, links = np.full(rows, _NOBODY, np.int32), np.empty(rows, np.int32)
     heads = np.full((world.size + 1, world.size), _NOBODY, np.int32)
-    check_rows = fitted(_check_rows, 20 * rows, _fits, _continues)
-    pair = fitted(_pair, 20 * rows, _length)
+    check_rows = maybe_compiled(_check_rows, 20 * rows, _fits, _continues)
+    pair = maybe_compiled(_pair, 20 * rows, _length)
     fault = check_rows(world.steps, world.firsts, world.sizes)
     if not fault[0]:
         fault = pair(world.steps, world.firsts, partners, links, heads[:-1], heads[-1])

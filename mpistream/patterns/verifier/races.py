@@ -4,7 +4,7 @@ import numpy as np
 
 from mpistream.patterns.steps import Steps
 from mpistream.patterns.topology import Indices
-from mpistream.patterns.verifier.compiling import fitted
+from mpistream.patterns.verifier.compiling import maybe_compiled
 from mpistream.patterns.verifier.world import NONE, RECV, SEND, Numbers, ScheduleError, World
 
 _ROLES = ("target", "source", "with")
@@ -12,7 +12,7 @@ _ROLES = ("target", "source", "with")
 
 def check(world: World) -> None:
     writers = np.full(world.extent, -1, np.int32)
-    find = fitted(_find_race, world.effort)
+    find = maybe_compiled(_find_race, world.effort)
     row, role, nth, writer = find(world.steps, world.firsts, world.bases, writers)
     if row < 0:
         return

@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from mpistream.patterns.steps import Steps
 from mpistream.patterns.topology import Indices
-from mpistream.patterns.verifier.compiling import fitted
+from mpistream.patterns.verifier.compiling import maybe_compiled
 from mpistream.patterns.verifier.world import (
     COPY,
     FINAL,
@@ -62,7 +62,7 @@ class Machine(NamedTuple):
 def run(world: World, partners: Numbers) -> Machine:
     machine, ranks = _machine(world), np.arange(world.size)
     begins, ends, pending = world.firsts[:-1].copy(), world.firsts[:-1].copy(), ranks * 0
-    loop = fitted(_run, world.effort, _move, _sum)
+    loop = maybe_compiled(_run, world.effort, _move, _sum)
     code, row, nth = loop(machine, world.firsts, partners, begins, ends, pending, ranks)
     if code:
         role, complaint = _COMPLAINTS[code]

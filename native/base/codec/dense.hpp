@@ -7,17 +7,17 @@
 namespace ms_codecs {
 
 // float16. The scale is the step's, doubled as often as the block's largest value needs to fit.
-struct Halves {
+struct Float16Block {
   float scale;
   Half halves[kBlock];
 };
 
-struct Brains {  // bfloat16
+struct Bfloat16Block {  // bfloat16
   Half halves[kBlock];
 };
 
 // int8. The scale is the largest finite magnitude / kLevels. Three codes mean +inf, -inf and NaN.
-struct Bytes {
+struct Int8Block {
   static constexpr int kLevels = 126;
   static constexpr int kInfinite = 127;
   static constexpr int kNotANumber = -128;
@@ -28,7 +28,7 @@ struct Bytes {
 
 // One bit. A positive value decodes to the mean of the block's positive values, and any other value
 // to the mean of the rest.
-struct Signs {
+struct OneBitBlock {
   float high, low;
   unsigned columns[kColumns];  // a bit for each row
 };
@@ -65,21 +65,21 @@ struct Output {
 
 // Each decode() calls `use(index in the tile, value)` for every element, including the padding.
 template <class Team, class Use>
-MS_PORTABLE void decode(Team team, Span span, const Halves* blocks, Use use) {
+MS_PORTABLE void decode(Team team, Span span, const Float16Block* blocks, Use use) {
   team.each(span.blocks, kBlock, [=](int block, int i) {
     use(block * kBlock + i, ms_halves::from_float16(blocks[block].halves[i]) * blocks[block].scale);
   });
 }
 
 template <class Team, class Use>
-MS_PORTABLE void decode(Team team, Span span, const Brains* blocks, Use use) {
+MS_PORTABLE void decode(Team team, Span span, const Bfloat16Block* blocks, Use use) {
   team.each(span.blocks, kBlock, [=](int block, int i) {
     use(block * kBlock + i, ms_halves::from_bfloat16(blocks[block].halves[i]));
   });
 }
 
 template <class Team, class Use>
-MS_PORTABLE void decode(Team team, Span span, const Bytes* blocks, Use use) {
+MS_PORTABLE void decode(Team team, Span span, const Int8Block* blocks, Use use) {
   for (int block = 0; block < span.blocks; ++block) {
     const signed char* codes = blocks[block].codes;
     const float scale = blocks[block].scale;
@@ -90,15 +90,15 @@ MS_PORTABLE void decode(Team team, Span span, const Bytes* blocks, Use use) {
     }
     team.each(kBlock, [=](int i) {
       const auto code = static_cast<float>(codes[i]);
-      const float other = value_of(code == Bytes::kNotANumber ? kNan : kInfinity);
+      const float other = value_of(code == Int8Block::kNotANumber ? kNan : kInfinity);
       use(block * kBlock + i,
-          code * (value_of(magnitude(code)) <= Bytes::kLevels ? -scale : other));
+          code * (value_of(magnitude(code)) <= Int8Block::kLevels ? -scale : other));
     });
   }
 }
 
 template <class Team, class Use>
-MS_PORTABLE void decode(Team team, Span span, const Signs* blocks, Use use) {
+MS_PORTABLE void decode(Team team, Span span, const OneBitBlock* blocks, Use use) {
   team.each(span.blocks, kColumns, [=](int block, int column) {
     const float high = blocks[block].high;
     const float low = blocks[block].low;
@@ -111,7 +111,7 @@ MS_PORTABLE void decode(Team team, Span span, const Signs* blocks, Use use) {
 }
 
 template <class Team>
-MS_PORTABLE void encode(Team team, Span span, Tile& tile, Brains* blocks) {
+MS_PORTABLE void encode(Team team, Span span, Tile& tile, Bfloat16Block* blocks) {
   const float* values = tile.values;
   team.each(span.blocks, kBlock, [=](int block, int i) {
     blocks[block].halves[i] = ms_halves::to_bfloat16(values[block * kBlock + i]);
@@ -139,7 +139,7 @@ MS_PORTABLE void find_largest(Team team, int first, int blocks, Tile& tile, Size
 }
 
 template <class Team>
-MS_PORTABLE void encode(Team team, Span span, Tile& tile, Halves* blocks) {
+MS_PORTABLE void encode(Team team, Span span, Tile& tile, Float16Block* blocks) {
   constexpr float kOverflow = 65520;
   find_largest(team, 0, span.blocks, tile, [](float x) { return magnitude(finite_or_zero(x)); });
   team.each(span.blocks, [&](int block) {
@@ -160,31 +160,31 @@ MS_PORTABLE signed char nearest_code(float level) {
 }
 
 template <class Team>
-MS_PORTABLE void encode_with_care(Team team, int block, Tile& tile, Bytes& bytes) {
+MS_PORTABLE void encode_with_care(Team team, int block, Tile& tile, Int8Block& bytes) {
   find_largest(team, block, 1, tile, [](float x) { return is_finite(x) ? magnitude(x) : 0; });
-  const float scale = tile.highs[block][0] / Bytes::kLevels;
+  const float scale = tile.highs[block][0] / Int8Block::kLevels;
   team.each(kBlock, [&](int i) {
     const float value = tile.values[block * kBlock + i];
     // A subnormal scale is coarse, so a finite value too may pass the last level.
-    const float most = is_finite(value) ? Bytes::kLevels : Bytes::kInfinite;
+    const float most = is_finite(value) ? Int8Block::kLevels : Int8Block::kInfinite;
     float level = value / (scale > 0 ? scale : 1);
     level = level < most ? level : most;
     level = level > -most ? level : -most;
-    bytes.codes[i] = nearest_code(value == value ? level : Bytes::kNotANumber);
+    bytes.codes[i] = nearest_code(value == value ? level : Int8Block::kNotANumber);
   });
   team.each(1, [&](int) { bytes.scale = -scale; });
 }
 
 template <class Team>
-MS_PORTABLE void encode(Team team, Span span, Tile& tile, Bytes* blocks) {
+MS_PORTABLE void encode(Team team, Span span, Tile& tile, Int8Block* blocks) {
   find_largest(team, 0, span.blocks, tile, [](float value) { return magnitude(value); });
   for (int block = 0; block < span.blocks; ++block) {
     const float largest = tile.highs[block][0];
-    if (!is_finite(largest) || (largest > 0 && largest < Bytes::kLevels * 0x1p-126F)) {
+    if (!is_finite(largest) || (largest > 0 && largest < Int8Block::kLevels * 0x1p-126F)) {
       encode_with_care(team, block, tile, blocks[block]);
       continue;
     }
-    const float scale = largest > 0 ? largest / Bytes::kLevels : 1;
+    const float scale = largest > 0 ? largest / Int8Block::kLevels : 1;
     const float* values = &tile.values[Count{kBlock} * block];
     signed char* codes = blocks[block].codes;
     team.each(kBlock, [=](int i) { codes[i] = nearest_code(values[i] / scale); });
@@ -193,7 +193,7 @@ MS_PORTABLE void encode(Team team, Span span, Tile& tile, Bytes* blocks) {
 }
 
 template <class Team>
-MS_PORTABLE void encode(Team team, Span span, Tile& tile, Signs* blocks) {
+MS_PORTABLE void encode(Team team, Span span, Tile& tile, OneBitBlock* blocks) {
   team.each(span.blocks, kColumns, [&tile, blocks](int block, int column) {
     float high = 0;
     float low = 0;

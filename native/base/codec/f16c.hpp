@@ -6,14 +6,14 @@
 #include <immintrin.h>
 
 #include "base/codec/dense.hpp"
-#include "base/codec/solo.hpp"
+#include "base/codec/host_team.hpp"
 
 namespace ms_codecs {
 
-struct SoloWithF16c : Solo {};
+struct HostTeamWithF16c : HostTeam {};
 
-[[gnu::target("avx2,f16c")]] inline void encode(SoloWithF16c /*team*/, Span span, Tile& tile,
-                                                Halves* blocks) {
+[[gnu::target("avx2,f16c")]] inline void encode(HostTeamWithF16c /*team*/, Span span, Tile& tile,
+                                                Float16Block* blocks) {
   const __m256 inverse = _mm256_set1_ps(1 / span.scale);
   __m128i most = _mm_setzero_si128();  // the largest half, shifted left to drop its sign
   for (int block = 0; block < span.blocks; ++block) {
@@ -29,12 +29,12 @@ struct SoloWithF16c : Solo {};
   const __m128i infinity = _mm_set1_epi16(static_cast<short>(0x7C00 << 1));
   const bool are_finite =
       _mm_movemask_epi8(_mm_cmpeq_epi16(_mm_max_epu16(most, infinity), most)) == 0;
-  if (!are_finite) encode(Solo{}, span, tile, blocks);  // some block may need a larger scale
+  if (!are_finite) encode(HostTeam{}, span, tile, blocks);  // some block may need a larger scale
 }
 
 template <class Use>
-[[gnu::target("avx2,f16c")]] void decode(SoloWithF16c /*team*/, Span span, const Halves* blocks,
-                                         Use use) {
+[[gnu::target("avx2,f16c")]] void decode(HostTeamWithF16c /*team*/, Span span,
+                                         const Float16Block* blocks, Use use) {
   for (int block = 0; block < span.blocks; ++block) {
     const auto* halves = reinterpret_cast<const __m128i*>(blocks[block].halves);
     const float scale = blocks[block].scale;

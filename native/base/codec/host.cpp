@@ -25,17 +25,17 @@ void run_tiles(const ms_coding& step, Count first, Count last) {
 // `flatten` inlines every callee, so that they are all compiled for the same instruction set.
 [[gnu::flatten, gnu::target("avx512bw,avx512dq,avx512vl,bmi,bmi2,f16c")]] void run_with_avx512(
     const ms_coding& step, Count first, Count last) {
-  run_tiles<ms_codecs::SoloWithF16c>(step, first, last);
+  run_tiles<ms_codecs::HostTeamWithF16c>(step, first, last);
 }
 
 [[gnu::flatten, gnu::target("avx2,bmi,bmi2,f16c")]] void run_with_avx2(const ms_coding& step,
                                                                        Count first, Count last) {
-  run_tiles<ms_codecs::SoloWithF16c>(step, first, last);
+  run_tiles<ms_codecs::HostTeamWithF16c>(step, first, last);
 }
 
 // Few processors need this fallback, and marking it cold makes it quick to compile.
 [[gnu::flatten, gnu::cold]] void run_plainly(const ms_coding& step, Count first, Count last) {
-  run_tiles<ms_codecs::Solo>(step, first, last);
+  run_tiles<ms_codecs::HostTeam>(step, first, last);
 }
 
 auto best_runner() {
@@ -47,7 +47,7 @@ auto best_runner() {
 
 #else
 
-auto best_runner() { return run_tiles<ms_codecs::Solo>; }
+auto best_runner() { return run_tiles<ms_codecs::HostTeam>; }
 
 #endif
 

@@ -12,7 +12,7 @@
 #include <span>
 #include <utility>
 
-#include "base/codec/solo.hpp"
+#include "base/codec/host_team.hpp"
 #include "base/codec/sparse.hpp"
 
 namespace ms_codecs {
@@ -93,7 +93,7 @@ class Selector {
   void sweep(See see) {
     for (Count tile = 0; tile < tiles_in(step_.count); ++tile) {
       const Span span = span_of(step_, tile);
-      load(Solo{}, step_, span, values_.data());
+      load(HostTeam{}, step_, span, values_.data());
       for (int i = 0; i < span.count; ++i) see(magnitude(values_[i]));
     }
   }
@@ -119,10 +119,10 @@ class Selector {
     for (Count tile = 0; tile < tiles_in(step_.count); ++tile) {
       const Span span = span_of(step_, tile);
       float* values = sums != nullptr ? sums + span.first : values_.data();
-      load(Solo{}, step_, span, values);
+      load(HostTeam{}, step_, span, values);
       if (found > capacity_) continue;
       const unsigned least = ties < step_.kept ? bound : bound + 1;
-      Solo::each(span.count, [&](int i) { flags[i] = magnitude(values[i]) >= least ? 1 : 0; });
+      HostTeam::each(span.count, [&](int i) { flags[i] = magnitude(values[i]) >= least ? 1 : 0; });
       std::fill(flags.begin() + span.count, flags.end(), 0);
       for (int group = 0; group < span.count; group += kGroup) {
         for (auto bits = gather_bits(&flags[group]); bits != 0; bits &= bits - 1) {

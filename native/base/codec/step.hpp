@@ -20,10 +20,10 @@ MS_PORTABLE bool selects(const ms_coding& step) {
 // Calls `visit` with a null pointer whose type is the dense codec's block.
 template <class Visit>
 MS_PORTABLE void with_block_of(ms_codec codec, Visit visit) {
-  if (codec == MS_CODEC_FLOAT16) return visit(static_cast<Halves*>(nullptr));
-  if (codec == MS_CODEC_BFLOAT16) return visit(static_cast<Brains*>(nullptr));
-  if (codec == MS_CODEC_INT8) return visit(static_cast<Bytes*>(nullptr));
-  visit(static_cast<Signs*>(nullptr));
+  if (codec == MS_CODEC_FLOAT16) return visit(static_cast<Float16Block*>(nullptr));
+  if (codec == MS_CODEC_BFLOAT16) return visit(static_cast<Bfloat16Block*>(nullptr));
+  if (codec == MS_CODEC_INT8) return visit(static_cast<Int8Block*>(nullptr));
+  visit(static_cast<OneBitBlock*>(nullptr));
 }
 
 // The last step of a dense codec only decodes, which for float32 output takes a single pass.

@@ -68,5 +68,5 @@ extern "C" __global__ void __launch_bounds__(ms_device::kMostThreads, 1)
   // A user's graph has outlived its queue. Going on would silently give wrong results.
   if ((queue.health & Queue::kFreed) != 0) stop_with_error();
   if (is_helped) fetch_add<kRelaxed, kGpu>(queue.leading_ticket, gridDim.x);
-  poke(launch.status->launches, ++queue.launches);
+  store_relaxed(launch.status->launches, ++queue.launches);
 }

@@ -95,8 +95,8 @@ MS_INLINE void stop_with_error() { __builtin_trap(); }
 #endif
 
 // These access a word that is shared with the host, a peer or a NIC. They order nothing else.
-MS_INLINE u64 peek(const u64& word) { return load<kRelaxed, kSystem>(word); }
-MS_INLINE void poke(u64& word, u64 value) { store<kRelaxed, kSystem>(word, value); }
+MS_INLINE u64 load_relaxed(const u64& word) { return load<kRelaxed, kSystem>(word); }
+MS_INLINE void store_relaxed(u64& word, u64 value) { store<kRelaxed, kSystem>(word, value); }
 
 MS_INLINE u64 lesser(u64 a, u64 b) { return a < b ? a : b; }
 

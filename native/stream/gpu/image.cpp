@@ -90,8 +90,8 @@ std::byte* Image::room_for(std::size_t bytes) {
   return rooms_.back().get();
 }
 
-Image::Parcel& Image::take_parcel(std::size_t bytes) {
-  for (Parcel& parcel : parcels_) {
+Image::Upload& Image::take_parcel(std::size_t bytes) {
+  for (Upload& parcel : parcels_) {
     if (!parcel.is_taken && parcel.pages.span().size() >= bytes) return parcel;
   }
   return parcels_.emplace_back(program().place, std::bit_ceil(bytes));
@@ -99,25 +99,25 @@ Image::Parcel& Image::take_parcel(std::size_t bytes) {
 
 Revision* Image::revise(Rounds rounds) {
   const std::size_t bytes = TableWriter::bytes_for(rounds);
-  Parcel& parcel = take_parcel(sizeof(device::Course) + bytes);
+  Upload& parcel = take_parcel(sizeof(device::RoundTables) + bytes);
   parcel.bytes = bytes;
   parcel.destination = room_for(bytes);
-  TableWriter writer(pins_, parcel.pages.data() + sizeof(device::Course), parcel.destination);
-  const device::Course course = writer.write(rounds, WordTable());
+  TableWriter writer(pins_, parcel.pages.data() + sizeof(device::RoundTables), parcel.destination);
+  const device::RoundTables course = writer.write(rounds, WordTable());
   std::memcpy(parcel.pages.data(), &course, sizeof course);
   parcel.is_taken = true;
   return &parcel;
 }
 
-void Image::recycle(Revision* spent) { static_cast<Parcel*>(spent)->is_taken = false; }
+void Image::recycle(Revision* spent) { static_cast<Upload*>(spent)->is_taken = false; }
 
 void Image::install(const Revision& revision, Handle stream) {
-  const auto& parcel = static_cast<const Parcel&>(revision);
+  const auto& parcel = static_cast<const Upload&>(revision);
   const On api(program().place);
   std::byte* course = parcel.pages.data();
-  std::byte* tables = course + sizeof(device::Course);
+  std::byte* tables = course + sizeof(device::RoundTables);
   api->require(api->upload(parcel.destination, tables, parcel.bytes, stream), "uploading a plan");
-  api->require(api->upload(device_.get(), course, sizeof(device::Course), stream),
+  api->require(api->upload(device_.get(), course, sizeof(device::RoundTables), stream),
                "uploading a plan");
 }
 

@@ -37,10 +37,10 @@ class Image final : public Executable {
   [[nodiscard]] bool is_uploaded() const { return is_uploaded_; }
 
  private:
-  // A host buffer of tables to upload. A revision's buffer begins with its Course.
-  struct Parcel final : Revision {
+  // A host buffer of tables to upload. A revision's buffer begins with its RoundTables.
+  struct Upload final : Revision {
     // The pages are pinned, because an upload from pageable memory would wait for the stream.
-    Parcel(Place place, std::size_t bytes) : pages(bytes), pin(place, pages.span(), false) {}
+    Upload(Place place, std::size_t bytes) : pages(bytes), pin(place, pages.span(), false) {}
 
     Pages pages;
     Pin pin;
@@ -51,14 +51,14 @@ class Image final : public Executable {
 
   Image(Program&& source, const Rounds& rounds, WordTable words);
 
-  Parcel& take_parcel(std::size_t bytes);
+  Upload& take_parcel(std::size_t bytes);
   std::byte* room_for(std::size_t bytes);
 
-  Parcel first_;  // holds the Request, its words, its pipes' counts and its tables
+  Upload first_;  // holds the Request, its words, its pipes' counts and its tables
   std::shared_ptr<std::byte> device_;
   FlagPage<ms_device::Marks> marks_;
   Pins pins_;  // declared after the pages, so that they are unpinned before they are freed
-  std::list<Parcel> parcels_;
+  std::list<Upload> parcels_;
   std::vector<std::shared_ptr<std::byte>> rooms_;  // for revisions' tables; the last is in use
   std::size_t room_bytes_ = 0;
   ms_device::Entry entry_{};

@@ -40,7 +40,7 @@ MS_INLINE u32 first_move_to_reach(const Lane& lane, u64 offset) {
 MS_INLINE void compare(const Part& part, u64& alarm) {
   MS_ROLLED
   for (u64 at = part.begin + threadIdx.x; at < part.end; at += blockDim.x) {
-    if (part.to[at] != part.from[at]) poke(alarm, 1);
+    if (part.to[at] != part.from[at]) store_relaxed(alarm, 1);
   }
 }
 

@@ -77,7 +77,7 @@ class Leader {
 
   MS_INLINE void end(const Launch& launch) {
     queue_.open_lanes[threadIdx.x] = lanes_;
-    if (has_reported_) poke(launch.status->report, 0);
+    if (has_reported_) store_relaxed(launch.status->report, 0);
   }
 
  private:
@@ -155,7 +155,8 @@ class Leader {
         break;
       }
       const u64 next_message = lane.request->started * lane.early_pieces + 1;
-      if (lane.early.word != nullptr && is_open(lane.early, 0, next_message)) poke(*lane.alarm, 1);
+      if (lane.early.word != nullptr && is_open(lane.early, 0, next_message))
+        store_relaxed(*lane.alarm, 1);
       finish_piece(lane);
     }
     return has_moved;
@@ -163,7 +164,8 @@ class Leader {
 
   MS_INLINE static void finish_piece(Lane& lane) {
     if (lane.length != nullptr) {
-      poke(*lane.length, lesser(lane.piece_bytes, lane.bytes - lane.piece * lane.piece_bytes));
+      store_relaxed(*lane.length,
+                    lesser(lane.piece_bytes, lane.bytes - lane.piece * lane.piece_bytes));
     }
     raise_flag(lane.signal, lane.slot, ++lane.count);
     if (++lane.piece < lane.pieces && lane.is_piped) raise_flag(lane.open, 0, lane.count + 1);
@@ -214,7 +216,8 @@ class Leader {
   MS_INLINE void keep_host_informed(const Launch& launch, u64 idle_passes) {
     constexpr u64 kPassesPerReport = 64;
     if (idle_passes == 0) return void(++queue_.progress);
-    if (idle_passes % kPollsPerAbortCheck == 0) board_.is_aborted = peek(launch.status->abort) != 0;
+    if (idle_passes % kPollsPerAbortCheck == 0)
+      board_.is_aborted = load_relaxed(launch.status->abort) != 0;
     if (idle_passes % kPassesPerReport != 0 || !launch.waits) return;
     for (u32 index = 0; index < launch.entry_count; ++index) {
       const Request& request = *launch.entries[index].request;
@@ -227,14 +230,15 @@ class Leader {
     u64 count = 0;
     for (u32 index = round_begin(request); index < request.round_ends[request.round]; ++index) {
       if (request.lanes[index].is_finished) continue;
-      if (count < kMostReported) poke(status.channels[count], request.lanes[index].channel);
+      if (count < kMostReported)
+        store_relaxed(status.channels[count], request.lanes[index].channel);
       ++count;
     }
-    poke(status.lane_count, count);
-    poke(status.request, reinterpret_cast<u64>(&request));
-    poke(status.step, request.started);
-    poke(status.progress, queue_.progress);
-    poke(status.report, number);
+    store_relaxed(status.lane_count, count);
+    store_relaxed(status.request, reinterpret_cast<u64>(&request));
+    store_relaxed(status.step, request.started);
+    store_relaxed(status.progress, queue_.progress);
+    store_relaxed(status.report, number);
     has_reported_ = true;
   }
 

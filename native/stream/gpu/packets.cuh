@@ -74,7 +74,7 @@ MS_INLINE void send_words(const WordCopy* words, u32 count, u64 step, bool may_w
     for (u32 i = 0; i < kWordsAtOnce; ++i) {
       const u64 to = batch.copies[i].to;
       if (side_of(to) == kPacket) {
-        poke(packet_for(address_of<u64>(to), step), make_packet(data[i], step));
+        store_relaxed(packet_for(address_of<u64>(to), step), make_packet(data[i], step));
       } else {
         write_word(to, data[i]);
       }
@@ -95,8 +95,9 @@ MS_INLINE bool receive_words(const WordCopy* words, u32 count, u64 step) {
       MS_UNROLLED
       for (u32 i = 0; i < kWordsAtOnce; ++i) {
         const u64 from = batch.copies[i].from;
-        packets[i] = side_of(from) == kPacket ? peek(packet_for(address_of<u64>(from), step))
-                                              : make_packet(0, step);
+        packets[i] = side_of(from) == kPacket
+                         ? load_relaxed(packet_for(address_of<u64>(from), step))
+                         : make_packet(0, step);
       }
       have_arrived = true;
       MS_UNROLLED

@@ -94,12 +94,12 @@ T* TableWriter::append(const std::vector<T>& items) {
   return reinterpret_cast<T*>(on_device_ + at);
 }
 
-device::Course TableWriter::write(const Rounds& rounds, const WordTable& words) {
+device::RoundTables TableWriter::write(const Rounds& rounds, const WordTable& words) {
   std::vector<device::Lane> lanes;
   lanes.reserve(rounds.lanes.size());
   for (const Lane& lane : rounds.lanes) lanes.push_back(lower(lane, words.of_lane(lanes.size())));
 
-  device::Course course{};
+  device::RoundTables course{};
   course.moves = append(moves_);
   for (device::Lane& lane : lanes) {
     lane.moves =

@@ -22,7 +22,7 @@ class TableWriter {
   TableWriter(const Pins& pins, std::byte* on_host, std::byte* on_device)
       : pins_(pins), on_host_(on_host), on_device_(on_device) {}
 
-  ms_device::Course write(const Rounds& rounds, const WordTable& words);
+  ms_device::RoundTables write(const Rounds& rounds, const WordTable& words);
 
   // Returns how many thread blocks the written rounds can keep busy.
   [[nodiscard]] std::uint64_t blocks() const { return blocks_; }

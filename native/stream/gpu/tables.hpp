@@ -121,7 +121,7 @@ struct Lane {
 };
 
 // The part of a request that a revision replaces.
-struct Course {
+struct RoundTables {
   Lane* lanes;
   const u32* round_ends;
   const Move* moves;  // of all the lanes, in order
@@ -135,7 +135,7 @@ struct Marks {
 };
 
 // The counts live here and not in a launch's arguments, so one graph suits every replay.
-struct alignas(16) Request : Course {
+struct alignas(16) Request : RoundTables {
   u64 started, awaited, finished;
   Marks* marks;
   u32 is_traced;

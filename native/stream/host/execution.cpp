@@ -21,7 +21,8 @@ void audit(const Lane& lane, std::uint64_t start) {
 
 }  // namespace
 
-Execution::Course::Course(Rounds source, const std::uint64_t* waits) : rounds(std::move(source)) {
+Execution::RoundTables::RoundTables(Rounds source, const std::uint64_t* waits)
+    : rounds(std::move(source)) {
   cursors.reserve(rounds.lanes.size());
   for (const std::size_t end : rounds.ends) {
     const std::span round = std::span(rounds.lanes).first(end).subspan(cursors.size());

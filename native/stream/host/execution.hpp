@@ -107,8 +107,8 @@ class Execution final : public Executable {
     std::optional<BulkCopier> copier;
   };
 
-  struct Course {
-    Course(Rounds rounds, const std::uint64_t* waits);
+  struct RoundTables {
+    RoundTables(Rounds rounds, const std::uint64_t* waits);
 
     Rounds rounds;
     std::vector<Cursor> cursors;
@@ -117,7 +117,7 @@ class Execution final : public Executable {
 
   struct Spare final : Revision {
     Spare(Rounds rounds, const std::uint64_t* waits) : course(std::move(rounds), waits) {}
-    Course course;
+    RoundTables course;
   };
 
   static void aim(Cursor& cursor, const Lane& lane, std::size_t round_bytes);
@@ -185,7 +185,7 @@ class Execution final : public Executable {
   void take_turn_on_pipe(const Lane& lane, Cursor& cursor);
   static void signal_on_pipe(const Lane& lane, const Cursor& cursor);
 
-  Course course_;
+  RoundTables course_;
   Cursor* first_ = nullptr;
   Cursor* last_ = nullptr;
   std::size_t round_ = 0;

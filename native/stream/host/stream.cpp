@@ -39,7 +39,7 @@ constexpr Duration kLinger = 200us;
 
 thread_local bool is_stream_thread = false;
 
-struct Script final : Recording {
+struct HostRecording final : Recording {
   void add(std::span<const Command> more) override {
     commands.insert(commands.end(), more.begin(), more.end());
   }
@@ -71,7 +71,7 @@ class HostStream final : public Stream {
 
   [[nodiscard]] std::uint64_t most_replays() const override { return kNoTicket; }
 
-  std::unique_ptr<Recording> record(bool) override { return std::make_unique<Script>(); }
+  std::unique_ptr<Recording> record(bool) override { return std::make_unique<HostRecording>(); }
 
   void submit(std::span<const Command> commands) override {
     if (commands.empty() || commands.front().op == Op::kEvent) return;  // a ticket suffices
@@ -143,19 +143,19 @@ class HostStream final : public Stream {
   Command& slot(Ticket ticket) { return ring_[(ticket - origin_) % kBacklog]; }
 
   // These take and give up the right to drive. They order one thread's driving before the next's.
-  bool take_wheel() { return !is_driven_.exchange(true, std::memory_order_acquire); }
-  void leave_wheel() { is_driven_.store(false, std::memory_order_release); }
+  bool try_drive() { return !is_driven_.exchange(true, std::memory_order_acquire); }
+  void stop_driving() { is_driven_.store(false, std::memory_order_release); }
 
   // Drives the stream on the calling thread. Returns false if the worker must run the rest.
   bool borrow_caller(Ticket ticket, Duration patience, std::size_t most_bytes) {
-    if (!take_wheel()) return false;
+    if (!try_drive()) return false;
     bool is_suitable = true;
     Time deadline{};
     drain(ticket, patience, deadline, [&](const Command& command) {
       is_suitable = command.op <= Op::kWait && execution_of(command).bytes() <= most_bytes;
       return is_suitable;
     });
-    leave_wheel();
+    stop_driving();
     return is_suitable;
   }
 
@@ -255,7 +255,7 @@ class HostStream final : public Stream {
 
   template <bool kIsTraced>
   [[gnu::noinline]] bool replay(const Command& graph) {
-    const Sequence& sequence = static_cast<const Script*>(graph.recording)->commands;
+    const Sequence& sequence = static_cast<const HostRecording*>(graph.recording)->commands;
     if (sequence.empty()) return true;
     Time no_deadline{};
     const bool is_outermost = replay_ == 0;
@@ -319,7 +319,7 @@ class HostStream final : public Stream {
       const Ticket before = std::exchange(seen, submitted());
       bool is_busy = seen != before;
       doze = std::min(2 * doze, kLongestDoze);
-      if (take_wheel()) {
+      if (try_drive()) {
         Time no_deadline{};
         do {
           if (submitted() > completed() && !stopped_) doze = kShortestDoze;
@@ -327,7 +327,7 @@ class HostStream final : public Stream {
           linger();
         } while (submitted() > completed() && !stopped_);
         is_busy |= !in_flight_.empty();
-        leave_wheel();
+        stop_driving();
       } else {
         is_busy = true;
       }

@@ -13,8 +13,8 @@ Error not_built() {
 }  // namespace
 
 std::string libfabric_version() { throw not_built(); }
-std::string choose_nic(const ms_fabric_options&) { throw not_built(); }
-void recount_ranks_on_nic(const ms_fabric_options&) { throw not_built(); }
-std::unique_ptr<Transport> make_ofi_transport(const ms_fabric_options&) { throw not_built(); }
+std::string choose_nic(const FabricOptions&) { throw not_built(); }
+void recount_ranks_on_nic(const FabricOptions&) { throw not_built(); }
+std::unique_ptr<Transport> make_ofi_transport(const FabricOptions&) { throw not_built(); }
 
 }  // namespace ms

@@ -52,7 +52,7 @@ int register_memory(fid_domain* domain, std::span<std::byte> memory, Place place
 
 }  // namespace
 
-Endpoint::Endpoint(const Provider& provider, const ms_fabric_options& options)
+Endpoint::Endpoint(const Provider& provider, const FabricOptions& options)
     : provider_(provider), info_(describe_nic(provider, options.nic)) {
   // Deferred work uses the domain's traffic class, and CXI ignores a class in fi_getinfo's hints.
   if (const auto chosen = traffic_class(options.traffic_class); chosen != FI_TC_UNSPEC) {
@@ -143,24 +143,24 @@ Owned<fid_mr> Endpoint::expose(std::span<std::byte> memory, Place place, std::ui
   return region;
 }
 
-Receipt* Endpoint::take_receipt() {
+WorkContexts* Endpoint::take_receipt() {
   constexpr std::size_t kResting = 256;  // Late completions must find no new owner.
   if (free_receipts_.size() > kResting) {
-    Receipt* receipt = free_receipts_.front();
+    WorkContexts* receipt = free_receipts_.front();
     free_receipts_.pop_front();
     *receipt = {};
     return receipt;
   }
-  Receipt* receipt = &receipts_.emplace_back();
-  for (Receipt::Work* work : {&receipt->write, &receipt->remote_add, &receipt->local_add}) {
+  WorkContexts* receipt = &receipts_.emplace_back();
+  for (WorkContexts::Work* work : {&receipt->write, &receipt->remote_add, &receipt->local_add}) {
     owner_of_context_[&work->description.context] = {receipt, work};
   }
   return receipt;
 }
 
-void Endpoint::return_receipt(Receipt* receipt) { free_receipts_.push_back(receipt); }
+void Endpoint::return_receipt(WorkContexts* receipt) { free_receipts_.push_back(receipt); }
 
-bool Endpoint::arm(Receipt::Work& work, Threshold when) {
+bool Endpoint::arm(WorkContexts::Work& work, Threshold when) {
   if (when.count >= provider_.counter_limit) {
     throw Error(MS_ERR_TRANSPORT, "a counter has reached the ", provider_.name,
                 " provider's limit of ", provider_.counter_limit,
@@ -175,7 +175,7 @@ bool Endpoint::arm(Receipt::Work& work, Threshold when) {
   return true;
 }
 
-bool Endpoint::arm_write(Receipt::Work& work, Threshold when, std::span<std::byte> data,
+bool Endpoint::arm_write(WorkContexts::Work& work, Threshold when, std::span<std::byte> data,
                          Place place, Remote target, fid_cntr* delivered) {
   fi_deferred_work& description = work.description;
   const iovec source{data.data(), data.size()};
@@ -190,7 +190,7 @@ bool Endpoint::arm_write(Receipt::Work& work, Threshold when, std::span<std::byt
   return arm(work, when);
 }
 
-bool Endpoint::arm_add(Receipt::Work& work, Threshold when, Remote target, std::size_t amount,
+bool Endpoint::arm_add(WorkContexts::Work& work, Threshold when, Remote target, std::size_t amount,
                        std::uint64_t* old_value) {
   fi_deferred_work& description = work.description;
   const fi_ioc operand{&operands_.at(amount - 1), 1};
@@ -212,7 +212,7 @@ bool Endpoint::arm_add(Receipt::Work& work, Threshold when, Remote target, std::
   return arm(work, when);
 }
 
-Receipt* Endpoint::note_report(const void* context) {
+WorkContexts* Endpoint::note_completion(const void* context) {
   const auto owner = owner_of_context_.find(context);
   if (owner == owner_of_context_.end()) return nullptr;
   const auto [receipt, work] = owner->second;
@@ -225,7 +225,7 @@ bool Endpoint::read_error() {
   std::array<fi_cq_err_entry, 2> entries{};
   const fi_cq_err_entry& entry = entries[0];
   if (fi_cq_readerr(completions_.get(), entries.data(), 0) != 1) return false;
-  Receipt* receipt = note_report(entry.op_context);
+  WorkContexts* receipt = note_completion(entry.op_context);
   if (receipt == nullptr || receipt->error) return true;
   receipt->error.emplace(MS_ERR_TRANSPORT,
                          "the network reported an error: ", Library::get().strerror(entry.err),
@@ -238,7 +238,7 @@ bool Endpoint::progress() {
     std::array<fi_cq_entry, 64> entries;
     const ssize_t count = fi_cq_read(completions_.get(), entries.data(), entries.size());
     if (count == -FI_EAVAIL ? !read_error() : count <= 0) return happened;
-    for (ssize_t index = 0; index < count; ++index) note_report(entries[index].op_context);
+    for (ssize_t index = 0; index < count; ++index) note_completion(entries[index].op_context);
   }
 }
 

@@ -33,7 +33,7 @@ struct Remote {
 
 // Holds the contexts of a port's deferred work. The provider may report a completion after the port
 // has gone, so receipts are recycled and never freed.
-struct Receipt {
+struct WorkContexts {
   struct Work {
     fi_deferred_work description{};
     std::size_t unreported = 0;  // items armed or in flight; only a real NIC reports them
@@ -48,7 +48,7 @@ struct Receipt {
 
 class Endpoint {
  public:
-  Endpoint(const Provider& provider, const ms_fabric_options& options);
+  Endpoint(const Provider& provider, const FabricOptions& options);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
 
@@ -68,15 +68,15 @@ class Endpoint {
   // Keeps `memory` in the provider's registration cache, where deferred work looks its buffers up.
   Owned<fid_mr> pin(std::span<std::byte> memory, Place place, std::uint64_t access);
 
-  Receipt* take_receipt();
-  void return_receipt(Receipt* receipt);
+  WorkContexts* take_receipt();
+  void return_receipt(WorkContexts* receipt);
 
   // Both return false if the provider has no room just now. A write increments `delivered` when the
   // peer's memory shows it, or when it has failed. arm_add() adds 1 or 2, and fetches the previous
   // value into `old_value` if that is given.
-  bool arm_write(Receipt::Work& work, Threshold when, std::span<std::byte> data, Place place,
+  bool arm_write(WorkContexts::Work& work, Threshold when, std::span<std::byte> data, Place place,
                  Remote target, fid_cntr* delivered);
-  bool arm_add(Receipt::Work& work, Threshold when, Remote target, std::size_t amount,
+  bool arm_add(WorkContexts::Work& work, Threshold when, Remote target, std::size_t amount,
                std::uint64_t* old_value = nullptr);
 
   // Drains the completion queue into the receipts, which also lets the provider free finished work.
@@ -93,15 +93,15 @@ class Endpoint {
   // CXI gives each key below 100 a scarce portal, which then serves the next region with that key.
   static constexpr std::uint32_t kFirstKey = 1000;
 
-  bool arm(Receipt::Work& work, Threshold when);
-  Receipt* note_report(const void* context);
+  bool arm(WorkContexts::Work& work, Threshold when);
+  WorkContexts* note_completion(const void* context);
   bool read_error();
 
   const Provider& provider_;
   std::array<std::uint64_t, 2> operands_{1, 2};  // Not const: older CXI pins them as writable.
-  std::deque<Receipt> receipts_;
-  std::deque<Receipt*> free_receipts_;
-  std::unordered_map<const void*, std::pair<Receipt*, Receipt::Work*>> owner_of_context_;
+  std::deque<WorkContexts> receipts_;
+  std::deque<WorkContexts*> free_receipts_;
+  std::unordered_map<const void*, std::pair<WorkContexts*, WorkContexts::Work*>> owner_of_context_;
 
   // These are declared in the order that they are opened, so that they close in reverse.
   Owned<fi_info> info_;

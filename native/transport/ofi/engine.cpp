@@ -11,7 +11,7 @@ namespace ms::ofi {
 
 namespace {
 
-std::shared_ptr<Budget> share_budget(const Endpoint& endpoint, const ms_fabric_options& options) {
+std::shared_ptr<Budget> share_budget(const Endpoint& endpoint, const FabricOptions& options) {
   static std::map<std::string, std::weak_ptr<Budget>> budgets;  // under Engine::share's lock
   auto& known = budgets[text(options.provider, ' ', options.nic)];
   std::shared_ptr<Budget> budget = known.lock();
@@ -26,7 +26,7 @@ std::shared_ptr<Budget> share_budget(const Endpoint& endpoint, const ms_fabric_o
 
 class Engine::QueueTrigger final : public Trigger {
  public:
-  QueueTrigger(std::shared_ptr<Engine> engine, std::list<Track>::iterator track)
+  QueueTrigger(std::shared_ptr<Engine> engine, std::list<QueueState>::iterator track)
       : engine_(std::move(engine)), track_(track) {}
 
   // Armed work holds its own reference to the counter, so the track can go at once.
@@ -63,10 +63,10 @@ class Engine::QueueTrigger final : public Trigger {
 
  private:
   std::shared_ptr<Engine> engine_;
-  std::list<Track>::iterator track_;
+  std::list<QueueState>::iterator track_;
 };
 
-std::shared_ptr<Engine> Engine::share(const ms_fabric_options& options) {
+std::shared_ptr<Engine> Engine::share(const FabricOptions& options) {
   static std::mutex mutex;
   static std::map<std::string, std::weak_ptr<Engine>> engines;
   const std::scoped_lock lock(mutex);
@@ -76,7 +76,7 @@ std::shared_ptr<Engine> Engine::share(const ms_fabric_options& options) {
   return engine;
 }
 
-Engine::Engine(const ms_fabric_options& options)
+Engine::Engine(const FabricOptions& options)
     : nic_(options.nic),
       endpoint_(Provider::named(options.provider), options),
       budget_(share_budget(endpoint_, options)),
@@ -220,7 +220,7 @@ bool Engine::drop_settled() {
 
 // FI_FLUSH_WORK cancels everybody's work, so an aborted queue's must wait until all ports are idle.
 bool Engine::reclaim_abandoned() {
-  const auto is_idle = [](const auto& entry) { return entry.second->repay_finished() == 0; };
+  const auto is_idle = [](const auto& entry) { return entry.second->reap_finished() == 0; };
   if (retired_.empty() || !std::ranges::all_of(ports_, is_idle)) return false;
   if (!endpoint_.flush()) return false;
   endpoint_.progress();
@@ -238,7 +238,7 @@ std::unique_ptr<Trigger> Engine::new_trigger(Place place) {
   const bool is_relayed = !lets_stream_ring(place);
   const std::scoped_lock lock(mutex_);
   Counter counter = spare_cue_ ? std::exchange(spare_cue_, nullptr) : counters_.take();
-  Track& track = tracks_.emplace_front();
+  QueueState& track = tracks_.emplace_front();
   track.cue.counter = std::move(counter);
   if (is_relayed) track.rings.emplace();
   return std::make_unique<QueueTrigger>(shared_from_this(), tracks_.begin());
@@ -246,13 +246,13 @@ std::unique_ptr<Trigger> Engine::new_trigger(Place place) {
 
 // Arms starts in the queue's order. That cannot deadlock: a port waits for room only behind its own
 // earlier start, which the stream reaches first, and everything before that start is armed.
-bool Engine::arm(Track& track) {
+bool Engine::arm(QueueState& track) {
   constexpr int kBatchesAtOnce = 64;  // Limits how long the lock is held.
   bool moved = false;
   for (int batches = 0; batches < kBatchesAtOnce; ++batches) {
     const ArmingEntry* entry = track.to_arm.current();
     if (entry == nullptr) break;
-    const Cue cue{track.cue.counter, track.cue.count + (entry->rings ? 1 : 0)};
+    const QueueThreshold cue{track.cue.counter, track.cue.count + (entry->rings ? 1 : 0)};
     for (; track.index < entry->batch.size(); ++track.index) {
       const auto port = ports_.find(entry->batch[track.index]);
       if (port != ports_.end() && !port->second->arm(cue)) return moved;
@@ -269,7 +269,7 @@ bool Engine::arm(Track& track) {
 bool Engine::relay() {
   bool is_awaited = false;
   for (Port* port : relayed_) is_awaited |= port->relay();
-  for (Track& track : tracks_) {
+  for (QueueState& track : tracks_) {
     if (!track.rings) continue;
     // Acquire: orders the stream's work on the buffers before the provider reads them.
     const std::uint64_t rings = __atomic_load_n(&**track.rings, __ATOMIC_ACQUIRE);
@@ -286,7 +286,7 @@ bool Engine::work() {
   counters_.nudge();
   bool moved = endpoint_.progress();
   for (Port* pipe : pipes_) moved |= pipe->arm_pieces();
-  for (Track& track : tracks_) moved |= arm(track);
+  for (QueueState& track : tracks_) moved |= arm(track);
   return moved || awaits_ring;
 }
 
@@ -304,7 +304,7 @@ Need Engine::attend() noexcept {
   if (work()) return Need::kMore;
   // Collect borrowed slots here, because the port of an idle queue never arms again to repay them.
   if (budget_->has_loans()) {
-    for (const auto& [number, port] : ports_) port->repay_finished();
+    for (const auto& [number, port] : ports_) port->reap_finished();
   }
   drop_settled();
   return ports_.empty() ? Need::kNothing : Need::kWatch;

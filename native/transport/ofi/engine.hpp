@@ -19,9 +19,9 @@ class Engine final : public TriggerDevice,
                      private ProgressThread::Client {
  public:
   // Returns the engine that is already open with these options, or a new one.
-  static std::shared_ptr<Engine> share(const ms_fabric_options& options);
+  static std::shared_ptr<Engine> share(const FabricOptions& options);
 
-  explicit Engine(const ms_fabric_options& options);
+  explicit Engine(const FabricOptions& options);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();
@@ -56,9 +56,9 @@ class Engine final : public TriggerDevice,
   using Ports = std::vector<std::unique_ptr<Port>>;
 
   // Records how far one queue's starts have been armed.
-  struct Track {
+  struct QueueState {
     ArmingQueue to_arm;
-    Cue cue;                // `cue.count` is the number of rings that work has been armed for.
+    QueueThreshold cue;     // `cue.count` is the number of rings that work has been armed for.
     std::size_t index = 0;  // the next port in the current batch
 
     std::optional<FlagPage<std::uint64_t>> rings;  // set if the engine relays the stream's rings
@@ -69,7 +69,7 @@ class Engine final : public TriggerDevice,
   Need attend() noexcept override;
   bool work();
   bool relay();
-  bool arm(Track& track);
+  bool arm(QueueState& track);
   bool drop_settled();
   bool reclaim_abandoned();
 
@@ -79,7 +79,7 @@ class Engine final : public TriggerDevice,
   std::shared_ptr<Budget> budget_;
   CounterPool counters_;
   Counter spare_cue_;  // Taken at match, so that the first queue is sure to get a counter.
-  std::list<Track> tracks_;
+  std::list<QueueState> tracks_;
   std::uint64_t last_number_ = 0;
   std::uint64_t drives_ = 0;  // streams' calls of drive() since the thread's last visit
   std::unordered_map<std::uint64_t, std::unique_ptr<Port>> ports_;

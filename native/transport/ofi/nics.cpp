@@ -90,7 +90,7 @@ long own_cores_in(const std::string& list) {
 }
 
 // Greater is nearer: bridges shared with the GPU, then its NUMA node, then our own cores.
-std::array<long, 3> nearness(const fi_info& nic, const ms_fabric_options& options) {
+std::array<long, 3> nearness(const fi_info& nic, const FabricOptions& options) {
   const std::string_view name = nic.domain_attr->name;
   const fs::path path = device_path(options.sysfs, pci_address(nic));
   // Without a card, the loopback interface suits one host, and only one host.
@@ -132,7 +132,7 @@ Owned<fi_info> describe_nic(const Provider& provider, std::string_view name) {
 
 }  // namespace ms::ofi
 
-std::string ms::choose_nic(const ms_fabric_options& options) {
+std::string ms::choose_nic(const FabricOptions& options) {
   const auto list = ofi::list_nics(ofi::Provider::named(options.provider));
   std::vector<const fi_info*> nearest;
   std::array<long, 3> best{-1};

@@ -6,8 +6,10 @@
 
 #include "transport/transport.hpp"
 
+namespace ms {
+
 // Strings may be empty, but not null.
-struct ms_fabric_options {
+struct FabricOptions {
   const char* provider = "";
   const char* traffic_class = "";
   // These four are for choosing a NIC, and the last two for opening it.
@@ -19,12 +21,10 @@ struct ms_fabric_options {
   int ranks_on_nic = 1;
 };
 
-namespace ms {
-
 // All throw a TransportError that gives the cause and the remedy.
 std::string libfabric_version();
-std::string choose_nic(const ms_fabric_options& options);
-void recount_ranks_on_nic(const ms_fabric_options& options);
-std::unique_ptr<Transport> make_ofi_transport(const ms_fabric_options& options);
+std::string choose_nic(const FabricOptions& options);
+void recount_ranks_on_nic(const FabricOptions& options);
+std::unique_ptr<Transport> make_ofi_transport(const FabricOptions& options);
 
 }  // namespace ms

@@ -172,7 +172,7 @@ bool Port::has_finished(const Transfer& transfer) const {
 }
 
 // A finished transfer's work has all fired, and its slots are free again.
-std::size_t Port::repay_finished() {
+std::size_t Port::reap_finished() {
   while (!unfinished_.empty() && has_finished(unfinished_.front())) {
     unfinished_.pop_front();
     reads_due_ = 2;  // Older libfabric returns a read's answer only at the next read.
@@ -184,7 +184,7 @@ std::size_t Port::repay_finished() {
   return unfinished_.size();
 }
 
-bool Port::arm(const Cue& cue) {
+bool Port::arm(const QueueThreshold& cue) {
   if (is_revoked_ || receipt_->error) return true;  // The stream will stall, and check() says why.
   if (!message_.is_pipe) return arm_transfer(0, (*ends_)[0].terms.bytes, cue);
   const bool is_added = pieces_.add_start();
@@ -196,7 +196,7 @@ bool Port::arm_pieces() {
   constexpr std::size_t kMostAhead = 16;  // so that an idle pipe does not hoard the spare slots
   bool moved = false;
   while (!pieces_.empty() && !is_revoked_ && !receipt_->error &&
-         (unarmed_items_ > 0 || repay_finished() <= kMostAhead) &&
+         (unarmed_items_ > 0 || reap_finished() <= kMostAhead) &&
          arm_transfer(pieces_.front().pipe, pieces_.front().bytes, {})) {
     pieces_.pop();
     moved = true;
@@ -204,16 +204,16 @@ bool Port::arm_pieces() {
   return moved;
 }
 
-bool Port::arm_transfer(std::size_t end, std::size_t bytes, const Cue& cue) {
+bool Port::arm_transfer(std::size_t end, std::size_t bytes, const QueueThreshold& cue) {
   if (unarmed_items_ == 0) {
-    const std::size_t unfinished = repay_finished();
+    const std::size_t unfinished = reap_finished();
     if (unfinished > nic_.endpoint.provider().most_starts_ahead) return false;
     if (unfinished > 0 && !nic_.budget.borrow(slots_per_transfer_)) return false;
     loans_ += unfinished > 0 ? 1 : 0;
     const std::uint64_t number = ++(*ends_)[end].transfers;
     const std::size_t bank = (number - 1) % ends_->banks();
     unfinished_.push_back(
-        {end, number, bytes, bank, banks_[bank].total, follows_queue() ? cue : Cue{}});
+        {end, number, bytes, bank, banks_[bank].total, follows_queue() ? cue : QueueThreshold{}});
     banks_[bank].total += counts_per_transfer();
     unarmed_items_ = slots_per_transfer_;
     unrung_ += is_relayed_ ? 1 : 0;
@@ -276,7 +276,7 @@ bool Port::relay() {
 bool Port::has_lost_a_write() {
   constexpr int kReads = 3;
   constexpr Duration kPause = 300ms;  // The sender has the better error, so let it fail first.
-  if (!raises_own_flag() || is_revoked_ || repay_finished() == 0) return false;
+  if (!raises_own_flag() || is_revoked_ || reap_finished() == 0) return false;
   const Transfer& transfer = unfinished_.front();
   if (load(words_of(transfer).arrivals) <= transfer.number) return false;
   if (Clock::now() - last_read_ < kPause) return false;
@@ -300,7 +300,7 @@ void Port::check() {
 // A receiver's own failures leave its transfer unfinished, and check() finds them. But if the NIC
 // counts a write that failed on arrival as an error, the flag rises, and only this check can tell.
 void Port::verify() {
-  repay_finished();
+  reap_finished();
   const auto has_errors = [](const Bank& bank) {
     return bank.counter && fi_cntr_readerr(bank.counter.get()) > 0;
   };
@@ -323,7 +323,7 @@ void Port::revoke() {
 // Firing a receiver's local adds is harmless: they fail, because revoke() closed their region.
 bool Port::drain() {
   if (nic_.endpoint.provider().is_software) return false;
-  if (repay_finished() == 0) return true;
+  if (reap_finished() == 0) return true;
   if (!raises_own_flag() || receipt_->remote_add.unreported > 0) return false;
   if (std::exchange(is_drained_, true)) return true;
   for (const Bank& bank : std::span(banks_).first(ends_->banks())) {
@@ -333,7 +333,7 @@ bool Port::drain() {
 }
 
 bool Port::is_settled() {
-  if (nic_.endpoint.provider().is_software) return repay_finished() == 0;
+  if (nic_.endpoint.provider().is_software) return reap_finished() == 0;
   return receipt_->write.unreported + receipt_->remote_add.unreported +
              receipt_->local_add.unreported ==
          0;

@@ -38,7 +38,7 @@
 namespace ms::ofi {
 
 // A queue's counter, and the value that it will have once the queue has rung for a batch.
-struct Cue {
+struct QueueThreshold {
   Counter counter;
   std::uint64_t count = 0;
 };
@@ -75,7 +75,7 @@ class Port {
   [[nodiscard]] bool follows_queue() const { return needs_ring() && !has_own_doorbell_; }
 
   // Arms the next start. Returns false if it must be called again, when there is more room.
-  bool arm(const Cue& cue);
+  bool arm(const QueueThreshold& cue);
 
   // For a pipe, arm() adds a start's pieces to this list, and arm_pieces() arms as many as fit.
   [[nodiscard]] Pieces& pieces() { return pieces_; }
@@ -85,7 +85,7 @@ class Port {
   bool relay();
 
   // Returns borrowed slots to the budget. The result is the number of unfinished transfers.
-  std::size_t repay_finished();
+  std::size_t reap_finished();
 
   // Both throw the port's failure. check() is for a stuck stream, and verify() for finished work.
   void check();
@@ -104,7 +104,7 @@ class Port {
     std::size_t bytes;
     std::size_t bank;
     std::uint64_t base;  // what earlier transfers add to the bank's counter
-    Cue cue;
+    QueueThreshold cue;
   };
 
   struct Bank {
@@ -123,7 +123,7 @@ class Port {
   [[nodiscard]] Words& words_of(const Transfer& transfer) const;
   [[nodiscard]] bool has_finished(const Transfer& transfer) const;
 
-  bool arm_transfer(std::size_t end, std::size_t bytes, const Cue& cue);
+  bool arm_transfer(std::size_t end, std::size_t bytes, const QueueThreshold& cue);
   bool arm_send(const Transfer& transfer, std::size_t item);
   bool arm_receive(const Transfer& transfer, std::size_t item);
   bool has_lost_a_write();
@@ -133,7 +133,7 @@ class Port {
   Message message_;
   std::shared_ptr<Ends> ends_;
   std::uint64_t number_;
-  Receipt* receipt_;
+  WorkContexts* receipt_;
   std::unique_ptr<WireBuffer> buffer_;
 
   bool has_handshake_;

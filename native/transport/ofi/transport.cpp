@@ -90,7 +90,7 @@ class OfiChannel final : public Channel {
 
 class OfiTransport final : public Transport {
  public:
-  explicit OfiTransport(const ms_fabric_options& options) : engine_(Engine::share(options)) {}
+  explicit OfiTransport(const FabricOptions& options) : engine_(Engine::share(options)) {}
 
   [[nodiscard]] std::string_view name() const override { return "ofi"; }
   [[nodiscard]] std::string describe() const override { return engine_->describe(); }
@@ -119,11 +119,11 @@ class OfiTransport final : public Transport {
 }  // namespace
 }  // namespace ofi
 
-std::unique_ptr<Transport> make_ofi_transport(const ms_fabric_options& options) {
+std::unique_ptr<Transport> make_ofi_transport(const FabricOptions& options) {
   return std::make_unique<ofi::OfiTransport>(options);
 }
 
-void recount_ranks_on_nic(const ms_fabric_options& options) {
+void recount_ranks_on_nic(const FabricOptions& options) {
   ofi::Engine::share(options)->budget().recount(options.ranks_on_nic);
 }
 

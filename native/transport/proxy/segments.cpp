@@ -18,12 +18,13 @@ Error damaged() { return Error(MS_ERR_TRANSPORT, "a peer sent a damaged segment"
 
 }  // namespace
 
-Outflow::Outflow(Line& line, Window::Flow& flow, std::span<const std::byte> data)
+SegmentSender::SegmentSender(RequestQueue& line, Window::Flow& flow,
+                             std::span<const std::byte> data)
     : line_(line), flow_(flow), data_(data) {
   line_.send({});
 }
 
-bool Outflow::advance() {
+bool SegmentSender::advance() {
   bool moved = take_credits(Clock::now() - last_poll_);
   moved |= send_segments();
   line_.flush();
@@ -31,12 +32,12 @@ bool Outflow::advance() {
   if (moved) {
     last_move_ = last_poll_;
   } else if (last_poll_ - last_move_ > kPatience) {
-    flow_.step_aside();
+    flow_.release_window();
   }
   return moved;
 }
 
-bool Outflow::take_credits(Duration absence) {
+bool SegmentSender::take_credits(Duration absence) {
   bool moved = false;
   while (const std::optional arrival = line_.take()) {
     const auto credit = std::bit_cast<Credit>(arrival->note);
@@ -50,13 +51,13 @@ bool Outflow::take_credits(Duration absence) {
   return moved;
 }
 
-bool Outflow::send_segments() {
+bool SegmentSender::send_segments() {
   const std::size_t before = sent_;
   while (sent_ < data_.size()) {
     if (sent_ == leg_.end) {
       const std::size_t segment = flow_.segment();
       leg_ = {data_.size(), std::min(data_.size(), sent_ + kSegmentsPerLeg * segment), segment};
-      line_.tell(std::bit_cast<Line::Note>(leg_));
+      line_.tell(std::bit_cast<RequestQueue::Note>(leg_));
     }
     const Segment segment{leg_.bytes_at(sent_), Clock::now()};
     if (!flow_.admit(segment.bytes, segment.sent)) break;
@@ -68,30 +69,32 @@ bool Outflow::send_segments() {
   return sent_ > before;
 }
 
-Inflow::Inflow(Line& line, const Window& window, std::span<std::byte> room)
+SegmentReceiver::SegmentReceiver(RequestQueue& line, const Window& window,
+                                 std::span<std::byte> room)
     : line_(line), window_(window), room_(room) {
   line_.listen();
 }
 
-bool Inflow::advance() {
+bool SegmentReceiver::advance() {
   const Duration absence = Clock::now() - last_poll_;
   bool moved = false;
   while (const std::optional arrival = line_.take()) {
     moved = true;
     if (received_ == leg_.end) {
-      begin(std::bit_cast<Leg>(arrival->note));
+      begin(std::bit_cast<SegmentPlan>(arrival->note));
       continue;
     }
     if (arrival->bytes != leg_.bytes_at(received_)) throw damaged();
     received_ += arrival->bytes;
-    line_.tell(std::bit_cast<Line::Note>(Credit{window_.size_in_use(), absence, arrival->bytes}));
+    line_.tell(
+        std::bit_cast<RequestQueue::Note>(Credit{window_.size_in_use(), absence, arrival->bytes}));
   }
   line_.flush();
   last_poll_ = Clock::now();
   return moved;
 }
 
-void Inflow::begin(const Leg& leg) {
+void SegmentReceiver::begin(const SegmentPlan& leg) {
   if (leg.total > room_.size() || leg.end > leg.total || leg.end <= received_ ||
       leg.segment > Window::kLargestSegment ||
       leg.end - received_ > kSegmentsPerLeg * leg.segment) {

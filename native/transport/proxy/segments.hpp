@@ -1,12 +1,14 @@
-// Outflow sends a large message in segments, and Inflow answers each with a credit. Outflow sends:
+// SegmentSender sends a large message in segments, and SegmentReceiver answers each with a credit.
+// SegmentSender sends:
 //
 //     an empty message;  for each leg { its plan;  up to 32 segments of one size }
 //
-// The plan is a Leg. The receiver posts all of a leg's receives when it has the plan, so MPI can
-// move every segment in flight. The size changes from leg to leg as the sender learns the path.
+// The plan is a SegmentPlan. The receiver posts all of a leg's receives when it has the plan, so
+// MPI can move every segment in flight. The size changes from leg to leg as the sender learns the
+// path.
 #pragma once
 
-#include "transport/proxy/line.hpp"
+#include "transport/proxy/request_queue.hpp"
 #include "transport/proxy/window.hpp"
 
 namespace ms::proxy {
@@ -14,7 +16,7 @@ namespace ms::proxy {
 // Up to this size, a message goes to MPI whole.
 inline constexpr std::size_t kLargestSmallMessage = 2 * Path::kSmallestSegment;
 
-struct Leg {
+struct SegmentPlan {
   std::uint64_t total = 0;  // the bytes of the whole message
   std::uint64_t end = 0;
   std::uint64_t segment = 0;
@@ -24,9 +26,9 @@ struct Leg {
   }
 };
 
-class Outflow {
+class SegmentSender {
  public:
-  Outflow(Line& line, Window::Flow& flow, std::span<const std::byte> data);
+  SegmentSender(RequestQueue& line, Window::Flow& flow, std::span<const std::byte> data);
 
   bool advance();  // Returns whether anything moved.
   [[nodiscard]] bool is_done() const { return sent_ == data_.size() && in_flight_.empty(); }
@@ -40,32 +42,32 @@ class Outflow {
   bool take_credits(Duration absence);
   bool send_segments();
 
-  Line& line_;
+  RequestQueue& line_;
   Window::Flow& flow_;
   std::span<const std::byte> data_;
   std::size_t sent_ = 0;
-  Leg leg_;
+  SegmentPlan leg_;
   std::deque<Segment> in_flight_;
   Time last_poll_ = Clock::now();
   Time last_move_ = last_poll_;
 };
 
-// The receiver makes an Inflow when the empty message has arrived.
-class Inflow {
+// The receiver makes an SegmentReceiver when the empty message has arrived.
+class SegmentReceiver {
  public:
-  Inflow(Line& line, const Window& window, std::span<std::byte> room);
+  SegmentReceiver(RequestQueue& line, const Window& window, std::span<std::byte> room);
 
   bool advance();  // Returns whether anything moved.
   [[nodiscard]] bool is_done() const { return received_ > 0 && received_ == leg_.total; }
 
  private:
-  void begin(const Leg& leg);
+  void begin(const SegmentPlan& leg);
 
-  Line& line_;
+  RequestQueue& line_;
   const Window& window_;
   std::span<std::byte> room_;
   std::size_t received_ = 0;
-  Leg leg_;
+  SegmentPlan leg_;
   Time last_poll_ = Clock::now();
 };
 

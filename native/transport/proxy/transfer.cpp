@@ -2,14 +2,14 @@
 
 namespace ms::proxy {
 
-void Transfer::send(std::span<std::byte> data, Clearance clearance) {
+void Transfer::send(std::span<std::byte> data, ClearToSend clearance) {
   data_ = data;
   has_sent_ = false;
   if (is_large()) flow_.emplace(window_, data.size());
   is_segmented_ = flow_ && !flow_->goes_whole();
-  if (clearance == Clearance::kNone) return take_clearance();
+  if (clearance == ClearToSend::kNone) return take_clearance();
   // Segments for a receiver that has not started would only fill the window.
-  if (clearance == Clearance::kBeforeFinishing && !is_segmented_) send_now();
+  if (clearance == ClearToSend::kBeforeFinishing && !is_segmented_) send_now();
   line_.receive({});
   stage_ = Stage::kAwaitingClearance;
   // Let this rank's receives send their clear-to-sends first, or they would queue behind the data.
@@ -33,12 +33,12 @@ void Transfer::send_now() {
   }
 }
 
-void Transfer::receive(std::span<std::byte> room, Clearance clearance) {
+void Transfer::receive(std::span<std::byte> room, ClearToSend clearance) {
   data_ = room;
   line_.receive(room.first(std::min(room.size(), Window::kLargestSegment)));
   stage_ = Stage::kAwaitingData;
-  owes_clearance_ = clearance != Clearance::kNone;
-  if (clearance == Clearance::kBeforeSending || (is_large() && window_.applies())) clear_sender();
+  owes_clearance_ = clearance != ClearToSend::kNone;
+  if (clearance == ClearToSend::kBeforeSending || (is_large() && window_.applies())) clear_sender();
   // A clear-to-send that is not urgent goes after the sends that start along with this receive.
   skips_a_poll_ = owes_clearance_;
 }

@@ -9,7 +9,7 @@
 
 namespace ms::proxy {
 
-enum class Clearance : std::uint8_t {
+enum class ClearToSend : std::uint8_t {
   kNone,
   kBeforeFinishing,
   // For pipes, as MPI may send eagerly into a link that the receiver is using for another piece.
@@ -18,17 +18,17 @@ enum class Clearance : std::uint8_t {
 
 class Transfer {
  public:
-  Transfer(Line& line, Window& window) : line_(line), window_(window) {}
+  Transfer(RequestQueue& line, Window& window) : line_(line), window_(window) {}
 
-  void send(std::span<std::byte> data, Clearance clearance);
-  void receive(std::span<std::byte> room, Clearance clearance);
+  void send(std::span<std::byte> data, ClearToSend clearance);
+  void receive(std::span<std::byte> room, ClearToSend clearance);
 
   // Returns whether segments moved, in which case more will soon follow.
   bool advance();
   [[nodiscard]] bool is_under_way() const { return stage_ != Stage::kIdle; }
   [[nodiscard]] bool is_among_segments() const { return inflow_ || outflow_; }
 
-  void abandon();  // Ends the transfer. Any pending MPI requests stay with the Line.
+  void abandon();  // Ends the transfer. Any pending MPI requests stay with the RequestQueue.
 
  private:
   enum class Stage : std::uint8_t {
@@ -45,7 +45,7 @@ class Transfer {
   void send_now();
   void clear_sender();
 
-  Line& line_;
+  RequestQueue& line_;
   Window& window_;
   Stage stage_ = Stage::kIdle;
   std::span<std::byte> data_;
@@ -54,8 +54,8 @@ class Transfer {
   bool owes_clearance_ = false;
   bool skips_a_poll_ = false;
   std::optional<Window::Flow> flow_;
-  std::optional<Outflow> outflow_;
-  std::optional<Inflow> inflow_;
+  std::optional<SegmentSender> outflow_;
+  std::optional<SegmentReceiver> inflow_;
 };
 
 }  // namespace ms::proxy

@@ -14,7 +14,7 @@
 namespace ms {
 namespace {
 
-using proxy::Clearance;
+using proxy::ClearToSend;
 
 struct ProxyFlags {
   alignas(kCacheLine) std::uint64_t started;
@@ -186,9 +186,9 @@ class ProxyChannel final : public Channel,
     }
   }
 
-  [[nodiscard]] Clearance clearance() const {
-    if (message_.is_pipe) return Clearance::kBeforeSending;
-    return terms_.mode == Mode::kStandard ? Clearance::kBeforeFinishing : Clearance::kNone;
+  [[nodiscard]] ClearToSend clearance() const {
+    if (message_.is_pipe) return ClearToSend::kBeforeSending;
+    return terms_.mode == Mode::kStandard ? ClearToSend::kBeforeFinishing : ClearToSend::kNone;
   }
 
   bool begin_if_due() {
@@ -217,7 +217,7 @@ class ProxyChannel final : public Channel,
 
   std::mutex mutex_;
   std::uint64_t posted_ = 0;
-  proxy::Line line_;
+  proxy::RequestQueue line_;
   proxy::Transfer transfer_;
   bool has_hung_up_ = false;
   std::atomic<std::uint64_t> abandoned_start_{0};

@@ -140,7 +140,7 @@ void Window::Flow::credit(std::size_t bytes, Time sent, Time now, Duration unpol
   window_.path_.learn({bytes, now, busy, now - sent, unpolled});
 }
 
-void Window::Flow::step_aside() {
+void Window::Flow::release_window() {
   const std::scoped_lock lock(window_.mutex_);
   give_back();
 }

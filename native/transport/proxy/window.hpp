@@ -36,7 +36,7 @@ class Window {
     bool admit(std::size_t bytes, Time now);
     void credit(std::size_t bytes, Time sent, Time now, Duration unpolled, std::size_t peer_window);
     // Gives back the room of a message whose receiver is silent, so that it holds up no others.
-    void step_aside();
+    void release_window();
 
    private:
     void give_back();
@@ -44,7 +44,7 @@ class Window {
     Window& window_;
     std::size_t unsent_;
     std::size_t held_ = 0;
-    std::size_t given_back_ = 0;  // bytes that step_aside() gave back, and that await credit
+    std::size_t given_back_ = 0;  // bytes that release_window() gave back, and that await credit
     std::size_t peer_window_ = 0;
     bool claims_link_ = false;
     bool has_begun_ = false;

@@ -10,7 +10,7 @@
 
 namespace ms::proxy {
 
-class Line {
+class RequestQueue {
  public:
   // A control message. tell() sends one and listen() receives one, in memory that the line owns.
   using Note = std::array<std::uint64_t, 3>;
@@ -20,7 +20,7 @@ class Line {
     Note note;  // valid only if listen() posted the receive
   };
 
-  Line(const Mpi& mpi, int peer, int tag) : mpi_(mpi), peer_(peer), tag_(tag) {}
+  RequestQueue(const Mpi& mpi, int peer, int tag) : mpi_(mpi), peer_(peer), tag_(tag) {}
 
   [[nodiscard]] int tag() const { return tag_; }
   void connect(int peer_tag) { peer_tag_ = peer_tag; }

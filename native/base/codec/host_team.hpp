@@ -15,7 +15,7 @@
 
 namespace ms_codecs {
 
-struct Solo {
+struct HostTeam {
   template <class Body>
   static void each(int count, Body body) {
     MS_INDEPENDENT

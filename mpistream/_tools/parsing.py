@@ -33,6 +33,14 @@ class Parser(argparse.ArgumentParser):
             **options,
         )
 
+    def option(self, flag: str, kind: Any, default: object, text: str, **more: Any) -> None:
+        """Adds a flag whose help shows its default. `kind` is a parser, or a tuple of choices."""
+        more["choices" if isinstance(kind, tuple) else "type"] = kind
+        self.add_argument(flag, default=default, help=f"{text} (%(default)s)", **more)
+
+    def add_json_flag(self) -> None:
+        self.add_argument("--json", action="store_true", help="print one JSON object")
+
     def run_alone(self, command: Callable[[argparse.Namespace], None]) -> None:
         """Makes it run `command`, which needs no MPI: under a launcher, on the first rank only."""
 

@@ -14,7 +14,7 @@ from harness.launch import ROOT
 from benchmarks import launches, plots, tables
 from benchmarks.catalogue import BENCHMARKS
 from benchmarks.summaries import summary
-from mpistream._tools.cli.files import replacing
+from mpistream._tools.files import replacing
 
 _FORMAT = 1
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from benchmarks.tables import size_text
-from mpistream._tools.cli.files import replacing
+from mpistream._tools.files import replacing
 
 
 class Line(NamedTuple):

@@ -19,7 +19,7 @@ def test_the_example_reaches_its_loss(ctx, capsys):
 @ON_TORCH
 def test_the_benchmark_checks_and_reports_a_model(ctx, capsys, monkeypatch):
     monkeypatch.setattr(os, "sched_setaffinity", lambda *_: None)  # the ranks serve other cases
-    monkeypatch.setattr("mpistream._tools.cli.bench.ddp._SAMPLE_SECONDS", 0.001)
+    monkeypatch.setattr("mpistream._tools.bench.ddp._SAMPLE_SECONDS", 0.001)
     flags = "--widths", "8", "--compressed", "--rounds", "1", "--json"
     assert cli.main(["bench", "ddp", *flags]) == 0
     if ctx.rank == 0:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import mpistream as ms
-from mpistream._tools.cli import files
+from mpistream._tools import files
 from mpistream._tools.life import pattern as pattern_files
 from mpistream._tools.life.cell_runs import CHUNK, paint
 from mpistream._tools.life.pattern import read_pattern, write_pattern

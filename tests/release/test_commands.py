@@ -1,12 +1,13 @@
 """What every command has in common."""
 
 import contextlib
+import sys
 
 import pytest
 from harness.commands import PARSERS, command_in, objection_to
 from harness.launch import run, run_function
 
-from mpistream._tools import cli
+from mpistream._tools import bench, cli
 
 # Added to an example's last line, so that it takes seconds.
 SHORTENED = {
@@ -70,3 +71,39 @@ def test_a_mistake_prints_one_message_from_three_ranks():
     assert all(": error: " in message for message in messages)
     for cause, message in zip(MISTAKES.values(), messages[len(PARSERS) :], strict=True):
         assert cause in message
+
+
+NEW_BENCHMARK = """
+def add_parser(benchmarks):
+    parser = benchmarks.add_parser("novel", example="mpistream bench novel", needs_mpi=False)
+    parser.option("--laps", int, 3, "to run")
+    parser.run_alone(lambda options: print(options.laps, "laps"))
+"""
+
+
+def test_a_new_benchmark_is_one_file(tmp_path, monkeypatch, capsys):
+    (tmp_path / "novel.py").write_text(NEW_BENCHMARK)
+    monkeypatch.setattr(bench, "__path__", [*bench.__path__, str(tmp_path)])
+    assert cli.main(["bench", "novel", "--laps", "5"]) == 0
+    assert capsys.readouterr().out == "5 laps\n"
+    del sys.modules[f"{bench.__name__}.novel"], bench.novel
+
+
+def show_what_is_loaded():
+    for name in PARSERS:
+        with contextlib.suppress(SystemExit), contextlib.redirect_stdout(None):
+            cli.main([*name.split()[1:], "--help"])
+    with contextlib.redirect_stdout(None):
+        assert cli.main(["bench", "planning", "--nodes", "2", "--rounds", "1"]) == 0
+    print(sorted({"cupy", "matplotlib", "mpi4py.MPI", "numba", "torch"} & set(sys.modules)))
+
+
+def test_listing_the_benchmarks_loads_nothing_heavy():
+    assert run_function(show_what_is_loaded).output() == "[]\n"
+
+
+@pytest.mark.parametrize("command", ["bench halo", "bench pingpong", "life", "info", "selftest"])
+def test_a_missing_mpi_library_is_explained(command):
+    outcome = run("mpistream", *command.split(), environment={"MPI4PY_LIBMPI": "/no/libmpi.so"})
+    assert (outcome.status, outcome.stderr.count("\n")) == (1, 1), outcome.stderr
+    assert "pip install mpich" in outcome.stderr

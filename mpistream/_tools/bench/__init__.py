@@ -1,4 +1,6 @@
-"""Benchmarks. Each runs beside its baselines, interleaved in one launch, and checks its results.
+"""The benchmarks of `mpistream bench`, one in each module of this package.
 
-Internal: any release may change it.
+To add one, write a module with a function `add_parser`; `calls.py` is the shortest example. The
+command imports every module in order to list the flags, so a module must import MPI, Numba, CuPy,
+torch and Matplotlib only inside its functions. The subpackage `support` holds the helpers.
 """

@@ -1,15 +1,23 @@
 """The cost of a start and a wait from Python, with no graph: two ranks swap eight bytes."""
 
-from collections.abc import Iterator
+import argparse
+from typing import Any
 
 import numpy as np
-from mpi4py import MPI
 
 import mpistream as ms
-from mpistream._tools.bench.timing import interleave, require
+from mpistream._tools.bench.support import job
+from mpistream._tools.bench.support.timing import interleave, require
+from mpistream._tools.tables import Rows
+
+_LEGEND = """\
+Two ranks swap 8 bytes, with two starts and two waits from Python and no graph.
+  enqueued      mpistream, one synchronize at the end    mpi4py  Start and Wait
+  synchronized  mpistream, synchronize after each swap"""
+_SAMPLE_SECONDS = 0.04
 
 
-def measure(comm: ms.Comm, rounds: int, seconds: float) -> Iterator[dict[str, float]]:
+def _measure(comm: ms.Comm, options: argparse.Namespace) -> Rows:
     peer = 1 - comm.rank
     outgoing, ours, theirs = np.full(1, comm.rank + 1), np.zeros(1, int), np.zeros(1, int)
     send, recv = comm.send_init(outgoing, peer), comm.recv_init(ours, peer)
@@ -39,10 +47,12 @@ def measure(comm: ms.Comm, rounds: int, seconds: float) -> Iterator[dict[str, fl
             mpi_recv.Wait()
 
     runs = {"enqueued": enqueued, "synchronized": synchronized, "mpi4py": mpi4py}
-    timings = interleave(comm.mpi, runs, rounds, seconds)
+    timings = interleave(comm.mpi, runs, options.rounds, _SAMPLE_SECONDS)
     require(comm.mpi, ours[0] == theirs[0] == peer + 1, "the swap")
-    for request in (mpi_send, mpi_recv):
-        MPI.Request.Free(request)
-    yield {f"{name}_us": timings.microseconds(name) for name in runs} | {
-        f"{name}/mpi4py": timings.ratio(name, "mpi4py") for name in ("enqueued", "synchronized")
-    }
+    mpi_send.Free()
+    mpi_recv.Free()
+    yield timings.times(runs) | timings.ratios("enqueued/mpi4py", "synchronized/mpi4py")
+
+
+def add_parser(benchmarks: Any) -> None:
+    job.add_parser(benchmarks, "calls", "starts and waits from Python", _LEGEND, _measure, ranks=2)

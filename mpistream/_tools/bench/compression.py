@@ -1,13 +1,23 @@
 """Each compressor, beside the plain all-reduce and the loaded MPI's."""
 
-from collections.abc import Iterator, Sequence
+import argparse
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
-from mpi4py import MPI
 
 import mpistream as ms
-from mpistream._tools.bench.timing import Run, interleave_evenly, require
+from mpistream._tools import parsing
+from mpistream._tools.bench.support import job
+from mpistream._tools.bench.support.timing import interleave_evenly, repeating, replaying, require
+from mpistream._tools.tables import Rows
+
+_LEGEND = """\
+Time of an all-reduce of float32 with each compressor and error feedback, replayed from a graph.
+  plain  mpistream with no compressor    sent_bytes  by the busiest rank, in one step
+  mpi    mpi4py's Allreduce              error       of the first step, relative, on Gaussian noise
+Compression pays where the link is the limit, and not in shared memory."""
+_SAMPLE_SECONDS = 0.02
 
 COMPRESSORS = {
     "plain": None,
@@ -23,25 +33,22 @@ class _Contender:
     def __init__(
         self, comm: ms.Comm, queue: ms.Queue, name: str, length: int, stack: ExitStack
     ) -> None:
-        self.comm, self.queue, self.name = comm, queue, name
+        self.comm, self.name = comm, name
         self.send, self.recv = comm.zeros((2, length), np.float32)
         np.random.default_rng(comm.rank).standard_normal(out=self.send, dtype=np.float32)
         self.request = stack.enter_context(
             comm.allreduce_init(self.send, self.recv, compressor=COMPRESSORS[name])
         )
         ms.match(self.request)
-        with queue.record() as self.graph:
-            queue.enqueue(self.request)
-
-    def run(self, times: int) -> None:
-        self.queue.enqueue_graph(self.graph, times=times)
-        self.queue.synchronize()
+        self.run = replaying(queue, self.request)
 
     def check(self) -> tuple[int, float]:
         """Collective. Runs one step, and returns the most bytes that a rank sent, and the error.
 
-        The result must be what went in, less what the residuals have gained, on every rank alike.
+        Every rank must get the same result: the sum of the inputs, less what the residuals gained.
         """
+        from mpistream._runtime.mpi import MPI
+
         mpi, residual = self.comm.mpi, self.request.residual
         given = self.send.astype(float) + (0 if residual is None else residual)
         before = self.comm.stats()
@@ -58,21 +65,15 @@ class _Contender:
         return mpi.allreduce(sent, op=MPI.MAX), error
 
 
-def _measure(
-    comm: ms.Comm, length: int, rounds: int, seconds: float
-) -> Iterator[dict[str, float | str]]:
+def _rows(comm: ms.Comm, length: int, rounds: int) -> Rows:
     with ExitStack() as stack:
         queue = stack.enter_context(ms.Queue())
         ours = {name: _Contender(comm, queue, name, length, stack) for name in COMPRESSORS}
         send, recv = ours["plain"].send.copy(), np.zeros(length, np.float32)
-
-        def with_mpi(times: int) -> None:
-            for _ in range(times):
-                comm.mpi.Allreduce(send, recv)
-
+        with_mpi = repeating(comm.mpi.Allreduce, send, recv)
         first_steps = {name: one.check() for name, one in ours.items()}
-        runs: dict[str, Run] = {name: one.run for name, one in ours.items()}
-        timings = interleave_evenly(comm.mpi, runs | {"mpi": with_mpi}, rounds, seconds)
+        runs = {name: one.run for name, one in ours.items()}
+        timings = interleave_evenly(comm.mpi, runs | {"mpi": with_mpi}, rounds, _SAMPLE_SECONDS)
         for one in ours.values():
             one.check()
         require(comm.mpi, np.allclose(recv, ours["plain"].recv, atol=1e-5 * comm.size), "MPI")
@@ -91,8 +92,11 @@ def _measure(
         }
 
 
-def measure(
-    comm: ms.Comm, sizes: Sequence[int], rounds: int, seconds: float
-) -> Iterator[dict[str, float | str]]:
-    for size in sizes:
-        yield from _measure(comm, -(-size // 4), rounds, seconds)
+def _measure(comm: ms.Comm, options: argparse.Namespace) -> Rows:
+    for size in options.sizes:
+        yield from _rows(comm, -(-size // 4), options.rounds)
+
+
+def add_parser(benchmarks: Any) -> None:
+    parser = job.add_parser(benchmarks, "compression", "compressed all-reduces", _LEGEND, _measure)
+    parser.option("--sizes", parsing.sizes, "4M", "bytes of the vector")

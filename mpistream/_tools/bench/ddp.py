@@ -1,63 +1,72 @@
 """A training step of DistributedDataParallel, with our hook and with its own Gloo all-reduce."""
 
+import argparse
 import zlib
-from collections.abc import Iterator, Sequence
-
-import torch
-from torch import nn
-from torch.nn.parallel import DistributedDataParallel
+from collections.abc import Sequence
+from typing import Any
 
 import mpistream as ms
-from mpistream._tools.bench.collectives_gloo import process_group
+from mpistream._base import extras
+from mpistream._tools import parsing
 from mpistream._tools.bench.compression import COMPRESSORS
-from mpistream._tools.bench.timing import interleave_evenly, require
-from mpistream.torch import HookState, allreduce_hook
+from mpistream._tools.bench.support import job
+from mpistream._tools.bench.support.collectives_gloo import process_group
+from mpistream._tools.bench.support.timing import interleave_evenly, require
+from mpistream._tools.tables import Rows
 
-LAYERS, BATCH = 8, 16
-_CHECKED_STEPS = 4  # DDP rebuilds its buckets in the second
+_LEGEND = """\
+Time of a training step of PyTorch's DDP: 8 square layers of float32, and 16 samples a rank.
+  step  with mpistream's hook    gloo  with DDP's own all-reduce    alone  without DDP"""
+_SAMPLE_SECONDS = 0.05
+_LAYERS, _BATCH = 8, 16
+_CHECKED_STEPS = 4  # DDP rebuilds its buckets in the second step.
 
 
 class _Training:
     def __init__(self, width: int, rank: int, *, is_distributed: bool = True) -> None:
+        import torch
+        from torch import nn
+
         torch.manual_seed(0)
-        layers = [nn.Sequential(nn.Linear(width, width), nn.Tanh()) for _ in range(LAYERS)]
+        layers = [nn.Sequential(nn.Linear(width, width), nn.Tanh()) for _ in range(_LAYERS)]
         self.model = nn.Sequential(*layers)
         if is_distributed:
-            self.model = DistributedDataParallel(self.model)
+            self.model = nn.parallel.DistributedDataParallel(self.model)
         self._optimizer = torch.optim.SGD(self.model.parameters(), lr=0.1)
         torch.manual_seed(1 + rank)
-        self._inputs, self._targets = torch.randn(2, BATCH, width)
+        self._inputs, self._targets = torch.randn(2, _BATCH, width)
+        self._loss, self._flatten = nn.functional.mse_loss, nn.utils.parameters_to_vector
         self._first_weights = self._weights()
 
     def run(self, steps: int) -> None:
         for _ in range(steps):
             self._optimizer.zero_grad()
-            nn.functional.mse_loss(self.model(self._inputs), self._targets).backward()
+            self._loss(self.model(self._inputs), self._targets).backward()
             self._optimizer.step()
 
-    def progress(self) -> torch.Tensor:
-        """How far each weight has moved."""
+    def progress(self) -> Any:
+        """Returns how far each weight has moved."""
         return self._weights() - self._first_weights
 
-    def _weights(self) -> torch.Tensor:
-        return nn.utils.parameters_to_vector(self.model.parameters()).detach()
+    def _weights(self) -> Any:
+        return self._flatten(self.model.parameters()).detach()
 
 
-def _is_alike_on_all_ranks(comm: ms.Comm, progress: torch.Tensor) -> bool:
+def _is_alike_on_all_ranks(comm: ms.Comm, progress: Any) -> bool:
     """Collective."""
     return len(set(comm.mpi.allgather(zlib.crc32(progress.numpy())))) == 1
 
 
-def _follows(progress: torch.Tensor, gloos: torch.Tensor, *, is_compressed: bool) -> bool:
-    """A compressed run takes another path, but one that leads the same way."""
+def _follows(progress: Any, gloos: Any, *, is_compressed: bool) -> bool:
+    """Compression changes the updates, so then only their direction must agree with Gloo's."""
     if is_compressed:
         return bool(progress @ gloos > 0)
     return bool((progress - gloos).norm() < 1e-3 * gloos.norm())
 
 
-def _measure(
-    comm: ms.Comm, width: int, names: Sequence[str], rounds: int, seconds: float
-) -> Iterator[dict[str, float | str]]:
+def _rows(comm: ms.Comm, width: int, names: Sequence[str], rounds: int) -> Rows:
+    from mpistream.torch import HookState, allreduce_hook
+
     gloo, alone = _Training(width, comm.rank), _Training(width, comm.rank, is_distributed=False)
     gloo.run(_CHECKED_STEPS)
     expected = gloo.progress()
@@ -69,7 +78,7 @@ def _measure(
         require(comm.mpi, is_right, f"{name} training")
 
     runs = {name: one.run for name, one in (ours | {"gloo": gloo, "alone": alone}).items()}
-    timings = interleave_evenly(comm.mpi, runs, rounds, seconds)
+    timings = interleave_evenly(comm.mpi, runs, rounds, _SAMPLE_SECONDS)
     for name, one in ours.items():
         require(comm.mpi, _is_alike_on_all_ranks(comm, one.progress()), f"{name} training")
         yield {
@@ -82,10 +91,21 @@ def _measure(
         }
 
 
-def measure(
-    comm: ms.Comm, widths: Sequence[int], rounds: int, seconds: float, *, compresses: bool
-) -> Iterator[dict[str, float | str]]:
-    names = list(COMPRESSORS) if compresses else ["plain"]
+def _sweep(comm: ms.Comm, options: argparse.Namespace) -> Rows:
+    names = list(COMPRESSORS) if options.compressed else ["plain"]
     with process_group(comm):
-        for width in widths:
-            yield from _measure(comm, width, names, rounds, seconds)
+        for width in options.widths:
+            yield from _rows(comm, width, names, options.rounds)
+
+
+def _measure(comm: ms.Comm, options: argparse.Namespace) -> Rows:
+    extras.require("torch", "this benchmark")  # This fails before the legend is printed.
+    return _sweep(comm, options)
+
+
+def add_parser(benchmarks: Any) -> None:
+    parser = job.add_parser(benchmarks, "ddp", "a training step of PyTorch", _LEGEND, _measure)
+    parser.option("--widths", parsing.sizes, "64,1024", "of the layers")
+    parser.add_argument(
+        "--compressed", action="store_true", help="add each compressor; Gloo stays uncompressed"
+    )

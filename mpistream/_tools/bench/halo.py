@@ -5,21 +5,31 @@ each face with the ghost cells already filled, so six messages do the work of 26
 share a message, requests are persistent, and an axis with one rank is a NumPy copy.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import argparse
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
-from mpi4py import MPI
 
 import mpistream as ms
-from mpistream._tools.bench.limits import beside_bare_work
-from mpistream._tools.bench.timing import Run, interleave, replaying, require
+from mpistream._tools import parsing
+from mpistream._tools.bench.support import job
+from mpistream._tools.bench.support.limits import beside_bare_work
+from mpistream._tools.bench.support.timing import Run, interleave, replaying, require
+from mpistream._tools.tables import Row, Rows
 from mpistream.patterns.schedule import Box
 
 Field = np.ndarray[Any, Any]
-Copies = list[tuple[Field, Field]]  # target and source
+Copies = list[tuple[Field, Field]]  # Each pair is a target and its source.
 
+_LEGEND = """\
+Time of a periodic 3-D halo exchange with corners, of three float64 fields.
+  mpistream  one request, replayed from a graph
+  subarray   persistent mpi4py with subarray datatypes, an axis at a time
+  packed     the same with NumPy packing; `better` is the faster of these two
+  limit      a bare copy of as many bytes as the ghost cells have, in one run"""
+_SAMPLE_SECONDS = 0.02
 _FIELDS = 3
 
 
@@ -34,11 +44,11 @@ class _Shift(NamedTuple):
 
 class _Phase(NamedTuple):
     before: Copies
-    requests: list[MPI.Prequest]
+    requests: list[Any]
     after: Copies
 
 
-Messages = Callable[[MPI.Comm, Sequence[Field], list[_Shift], ExitStack], _Phase]
+Messages = Callable[[ms.Comm, Sequence[Field], list[_Shift], ExitStack], _Phase]
 
 
 def _shifts(grid: ms.Grid, axis: int) -> list[_Shift]:
@@ -59,8 +69,10 @@ def _shifts(grid: ms.Grid, axis: int) -> list[_Shift]:
 
 
 def _subarrays(
-    comm: MPI.Comm, fields: Sequence[Field], shifts: list[_Shift], stack: ExitStack
+    comm: ms.Comm, fields: Sequence[Field], shifts: list[_Shift], stack: ExitStack
 ) -> _Phase:
+    from mpistream._runtime.mpi import MPI
+
     def message(box: Box) -> list[Any]:
         sizes, starts = [part.stop - part.start for part in box], [part.start for part in box]
         face = MPI.DOUBLE.Create_subarray(fields[0].shape, sizes, starts)
@@ -69,17 +81,17 @@ def _subarrays(
         stack.callback(faces.Free)
         return [MPI.BOTTOM, 1, faces]
 
-    receives = [comm.Recv_init(message(s.ghost), s.source, tag) for tag, s in enumerate(shifts)]
-    sends = [comm.Send_init(message(s.edge), s.dest, tag) for tag, s in enumerate(shifts)]
+    receives = [comm.mpi.Recv_init(message(s.ghost), s.source, tag) for tag, s in enumerate(shifts)]
+    sends = [comm.mpi.Send_init(message(s.edge), s.dest, tag) for tag, s in enumerate(shifts)]
     return _Phase([], receives + sends, [])
 
 
-def _packed(comm: MPI.Comm, fields: Sequence[Field], shifts: list[_Shift], _: ExitStack) -> _Phase:
+def _packed(comm: ms.Comm, fields: Sequence[Field], shifts: list[_Shift], _: ExitStack) -> _Phase:
     phase = _Phase([], [], [])
     for tag, shift in enumerate(shifts):
         outgoing, incoming = np.zeros((2, len(fields), *fields[0][shift.edge].shape))
-        phase.requests.insert(0, comm.Recv_init(incoming, shift.source, tag))
-        phase.requests.append(comm.Send_init(outgoing, shift.dest, tag))
+        phase.requests.insert(0, comm.mpi.Recv_init(incoming, shift.source, tag))
+        phase.requests.append(comm.mpi.Send_init(outgoing, shift.dest, tag))
         for index, field in enumerate(fields):
             phase.before.append((outgoing[index], field[shift.edge]))
             phase.after.append((field[shift.ghost], incoming[index]))
@@ -87,13 +99,15 @@ def _packed(comm: MPI.Comm, fields: Sequence[Field], shifts: list[_Shift], _: Ex
 
 
 def _mpi4py(grid: ms.Grid, fields: Sequence[Field], messages: Messages, stack: ExitStack) -> Run:
+    from mpistream._runtime.mpi import MPI
+
     phases = []
-    for axis in reversed(range(3)):  # so that the faces with the most cells are contiguous
+    for axis in reversed(range(3)):  # In this order, the largest faces are contiguous.
         shifts = _shifts(grid, axis)
         if grid.dims[axis] == 1:
             phases.append(_Phase([(u[s.ghost], u[s.edge]) for u in fields for s in shifts], [], []))
         else:
-            phases.append(messages(grid.comm.mpi, fields, shifts, stack))
+            phases.append(messages(grid.comm, fields, shifts, stack))
         for request in phases[-1].requests:
             stack.callback(request.Free)
     start_all, wait_all = MPI.Prequest.Startall, MPI.Request.Waitall
@@ -130,7 +144,9 @@ def _check(grid: ms.Grid, name: str, fields: Sequence[Field], run: Run) -> None:
     require(grid.comm.mpi, is_right, f"the {name} halo exchange")
 
 
-def _measure(comm: ms.Comm, side: int, rounds: int, seconds: float) -> dict[str, float]:
+def _row(comm: ms.Comm, side: int, rounds: int) -> Row:
+    from mpistream._runtime.mpi import MPI
+
     dims = MPI.Compute_dims(comm.size, 3)
     grid = ms.Grid(comm, [side * blocks for blocks in dims], dims=dims)
     fields = {"mpistream": [grid.zeros() for _ in range(_FIELDS)]}
@@ -140,25 +156,22 @@ def _measure(comm: ms.Comm, side: int, rounds: int, seconds: float) -> dict[str,
         for name, messages in baselines.items():
             fields[name] = [np.zeros(grid.local_shape) for _ in range(_FIELDS)]
             runs[name] = _mpi4py(grid, fields[name], messages, stack)
-        for name, run in runs.items():  # which also touches every page
+        for name, run in runs.items():  # This also touches every page before the timing.
             _check(grid, name, fields[name], run)
-        timings = interleave(comm.mpi, runs, rounds, seconds)
+        timings = interleave(comm.mpi, runs, rounds, _SAMPLE_SECONDS)
         words = 2 * _FIELDS * ((side + 2) ** 3 - side**3)
         ours = "mpistream", runs["mpistream"]
-        limit = beside_bare_work(comm.mpi, ours, rounds, seconds, copied=words)
+        limit = beside_bare_work(comm, ours, rounds, _SAMPLE_SECONDS, copied=words)
         for name, run in runs.items():
             _check(grid, name, fields[name], run)
-    better = min(baselines, key=timings.microseconds)
-    return (
-        {"side": side}
-        | {f"{name}_us": timings.microseconds(name) for name in runs}
-        | {"mpistream/better": timings.ratio("mpistream", better)}
-        | limit
-    )
+    ratio = timings.ratio("mpistream", min(baselines, key=timings.microseconds))
+    return {"side": side} | timings.times(runs) | {"mpistream/better": ratio} | limit
 
 
-def measure(
-    comm: ms.Comm, sides: Sequence[int], rounds: int, seconds: float
-) -> Iterator[dict[str, float]]:
-    for side in sides:
-        yield _measure(comm, side, rounds, seconds)
+def _measure(comm: ms.Comm, options: argparse.Namespace) -> Rows:
+    return (_row(comm, side, options.rounds) for side in options.sizes)
+
+
+def add_parser(benchmarks: Any) -> None:
+    parser = job.add_parser(benchmarks, "halo", "a 3-D halo exchange", _LEGEND, _measure)
+    parser.option("--sizes", parsing.sizes, "32,128", "a rank's cells a side")

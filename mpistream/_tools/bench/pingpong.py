@@ -1,40 +1,36 @@
 """Ping-pong between two ranks. Each copies what it received into its send buffer."""
 
+import argparse
 import os
-from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import numba
 import numpy as np
-from mpi4py import MPI
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 import mpistream as ms
 from mpistream._base import memfd
 from mpistream._base.native import ffi, lib
-from mpistream._runtime import mpi
-from mpistream._tools.bench.timing import Run, interleave, require
+from mpistream._tools import parsing
+from mpistream._tools.bench.support import job
+from mpistream._tools.bench.support.round_trips import persistent_pair, replayed
+from mpistream._tools.bench.support.timing import Run, interleave, require
+from mpistream._tools.life.game import DEVICES
+from mpistream._tools.life.gpu_support import mpi_knows_gpus
+from mpistream._tools.tables import Row, Rows
 
 Bytes = np.ndarray[Any, Any]
 
+_LEGEND = """\
+One-way time of a ping-pong between two ranks, replayed from a graph.
+  direct  mpistream, comm.zeros buffers    mpi_c   persistent MPI, called from C
+  numpy   mpistream, ordinary arrays       mpi4py  persistent MPI, called from Python
+  limit   a bare copy and a flag, on one node"""
+_ON_GPUS = """\
+One-way time of a ping-pong between two GPUs.
+  mpistream  replayed from a graph    nccl  send and receive in the stream, where it can run
+  mpi4py     synchronize the stream, then persistent MPI, which {}"""
+_SAMPLE_SECONDS = 0.01
 _PAGE = 4096
-
-
-@intrinsic
-def _memcpy(_: Any, target: Any, source: Any, count: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        to, origin = (builder.inttoptr(address, cgutils.voidptr_t) for address in values[:2])
-        cgutils.raw_memcpy(builder, to, origin, values[2], 1)
-        return context.get_dummy_value()
-
-    return types.none(types.uintp, types.uintp, types.intp), generate
-
-
-@numba.njit
-def _echo(outgoing: Bytes, incoming: Bytes) -> None:
-    _memcpy(outgoing.ctypes.data, incoming.ctypes.data, incoming.size)  # as the C baselines do
 
 
 def _pointer(array: Bytes) -> Any:
@@ -47,64 +43,29 @@ def _c_buffers(rank: int, outgoing: Bytes, incoming: Bytes) -> Any:
     )
 
 
-def replayed(
-    comm: ms.Comm,
-    queue: ms.Queue,
-    echo: Callable[[Any, Any], object],
-    outgoing: Any,
-    incoming: Any,
-    stack: ExitStack,
-) -> Run:
-    """The same order of calls as the C loop over MPI."""
-    send = stack.enter_context(comm.send_init(outgoing, 1 - comm.rank))
-    recv = stack.enter_context(comm.recv_init(incoming, 1 - comm.rank))
-    ms.match(send, recv)
-    with queue.record() as ping:
-        queue.enqueue(recv, send)
-        queue.enqueue_kernel(echo, outgoing, incoming)
-    with queue.record() as first:
-        queue.enqueue(recv)
-        queue.enqueue_kernel(echo, outgoing, incoming)
-
-    def run(trips: int) -> None:
-        if comm.rank == 0:
-            queue.enqueue_graph(ping, times=trips)
-        else:
-            queue.enqueue_graph(first)
-            queue.enqueue_graph(ping, times=trips - 1)
-            queue.enqueue(send)
-        queue.synchronize()
-
-    return run
-
-
 def _streamed(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
-    return replayed(comm, stack.enter_context(ms.Queue()), _echo, outgoing, incoming, stack)
+    from mpistream._tools.bench.support.echo import echo
+
+    return replayed(comm, stack.enter_context(ms.Queue()), echo, outgoing, incoming, stack)
 
 
 def _mpi_from_c(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
-    requests = [
-        comm.mpi.Send_init(outgoing, 1 - comm.rank),
-        comm.mpi.Recv_init(incoming, 1 - comm.rank),
-    ]
-    for request in requests:
-        stack.callback(request.Free)
-    addresses = [ffi.cast("void*", MPI._addressof(request)) for request in requests]
+    from mpistream._runtime import mpi
+
+    requests = persistent_pair(comm, outgoing, incoming, stack)
+    addresses = [ffi.cast("void*", mpi.MPI._addressof(request)) for request in requests]
     calls = ffi.new("ms_bench_mpi*", (*map(mpi.function, ("MPI_Start", "MPI_Wait")), *addresses))
     buffers = _c_buffers(comm.rank, outgoing, incoming)
 
     def run(trips: int) -> None:
         if error := lib.ms_bench_mpi_pingpong(buffers, calls, trips):
-            raise MPI.Exception(error)
+            raise mpi.MPI.Exception(error)
 
     return run
 
 
 def _mpi4py(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
-    send = comm.mpi.Send_init(outgoing, 1 - comm.rank)
-    recv = comm.mpi.Recv_init(incoming, 1 - comm.rank)
-    stack.callback(send.Free)
-    stack.callback(recv.Free)
+    send, recv = persistent_pair(comm, outgoing, incoming, stack)
 
     def ping(trips: int) -> None:
         for _ in range(trips):
@@ -129,7 +90,7 @@ def _mpi4py(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -
 
 
 def _limit(comm: ms.Comm, size: int) -> tuple[Bytes, Bytes, Run]:
-    """A bare memcpy and a flag, with a page for the flag and then the buffer in shared memory."""
+    """Uses only memcpy and a flag. Each rank shares a page for its flag, and then its buffer."""
     descriptor = memfd.create("limit")
     os.ftruncate(descriptor, _PAGE + size)
     paths = comm.mpi.allgather(f"/proc/{os.getpid()}/fd/{descriptor}")
@@ -156,7 +117,7 @@ def _check(comm: ms.Comm, name: str, outgoing: Bytes, incoming: Bytes, run: Run)
     require(comm.mpi, np.array_equal(incoming, message), f"the {name} ping-pong")
 
 
-def _measure(comm: ms.Comm, size: int, rounds: int, seconds: float) -> dict[str, float]:
+def _row(comm: ms.Comm, size: int, rounds: int) -> Row:
     with ExitStack() as stack:
         contenders = {}
         for name, zeros, build in (
@@ -172,20 +133,30 @@ def _measure(comm: ms.Comm, size: int, rounds: int, seconds: float) -> dict[str,
         for name, contender in contenders.items():
             _check(comm, name, *contender)
         runs = {name: run for name, (_, _, run) in contenders.items()}
-        timings = interleave(comm.mpi, runs, rounds, seconds)
+        timings = interleave(comm.mpi, runs, rounds, _SAMPLE_SECONDS)
         for name, contender in contenders.items():
             _check(comm, name, *contender)
 
-    ratios = [("direct", "mpi_c"), ("numpy", "mpi_c"), ("numpy", "mpi4py"), ("direct", "limit")]
-    return (
-        {"bytes": size}
-        | {f"{name}_us": timings.microseconds(name) / 2 for name in runs}
-        | {f"{ours}/{base}": timings.ratio(ours, base) for ours, base in ratios if base in runs}
-    )
+    ratios = timings.ratios("direct/mpi_c", "numpy/mpi_c", "numpy/mpi4py")
+    limit = timings.ratios("direct/limit") if "limit" in runs else {}
+    return {"bytes": size} | timings.times(runs, divisor=2) | ratios | limit
 
 
-def measure(
-    comm: ms.Comm, sizes: Sequence[int], rounds: int, seconds: float
-) -> Iterator[dict[str, float]]:
-    for size in sizes:
-        yield _measure(comm, size, rounds, seconds)
+def _measure(comm: ms.Comm, options: argparse.Namespace) -> Rows:
+    if options.device == "host":
+        return (_row(comm, size, options.rounds) for size in options.sizes)
+    from mpistream._tools.bench.support import gpu_pingpong
+
+    return gpu_pingpong.measure(comm, options.sizes, options.rounds, _SAMPLE_SECONDS)
+
+
+def _gpu_legend() -> str:
+    return _ON_GPUS.format("is GPU-aware" if mpi_knows_gpus() else "needs host staging")
+
+
+def add_parser(benchmarks: Any) -> None:
+    summary = "latency and bandwidth"
+    parser = job.add_parser(benchmarks, "pingpong", summary, _LEGEND, _measure, ranks=2)
+    parser.set_defaults(gpu_legend=_gpu_legend)
+    parser.add_argument("--device", choices=DEVICES, default="host", help="of the buffers")
+    parser.option("--sizes", parsing.sizes, "8,128,1K,16K,128K,512K,16M", "message sizes in bytes")

@@ -13,7 +13,7 @@ from mpistream._tools.failures import has_lost_its_reader, report_failure
 from mpistream._tools.parsing import Parser
 
 
-def _parser() -> Parser:
+def _parser(with_benchmarks: bool = True) -> Parser:
     parser = Parser(
         prog="mpistream",
         description="Stream-triggered MPI. Run a command under mpiexec or srun, or alone.",
@@ -21,13 +21,17 @@ def _parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"mpistream {ms.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (life, bench, tune, model, report, info, selftest):
+    life.add_parser(commands)
+    bench.add_parser(commands, with_benchmarks)
+    for module in (tune, model, report, info, selftest):
         module.add_parser(commands)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # Importing the benchmarks would slow the start of every other command.
+    options = _parser(with_benchmarks="bench" in arguments).parse_args(arguments)
     try:
         options.run(options)
     except (ms.Error, MemoryError) as error:

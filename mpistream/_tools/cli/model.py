@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import mpistream as ms
-from mpistream._tools import parsing
-from mpistream._tools.cli import files, model_output
+from mpistream._tools import files, parsing
+from mpistream._tools.cli import model_output
 from mpistream._tools.model import calibration, machine_file, machines, studies, traffic
 from mpistream._tools.model.system import System
 

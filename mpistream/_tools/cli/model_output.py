@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mpistream._tools.cli import files
+from mpistream._tools import files
 from mpistream._tools.model import calibration, machine_file
 from mpistream._tools.model.studies import Row
 from mpistream._tools.model.system import System

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 import mpistream as ms
-from mpistream._tools.bench.timing import is_oversubscribed
-from mpistream._tools.cli import files
+from mpistream._tools import files
+from mpistream._tools.bench.support.timing import is_oversubscribed
 from mpistream._tools.life import picture
 from mpistream._tools.life.census import random_block, take_census
 from mpistream._tools.life.game import DEFAULT_SIZE, Block, Life, Progress, stages

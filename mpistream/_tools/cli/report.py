@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import mpistream as ms
-from mpistream._tools import parsing
-from mpistream._tools.cli import files
+from mpistream._tools import files, parsing
 from mpistream._tools.report import summary, text, timeline
 from mpistream._tools.report.folder import RANK_FILE, name_ranks, read_run
 

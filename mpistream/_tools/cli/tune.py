@@ -12,8 +12,7 @@ from typing import Any
 
 import mpistream as ms
 from mpistream._base import extras
-from mpistream._tools import parsing
-from mpistream._tools.cli import files
+from mpistream._tools import files, parsing
 from mpistream._tools.life.game import DEVICES
 from mpistream._tools.life.gpu_support import open_gpu
 from mpistream._tools.tuning.timings import COLUMNS, Table, Timing, as_csv, read_timings, tabulate
@@ -80,8 +79,8 @@ def _time_and_train(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from mpistream._runtime.mpi import MPI
-    from mpistream._tools.bench import collectives_sweep as sweeping
-    from mpistream._tools.bench.timing import is_oversubscribed, pin_to_core
+    from mpistream._tools.bench.support import collectives_sweep as sweeping
+    from mpistream._tools.bench.support.timing import is_oversubscribed, pin_to_core
 
     world, on_gpu = MPI.COMM_WORLD, options.device != "host"
     if world.size == 1:

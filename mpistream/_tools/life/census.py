@@ -7,8 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 import mpistream as ms
-from mpistream._tools.life.game import dead_block
-from mpistream._tools.life.kernel import Cells
+from mpistream._tools.life.game import Block, dead_block
 
 Words = npt.NDArray[np.uint64]
 
@@ -28,7 +27,7 @@ def mix(words: Words) -> Words:
     return words ^ (words >> np.uint64(31))
 
 
-def _bands(grid: ms.Grid, block: Cells) -> Iterator[tuple[Cells, Words]]:
+def _bands(grid: ms.Grid, block: Block) -> Iterator[tuple[Block, Words]]:
     """A few rows of the block at a time, with each cell's row-major index in the whole grid."""
     rows, columns = (np.arange(part.start, part.stop, dtype=np.uint64) for part in grid.owned)
     height = max(1, _CELLS_AT_ONCE // max(1, len(columns)))
@@ -37,7 +36,7 @@ def _bands(grid: ms.Grid, block: Cells) -> Iterator[tuple[Cells, Words]]:
         yield block[band], rows[band, None] * np.uint64(grid.shape[1]) + columns
 
 
-def random_block(grid: ms.Grid, seed: int) -> Cells:
+def random_block(grid: ms.Grid, seed: int) -> Block:
     """A cell lives if the top bit of mix(index + mix(seed)) is set."""
     block = dead_block(grid)
     offset = mix(np.array([seed % 2**64], np.uint64))
@@ -46,7 +45,7 @@ def random_block(grid: ms.Grid, seed: int) -> Cells:
     return block
 
 
-def take_census(grid: ms.Grid, block: Cells) -> Census:
+def take_census(grid: ms.Grid, block: Block) -> Census:
     """Collective. The checksum is the sum of mix(index) over the live cells, modulo 2^64."""
     population = checksum = 0
     for cells, indices in _bands(grid, block):

@@ -9,9 +9,9 @@ from functools import cache
 
 import numba
 import numpy as np
-from mpi4py import MPI
 
 import mpistream as ms
+from mpistream._runtime.mpi import MPI
 from mpistream._tools.life.game import Progress, stages
 from mpistream._tools.life.kernel import Cells, step_for
 from mpistream._tools.life.rule import Rule

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 import mpistream as ms
-from mpistream._tools.bench.timing import WrongResult
+from mpistream._tools.bench.support.timing import WrongResult
 
 
 def _sleep_until(moment: float) -> None:

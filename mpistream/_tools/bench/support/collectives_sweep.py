@@ -11,7 +11,7 @@ from mpi4py import MPI
 
 import mpistream as ms
 from mpistream._requests import library
-from mpistream._tools.bench.collectives_case import ITEMSIZE, Case, Zeros, race, replayed
+from mpistream._tools.bench.support.collectives_case import ITEMSIZE, Case, Zeros, race, replayed
 from mpistream._tools.tuning.timings import Timing
 from mpistream._tuning.model import Point, Subject
 from mpistream.patterns.collectives import ALGORITHMS, Call, schedule
@@ -26,7 +26,7 @@ def topology_of(comm: ms.Comm) -> Topology:
 
 
 def default_rank_counts(topology: Topology) -> list[int]:
-    """2, 3, 4, 6, 8, 12 ... ranks of the first node, and then as many whole nodes."""
+    """Returns 2, 3, 4, 6, 8, 12 ... ranks of the first node, and then 2, 3, 4 ... whole nodes."""
 
     def ladder(top: int) -> set[int]:
         rungs = {base << shift for base in (2, 3) for shift in range(top.bit_length())}
@@ -59,11 +59,11 @@ def sweep(
             group.Free()
         everybody = world.mpi.Ibarrier()
         while not everybody.Test():
-            time.sleep(_NAP_SECONDS)  # a blocking barrier would spin beside the timed ranks
+            time.sleep(_NAP_SECONDS)  # A blocking barrier would spin beside the timed ranks.
 
 
 def _stand_ins(comm: ms.Comm, case: Case) -> dict[str, str]:
-    """Collective. For each candidate, the first that has the same schedule on every rank."""
+    """Collective. Maps each algorithm to the first with the same schedule, which is timed once."""
     call = Call(cast(Any, case.collective), case.length, ITEMSIZE)
     steps = [schedule(call, name, topology_of(comm), comm.rank).steps for name in ALGORITHMS]
     is_same = np.array([[np.array_equal(one, other) for other in steps] for one in steps])
@@ -87,7 +87,7 @@ def _time(comm: ms.Comm, case: Case, on_gpu: bool, rounds: int) -> list[Timing]:
             name: replayed(comm, queue, case, name, case.buffers(zeros), stack)[0]
             for name in dict.fromkeys(stand_ins.values())
         }
-        timings = race(comm.mpi, case, contenders, rounds, _SAMPLE_SECONDS)
+        timings = race(comm, case, contenders, rounds, _SAMPLE_SECONDS)
     subject = Subject("gpu" if on_gpu else "host", case.collective)
     point = Point(comm.size, topology_of(comm).nodes, case.bytes)
     return [

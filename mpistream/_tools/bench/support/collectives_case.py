@@ -7,17 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-from mpi4py import MPI
 
 import mpistream as ms
-from mpistream._tools.bench.timing import Run, Timings, interleave_evenly, replaying, require
+from mpistream._tools.bench.support.timing import (
+    Run,
+    Timings,
+    interleave_evenly,
+    replaying,
+    require,
+)
 
 Vector = npt.NDArray[np.float32]
 Zeros = Callable[[int, Any], Any]
 Buffers = tuple[Any, Any]
 
 ITEMSIZE = 4
-_PERIOD, _RANK_PERIOD = 251, 127  # so small that sums over 40,000 ranks are exact
+_PERIOD, _RANK_PERIOD = 251, 127  # These are small, so that sums over 40,000 ranks are exact.
 
 
 class Contender(NamedTuple):
@@ -30,11 +35,11 @@ class Contender(NamedTuple):
 class Case:
     collective: str
     ranks: int
-    length: int  # of the whole vector
+    length: int  # The elements of the whole vector.
 
     @classmethod
     def near(cls, collective: str, ranks: int, size: int) -> "Case":
-        """`size` bytes, rounded up to whole elements and to equal shares."""
+        """Returns the case of `size` bytes, rounded up to whole elements and equal shares."""
         shares = ranks if collective in ("allgather", "reduce_scatter") else 1
         length = -(-size // (ITEMSIZE * shares)) * shares
         return cls(collective, ranks, 0 if collective == "barrier" else length)
@@ -50,7 +55,7 @@ class Case:
         return 1.0 if passes is None else passes * (self.ranks - 1) / self.ranks
 
     def buffers(self, zeros: Zeros) -> Buffers:
-        """Send and receive. A broadcast has only one."""
+        """Returns the send and receive buffers, which for a broadcast are the same array."""
         share = self.length // self.ranks
         send = zeros(share if self.collective == "allgather" else self.length, np.float32)
         if self.collective == "bcast":
@@ -59,8 +64,12 @@ class Case:
             share if self.collective == "reduce_scatter" else self.length, np.float32
         )
 
+    def arguments(self, send: Any, recv: Any) -> tuple[Any, ...]:
+        """Returns the buffers that the collective's call takes."""
+        return {"barrier": (), "bcast": (send,)}.get(self.collective, (send, recv))
+
     def data(self, rank: int) -> tuple[Vector, Vector]:
-        """What the rank sends, and what it must receive."""
+        """Returns what the rank sends, and what it must receive."""
         ramp = np.resize(np.arange(_PERIOD, dtype=np.float32), self.length)
         marks = np.arange(self.ranks, dtype=np.float32) % _RANK_PERIOD + 1
         if self.collective == "bcast":
@@ -77,16 +86,15 @@ class Case:
 def replayed(
     comm: ms.Comm, queue: ms.Queue, case: Case, algorithm: str, pair: Buffers, stack: ExitStack
 ) -> tuple[Contender, str]:
-    """Also the algorithm that the request took."""
+    """Returns mpistream's contender, and the algorithm that its request chose."""
     send, recv = pair
-    buffers = {"barrier": (), "bcast": (send,)}.get(case.collective, (send, recv))
     init = getattr(comm, f"{case.collective}_init")
-    request = stack.enter_context(init(*buffers, algorithm=algorithm))
+    request = stack.enter_context(init(*case.arguments(send, recv), algorithm=algorithm))
     ms.match(request)
     return Contender(send, recv, replaying(queue, request)), request.algorithm
 
 
-def check(comm: MPI.Comm, case: Case, contenders: Mapping[str, Contender]) -> None:
+def _check(comm: ms.Comm, case: Case, contenders: Mapping[str, Contender]) -> None:
     """Collective. GPU arrays are set in the current stream, which must be the queue's."""
     given, expected = case.data(comm.rank)
     for name, (send, recv, run) in contenders.items():
@@ -95,15 +103,15 @@ def check(comm: MPI.Comm, case: Case, contenders: Mapping[str, Contender]) -> No
         np.copyto(send, given) if is_on_host else send.set(given)
         run(1)
         is_right = np.array_equal(recv if is_on_host else recv.get(), expected)
-        require(comm, is_right, f"{case.collective} of {case.bytes} bytes by {name}")
+        require(comm.mpi, is_right, f"{case.collective} of {case.bytes} bytes by {name}")
 
 
 def race(
-    comm: MPI.Comm, case: Case, contenders: Mapping[str, Contender], rounds: int, seconds: float
+    comm: ms.Comm, case: Case, contenders: Mapping[str, Contender], rounds: int, seconds: float
 ) -> Timings:
-    """Collective. Checks them, interleaves them, and checks them again."""
-    check(comm, case, contenders)
+    """Collective. Times the contenders, and checks their results before and after."""
+    _check(comm, case, contenders)
     runs = {name: contender.run for name, contender in contenders.items()}
-    timings = interleave_evenly(comm, runs, rounds, seconds)
-    check(comm, case, contenders)
+    timings = interleave_evenly(comm.mpi, runs, rounds, seconds)
+    _check(comm, case, contenders)
     return timings

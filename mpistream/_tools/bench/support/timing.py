@@ -1,25 +1,37 @@
 """Interleaved timing. A machine's speed drifts, so only neighbouring runs are compared."""
 
+from __future__ import annotations
+
 import os
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-
-from mpi4py import MPI
+from typing import TYPE_CHECKING
 
 from mpistream import Error, Queue, Request
 
-Run = Callable[[int], object]  # does the work that many times
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+Run = Callable[[int], object]  # Repeats the timed work as often as its argument says.
 
 
 class WrongResult(Error):
-    """A benchmark computed something else than it should have."""
+    """A benchmark computed a wrong result."""
+
+
+def repeating(call: Callable[..., object], *arguments: object) -> Run:
+    def run(times: int) -> None:
+        for _ in range(times):
+            call(*arguments)
+
+    return run
 
 
 def replaying(queue: Queue, request: Request) -> Run:
-    """A matched request's start and wait, replayed from a graph."""
+    """Returns a run that replays the start and wait of a matched request from a graph."""
     with queue.record() as graph:
         queue.enqueue(request)
 
@@ -32,20 +44,28 @@ def replaying(queue: Queue, request: Request) -> Run:
 
 @dataclass(frozen=True)
 class Timings:
-    samples: dict[str, list[float]]  # seconds for one repetition, a sample a round
+    samples: dict[str, list[float]]  # For each run, the seconds of one repetition in each round.
 
     def microseconds(self, name: str) -> float:
         return 1e6 * statistics.median(self.samples[name])
 
     def ratio(self, name: str, baseline: str) -> float:
-        """The median of the rounds' own ratios."""
+        """Takes the ratio within each round, so that drift cancels, and returns the median."""
         pairs = zip(self.samples[name], self.samples[baseline], strict=True)
         return statistics.median(ours / theirs for ours, theirs in pairs)
+
+    def times(self, names: Iterable[str], divisor: int = 1) -> dict[str, float]:
+        """Returns a column such as "mpi_us" for each name."""
+        return {f"{name}_us": self.microseconds(name) / divisor for name in names}
+
+    def ratios(self, *columns: str) -> dict[str, float]:
+        """Returns the columns that are named like "ready/mpi"."""
+        return {column: self.ratio(*column.split("/")) for column in columns}
 
 
 def pin_to_core(comm: MPI.Comm) -> bool:
     """Collective. Gives each rank a core of its own, if it can. Call before threads are made."""
-    # By kernel, since ranks in two containers or network namespaces may still share cores.
+    # Ranks are grouped by kernel, since two containers or network namespaces may share cores.
     boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
     node = comm.Split(int(boot_id[:7], 16))
     taken: list[int] = []
@@ -55,26 +75,28 @@ def pin_to_core(comm: MPI.Comm) -> bool:
     if is_pinned:
         os.sched_setaffinity(0, {taken[node.rank]})
     node.Free()
-    return bool(comm.allreduce(is_pinned, op=MPI.LAND))
+    return bool(comm.allreduce(is_pinned, op=min))
 
 
 def is_oversubscribed(comm: MPI.Comm) -> bool:
     """Collective. Whether some node's ranks outnumber the cores that they may run on."""
-    node = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    from mpistream._runtime import mpi
+
+    node = comm.Split_type(mpi.MPI.COMM_TYPE_SHARED)
     is_crowded = len(set().union(*node.allgather(os.sched_getaffinity(0)))) < node.size
     node.Free()
-    return bool(comm.allreduce(is_crowded, op=MPI.LOR))
+    return bool(comm.allreduce(is_crowded, op=max))
 
 
 def _time(comm: MPI.Comm, run: Run, repetitions: int) -> float:
     comm.Barrier()
     began = time.perf_counter()
     run(repetitions)
-    return float(comm.allreduce(time.perf_counter() - began, op=MPI.MAX)) / repetitions
+    return float(comm.allreduce(time.perf_counter() - began, op=max)) / repetitions
 
 
 def interleave(comm: MPI.Comm, runs: Mapping[str, Run], rounds: int, seconds: float) -> Timings:
-    """Collective. Every run gets the same repetitions: about `seconds` for the fastest."""
+    """Collective. Repeats all runs equally often, so that the fastest takes about `seconds`."""
     for run in runs.values():
         run(2)
     repetitions = 2
@@ -89,14 +111,14 @@ def interleave(comm: MPI.Comm, runs: Mapping[str, Run], rounds: int, seconds: fl
     for _ in range(rounds):
         for name in names:
             samples[name].append(_time(comm, runs[name], repetitions))
-        names.append(names.pop(0))  # so that none always follows the same other
+        names.append(names.pop(0))  # The order rotates, so that no run is always first.
     return Timings(samples)
 
 
 def interleave_evenly(
     comm: MPI.Comm, runs: Mapping[str, Run], rounds: int, seconds: float
 ) -> Timings:
-    """The same with equal time, not equal counts: one may be a thousand times slower."""
+    """Like `interleave`, but gives the runs equal time, as one may be a thousand times slower."""
     rough = {
         name: interleave(comm, {name: run}, 1, seconds / 8).samples[name][0]
         for name, run in runs.items()
@@ -112,6 +134,6 @@ def interleave_evenly(
 
 
 def require(comm: MPI.Comm, is_right: bool, what: str) -> None:
-    """Collective."""
-    if not comm.allreduce(is_right, op=MPI.LAND):
+    """Collective. Raises on every rank if the result is wrong on any."""
+    if not comm.allreduce(is_right, op=min):
         raise WrongResult(f"{what} gave a wrong result")

@@ -1,6 +1,6 @@
 """Ping-pong between two GPUs. Each copies what it received into its send buffer, in its stream."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -9,10 +9,11 @@ import cupy
 import numpy as np
 
 import mpistream as ms
-from mpistream._tools.bench import gpu_peers
-from mpistream._tools.bench.pingpong import replayed
-from mpistream._tools.bench.timing import Run, interleave, require
+from mpistream._tools.bench.support import gpu_peers
+from mpistream._tools.bench.support.round_trips import persistent_pair, replayed
+from mpistream._tools.bench.support.timing import Run, interleave, require
 from mpistream._tools.life.gpu_support import MpiBuffer
+from mpistream._tools.tables import Rows
 
 
 def _taking_turns(
@@ -35,12 +36,9 @@ def _streamed(comm: ms.Comm, stream: Any, outgoing: Any, incoming: Any, stack: E
 
 
 def _mpi4py(comm: ms.Comm, stream: Any, outgoing: Any, incoming: Any, stack: ExitStack) -> Run:
-    """Synchronize the stream, then persistent MPI."""
+    """Synchronizes the stream before each persistent send, as a program on plain MPI must."""
     sent, received = MpiBuffer(outgoing), MpiBuffer(incoming)
-    send_request = comm.mpi.Send_init(sent.for_mpi, 1 - comm.rank)
-    recv_request = comm.mpi.Recv_init(received.for_mpi, 1 - comm.rank)
-    stack.callback(send_request.Free)
-    stack.callback(recv_request.Free)
+    send_request, recv_request = persistent_pair(comm, sent.for_mpi, received.for_mpi, stack)
 
     def send() -> None:
         sent.before_send(stream)
@@ -79,11 +77,9 @@ def _check(comm: ms.Comm, name: str, outgoing: Any, incoming: Any, run: Run) -> 
     require(comm.mpi, np.array_equal(incoming.get(), message), f"the {name} ping-pong")
 
 
-def measure(
-    comm: ms.Comm, sizes: Sequence[int], rounds: int, seconds: float
-) -> Iterator[dict[str, float]]:
+def measure(comm: ms.Comm, sizes: Sequence[int], rounds: int, seconds: float) -> Rows:
     builders: dict[str, Callable[..., Run]] = {"mpistream": _streamed, "mpi4py": _mpi4py}
-    if group := gpu_peers.open_nccl(comm.mpi):
+    if group := gpu_peers.open_nccl(comm):
         builders["nccl"] = partial(_nccl, group)
     stream = cupy.cuda.Stream(non_blocking=True)
     for size in sizes:
@@ -91,18 +87,12 @@ def measure(
             contenders = {}
             for name, build in builders.items():
                 outgoing, incoming = cupy.zeros(size, np.uint8), cupy.zeros(size, np.uint8)
-                cupy.copyto(outgoing, incoming)  # loads its kernel, before any wait
-                contenders[name] = (
-                    outgoing,
-                    incoming,
-                    build(comm, stream, outgoing, incoming, stack),
-                )
+                cupy.copyto(outgoing, incoming)  # This loads the kernel before any wait.
+                run = build(comm, stream, outgoing, incoming, stack)
+                contenders[name] = outgoing, incoming, run
             runs = {name: run for name, (_, _, run) in contenders.items()}
             timings = interleave(comm.mpi, runs, rounds, seconds)
             for name, contender in contenders.items():
                 _check(comm, name, *contender)
-        yield (
-            {"bytes": size}
-            | {f"{name}_us": timings.microseconds(name) / 2 for name in runs}
-            | {f"mpistream/{peer}": timings.ratio("mpistream", peer) for peer in list(runs)[1:]}
-        )
+        ratios = timings.ratios(*(f"mpistream/{baseline}" for baseline in list(runs)[1:]))
+        yield {"bytes": size} | timings.times(runs, divisor=2) | ratios

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import IO
 
 import mpistream as ms
-from mpistream._tools.bench import launcher
-from mpistream._tools.bench.bottleneck import DEVICE, Bottleneck
+from mpistream._tools.bench.support import interleave_job, launcher
+from mpistream._tools.bench.support.bottleneck import DEVICE, Bottleneck
 
 Transfers = list[list[float]]  # when each began and ended
 
@@ -75,7 +75,7 @@ class _Job:
 def _launched(
     mpiexec: Sequence[str], link: Bottleneck, order: Mapping[str, object]
 ) -> Iterator[_Job]:
-    rank = [sys.executable, "-m", "mpistream._tools.bench.interleave_job", json.dumps(order)]
+    rank = [sys.executable, "-m", interleave_job.__name__, json.dumps(order)]
     left, right = link.hosts
     command = [*left.entry, *mpiexec, "-n", "1", *rank, ":", "-n", "1", *right.entry, *rank]
     environment = launcher.environment() | _OVER_TCP | _OPEN_MPI

@@ -1,14 +1,14 @@
-"""The least work that an exchange leaves to a rank, done on its own memory with no messages."""
+"""A lower bound on an exchange's time: a rank's own copying and adding, with no messages."""
 
 import numpy as np
-from mpi4py import MPI
 
+import mpistream as ms
 from mpistream._base.native import ffi, lib
-from mpistream._tools.bench.timing import Run, interleave_evenly, require
+from mpistream._tools.bench.support.timing import Run, interleave_evenly, require
 
 
 def beside_bare_work(
-    comm: MPI.Comm,
+    comm: ms.Comm,
     ours: tuple[str, Run],
     rounds: int,
     seconds: float,
@@ -16,7 +16,10 @@ def beside_bare_work(
     copied: int,
     summed: int = 0,
 ) -> dict[str, float]:
-    """Collective. The limit makes `summed` sums, with a term for each rank, and copies float32s."""
+    """Collective. Returns the columns that compare `ours`, a name and its run, with the bound.
+
+    The bound copies `copied` float32 values, and computes `summed` sums with a term for each rank.
+    """
     terms, (name, run) = comm.size, ours
     source = np.ones(summed * terms + copied, np.float32)
     target = np.zeros(summed + copied, np.float32)
@@ -25,10 +28,7 @@ def beside_bare_work(
     def bare(times: int) -> None:
         lib.ms_bench_bare_work(*arrays, summed, terms, copied, times)
 
-    timings = interleave_evenly(comm, {name: run, "limit": bare}, rounds, seconds / 2)
+    timings = interleave_evenly(comm.mpi, {name: run, "limit": bare}, rounds, seconds / 2)
     is_right = bool((target[:summed] == terms).all() and (target[summed:] == 1).all())
-    require(comm, is_right, "the limit")
-    return {
-        "limit_us": timings.microseconds("limit"),
-        f"{name}/limit": timings.ratio(name, "limit"),
-    }
+    require(comm.mpi, is_right, "the limit")
+    return timings.times(["limit"]) | timings.ratios(f"{name}/limit")

@@ -1,4 +1,4 @@
-"""What the benchmarks share that run on the ranks of the job that they are launched in."""
+"""The common flags, set-up and output of a benchmark that the user launches with mpiexec."""
 
 import argparse
 import json
@@ -8,26 +8,28 @@ from typing import Any
 
 import mpistream as ms
 from mpistream._tools import parsing
-from mpistream._tools.cli.bench.table import Rows, print_table
+from mpistream._tools.bench.support import gpu_peers
+from mpistream._tools.bench.support.timing import pin_to_core
 from mpistream._tools.life.gpu_support import open_gpu
+from mpistream._tools.tables import Rows, print_table
 
 Measure = Callable[[ms.Comm, argparse.Namespace], Rows]
 
-SAMPLE_SECONDS = 0.01
 
-
-def add_shared_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--rounds", type=parsing.positive, default=15, help="samples of each (%(default)s)"
-    )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+def add_shared_flags(parser: parsing.Parser) -> None:
+    parser.option("--rounds", parsing.positive, 15, "samples of each")
+    parser.add_json_flag()
 
 
 def add_parser(
     benchmarks: Any, name: str, summary: str, text: str, measure: Measure, ranks: int | None = None
-) -> Any:
-    """`text` is its help and its legend. One that takes --device also sets `gpu_legend`."""
-    parser = benchmarks.add_parser(
+) -> parsing.Parser:
+    """Adds a benchmark whose table has the rows that `measure` yields on every rank.
+
+    `text` is both its help and the table's legend. A benchmark that adds --device must also set
+    the default `gpu_legend`, a function that returns the legend for a run on GPUs.
+    """
+    parser: parsing.Parser = benchmarks.add_parser(
         name, help=summary, description=text, example=f"mpiexec -n 2 mpistream bench {name}"
     )
     add_shared_flags(parser)
@@ -39,7 +41,6 @@ def _run(
     name: str, text: str, measure: Measure, ranks: int | None, options: argparse.Namespace
 ) -> None:
     from mpistream._runtime import mpi
-    from mpistream._tools.bench.timing import pin_to_core
 
     world = mpi.MPI.COMM_WORLD
     if ranks not in (None, world.size):
@@ -47,17 +48,16 @@ def _run(
             f"this benchmark needs {ranks} ranks, not {world.size}: "
             f"run `mpiexec -n {ranks} mpistream bench {name}`"
         )
-    notes: list[str] = []
+    is_pinned = False
     if options.device == "host":
         is_pinned = pin_to_core(world)
-    else:  # not pinned, as the driver and the proxy have threads of their own
+    else:  # Pinning would put the driver's and the proxy's threads on the rank's core.
         open_gpu(options.device)
-        is_pinned = False
-        from mpistream._tools.bench import gpu_peers
-
-        notes = gpu_peers.notes(world)
+    comm, notes = ms.Comm(), []
+    if options.device != "host":
+        notes = gpu_peers.notes(comm)
         text = "\n".join([options.gpu_legend(), *notes])
-    rows = measure(ms.Comm(), options)
+    rows = measure(comm, options)
     if options.json:
         result = {
             "format": 1,

@@ -6,18 +6,20 @@ from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
-from mpi4py import MPI
 
 import mpistream as ms
-from mpistream._tools.bench.collectives_case import Case, Contender
+from mpistream._tools.bench.support.collectives_case import Case, Contender
+from mpistream._tools.bench.support.timing import repeating
 
 
-def can_run(comm: MPI.Comm) -> bool:
+def can_run(comm: ms.Comm) -> bool:
     """Collective."""
-    node = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    from mpistream._runtime.mpi import MPI
+
+    node = comm.mpi.Split_type(MPI.COMM_TYPE_SHARED)
     is_one_host = node.size == comm.size
     node.Free()
-    return bool(comm.allreduce(is_one_host and _is_installed(), op=MPI.LAND))
+    return bool(comm.mpi.allreduce(is_one_host and _is_installed(), op=MPI.LAND))
 
 
 def _is_installed() -> bool:
@@ -35,9 +37,9 @@ def process_group(comm: ms.Comm) -> Iterator[None]:
 
     from mpistream.torch import init_process_group
 
-    torch.set_num_threads(1)  # a rank has one core
+    torch.set_num_threads(1)  # A rank has only one core.
     pinned = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))  # its threads may use any core
+    os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))  # Gloo's threads may use any core.
     init_process_group(comm, "gloo")
     os.sched_setaffinity(0, pinned)
     yield
@@ -52,9 +54,10 @@ def contender(comm: ms.Comm, case: Case) -> Iterator[Contender]:
 
     send, recv = case.buffers(np.zeros)
     if case.collective == "allreduce":
-        recv = send  # it has only the in-place form
+        recv = send  # Gloo's all-reduce works only in place.
     source, target = torch.from_numpy(send), torch.from_numpy(recv)
-    scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)  # the newer names
+    # Newer versions of torch have renamed these two calls.
+    scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
     gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
     calls: dict[str, Callable[[], object]] = {
         "allreduce": partial(dist.all_reduce, target),
@@ -63,11 +66,5 @@ def contender(comm: ms.Comm, case: Case) -> Iterator[Contender]:
         "bcast": partial(dist.broadcast, target, 0),
         "barrier": dist.barrier,
     }
-    call = calls[case.collective]
-
-    def run(times: int) -> None:
-        for _ in range(times):
-            call()
-
     with process_group(comm):
-        yield Contender(send, recv, run)
+        yield Contender(send, recv, repeating(calls[case.collective]))

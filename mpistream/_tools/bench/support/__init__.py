@@ -1,0 +1,1 @@
+"""Helpers of the benchmarks. No module in here is a benchmark itself."""

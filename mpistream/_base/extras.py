@@ -7,7 +7,7 @@ from mpistream._base.errors import UsageError
 # Each extra of pyproject.toml: the modules that show that it is there, and what to install.
 EXTRAS = {
     "plot": (("matplotlib", "PIL"), "matplotlib pillow"),
-    "tune": (("sklearn",), "scikit-learn"),
+    "tune": (("sklearn", "chardet"), "scikit-learn chardet"),
     "torch": (("torch",), "torch"),
     "cuda12": (("cupy",), "cupy-cuda12x nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12"),
     "cuda13": (("cupy",), "cupy-cuda13x 'nvidia-cuda-nvrtc==13.*' 'nvidia-cuda-runtime==13.*'"),

@@ -1,39 +1,39 @@
 """What the readers of users' files have in common."""
 
-import codecs
+import io
 import re
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mpistream._base.errors import UsageError
+from mpistream._base.units import format_bytes
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
-    """A small file, whole."""
+@contextmanager
+def opened(path: Path, limit: int) -> Iterator[io.BufferedReader]:
+    """Opens a regular file of at most `limit` bytes. A failure to read it becomes a UsageError."""
     try:
-        if not stat.S_ISREG(path.stat().st_mode):  # a pipe could block for ever
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):  # A pipe could block for ever.
             raise UsageError(f"cannot read {path}: it is not a regular file")
+        if status.st_size > limit:
+            raise UsageError(f"{path} is larger than the limit of {format_bytes(limit)}")
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            yield file
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > limit:
-        raise UsageError(f"{path} is larger than the limit of {limit >> 20} MiB")
-    return data
 
 
-def encoding_of(start: bytes) -> str:
-    """Of a text that begins with a byte order mark, or with an ASCII character."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return {0: "utf-16-be", 1: "utf-16-le"}.get(start[:2].find(0), "utf-8-sig")
+def read_bytes(path: Path, limit: int) -> bytes:
+    with opened(path, limit) as file:
+        return file.read(limit)  # Files in /proc are longer than their size says.
 
 
 def check_unquoted(name: str, value: object) -> None:
-    """Of a value that should be a number. Raises ValueError."""
+    """Raises ValueError if a value that should be a number is a number in quotes."""
     if isinstance(value, str) and _NUMBER.fullmatch(value):
         raise ValueError(f'{name} is "{value.strip():.40}", but the number must not be quoted')

@@ -65,6 +65,22 @@ def test_a_glider_as_people_save_it(path, text, encoding):
     assert (cells_of(pattern).tolist(), pattern.corner, pattern.rule) == (GLIDER, (3, 2), CONWAY)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"o!",
+        "O".encode("utf-16-le"),
+        "#一\no!".encode("utf-16-le"),
+        "#C 実行時間の測定\no!".encode("shift_jis"),
+        b"\xef\xbb\xbf#C \xff\n\xc2\xa0o!",
+        "o! note".encode("utf-32")[:-1],
+    ],
+)
+def test_a_short_file_or_a_stray_byte_does_not_hide_the_encoding(path, content):
+    path.write_bytes(content)
+    assert cells_of(read_pattern(path)).tolist() == [[1]]
+
+
 def test_a_blank_line_is_a_dead_row(path):
     assert cells_of(read(path, "O\n\n.O\n")).tolist() == [[1, 0], [0, 0], [0, 1]]
 

@@ -37,6 +37,20 @@ SAVED = {
     "utf-16-tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "utf-16-unmarked": CLEAN.encode("utf-16-be"),
     "windows-1252": ("Zeiten für Läufe\n" + GERMAN.replace(".", "\xa0")).encode("cp1252"),
+    "utf-16-unmarked-title": ("測定\n" + CLEAN).encode("utf-16-le"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "utf-32-cut": (CLEAN + "# note").encode("utf-32")[:-1],
+    "utf-16-cut": (CLEAN + "# note").encode("utf-16")[:-1],
+    "stray-byte": CLEAN.encode() + b"# \x81",
+    "shift-jis-comment": ("# 実行時間の測定\n" + CLEAN).encode("shift_jis"),
+    "padded": CLEAN.replace("1048576", "1\xa0048\xa0576").encode("cp1252") + b"\x1a" + bytes(99),
+    "coloured-title": ("\x1b[1mRun\x1b[0m\n" + GERMAN.replace(".", "\xa0")).encode("cp1252"),
+    **{
+        f"late-{encoding}": (
+            "#" * 300_000 + "\n" + CLEAN.replace("1048576", "1\xa0048\xa0576")
+        ).encode(encoding)
+        for encoding in ("utf-8", "cp1252")
+    },
     "german": "sep=;\n" + GERMAN.replace("1024", "1.024"),
     "quoted-commas": CLEAN.replace("1024", '"1,024"').replace("1048576", '"1,048,576.00"'),
     "decimal-commas": CLEAN.replace("0.00125", '"0,00125"').replace("2.375", '"2,375"'),

@@ -2,7 +2,7 @@
 
 import gzip
 import io
-import stat
+import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 import mpistream as ms
-from mpistream._base.reading import encoding_of
+from mpistream._base.reading import opened
 from mpistream._tools.life import plaintext, rle
 from mpistream._tools.life.cell_runs import BadLine, Runs, Shape, too_large
 from mpistream._tools.life.game import DEFAULT_SIZE, Block
@@ -91,24 +91,18 @@ def _unpacked(path: Path, raw: BinaryIO) -> gzip.GzipFile:
 
 @contextmanager
 def _open(path: Path, needs_rule: bool) -> Iterator[tuple[TextIO, Header]]:
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise ms.UsageError(f"cannot read {path}: it is not a regular file")
-        if status.st_size > LARGEST_FILE:
-            raise ms.UsageError(f"{path} is larger than the limit of {LARGEST_FILE >> 30} GiB")
-        with path.open("rb") as raw:
+    with opened(path, LARGEST_FILE) as raw:
+        try:
             data = _unpacked(path, raw) if raw.peek(2).startswith(_GZIP) else raw
             start = data.peek(4)
             if start.startswith(_PACKED):
                 raise ms.UsageError(f"{path} is compressed; unpack it first, as only gzip is read")
             is_named_plaintext = path.name.lower().removesuffix(".gz").endswith(".cells")
-            # Only comments are beyond ASCII, so only the width of a character matters.
-            with io.TextIOWrapper(data, encoding_of(start), errors="replace") as file:
+            # Like JSON, a pattern begins with an ASCII character, so four bytes tell UTF-8, -16 and
+            # -32 apart. A legacy code page can affect only the comments.
+            with io.TextIOWrapper(data, json.detect_encoding(start), errors="replace") as file:
                 yield file, read_header(file, is_named_plaintext, needs_rule)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ms.UsageError(f"{path} is damaged; gzip says: {error}") from None
-    except OSError as error:
-        raise ms.UsageError(f"cannot read {path}: {error.strerror}") from None
-    except BadLine as error:
-        raise ms.UsageError(f"{path}, {error}") from None
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise ms.UsageError(f"{path} is damaged; gzip says: {error}") from None
+        except BadLine as error:
+            raise ms.UsageError(f"{path}, {error}") from None

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpistream._base.errors import UsageError
-from mpistream._base.reading import encoding_of, read_bytes
+from mpistream._base.reading import read_bytes
 
 LARGEST_FILE = 16 << 20
 
 _HEADER_WITHIN = 100  # lines
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252"
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 _SPACER = re.compile(r"(?<=\d)[\s'\u2019_](?=\d{3}(?!\d))")
 _EXPONENT = re.compile(r"(?<=\d)[\u00b2\u00b3\u00b9\u2070-\u2079\u2080-\u2089]")
@@ -65,14 +66,17 @@ def read_rows(path: Path, required: Collection[str], optional: Collection[str]) 
 
 
 def _decode(path: Path) -> str:
+    import chardet
+
     data = read_bytes(path, LARGEST_FILE)
     if data.startswith(_ARCHIVES):
         raise UsageError(f"{path} is a workbook or an archive; save the sheet as CSV")
-    encoding = encoding_of(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252" if encoding == "utf-8-sig" else encoding, errors="replace")
+    # The end of a file may be padding, or half a character. chardet tolerates both if its sample
+    # stops before the end of its input.
+    sample = max(1, len(data.rstrip(b"\x1a\0")))
+    found = chardet.detect(data + b"\0", max_bytes=sample, include_encodings=_ENCODINGS.split())
+    # chardet names no encoding if it sees control codes, such as those of a coloured title.
+    text = data.decode(found["encoding"] or "cp1252", errors="replace")
     text = _EXPONENT.sub(r"^\g<0>", text)  # or the next line would make 220 of two to the 20th
     text = unicodedata.normalize("NFKC", text)  # full-width digits, and no-break spaces
     return text.replace("\ufeff", "").rstrip("\x1a\0")  # joined files have a mark each

@@ -1,9 +1,11 @@
 """Output files: checked before a run, and replaced only once they are complete."""
 
+import codecs
+import csv
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -48,6 +50,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise ms.UsageError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def save_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    with replacing(path) as file:
+        csv.writer(codecs.getwriter("utf-8")(file), lineterminator="\n").writerows(rows)
 
 
 def save_figure(path: Path, figure: "Figure", dpi: int = 100) -> None:

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mpistream as ms
+from mpistream._tools.files import save_csv
 from mpistream._tools.tuning import spreadsheet
-from mpistream._tools.tuning.timings import Timing, as_csv, read_timings, tabulate
+from mpistream._tools.tuning.timings import Timing, csv_rows, read_timings, tabulate
 from mpistream._tuning.model import Point, Subject
 
 HEADER = "collective,ranks,nodes,bytes,algorithm,seconds\n"
@@ -139,9 +140,11 @@ def test_repeats_take_their_median_and_blanks_are_not_compared(read):
 
 
 @given(st.integers(0, 1 << 50), st.floats(1e-9, 1e4))
-def test_what_is_saved_is_read_back(read, size, seconds):
+def test_what_is_saved_is_read_back(tmp_path_factory, size, seconds):
     timings = [*EXPECTED, Timing(Subject("gpu", "bcast"), Point(3, 2, size), "recursive", seconds)]
-    assert read(as_csv(timings)) == timings
+    path = tmp_path_factory.getbasetemp() / "saved.csv"
+    save_csv(path, csv_rows(timings))
+    assert read_timings(path, "host") == timings
 
 
 @given(st.text("0123456789.,eE+-'\" ;\n\0x", max_size=12))

@@ -1,8 +1,6 @@
 """Strong and weak scaling of Life: a launch for each rank count and mode."""
 
 import argparse
-import csv
-import io
 import shlex
 import statistics
 from collections.abc import Iterator, Sequence
@@ -83,12 +81,6 @@ def _measure(launcher: Launcher, options: argparse.Namespace) -> Iterator[Sample
         yield sample
 
 
-def _as_csv(samples: Sequence[Sample]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([Sample._fields, *samples])
-    return text.getvalue()
-
-
 def _draw_sweep(axes: "Axes", samples: Sequence[Sample]) -> None:
     from mpistream._tools.charts import label_by_ranks
 
@@ -140,8 +132,8 @@ def _run(options: argparse.Namespace) -> None:
     samples = []
     for sample in _measure(launcher, options):
         samples.append(sample)
-        with files.replacing(options.csv) as file:  # A later failure then loses no rows.
-            file.write(_as_csv(samples).encode())
+        # The file is rewritten after each launch, so that a later failure loses no rows.
+        files.save_csv(options.csv, [Sample._fields, *samples])
         size, time = f"{sample.rows}x{sample.columns}", f"{1e6 * sample.seconds_per_step:.2f}"
         note = "more ranks than cores" if sample.oversubscribed else ""
         row = _ROW.format(sample.sweep, sample.ranks, sample.comm, size, time, note)

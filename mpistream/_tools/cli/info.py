@@ -18,7 +18,7 @@ def add_parser(commands: Any) -> None:
         description="Show the libraries and settings in use, and which transport rank 0 gets.",
         example="mpiexec -n 2 mpistream info",
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_json_flag()
     parser.set_defaults(run=run)
 
 

@@ -26,25 +26,16 @@ def add_parser(commands: Any) -> None:
         description="Run the Game of Life on a torus. The result does not depend on the ranks.",
         example="mpiexec -n 2 mpistream life --size 1024x1024 --steps 1000 --seed 7",
     )
-    add = parser.add_argument
+    add, option = parser.add_argument, parser.option
     add("--size", type=parsing.grid_size, help="ROWSxCOLUMNS (the file's torus, or 1024x1024)")
-    add("--steps", type=parsing.count, default=1000, help="generations (%(default)s)")
-    add(
-        "--pattern",
-        type=Path,
-        metavar="FILE",
-        help="start from this RLE or .cells file, or its .gz",
-    )
-    add("--seed", type=int, default=0, help="of the random start, without a pattern (%(default)s)")
+    option("--steps", parsing.count, 1000, "generations")
+    text = "start from this RLE or .cells file, or its .gz"
+    add("--pattern", type=Path, metavar="FILE", help=text)
+    option("--seed", int, 0, "of the random start, without a pattern")
     add("--rule", type=_rule, help="a life-like rule such as B36/S23 (the file's, or B3/S23)")
-    add("--dtype", choices=DTYPES, default="uint8", help="of a cell (%(default)s)")
-    add("--device", choices=DEVICES, default="host", help="where the cells live (%(default)s)")
-    add(
-        "--comm",
-        choices=MODES,
-        default="ready",
-        help="halos without a handshake, with one, or through plain mpi4py (%(default)s)",
-    )
+    option("--dtype", DTYPES, "uint8", "of a cell")
+    option("--device", DEVICES, "host", "where the cells live")
+    option("--comm", MODES, "ready", "halos without a handshake, with one, or through plain mpi4py")
     add(
         "--output",
         type=parsing.file_ending(".rle", ".png", ".gif"),
@@ -53,12 +44,7 @@ def add_parser(commands: Any) -> None:
         metavar="FILE",
         help="save the end as .rle or .png, or the run as .gif; may be repeated",
     )
-    add(
-        "--frames",
-        type=parsing.between(2, _MOST_FRAMES),
-        default=101,
-        help="the most that a GIF has (%(default)s)",
-    )
+    option("--frames", parsing.between(2, _MOST_FRAMES), 101, "the most that a GIF has")
     add(
         "--progress",
         action=argparse.BooleanOptionalAction,

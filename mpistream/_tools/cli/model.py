@@ -75,7 +75,8 @@ def _collective(options: argparse.Namespace) -> None:
     system, name = _system(options.machine), options.workload.replace("-", "_")
     rows = list(studies.of_collective(system, name, options.sizes, options.ranks))
     crossovers = list(studies.crossovers(rows))
-    subject, notes = f"{_COLLECTIVES[options.workload]} of float32", model_output.told(crossovers)
+    subject = f"{_COLLECTIVES[options.workload]} of float32"
+    notes = model_output.describe_crossovers(crossovers)
     model_output.show(options, system, subject, rows, {"crossovers": crossovers}, notes)
 
 
@@ -117,37 +118,34 @@ def add_parser(commands: Any) -> None:
         )
         parser.set_defaults(workload=name)
         parser.run_alone(partial(_run, command))
-        return parser.add_argument
+        return parser
 
-    def add_sweep(flag: Any, ranks: str, sizes: str | None = None) -> None:
-        flag("--machine", default="frontier", help=f"{_MACHINES} (%(default)s)")
-        flag("--ranks", type=parsing.rank_counts, default=ranks, help="rank counts (%(default)s)")
+    def add_sweep(parser: parsing.Parser, ranks: str, sizes: str | None = None) -> None:
+        parser.option("--machine", str, "frontier", _MACHINES)
+        parser.option("--ranks", parsing.rank_counts, ranks, "rank counts")
         if sizes:
-            flag("--sizes", type=parsing.sizes, default=sizes, help="in bytes (%(default)s)")
-        flag(
-            "--plot",
-            type=parsing.plot_file,
-            metavar="FILE",
-            help="draw the times, as PNG, SVG or PDF",
-        )
-        flag("--json", action="store_true", help="print one JSON object")
+            parser.option("--sizes", parsing.sizes, sizes, "in bytes")
+        text = "draw the times, as PNG, SVG or PDF"
+        parser.add_argument("--plot", type=parsing.plot_file, metavar="FILE", help=text)
+        parser.add_json_flag()
 
-    flag = add("life", "the Game of Life", _LIFE, "--size 16384x16384 --ranks 8,64,512", _life)
-    add_sweep(flag, ",".join(map(str, _LIFE_RANKS)))
+    life = add("life", "the Game of Life", _LIFE, "--size 16384x16384 --ranks 8,64,512", _life)
+    add_sweep(life, ",".join(map(str, _LIFE_RANKS)))
     shape = "x".join(map(str, calibration.LIFE_SHAPE))
-    flag("--size", type=parsing.grid_size, default=shape, help="ROWSxCOLUMNS (%(default)s)")
-    flag("--calibration", action="store_true", help="compare with Frontier's published times")
+    life.option("--size", parsing.grid_size, shape, "ROWSxCOLUMNS")
+    text = "compare with Frontier's published times"
+    life.add_argument("--calibration", action="store_true", help=text)
 
     for name, noun in _COLLECTIVES.items():
-        flag = add(name, noun, _COLLECTIVE.format(noun), "--sizes 64M --ranks 8192", _collective)
-        add_sweep(flag, "8,32,128,512,2048,8192", "1M,64M,1G")
+        parser = add(name, noun, _COLLECTIVE.format(noun), "--sizes 64M --ranks 8192", _collective)
+        add_sweep(parser, "8,32,128,512,2048,8192", "1M,64M,1G")
 
     example = "--machine h200 --ranks 32,320 --skew 0.6"
-    flag = add("alltoallv", "skewed all-to-all traffic", _ALLTOALLV, example, _alltoallv)
-    add_sweep(flag, "32,64,128,320", "256M")
-    flag("--load", choices=traffic.LOADS, default="zipf", help="the traffic (%(default)s)")
-    flag("--skew", type=_skew, help=f"the exponent of --load zipf ({traffic.SKEW})")
+    parser = add("alltoallv", "skewed all-to-all traffic", _ALLTOALLV, example, _alltoallv)
+    add_sweep(parser, "32,64,128,320", "256M")
+    parser.option("--load", traffic.LOADS, "zipf", "the traffic")
+    parser.add_argument("--skew", type=_skew, help=f"the exponent of --load zipf ({traffic.SKEW})")
 
     text = "Print a machine as TOML, with the origin of each figure, to start your own from."
-    flag = add("machine", "print a machine's file", text, "frontier > ours.toml", _machine)
-    flag("machine", metavar="MACHINE", help=_MACHINES)
+    parser = add("machine", "print a machine's file", text, "frontier > ours.toml", _machine)
+    parser.add_argument("machine", metavar="MACHINE", help=_MACHINES)

@@ -6,10 +6,9 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mpistream._tools import files
 from mpistream._tools.model import calibration, machine_file
-from mpistream._tools.model.studies import Row
 from mpistream._tools.model.system import System
+from mpistream._tools.tables import Row, aligned
 
 _WIDTH = 100
 _FRONTIER = """
@@ -40,9 +39,7 @@ def _cell(column: str, value: Any) -> str:
 def _print_table(rows: Sequence[Row]) -> None:
     lines = [[column.removesuffix("_us") for column in rows[0]]]
     lines += [[_cell(*item) for item in row.items()] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.rjust, line, widths)))
+    print(*aligned(lines), sep="\n")
 
 
 def _print_assumed(system: System, is_life: bool) -> None:
@@ -61,11 +58,10 @@ def _draw(options: argparse.Namespace, title: str, panels: Mapping[str, Sequence
     if options.plot:
         from mpistream._tools.model.plot import write_plot
 
-        with files.replacing(options.plot) as file:
-            write_plot(file, options.plot.suffix[1:].lower(), title, panels)
+        write_plot(options.plot, title, panels)
 
 
-def told(crossovers: Sequence[Row]) -> list[str]:
+def describe_crossovers(crossovers: Sequence[Row]) -> list[str]:
     return [
         f"{_size(one['bytes'])}: {one['algorithm']} "
         + (

@@ -59,8 +59,7 @@ def _report(options: argparse.Namespace) -> None:
     if plot:
         from mpistream._tools.report.plot import write_plot
 
-        with files.replacing(plot) as file:
-            write_plot(file, plot.suffix[1:].lower(), run)
+        write_plot(plot, run)
 
     if options.json:
         outputs = {"timeline": str(merged), "timeline_ranks": ranks, "plot": plot and str(plot)}
@@ -111,4 +110,4 @@ def add_parser(commands: Any) -> None:
         metavar="FILE",
         help="the heat maps, as PNG, SVG or PDF (FOLDER/traffic.png)",
     )
-    flag("--json", action="store_true", help="print one JSON object")
+    parser.add_json_flag()

@@ -13,9 +13,10 @@ from typing import Any
 import mpistream as ms
 from mpistream._base import extras
 from mpistream._tools import files, parsing
+from mpistream._tools.bench.support.timing import is_oversubscribed, pin_to_core
 from mpistream._tools.life.game import DEVICES
 from mpistream._tools.life.gpu_support import open_gpu
-from mpistream._tools.tuning.timings import COLUMNS, Table, Timing, as_csv, read_timings, tabulate
+from mpistream._tools.tuning.timings import COLUMNS, Table, Timing, csv_rows, read_timings, tabulate
 from mpistream._tuning import model_file
 from mpistream._tuning.model import Subject
 
@@ -41,9 +42,9 @@ def add_parser(commands: Any) -> None:
         example="mpiexec -n 2 mpistream tune --output tuning.json --csv timings.csv",
     )
     add = parser.add_argument
-    add("--output", type=Path, default="tuning.json", help="the model (%(default)s)")
+    parser.option("--output", Path, "tuning.json", "the model")
     add("--from", dest="sources", type=Path, nargs="+", metavar="CSV", help="train from these")
-    add("--device", choices=DEVICES, default="host", help="of the buffers (%(default)s)")
+    parser.option("--device", DEVICES, "host", "of the buffers")
     add("--collectives", type=parsing.collectives, help="a list (all five)")
     add("--sizes", type=parsing.sizes, help="bytes of the whole vector (8,16,32 ... 32M)")
     add("--ranks", type=parsing.rank_counts, help="rank counts (2,3,4,6,8 ... all)")
@@ -80,7 +81,6 @@ def _time_and_train(options: argparse.Namespace) -> None:
 
     from mpistream._runtime.mpi import MPI
     from mpistream._tools.bench.support import collectives_sweep as sweeping
-    from mpistream._tools.bench.support.timing import is_oversubscribed, pin_to_core
 
     world, on_gpu = MPI.COMM_WORLD, options.device != "host"
     if world.size == 1:
@@ -119,16 +119,11 @@ def _time_and_train(options: argparse.Namespace) -> None:
     total = sum(map(len, cases.values()))
     for result in tqdm(results, total=total, unit="point", miniters=1, mininterval=1):
         timings += result
-        _write(so_far, as_csv(timings).encode())
+        files.save_csv(so_far, csv_rows(timings))
     if options.csv:
-        _write(options.csv, as_csv(timings).encode())
+        files.save_csv(options.csv, csv_rows(timings))
     print(_train(timings, options.output))
     so_far.unlink(missing_ok=True)
-
-
-def _write(path: Path, content: bytes) -> None:
-    with files.replacing(path) as file:
-        file.write(content)
 
 
 def _check_count(points: int) -> None:
@@ -151,7 +146,8 @@ def _train(timings: Sequence[Timing], output: Path) -> str:
     from mpistream._tools.tuning import training
 
     model = {subject: training.fit(table) for subject, table in tables.items()}
-    _write(output, model_file.encode(model))
+    with files.replacing(output) as file:
+        file.write(model_file.encode(model))
     lines = _slowdowns(tables)
     if blank := sum(math.isnan(timing.seconds) for timing in timings):
         lines.append(f"Rows left out, as they have no time: {blank}.")

@@ -1,4 +1,1 @@
-"""Conway's Game of Life on a torus: the worked example, and the benchmark of halo exchange.
-
-Internal: any release may change it.
-"""
+"""Conway's Game of Life on a torus: the worked example, and the benchmark of halo exchange."""

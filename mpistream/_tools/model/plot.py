@@ -3,12 +3,14 @@
 import textwrap
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import BinaryIO
+from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from mpistream._tools import files
 from mpistream._tools.charts import label_by_ranks
-from mpistream._tools.model.studies import Row, times
+from mpistream._tools.model.studies import times
+from mpistream._tools.tables import Row
 
 _MOST_COLUMNS = 3
 _LETTERS_AN_INCH = 11
@@ -19,7 +21,7 @@ _STYLES = {
 }
 
 
-def write_plot(file: BinaryIO, kind: str, title: str, panels: Mapping[str, Sequence[Row]]) -> None:
+def write_plot(path: Path, title: str, panels: Mapping[str, Sequence[Row]]) -> None:
     columns = min(len(panels), _MOST_COLUMNS)
     lines = -(-len(panels) // columns)
     figure = Figure(figsize=(max(6.5, 3.8 * columns), 0.7 + 3 * lines), layout="constrained")
@@ -36,4 +38,4 @@ def write_plot(file: BinaryIO, kind: str, title: str, panels: Mapping[str, Seque
         axes.set_title(name, fontsize="medium")
         label_by_ranks(axes, ranks, "" if index % columns else "microseconds")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    figure.savefig(file, format=kind, dpi=100)
+    files.save_figure(path, figure)

@@ -1,17 +1,16 @@
 """Sweeps over ranks and sizes. A row's modelled times are its columns that end in `_us`."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from mpistream._base.errors import UsageError
 from mpistream._tools.model import life
 from mpistream._tools.model.alltoall import Exchange
 from mpistream._tools.model.system import System
 from mpistream._tools.model.traffic import make_counts
+from mpistream._tools.tables import Row
 from mpistream.patterns import cost
 from mpistream.patterns.collectives import ALGORITHMS, Call
-
-Row = dict[str, Any]
 
 _ITEMSIZE = 4  # float32
 _MOST_RANKS = 1 << 17

@@ -1,12 +1,13 @@
 """The heat maps of traffic and of waiting. It needs the `plot` extra."""
 
 from collections.abc import Sequence
-from typing import BinaryIO
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from mpistream._tools import files
 from mpistream._tools.report.reading import Totals
 from mpistream._tools.report.summary import heat_maps
 
@@ -17,7 +18,7 @@ _PANELS = (
 )
 
 
-def write_plot(file: BinaryIO, kind: str, run: Sequence[Totals]) -> None:
+def write_plot(path: Path, run: Sequence[Totals]) -> None:
     group, maps = heat_maps(run, _MOST_CELLS)
     figure = Figure(figsize=(9, 3.7), layout="constrained")
     edge = group * maps.shape[1] - 0.5
@@ -36,4 +37,4 @@ def write_plot(file: BinaryIO, kind: str, run: Sequence[Totals]) -> None:
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
         figure.colorbar(image, format=EngFormatter(unit))
-    figure.savefig(file, format=kind, dpi=100)
+    files.save_figure(path, figure)

@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpistream._tools.report.reading import BYTES, MPI_PEER, PEER, WAIT_NS, Operation, Table, Totals
-
-Row = dict[str, Any]
+from mpistream._tools.tables import Row
 
 PERCENTILES = {"p50_us": 500, "p90_us": 900, "p99_us": 990, "p999_us": 999}  # in thousandths
 _STANDS_OUT = 0.1  # of the run's length
@@ -17,10 +15,8 @@ _STANDS_OUT = 0.1  # of the run's length
 
 def summarise(run: Sequence[Totals]) -> Row:
     caused, suffered = _blame(run)
-    elapsed, waiting = (
-        sum(each.elapsed_ns for each in run),
-        sum(each.waiting_ns for each in run),
-    )
+    elapsed = sum(each.elapsed_ns for each in run)
+    waiting = sum(each.waiting_ns for each in run)
     seconds = max(each.elapsed_ns for each in run) / 1e9
     # A rank that is late only because it waits for another passes the blame on.
     balance = caused - suffered

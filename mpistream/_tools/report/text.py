@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from mpistream._base.units import format_bytes, format_seconds
 from mpistream._tools.report.folder import name_ranks
 from mpistream._tools.report.reading import Totals
-from mpistream._tools.report.summary import PERCENTILES, Row, heat_maps
+from mpistream._tools.report.summary import PERCENTILES, heat_maps
+from mpistream._tools.tables import Row, aligned
 
 _MOST_ROWS = 16
 _MOST_FAILURES = 4
@@ -30,11 +31,8 @@ def lines(run: Sequence[Totals], summary: Row) -> Iterator[str]:
         yield from ("", *notes)
 
 
-def _table(*rows: Sequence[object]) -> Iterator[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield "  ".join(map(str.rjust, row, widths))
+def _table(*rows: Sequence[object]) -> list[str]:
+    return aligned([[printable(cell) for cell in row] for row in rows])
 
 
 def _headline(summary: Row) -> Iterator[str]:

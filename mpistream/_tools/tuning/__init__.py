@@ -1,4 +1,1 @@
-"""The learned choice of a collective's algorithm: timings, training, and the stored model.
-
-Internal: any release may change it.
-"""
+"""The learned choice of a collective's algorithm: timings, training, and the stored model."""

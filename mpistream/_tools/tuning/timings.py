@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Context
 from functools import cache, partial
 from pathlib import Path
@@ -42,12 +42,10 @@ def tabulate(timings: Iterable[Timing]) -> dict[Subject, Table]:
     return dict(tables)
 
 
-def as_csv(timings: Iterable[Timing]) -> str:
-    rows = [
-        (subject.collective, *point, algorithm, seconds, subject.device)
-        for subject, point, algorithm, seconds in timings
-    ]
-    return "".join(",".join(map(str, row)) + "\n" for row in [(*COLUMNS, "device"), *rows])
+def csv_rows(timings: Iterable[Timing]) -> Iterator[tuple[object, ...]]:
+    yield (*COLUMNS, "device")
+    for subject, point, algorithm, seconds in timings:
+        yield subject.collective, *point, algorithm, seconds, subject.device
 
 
 def read_timings(path: Path, device: str) -> list[Timing]:

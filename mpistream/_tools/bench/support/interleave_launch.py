@@ -67,8 +67,7 @@ class _Job:
         raise ms.Timeout(self._with_errors("a job ran out of time"))
 
     def _with_errors(self, text: str) -> str:
-        self.errors.seek(0)
-        return "\n  ".join([text, *self.errors.read().decode(errors="replace").splitlines()[-12:]])
+        return "\n  ".join([text, *launcher.lines_of(self.errors)[-12:]])
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import mpistream as ms
 
@@ -26,6 +26,11 @@ _OVERSUBSCRIBE = {
 
 def environment() -> dict[str, str]:
     return _OVERSUBSCRIBE | dict(os.environ)
+
+
+def lines_of(file: IO[bytes]) -> list[str]:
+    file.seek(0)
+    return file.read().decode(errors="replace").splitlines()
 
 
 def let_finish(job: subprocess.Popen[Any]) -> None:
@@ -53,11 +58,7 @@ class Launcher:
         # Files, because a rank that outlived its launcher would hold a pipe open.
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             job = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-                env=environment(),
+                command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=environment()
             )
             try:
                 status = job.wait(self.timeout)
@@ -65,11 +66,7 @@ class Launcher:
                 raise ms.Timeout(f"{shown} ran past --timeout {self.timeout:g} s") from None
             finally:
                 end(job)
-            out.seek(0)
-            err.seek(0)
-            output, errors = (
-                file.read().decode(errors="replace").splitlines() for file in (out, err)
-            )
+            output, errors = lines_of(out), lines_of(err)
 
         results = [line for line in output if line.startswith('{"format"')]
         if status != 0 or not results:

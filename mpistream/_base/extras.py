@@ -4,7 +4,7 @@ import importlib.util
 
 from mpistream._base.errors import UsageError
 
-# Each extra of pyproject.toml: the modules that show that it is there, and what to install.
+# For each extra of pyproject.toml: the modules that prove it is installed, and its packages.
 EXTRAS = {
     "plot": (("matplotlib", "PIL"), "matplotlib pillow"),
     "tune": (("sklearn", "chardet"), "scikit-learn chardet"),
@@ -19,5 +19,5 @@ def require(extra: str, purpose: str, error: type[Exception] = UsageError) -> No
     """Raises if the extra is missing. It imports nothing, so it can come before a long run."""
     modules, packages = EXTRAS[extra]
     if any(importlib.util.find_spec(module) is None for module in modules):
-        # The line names the packages, since no index has mpistream itself.
+        # The command names the packages themselves, since mpistream is on no package index.
         raise error(f"{purpose} needs the extra mpistream[{extra}]: pip install {packages}")

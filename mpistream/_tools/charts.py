@@ -9,7 +9,7 @@ _MOST_TICKS = 8
 
 
 class _PlainLabels(LogFormatter):
-    """Labels the ticks that its base would, but without exponents."""
+    """Labels the same ticks as LogFormatter, but without exponents."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
         return f"{x:,.10g}" if super().__call__(x, pos) else ""

@@ -19,7 +19,7 @@ def is_first_rank() -> bool:
 
 
 def has_lost_its_reader() -> bool:
-    """Whether the output goes to a program that has had enough, such as `head`."""
+    """Whether standard output is a pipe that its reader, such as `head`, has closed."""
     poller = select.poll()
     poller.register(sys.stdout, select.POLLERR)
     return bool(poller.poll(0))
@@ -34,7 +34,7 @@ def report_failure(error: Exception) -> int:
         print(f"mpistream: error: {error}", file=sys.stderr)
         return status
 
-    # Point-to-point, because ranks that have not failed may be in any collective.
+    # The messages are point-to-point, because ranks that have not failed may be in any collective.
     world = MPI.COMM_WORLD
     if world.rank == 0:
         requests = [

@@ -37,7 +37,7 @@ def check_plot(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    target = Path(os.path.realpath(path))  # so that a link stays a link
+    target = Path(os.path.realpath(path))  # A symbolic link must stay a link.
     draft = target.with_name(f".mpistream-{secrets.token_hex(6)}.part")
     try:
         try:

@@ -19,7 +19,7 @@ _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
 def is_launched_first() -> bool:
-    """Whether this is rank 0, or alone, for what should not have to start MPI to learn it."""
+    """Tells from the launcher's variables, without starting MPI, whether this is rank 0."""
     return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0") == "0"
 
 
@@ -29,7 +29,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             epilog="example:\n" + textwrap.indent(example, "  "),
             formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,  # or a new flag could break a script
+            allow_abbrev=False,  # Otherwise a new flag could break a user's script.
             **options,
         )
 
@@ -42,7 +42,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--json", action="store_true", help="print one JSON object")
 
     def run_alone(self, command: Callable[[argparse.Namespace], None]) -> None:
-        """Makes it run `command`, which needs no MPI: under a launcher, on the first rank only."""
+        """Sets a command that needs no MPI. Under a launcher, only rank 0 runs it."""
 
         def run(options: argparse.Namespace) -> None:
             try:
@@ -54,13 +54,13 @@ class Parser(argparse.ArgumentParser):
         self.set_defaults(run=run)
 
     def _print_message(self, message: str, file: Any = None) -> None:
-        """Help and the version, once."""
+        """Prints the help and the version on rank 0 only."""
         if is_launched_first() or file is sys.stderr:
             super()._print_message(message, file)
 
     def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
         known, others = super().parse_known_args(*arguments, **options)
-        if others and not self._needs_mpi:  # or the outermost parser would start MPI to say so
+        if others and not self._needs_mpi:  # The outermost parser would start MPI to report them.
             self.error(f"unrecognized arguments: {' '.join(others)}")
         return known, others
 
@@ -68,7 +68,7 @@ class Parser(argparse.ArgumentParser):
         text = f"{self.prog}: error: {message}\n"
         if self._needs_mpi:
             self.exit(2, text if is_first_rank() else None)
-        # Nothing holds the other ranks, and one that failed could end the job before this is said.
+        # The other ranks exit with 0, or the launcher could end the job before rank 0 has printed.
         if not is_launched_first():
             self.exit()
         self.exit(2, text)
@@ -126,7 +126,7 @@ plot_file = file_ending(".png", ".svg", ".pdf")
 
 
 def sizes(text: str) -> list[int]:
-    """A list such as 8,16K,1M."""
+    """Parses a list such as 8,16K,1M."""
     values = []
     for item in text.split(","):
         size = re.fullmatch(r"([0-9]{1,12})\s*(?:([kmg])i?)?b?", item.strip().lower())

@@ -1,7 +1,7 @@
 """Predicts the fastest algorithm, from a support vector machine for each pair of algorithms.
 
-Every rank must reach the same answer, whatever its CPU. So there is no exp, log or BLAS here, only
-operations that IEEE 754 rounds in one way, and sums that are exact.
+Every rank must reach the same answer, whatever its CPU. So this module avoids exp, log and BLAS,
+and uses only operations whose rounding IEEE 754 fixes, and exactly rounded sums.
 """
 
 import math
@@ -26,11 +26,11 @@ class Subject(NamedTuple):
 class Point(NamedTuple):
     ranks: int
     nodes: int
-    bytes: int  # of the whole vector
+    bytes: int  # The size of the whole vector.
 
     @property
     def coordinates(self) -> tuple[int, ...]:
-        """With the ranks on a node, since 64 nodes of 8 say little about 64 nodes of 1."""
+        """Adds the ranks per node, since 64 nodes of 8 ranks say little about 64 nodes of 1."""
         return (*self, -(-self.ranks // self.nodes))
 
 
@@ -54,19 +54,19 @@ class Contest(NamedTuple):
     first: str
     second: str
     bias: float
-    weights: Sequence[float]  # one for each of the classifier's points
+    weights: Sequence[float]  # There is one for each support vector.
 
 
 def features(points: Sequence[Point]) -> Floats:
-    """Ranks, nodes and bytes in octaves, and whether recursive halving has ranks left over."""
+    """Returns log2 of the ranks, nodes and bytes, and whether the ranks are not a power of two."""
     whole = np.array(points, np.int64).reshape(-1, 3)
     fractions, exponents = np.frexp(np.maximum(whole, 1).astype(np.float64))
-    octaves = exponents + 2 * fractions - 2  # log2, with straight lines between the powers of two
+    octaves = exponents + 2 * fractions - 2  # This is log2, interpolated linearly.
     return np.column_stack([octaves, whole[:, 0] & (whole[:, 0] - 1) != 0])
 
 
 def kernel(left: Floats, right: Floats, scales: Sequence[float]) -> Floats:
-    """1 / (1 + distance squared), which is positive definite, like the Gaussian."""
+    """Returns 1 / (1 + distance squared), which is positive definite like the Gaussian kernel."""
     denominator = np.ones((len(left), len(right)))
     for axis, scale in enumerate(scales):
         distance = (left[:, axis, None] - right[:, axis]) * scale
@@ -76,19 +76,19 @@ def kernel(left: Floats, right: Floats, scales: Sequence[float]) -> Floats:
 
 @dataclass(frozen=True)
 class Classifier:
-    ranges: Mapping[str, Range]  # where each algorithm was timed
-    scales: Sequence[float]  # of the features
-    points: Sequence[Point]  # the support vectors
+    ranges: Mapping[str, Range]  # Where each algorithm was timed.
+    scales: Sequence[float]  # A factor for each feature.
+    points: Sequence[Point]  # The support vectors.
     contests: Sequence[Contest]
 
     def choose(self, point: Point, allowed: Collection[str]) -> str | None:
-        """None unless two of the allowed algorithms were compared, and timed around the point."""
+        """Returns None unless two allowed algorithms were compared in a range around the point."""
         timed = [name for name in allowed if name in self.ranges and self.ranges[name].holds(point)]
         is_contested = any(one.first in timed and one.second in timed for one in self.contests)
         return self.best(point, timed) if is_contested else None
 
     def best(self, point: Point, candidates: Collection[str]) -> str:
-        """The candidate whose worst contest goes best, and of equal ones the first."""
+        """Returns the candidate whose smallest margin is largest. The first wins a tie."""
         likeness = kernel(features([point]), self._features, self.scales)[0]
         margins: dict[str, list[float]] = {name: [] for name in candidates}
         for first, second, bias, weights in self.contests:

@@ -1,4 +1,4 @@
-"""The model as JSON."""
+"""Reads and writes a tuning model as JSON."""
 
 import hashlib
 import json
@@ -37,7 +37,7 @@ def _entries(model: Model) -> list[dict[str, Any]]:
 
 
 def digest(model: Model) -> str:
-    """Of the content, so that a copy with other spacing is the same model."""
+    """Hashes the content and not the file, so that a reformatted copy is the same model."""
     return hashlib.blake2b(
         json.dumps(_entries(model), sort_keys=True).encode(), digest_size=6
     ).hexdigest()
@@ -112,6 +112,7 @@ def _counts(values: Any, length: int) -> list[int]:
 def _reals(values: Any, length: int) -> list[float]:
     for value in _list(values, length):
         check_unquoted("a weight", value)
-        if type(value) not in (int, float) or not abs(value) < 1e30:  # so that no sum overflows
+        # Larger weights could overflow a sum.
+        if type(value) not in (int, float) or not abs(value) < 1e30:
             raise ValueError(f"{value!r:.40} is not a weight")
     return [float(value) for value in values]

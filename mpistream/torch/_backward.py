@@ -1,4 +1,4 @@
-"""The backward pass that is running, through calls that torch has but does not publish."""
+"""Access to the running backward pass, through private calls of torch."""
 
 from collections.abc import Callable
 from typing import TypeVar, cast
@@ -9,7 +9,7 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 def uncompiled(function: F) -> F:
-    """torch.compile would otherwise trace whatever a backward() in its function calls."""
+    """Hides a function from torch.compile, which traces whatever a compiled backward() calls."""
     return cast(F, torch._disable_dynamo(function))
 
 
@@ -18,10 +18,10 @@ def is_running() -> bool:
 
 
 def at_end(call: Callable[[], None]) -> None:
-    """In order with DDP's own last step, which it asks for after its last bucket's hook."""
+    """Queues a call for the end of the pass. DDP queues its own after the last bucket's hook."""
     torch.autograd.Variable._execution_engine.queue_callback(call)
 
 
 def after_end(call: Callable[[], None]) -> None:
-    """After all that is still to be given to `at_end`, and before backward() returns."""
+    """Runs a call after those of `at_end`, even later ones, but before backward() returns."""
     at_end(lambda: at_end(call))

@@ -1,4 +1,4 @@
-"""The hook's state as a dictionary."""
+"""Converts the hook's state to and from the dictionary of a checkpoint."""
 
 import math
 import zlib
@@ -17,7 +17,7 @@ Tensors = Mapping[str, torch.Tensor]
 
 class Saved(NamedTuple):
     residuals: Tensors
-    scale: float | None  # None stands for that of the next pass
+    scale: float | None  # None means the loss scale of the next backward pass.
 
 
 def _owner(rank: int, size: int) -> str:
@@ -60,10 +60,14 @@ def decode(given: object, parameters: Tensors, rank: int, size: int) -> Saved:
 
 
 def _share_of(states: Iterable[object], parameters: Tensors, rank: int, size: int) -> Saved:
-    """The averages are owed the mean of the ranks' residuals, so each new rank takes that."""
+    """Returns this rank's own state if the job's size is unchanged, and otherwise the mean.
+
+    Later averages must make up for the mean of the old residuals, so each new rank takes it.
+    """
     total: dict[str, torch.Tensor] = {}
     scale, own, owners = None, None, []
-    for state in states:  # one at a time, so that a generator need not hold them all
+    # The states are read one at a time, so a generator need not hold them all.
+    for state in states:
         saved, owner = _checked(state, parameters)
         owners.append(owner)
         own = saved if owner == _owner(rank, size) else own
@@ -105,7 +109,7 @@ def _checked(state: object, parameters: Tensors) -> tuple[Saved, str]:
 
 
 def _scale_of(state: Mapping[str, Any], residuals: Tensors) -> float | None:
-    """Format 1 has none. Residuals that the user has rescaled must not be rescaled again."""
+    """Returns None for format 1, which has no scale, and if the user has rescaled the residuals."""
     if state["format"] == 1 or state.get("checksum") != _checksum(residuals):
         return None
     scale = state.get("scale")

@@ -11,17 +11,17 @@ from mpistream._base.errors import UsageError
 
 class Model:
     def __init__(self, ddp: DistributedDataParallel) -> None:
-        # Weak, as its reducer holds the hook's state where no collector sees the cycle.
+        # The reference is weak, as DDP's reducer holds our state in C++, where gc sees no cycle.
         self._reference = weakref.ref(ddp)
         self._module = ddp.module
         self.parameters: dict[str, torch.Tensor] = dict(ddp.module.named_parameters())
         self.names = {id(parameter): name for name, parameter in self.parameters.items()}
-        self._reduced: list[str] = []  # in the reducer's order
+        self._reduced: list[str] = []  # The parameters' names, in the reducer's order.
         self._uses_all = False
 
     @property
     def ddp(self) -> DistributedDataParallel:
-        if (ddp := self._reference()) is None:  # the module has been wrapped anew
+        if (ddp := self._reference()) is None:  # The module has a new DDP wrapper.
             kind = DistributedDataParallel
             models = (each for each in gc.get_objects() if issubclass(type(each), kind))
             ddp = next((each for each in models if each.module is self._module), None)
@@ -39,11 +39,11 @@ class Model:
         return bool(finds_unused and getattr(ddp, "skip_all_reduce_unused_params", False))
 
     def allows_joining(self) -> bool:
-        """DDP stays so after the `with` block has ended."""
+        """Whether the model has been in a Join. DDP keeps this set after the block has ended."""
         return bool(self.ddp._join_config.enable)
 
     def divides_by_active_ranks(self) -> bool:
-        """DDP counts them only for the first model in a Join."""
+        """DDP counts the active ranks only for the first model in a Join."""
         ddp = self.ddp
         is_counted = ddp._join_config.enable and ddp._join_config.is_first_joinable
         return bool(is_counted and not ddp._divide_by_initial_world_size)
@@ -52,14 +52,18 @@ class Model:
         return bool(self.ddp.find_unused_parameters or self.ddp.static_graph) and not self._uses_all
 
     def dropped_averages(self) -> set[str]:
-        """After a pass: the parameters that no rank used, and whose `grad` DDP left alone."""
+        """Returns the parameters that no rank used in this pass, whose `grad` DDP left alone."""
         unused = {name for name, count in self._users().items() if count == 0}
-        if self.ddp.gradient_as_bucket_view:  # a `grad` is then in the bucket, and gets its average
+        # An existing `grad` is then a view of the bucket, and so gets its average.
+        if self.ddp.gradient_as_bucket_view:
             return {name for name in unused if self.parameters[name].grad is None}
         return unused
 
     def check_skipped(self, sent: set[str]) -> None:
-        """After a pass. Each rank skips buckets by itself, and the next step's would pair up."""
+        """Raises if this rank skipped a bucket that another rank used in this pass.
+
+        Each rank decides alone, so the other's all-reduce would pair with our next step's.
+        """
         for name, count in self._users().items():
             if count and name not in sent:
                 raise UsageError(
@@ -73,6 +77,6 @@ class Model:
             buckets = ddp.reducer._get_zeros_like_grad_buckets()
             reduced = {id(parameter) for bucket in buckets for parameter in bucket.parameters()}
             self._reduced = [name for key, name in self.names.items() if key in reduced]
-        users = ddp.reducer._get_local_used_map().tolist()  # summed over the ranks by now
+        users = ddp.reducer._get_local_used_map().tolist()  # DDP has summed it over the ranks.
         self._uses_all = ddp.static_graph and all(users)
         return dict(zip(self._reduced, users, strict=True))

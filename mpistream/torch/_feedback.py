@@ -1,7 +1,7 @@
-"""Keeps error feedback right when averages are thrown away, and when their units change.
+"""Keeps error feedback right when averages are discarded, and when the loss scale changes.
 
-An average holds part of the residuals. DDP drops that of a parameter which no rank has used, and a
-GradScaler all those of a step with an infinity. The residuals then go back to what they were.
+Each average carries part of the residuals. DDP discards the average of a parameter that no rank has
+used, and a GradScaler discards a whole step that has an infinity. The residuals are then restored.
 """
 
 from collections.abc import Iterable, Sequence
@@ -50,7 +50,7 @@ class Feedback:
         if self._may_drop:
             self._residuals.before_pass.add(names)
         if self._is_scaled:
-            self._residuals.before_step.add(names)  # a step may take several passes
+            self._residuals.before_step.add(names)  # One step may take several passes.
 
     def end_pass(self) -> None:
         if self._may_drop and self._is_active:
@@ -65,7 +65,7 @@ class Feedback:
         self._settle(Fates(set(), names, set()) if is_skipped else Fates(set(), set(), names))
 
     def take_news(self) -> Fates:
-        """For the ranks that had joined by the last pass, which saw none of it."""
+        """Returns and clears the last pass's fates, for the joined ranks that did not see them."""
         fates, self._fates = self._fates, no_fates()
         return fates
 

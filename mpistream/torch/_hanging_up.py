@@ -22,9 +22,9 @@ _NCCL_SECONDS = 5
 
 
 def hang_up(more: Iterable[dist.ProcessGroup | None]) -> None:
-    """Of the groups that torch lists, and of `more`: a model keeps one that has been destroyed."""
+    """Closes the groups that torch lists, and `more`, since a model can keep a destroyed group."""
     listed = list(dist.distributed_c10d._world.pg_map)
-    if "TORCH_GLOO_LAZY_INIT" not in os.environ:  # hanging up would first have to call
+    if "TORCH_GLOO_LAZY_INIT" not in os.environ:  # Otherwise closing would first have to connect.
         for group in {*listed, *more} - {None}:
             if _backend(group, "cpu", "gloo"):
                 _close_gloo(group)
@@ -34,25 +34,26 @@ def hang_up(more: Iterable[dist.ProcessGroup | None]) -> None:
 
 
 def _backend(group: dist.ProcessGroup, device: str, name: str) -> Any:
-    with suppress(RuntimeError):  # it has none for that device
+    with suppress(RuntimeError):  # The group has no backend for that device.
         backend = group._get_backend(torch.device(device))
-        backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG
+        backend = getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG wraps it.
         return backend if backend.name().startswith(name) else None
     return None
 
 
 def _close_gloo(group: dist.ProcessGroup) -> None:
     for peer in set(range(group.size())) - {group.rank()}:
-        with suppress(RuntimeError):  # Gloo has no call to close them, but a time-out does it
+        # Gloo has no call that closes a connection, but a time-out closes it.
+        with suppress(RuntimeError):
             nothing = torch.empty(1, device="cpu")
             group.recv([nothing], peer, _UNUSED_TAG).wait(timedelta(milliseconds=1))
 
 
 def _close_nccl(groups: list[dist.ProcessGroup]) -> None:
-    """That also stops a thread which polls the store, and would crash once Python has ended."""
+    """This also stops NCCL's thread that polls the store, which would crash after Python ends."""
     for group in groups:
         with suppress(RuntimeError):
             group._wait_for_pending_works()
     for group in groups:
         backend = _backend(group, "cuda", "nccl")
-        (getattr(backend, "abort", None) or backend._shutdown)()  # its name in older torch
+        (getattr(backend, "abort", None) or backend._shutdown)()  # Older torch has only _shutdown.

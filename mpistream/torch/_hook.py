@@ -33,7 +33,7 @@ _CAPTURED = (
 
 @dataclass(frozen=True)
 class _Average:
-    """A bucket's all-reduce. It has its own buffer, as Join and wrapping hooks change DDP's."""
+    """A bucket's all-reduce. It has its own buffer, as Join and wrapping hooks replace DDP's."""
 
     buffer: torch.Tensor
     request: Request
@@ -46,7 +46,7 @@ class _Pass:
 
     is_active: bool
     is_wrapped: bool
-    factor: float  # for the averages, if only some of the ranks count
+    factor: float  # It scales the averages if only the active ranks count.
     next_index: int = 0
     sent: set[str] = field(default_factory=set)
 
@@ -79,7 +79,7 @@ class HookState:
             self._feedback = Feedback(self._model, self._residuals)
             when_all_have_joined(model, self._end_join)
         self._runners: dict[torch.device, Runner] = {}
-        self._averages: dict[tuple[str, ...], _Average] = {}  # by their parameters, in order
+        self._averages: dict[tuple[str, ...], _Average] = {}  # The key is the bucket's parameters.
         self._census: Census | None = None
         self._pass: _Pass | None = None
 
@@ -95,7 +95,7 @@ class HookState:
         To resume on another number of ranks, give every rank all the saved states.
         """
         self._flush()
-        with torch.inference_mode(False):  # or its tensors could not be written later
+        with torch.inference_mode(False):  # Inference tensors could not be written later.
             parameters, comm = self._model.parameters, self._comm
             saved = _checkpoints.decode(state_dict, parameters, comm.rank, comm.size)
             if saved.residuals and self._feedback is None:
@@ -112,21 +112,21 @@ class HookState:
         current = self._pass = self._pass or self._begin_pass()
         is_new = names not in self._averages
         if is_new:
-            self._flush()  # so that nothing is allocated or freed behind a wait
+            self._flush()  # Nothing may be allocated or freed behind a wait.
             self._add_average(names, gradients)
         average = self._averages[names]
         if self._feedback:
             self._feedback.before_sending(names)
         current.sent.update(names)
         average.buffer.copy_(gradients)
-        if current.is_wrapped:  # torch's wrappers read the bucket, and not the future
+        if current.is_wrapped:  # Torch's wrapping hooks read the bucket, and not the future.
             future = Delivery(average.buffer, current.factor, gradients)
             average.runner.run(average.request, future)
         else:
             future = Delivery(average.buffer, current.factor, average.buffer)
             average.runner.start(average.request, future)
         if is_new:
-            self._flush()  # a GPU may have to load a kernel, which a blocked stream prevents
+            self._flush()  # A GPU may have to load a kernel, which a blocked stream prevents.
         self._prepare_for_end(current, bucket)
         return future
 
@@ -141,10 +141,14 @@ class HookState:
         return _Pass(is_active, not model.calls_directly(allreduce_hook), factor)
 
     def _prepare_for_end(self, current: _Pass, bucket: dist.GradBucket) -> None:
-        """DDP blocks on the futures after the last bucket that it passes us. That one is not marked
-        as such if DDP skips the real last, nor in a static graph's first step, where all are 0."""
+        """Completes the futures before DDP blocks on them, after the last bucket that it passes.
+
+        `is_last()` misses that bucket if DDP skips the true last one, and in the first step of a
+        static graph, where every index is 0.
+        """
         may_skip = current.is_active and self._model.may_skip_buckets()
-        if may_skip and not self._model.ddp.static_graph:  # a nested pass would end too soon
+        # With a static graph, a nested pass would run the callback too soon.
+        if may_skip and not self._model.ddp.static_graph:
             _backward.at_end(partial(self._guarded, self._flush))
         elif may_skip or bucket.is_last() or bucket.index() < current.next_index:
             self._flush()
@@ -211,16 +215,16 @@ class HookState:
         try:
             return call()
         except BaseException:
-            self._abort()  # DDP cannot resume this step, so the other ranks must not wait for it
+            self._abort()  # DDP cannot resume this step, so the other ranks must not wait for it.
             raise
 
     def _abort(self) -> None:
         for parameter in self._model.parameters.values():
-            parameter.grad = None  # for a program that catches the error, and steps even so
+            parameter.grad = None  # The program may catch the error, and step the optimizer anyway.
         census, self._census, self._pass = self._census, None, None
         while self._runners:
             self._runners.popitem()[1].abort()
-        while self._averages:  # peers may be waiting for a bucket that we have not started
+        while self._averages:  # Peers may be waiting for a bucket that we have not started.
             self._averages.popitem()[1].request.free()
         if census:
             census.abort()

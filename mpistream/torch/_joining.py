@@ -16,13 +16,13 @@ from mpistream.torch._feedback import Fates
 
 
 class Tally(NamedTuple):
-    active: int  # the ranks that still have batches
-    loss_scale: float | None  # theirs
-    fates: Fates  # of the pass before
+    active: int  # The number of ranks that still have batches.
+    loss_scale: float | None  # The loss scale of those ranks.
+    fates: Fates  # What became of the previous pass's averages.
 
 
 class Census:
-    """One small all-reduce on the host. Making one is collective."""
+    """Gathers a Tally with one small all-reduce on the host. The constructor is collective."""
 
     def __init__(self, comm: Comm, names: Sequence[str]) -> None:
         self._names = names
@@ -48,7 +48,7 @@ class Census:
 
 
 def when_all_have_joined(ddp: DistributedDataParallel, method: Callable[[], None]) -> None:
-    """Calls it on every rank at the end of each Join, for as long as its object lives."""
+    """Calls `method` on every rank at the end of each Join, for as long as its object lives."""
     model, reference = weakref.ref(ddp), weakref.WeakMethod(method)
     ddps_own, earlier = type(ddp).join_hook, vars(ddp).get("join_hook")
 

@@ -1,6 +1,6 @@
 """Follows GradScalers. Torch has no hook for that, so their methods are wrapped.
 
-The wrappers only look: they change no argument and no result.
+The wrappers only observe: they change no argument and no result.
 """
 
 import weakref
@@ -20,11 +20,11 @@ class Follower(Protocol):
 
 _followers: "weakref.WeakSet[Follower]" = weakref.WeakSet()
 _wrappers: set[Callable[..., Any]] = set()
-_scaler: Any = None  # of the loss whose backward pass is running
+_scaler: Any = None  # The GradScaler of the loss whose backward pass is running.
 
 
 def follow(follower: Follower) -> None:
-    """Tells it of each optimizer step that a GradScaler takes or skips."""
+    """Tells the follower of each optimizer step that a GradScaler takes or skips."""
     _followers.add(follower)
     kinds = [torch.amp.GradScaler]
     for kind in kinds:
@@ -36,7 +36,7 @@ def follow(follower: Follower) -> None:
 
 
 def current() -> float | None:
-    """The factor in the gradients of the running backward pass, if a GradScaler put one there."""
+    """Returns the loss scale of the running backward pass, or None if it has no GradScaler."""
     return None if _scaler is None else float(_scaler.get_scale())
 
 
@@ -64,7 +64,8 @@ def _mark(scaler: Any, outputs: Any) -> Any:
 def _begin_backward(scaler: Any, _: torch.Tensor) -> None:
     global _scaler
     _scaler = scaler
-    _backward.after_end(_end_backward)  # a static graph's first buckets come only at the end
+    # In a static graph's first step, the buckets come only at the end of the pass.
+    _backward.after_end(_end_backward)
 
 
 def _end_backward() -> None:

@@ -22,7 +22,7 @@ _CALL = "init_process_group()"
 _LONGEST_PATH = 64
 _INTERFACE = "GLOO_SOCKET_IFNAME"
 
-_store: MpiStore | None = None  # torch keeps only its C++ half alive
+_store: MpiStore | None = None  # Torch keeps only the store's C++ half alive.
 _has_chosen_loopback = False
 
 
@@ -35,7 +35,7 @@ def _leave_store(*_: object) -> None:
 def _leave_store_at_finalize() -> None:
     from mpistream._runtime.mpi import MPI
 
-    # MPI_Finalize deletes the latest attribute first, and so before it waits for the other ranks.
+    # MPI_Finalize deletes the newest attribute first, so this runs before any wait for other ranks.
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_leave_store), True)
 
 
@@ -48,17 +48,17 @@ def _mpi_store(comm: Comm) -> dist.Store:
 
 
 def _file_store(context: "Context") -> dist.Store:
-    """For an MPI that takes no second thread. The file has no name, so nothing is left behind."""
+    """Serves an MPI without MPI_THREAD_MULTIPLE. The file is anonymous, so none is left behind."""
     file = memfd.create("mpistream-store") if context.mpi.rank == 0 else None
     path = bytearray(f"/proc/{os.getpid()}/fd/{file}".encode().ljust(_LONGEST_PATH))
     context.finish(context.mpi.Ibcast(path), _CALL)
     if file is None:
-        file = os.open(path.decode().rstrip(), os.O_RDWR)  # its own, which outlasts rank 0
+        file = os.open(path.decode().rstrip(), os.O_RDWR)  # Our own descriptor outlasts rank 0.
     return dist.FileStore(f"/proc/self/fd/{file}", context.mpi.size)
 
 
 def _choose_interface(is_one_host: bool) -> None:
-    """Gloo's own sockets need not face the network on one host, whose name may not resolve."""
+    """Keeps Gloo on loopback in a job of one host, whose name may not even resolve."""
     global _has_chosen_loopback
     if _has_chosen_loopback and os.environ.get(_INTERFACE) == "lo":
         del os.environ[_INTERFACE]
@@ -99,6 +99,6 @@ def init_process_group(comm: Comm, backend: str | None = None, **options: Any) -
     if options.get("timeout") is not None:
         store.set_timeout(options["timeout"])
     made: list[weakref.ref[dist.ProcessGroup]] = []
-    atexit.register(_end, made)  # first, as the store must be left even if this fails
+    atexit.register(_end, made)  # The store must be left even if the next call fails.
     dist.init_process_group(backend, store=store, rank=comm.rank, world_size=comm.size, **options)
     made.append(weakref.ref(dist.group.WORLD))

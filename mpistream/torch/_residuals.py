@@ -7,14 +7,14 @@ import torch
 
 
 def layout_of(parameter: torch.Tensor) -> torch.Tensor:
-    """The shape and strides of its gradient in a bucket, where a complex number is two reals."""
+    """Returns the shape and strides of the gradient in a bucket. A complex number is two reals."""
     real = torch.view_as_real(parameter) if parameter.is_complex() else parameter
     return torch.empty_like(real, device="meta")
 
 
 def _copy(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
     if targets:
-        torch._foreach_copy_(targets, sources)  # a launch for each would hold up backward
+        torch._foreach_copy_(targets, sources)  # A launch for each tensor would delay backward.
 
 
 class Backup:
@@ -22,11 +22,11 @@ class Backup:
 
     def __init__(self, residuals: Mapping[str, torch.Tensor]) -> None:
         self._residuals = residuals
-        self._copies: dict[str, torch.Tensor] = {}  # their memory is used again
+        self._copies: dict[str, torch.Tensor] = {}  # They are kept to reuse their memory.
         self.names: set[str] = set()
 
     def add(self, names: Sequence[str]) -> None:
-        """An earlier copy stays."""
+        """Copies these residuals, except those that already have a backup."""
         new = [name for name in names if name not in self.names]
         for name in new:
             if name not in self._copies:
@@ -43,13 +43,13 @@ class Backup:
 
 
 class Residuals:
-    """They are in the units of the gradients that they came from, which `scale` has multiplied."""
+    """The residuals of all parameters. Like their gradients, they are multiplied by `scale`."""
 
     def __init__(self, parameters: Mapping[str, torch.Tensor]) -> None:
         self._parameters = parameters
         # Views of the requests' residuals, or what was loaded for a parameter that has no request.
         self.tensors: dict[str, torch.Tensor] = {}
-        self.scale: float | None = None  # None stands for that of the next pass
+        self.scale: float | None = None  # None means the loss scale of the next backward pass.
         self.before_pass, self.before_step = Backup(self.tensors), Backup(self.tensors)
 
     def move_into(self, flat: torch.Tensor, names: Sequence[str]) -> None:
@@ -64,7 +64,7 @@ class Residuals:
             offset += layout.numel()
 
     def rescale(self, scale: float) -> None:
-        if not 0 < scale < math.inf:  # such gradients have no units
+        if not 0 < scale < math.inf:  # No factor converts to or from such a scale.
             return
         tensors = [*self.tensors.values(), *self.before_step.tensors()]
         if self.scale not in (None, scale) and tensors:

@@ -1,4 +1,4 @@
-"""Runs all-reduces beside backward, and stands for each with a torch future.
+"""Runs all-reduces while the backward pass goes on, and gives torch a future for each.
 
 A future completes only once the host has seen its all-reduce succeed, also on a GPU. So nothing
 that follows can use gradients that were not averaged.
@@ -29,8 +29,9 @@ class Delivery(torch.futures.Future):  # type: ignore[misc]
 
     def wait(self) -> torch.Tensor:
         if self.event is not None and not self.done():
-            with suppress(Error):  # it comes again below, once the target is safe
-                self.event.wait()  # within reach of Ctrl-C
+            # The wait below raises it again, once the target has been zeroed.
+            with suppress(Error):
+                self.event.wait()  # Ctrl-C can interrupt this wait, unlike torch's.
         return super().wait()
 
     def succeed(self) -> None:
@@ -43,7 +44,7 @@ class Delivery(torch.futures.Future):  # type: ignore[misc]
 
     def fail(self, error: Exception) -> None:
         with self._in_backwards_stream():
-            # Torch's wrappers step the optimizer even so. A copy has no kernel to load.
+            # Torch's wrappers step the optimizer anyway. Copying zeros loads no kernel.
             self._target.copy_(torch.zeros_like(self._target, device="cpu"))
             self.set_exception(error)
 
@@ -58,13 +59,13 @@ class Runner(ABC):
         self._latest_thread: futures.Future[None] | None = None
 
     def start(self, request: Request, delivery: Delivery) -> None:
-        """The future completes in `flush`, where a failure or Ctrl-C can be raised: neither would
-        reach DDP's wait for a future."""
+        """Starts the request. Its future completes in `flush`, which can raise a failure or
+        KeyboardInterrupt; neither would interrupt DDP's own wait for the future."""
         self._pending.append(delivery)
         self._start(request)
 
     def run(self, request: Request, delivery: Delivery) -> None:
-        """The future completes unasked, as a hook that wraps ours may wait for it in any way."""
+        """Like `start`, but a thread completes the future, as a wrapping hook may block on it."""
         self._start(request)
         self._await_started()
         delivery.event = self._queue.enqueue_event()
@@ -84,7 +85,7 @@ class Runner(ABC):
     def abort(self) -> None:
         self._queue.abort()
         self._pending.clear()
-        with suppress(Exception):  # another is being raised
+        with suppress(Exception):  # Another exception is already being raised.
             self._join_threads()
 
     def _join_threads(self) -> None:
@@ -102,7 +103,7 @@ class Runner(ABC):
 def _deliver(delivery: Delivery, event: Event, previous: "futures.Future[None] | None") -> None:
     try:
         if previous is not None:
-            previous.result()  # callbacks may make collective calls, and so must keep their order
+            previous.result()  # Callbacks may make collective calls, so they must keep their order.
         event.wait()
         delivery.succeed()
     except Exception as error:
@@ -111,7 +112,7 @@ def _deliver(delivery: Delivery, event: Event, previous: "futures.Future[None] |
 
 
 class HostRunner(Runner):
-    """A wait would spin on the core that backward needs, and the queue advances starts unasked."""
+    """Defers its waits, which would spin on backward's core. Starts progress without them."""
 
     def __init__(self) -> None:
         super().__init__(Queue())
@@ -124,11 +125,11 @@ class HostRunner(Runner):
 
 
 class GpuRunner(Runner):
-    """Starts and waits go into a side stream, which follows backward's up to each bucket."""
+    """Uses a side stream, which waits for the backward pass's stream before each bucket."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._stream = torch.cuda.Stream(device, priority=-1)  # ahead of backward's kernels
+        self._stream = torch.cuda.Stream(device, priority=-1)  # It goes before backward's kernels.
         with torch.cuda.device(device):
             super().__init__(Queue(self._stream))
 
@@ -137,7 +138,7 @@ class GpuRunner(Runner):
         self._queue.enqueue(request)
 
     def _await_started(self) -> None:
-        """Each start came with its wait."""
+        """Does nothing, as `_start` has enqueued the wait too."""
 
 
 def runner_on(device: torch.device) -> Runner:

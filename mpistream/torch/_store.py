@@ -24,12 +24,12 @@ def _as_bytes(value: str | bytes) -> bytes:
 
 
 class MpiStore(dist.Store):  # type: ignore[misc]
-    """Making one is collective. Any thread may use it, as NCCL's do."""
+    """The constructor is collective. The store is thread-safe, as NCCL's threads use it."""
 
     def __init__(self, comm: Comm) -> None:
         super().__init__()
-        # A rank waits at exit until all have freed their Comms. So with one that the user cannot
-        # free, rank 0 serves for as long as any rank can ask.
+        # A rank waits at exit until all have freed their Comms. The user cannot free this private
+        # one, so rank 0 serves for as long as any rank can ask.
         self._comm = Comm(comm._open_context().mpi, transport="proxy")
         self._context = self._comm._open_context()
         self._lock = threading.Lock()
@@ -61,7 +61,7 @@ class MpiStore(dist.Store):  # type: ignore[misc]
         except UsageError:
             if not self._is_leaving:
                 raise
-            return False  # NCCL's monitor goes on asking until the process ends
+            return False  # NCCL's monitor goes on asking until the process ends.
 
     def delete_key(self, key: str) -> bool:
         return bool(self._ask("delete", key))
@@ -72,13 +72,13 @@ class MpiStore(dist.Store):  # type: ignore[misc]
     def clone(self) -> "MpiStore":
         return self
 
-    deleteKey, getNumKeys = delete_key, num_keys  # as torch's C++ calls them
+    deleteKey, getNumKeys = delete_key, num_keys  # Torch's C++ uses these names.
 
     def leave(self) -> None:
         """Tells rank 0 that this rank will set no more keys. It is safe to repeat."""
         if self._is_leaving or lifetime.is_forked_child():
             return
-        with suppress(Error, dist.DistStoreError):  # the job is failing, and will say why
+        with suppress(Error, dist.DistStoreError):  # The job is failing, and will say why.
             self._ask("leave", timeout=_PATIENCE_IN_LEAVING)
         with self._lock:
             self._has_left = True
@@ -124,7 +124,7 @@ class MpiStore(dist.Store):  # type: ignore[misc]
             self._answers[number] = answer
 
     def _withdraw(self, number: int) -> None:
-        """Or rank 0 would take us to be waiting still."""
+        """Cancels a question, so that rank 0 does not count this rank as still waiting."""
         with self._lock:
             if not self._is_leaving:
                 sending = self._context.mpi.isend((number, "withdraw", ()), 0, QUESTION)

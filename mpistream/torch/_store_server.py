@@ -8,7 +8,7 @@ from mpistream._base.errors import PeerError
 if TYPE_CHECKING:
     from mpistream._runtime.context import Context
 
-QUESTION, ANSWER = 0x5701, 0x5702  # the tags
+QUESTION, ANSWER = 0x5701, 0x5702  # These are MPI tags.
 
 # MPI's own wait would spin on a core for the whole training.
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.0001, 0.02
@@ -25,11 +25,12 @@ class Server:
     def __init__(self, context: "Context") -> None:
         self._context = context
         self._values: dict[str, bytes] = {}
-        self._waits: dict[tuple[int, int], _Wait] = {}  # by rank and number
+        # The key is the rank and its question's number.
+        self._waits: dict[tuple[int, int], _Wait] = {}
         self._gone: set[int] = set()
 
     def run(self) -> None:
-        """Until every rank has left, as groups without rank 0 may outlast its program."""
+        """Serves until every rank has left, as groups without rank 0 may outlast its program."""
         from mpistream._runtime.mpi import MPI
 
         mpi, status, sleep = self._context.mpi, MPI.Status(), _SHORTEST_SLEEP

@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def script() -> int:
-    """`main`, in a process of its own."""
+    """Runs `main` as a whole process, so it may change process-wide settings."""
     # Numba and the like make many objects and little garbage. This saves a fifth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -50,6 +50,6 @@ def script() -> int:
     except BrokenPipeError:
         if not has_lost_its_reader():
             raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit complains too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Otherwise the flush at exit fails too.
         return 128 + signal.SIGPIPE
     return status

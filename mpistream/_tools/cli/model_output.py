@@ -1,4 +1,4 @@
-"""What `mpistream model` prints and draws. All of it says that it is modelled."""
+"""What `mpistream model` prints and draws. Every output says that its times are modelled."""
 
 import argparse
 import json

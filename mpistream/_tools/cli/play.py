@@ -43,13 +43,13 @@ def _progress_bar(comm: ms.Comm, options: argparse.Namespace) -> Iterator[Progre
         return
     from tqdm import tqdm
 
-    tqdm.monitor_interval = 0  # its thread would share the rank's core
+    tqdm.monitor_interval = 0  # tqdm's monitor thread would share the rank's core.
     with tqdm(total=options.steps, unit="gen", miniters=1, leave=False, file=sys.stderr) as bar:
         yield bar.update
 
 
 def _advance(grid: ms.Grid, life: Life, options: argparse.Namespace) -> tuple[float, list[Any]]:
-    """The seconds that the generations took, and the frames of the GIF if there is one."""
+    """Returns the seconds that the generations took, and the frames of the GIF if there is one."""
     with _progress_bar(grid.comm, options) as progress:
         if ".gif" not in map(_kind, options.output):
             return time_generations(grid.comm, life, options.steps, progress), []
@@ -124,7 +124,7 @@ def play(options: argparse.Namespace, began: float) -> None:
         "seconds": seconds,
         "seconds_per_step": seconds / options.steps if options.steps else 0.0,
     }
-    if comm.rank == 0:  # first, so that a full disk does not lose the result too
+    if comm.rank == 0:  # Printing comes first, so that a full disk does not lose the result too.
         print(json.dumps(result) if options.json else _summary(result), flush=True)
     for path in options.output:
         _save(path, grid, block, frames, rule, generation)

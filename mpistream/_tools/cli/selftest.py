@@ -18,7 +18,7 @@ from mpistream._tools.life.game import DEVICES
 from mpistream._tools.life.gpu_support import open_gpu
 from mpistream._tools.parsing import positive
 
-_LENGTHS = (0, 1, 1000, 1 << 17)  # of int64: up to 1 MiB
+_LENGTHS = (0, 1, 1000, 1 << 17)  # These count int64 elements, up to 1 MiB.
 _ROUNDS = 3
 _HALO_BLOCK = 6
 
@@ -95,7 +95,7 @@ class _Trial:
         ms.match(*requests, timeout=self._timeout)
 
     def replay(self, phases: list[tuple[list[ms.Request], Any, Any, Any]], times: int) -> None:
-        """Each phase is its requests, what they send, where it arrives and what should."""
+        """A phase has its requests, and the arrays that are sent, received and expected."""
         queue = self._queue
 
         def enqueue() -> None:
@@ -113,13 +113,13 @@ class _Trial:
         queue.synchronize(self._timeout)
 
     def judge(self) -> None:
-        """At the end, so that no rank leaves the others waiting."""
+        """Raises if any data was wrong. Raising earlier would leave the other ranks waiting."""
         if count := int(self._wrong[0]):
             raise ms.TransportError(f"{count} elements arrived with the wrong value")
 
 
 def _ring(trial: _Trial, length: int, stride: int, ready: bool, times: int) -> None:
-    """Both ways round, and two buffers in turn: that keeps a ready send's promise."""
+    """Sends both ways and alternates two buffers, so that a ready send's receive is posted."""
     comm = trial.comm
 
     def message(source: int, tag: int) -> Any:
@@ -170,7 +170,7 @@ def _farthest(trial: _Trial, label: str, buffer: Any) -> None:
 
 
 def _open_gpu(device: str) -> Any:
-    """Collective. A few bytes on this rank's GPU, or None unless every rank has one."""
+    """Collective. Returns a small buffer on this rank's GPU, or None if any rank has no GPU."""
     from mpistream._runtime.mpi import MPI
 
     if device != "host":
@@ -192,7 +192,7 @@ def _show_routes(trial: _Trial, on_gpu: Any) -> None:
     matched = len(trial.requests)
     try:
         _farthest(trial, "its GPU", on_gpu)
-    except ms.TransportError as error:  # with --device, the checks fail too
+    except ms.TransportError as error:  # With --device, the checks will fail as well.
         del trial.requests[matched:]
         _say("its GPU", error)
 

@@ -20,7 +20,7 @@ from mpistream._tools.tuning.timings import COLUMNS, Table, Timing, csv_rows, re
 from mpistream._tuning import model_file
 from mpistream._tuning.model import Subject
 
-MOST_POINTS = 2000  # of one collective, since training holds a matrix of every pair
+MOST_POINTS = 2000  # Training holds a matrix of all pairs of a collective's points.
 
 _DESCRIPTION = f"""\
 Time each collective's algorithms, and train the model that algorithm="auto" consults.
@@ -90,7 +90,7 @@ def _time_and_train(options: argparse.Namespace) -> None:
             raise ms.UsageError(f"--ranks has {ranks}, but each must be from 2 to {world.size}")
     is_crowded = is_oversubscribed(world)
     open_gpu(options.device) if on_gpu else pin_to_core(world)
-    os.environ.pop("MPISTREAM_TUNING", None)  # which may name the file that this run is to make
+    os.environ.pop("MPISTREAM_TUNING", None)  # It may name the file that this run will write.
     comm = ms.Comm()
     cases = sweeping.plan(
         options.ranks or sweeping.default_rank_counts(sweeping.topology_of(comm)),
@@ -104,7 +104,7 @@ def _time_and_train(options: argparse.Namespace) -> None:
             if path and comm.rank == 0:
                 files.check_writable(path)
 
-    # Python would not see Ctrl-C inside an MPI call, and what is worth keeping is on disk.
+    # Python would not see Ctrl-C inside an MPI call, and the timings so far are already on disk.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     results = sweeping.sweep(comm, cases, on_gpu, options.rounds or _ROUNDS)
     if comm.rank != 0:
@@ -115,7 +115,7 @@ def _time_and_train(options: argparse.Namespace) -> None:
         print("There are more ranks than cores, so the times hold only for jobs as crowded.")
     print(f"If this is interrupted, run `mpistream tune --from {shlex.quote(str(so_far))}`.")
     timings: list[Timing] = []
-    tqdm.monitor_interval = 0  # its thread would share the rank's core
+    tqdm.monitor_interval = 0  # tqdm's monitor thread would share the rank's core.
     total = sum(map(len, cases.values()))
     for result in tqdm(results, total=total, unit="point", miniters=1, mininterval=1):
         timings += result
@@ -135,7 +135,7 @@ def _check_count(points: int) -> None:
 
 
 def _train(timings: Sequence[Timing], output: Path) -> str:
-    """Returns the report."""
+    """Trains and saves the model, and returns the report to print."""
     tables = tabulate(timings)
     if not tables:
         raise ms.UsageError(

@@ -10,11 +10,11 @@ from mpistream._tools.life.game import Block
 Shape = tuple[int, int]
 Integers = npt.NDArray[np.int64]
 
-CHUNK = 1 << 18  # characters or cells at a time; the temporaries then stay near the cache
+CHUNK = 1 << 18  # With this many characters or cells at a time, temporaries stay near the cache.
 
 
 class Runs(NamedTuple):
-    """Disjoint, in reading order."""
+    """Runs that do not overlap, in row-major order."""
 
     rows: Integers
     starts: Integers
@@ -48,5 +48,5 @@ def paint(block: Block, runs: Runs, top: int, left: int) -> None:
     touched, row = np.unique(rows[ours], return_inverse=True)
     edges = np.zeros((len(touched), width + 1), np.uint8)
     edges[row, starts[ours]] = 1
-    edges[row, stops[ours]] ^= 1  # where one run ends and the next begins, nothing changes
+    edges[row, stops[ours]] ^= 1  # If another run starts here, the two edges cancel.
     block[touched] |= np.bitwise_xor.accumulate(edges[:, :width], axis=1)

@@ -20,7 +20,7 @@ class Census(NamedTuple):
 
 
 def mix(words: Words) -> Words:
-    """One step of the SplitMix64 generator from each word."""
+    """Applies one step of the SplitMix64 generator to each word."""
     words = words + np.uint64(0x9E3779B97F4A7C15)
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -28,7 +28,7 @@ def mix(words: Words) -> Words:
 
 
 def _bands(grid: ms.Grid, block: Block) -> Iterator[tuple[Block, Words]]:
-    """A few rows of the block at a time, with each cell's row-major index in the whole grid."""
+    """Yields a few rows at a time, with each cell's row-major index in the whole grid."""
     rows, columns = (np.arange(part.start, part.stop, dtype=np.uint64) for part in grid.owned)
     height = max(1, _CELLS_AT_ONCE // max(1, len(columns)))
     for top in range(0, len(rows), height):

@@ -1,4 +1,4 @@
-"""What every way of playing offers. Set-up and output see cells only as blocks on the host."""
+"""The interface of all implementations of Life. Cells enter and leave as blocks on the host."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -13,8 +13,8 @@ DTYPES = ("uint8", "float64")
 DEVICES = ("host", "cuda", "hip")
 DEFAULT_SIZE = (1024, 1024)
 
-Block = np.ndarray[Any, Any]  # a rank's own cells, without ghosts, as zeros and ones
-Progress = Callable[[int], object]  # is told how many more generations have run
+Block = np.ndarray[Any, Any]  # A rank's own cells as zeros and ones, without ghost cells.
+Progress = Callable[[int], object]  # It is told how many more generations have run.
 
 
 class Life(Protocol):
@@ -25,7 +25,7 @@ class Life(Protocol):
         """Replaces all of this rank's cells."""
 
     def read(self) -> Block:
-        """This rank's cells, valid until the next `advance`."""
+        """Returns this rank's cells, which are valid until the next `advance`."""
 
     def advance(self, generations: int, progress: Progress | None = None) -> None:
         """Collective, though the ranks may differ in `progress`. Returns when they have run."""

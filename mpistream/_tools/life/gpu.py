@@ -41,7 +41,7 @@ extern "C" __global__ void life_move(Cell* target, const long long* to, const Ce
 
 
 def _kernel(name: str, dtype: str) -> Any:
-    """Loaded now: loading it later, behind a wait, would block the rank."""
+    """Loads the kernel at once, because loading it behind a wait would block the rank."""
     cell = "double" if dtype == "float64" else "unsigned char"
     kernel = cupy.RawKernel(f"typedef {cell} Cell;\n{_SOURCE}", name)
     kernel.compile()
@@ -95,7 +95,7 @@ def _flat_indices(boxes: list[Box], width: int) -> Block:
 
 
 class _Side:
-    """The edges or the ghosts: their cells, and the parts of one buffer that go to each peer."""
+    """The edge cells or the ghost cells, packed into one buffer that has a part for each peer."""
 
     def __init__(self, by_peer: halo.Boxes, width: int, dtype: str) -> None:
         lists = {peer: _flat_indices(boxes, width) for peer, boxes in by_peer.items()}
@@ -108,7 +108,7 @@ class _Side:
 
 
 class PlainMpiGpuLife:
-    """Pack, synchronize the stream, persistent MPI, unpack, step."""
+    """Each generation packs, synchronizes the stream, runs persistent MPI, unpacks and steps."""
 
     def __init__(self, grid: ms.Grid, dtype: str, rule: Rule) -> None:
         self._gpu, self._mover = _GpuCells(grid, dtype, rule), _kernel("life_move", dtype)

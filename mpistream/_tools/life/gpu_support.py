@@ -30,7 +30,7 @@ def mpi_knows_gpus() -> bool:
 
     from mpistream._runtime import mpi
 
-    if os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1":  # Cray's
+    if os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1":  # Cray MPICH uses this variable.
         return True
     library = ctypes.CDLL(mpi.MPI.__file__)
     vendors = ("hip", "rocm") if cupy.cuda.runtime.is_hip else ("cuda",)
@@ -39,7 +39,7 @@ def mpi_knows_gpus() -> bool:
 
 
 class MpiBuffer:
-    """A flat GPU array as MPI should see it: itself, or a pinned copy if MPI cannot reach it."""
+    """Gives MPI a flat GPU array, or a pinned host copy of it if MPI is not GPU-aware."""
 
     def __init__(self, array: Any) -> None:
         import cupy

@@ -26,9 +26,9 @@ _POSITION = re.compile(r"(-?\d{1,18}),(-?\d{1,18})", _FLAGS)
 class Header:
     shape: Shape = (0, 0)
     rule: Rule | None = None
-    has_other_rule: bool = False  # one that is not life-like, and has been overridden
+    has_other_rule: bool = False  # The file's rule is not life-like, and --rule overrides it.
     torus: Shape | None = None
-    position: Shape | None = None  # of the first cell, from the middle of the torus
+    position: Shape | None = None  # The first cell's offset from the middle of the torus.
     generation: int = 0
     is_plaintext: bool = False
     size_line: int = 0

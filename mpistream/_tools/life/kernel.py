@@ -1,4 +1,4 @@
-"""One generation."""
+"""The Numba kernel that computes one generation on the host."""
 
 from collections.abc import Callable
 from functools import cache
@@ -14,21 +14,22 @@ Step = Callable[[Cells, Cells], None]
 
 
 def _sweep(lives: Callable[[Any, Any, Any], Any]) -> Step:
-    """The kernel for a rule, which is inlined into its loop."""
+    """Compiles the kernel for a rule. The rule is inlined into the loop."""
     lives = numba.njit(lives, inline="always")
 
     def step(cells: Cells, following: Cells) -> None:
         """Computes the block of `following` from `cells`, whose ghost cells must be filled.
 
         It sweeps the rows as one run, ghost columns included, so that even a small block is a
-        single long vector loop. What that leaves in those columns the next exchange overwrites.
+        single long vector loop. The next exchange overwrites the junk in those columns.
         """
         width = cells.shape[1]
         count = cells.size - 2 * width - 2
         flat = cells.reshape(cells.size)
         above, here, below = flat, flat[width:], flat[2 * width :]
         out = following.reshape(following.size)[width + 1 :]
-        narrow = cells.dtype.type  # or Numba widens bytes to 64 bits, and an eighth fit a vector
+        # Without these casts Numba widens bytes to 64 bits, and a vector holds an eighth as many.
+        narrow = cells.dtype.type
         for i in range(count):
             neighbours = narrow(
                 (above[i] + above[i + 1] + above[i + 2])

@@ -37,7 +37,7 @@ class Pattern:
     generation: int
 
     def runs(self) -> Iterator[Runs]:
-        """In batches, counted from the corner."""
+        """Yields batches of runs, whose positions count from the pattern's corner."""
         with _open(self.path, needs_rule=False) as (file, header):
             yield from (runs for runs, _ in _decode(file, header, self.shape))
 
@@ -48,7 +48,7 @@ def read_pattern(path: Path, size: Shape | None = None, rule: Rule | None = None
         torus, shape = size or header.torus or DEFAULT_SIZE, header.shape
         if shape[0] > torus[0] or shape[1] > torus[1]:
             raise BadLine(header.size_line, too_large(shape, torus))
-        for _, (rows, columns) in _decode(file, header, torus):  # headers may understate
+        for _, (rows, columns) in _decode(file, header, torus):  # A header may understate the size.
             shape = max(shape[0], rows), max(shape[1], columns)
     corner = _corner(header, shape, torus)
     return Pattern(path, shape, torus, corner, rule or header.rule or CONWAY, header.generation)
@@ -61,7 +61,7 @@ def write_pattern(file: BinaryIO, cells: Block, rule: Rule, generation: int) -> 
 
 
 def _corner(header: Header, shape: Shape, torus: Shape) -> Shape:
-    """Where it was on the torus that it was saved from, or else centred."""
+    """A pattern keeps its place on the torus that it was saved from. On others it is centred."""
     spare_rows, spare_columns = torus[0] - shape[0], torus[1] - shape[1]
     if header.position is not None and header.torus == torus:
         top, left = header.position[0] + torus[0] // 2, header.position[1] + torus[1] // 2
@@ -71,7 +71,7 @@ def _corner(header: Header, shape: Shape, torus: Shape) -> Shape:
 
 
 def _decode(file: TextIO, header: Header, room: Shape) -> Iterator[tuple[Runs, Shape]]:
-    """Batches of runs, each with a shape that holds it."""
+    """Yields batches of runs, each with a shape that is large enough for it."""
     if header.is_plaintext:
         yield from plaintext.decode(file, header.cells_line, room)
         return
@@ -81,7 +81,7 @@ def _decode(file: TextIO, header: Header, room: Shape) -> Iterator[tuple[Runs, S
 
 def _unpacked(path: Path, raw: BinaryIO) -> gzip.GzipFile:
     data = gzip.GzipFile(fileobj=raw)
-    # This also tests the checksum at the end, which an RLE's reader never comes to.
+    # This also tests the checksum at the end, which the RLE reader never reaches.
     if data.seek(LARGEST_UNPACKED + 1) > LARGEST_UNPACKED:
         limit = f"{LARGEST_UNPACKED >> 20} MiB"
         raise ms.UsageError(f"{path} unpacks to more than the limit of {limit}; gunzip it first")

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 LONGEST_SIDE = 1024
 _ENLARGE_TO = 512
-_FAINTEST = 64  # the ink of a pixel with any live cell, so that a lone glider still shows
+_FAINTEST = 64  # A pixel with any live cell is at least this dark, so that a lone glider shows.
 _FRAME_MILLISECONDS = 60
 
 
 def _count_in_squares(block: Block, owned: Sequence[slice], side: int) -> Block:
-    """The live cells in each square of the global grid that this block touches."""
+    """Counts the live cells in each square of the global grid that this block touches."""
     rows, columns = (
         np.arange(-(part.start % side), part.stop - part.start, side).clip(0) for part in owned
     )
@@ -27,7 +27,7 @@ def _count_in_squares(block: Block, owned: Sequence[slice], side: int) -> Block:
 
 
 def draw(grid: ms.Grid, block: Block) -> Block | None:
-    """Collective. Grey levels on rank 0: live cells are black, and a pixel shows their density."""
+    """Collective. Returns grey levels on rank 0. The more live cells, the darker a pixel."""
     side = -(-max(grid.shape) // LONGEST_SIDE)
     corner = [part.start // side for part in grid.owned]
     tile = (corner, _count_in_squares(block, grid.owned, side)) if block.size else None

@@ -33,7 +33,7 @@ def _copy(target: Cells, to: int, to_step: int, source: Cells, at: int, step: in
 
 @numba.njit
 def _pack(cells: Cells, packed: Cells, runs: Cells, ghosts: int) -> None:
-    """A run is (offset in `packed`, offset in `cells`, stride, length). Ghosts' come first."""
+    """A run is (offset in `packed`, offset in `cells`, stride, length). Ghost runs are first."""
     flat = cells.reshape(cells.size)
     for run in range(ghosts, len(runs)):
         _copy(packed, runs[run, 0], 1, flat, runs[run, 1], runs[run, 2], runs[run, 3])
@@ -82,7 +82,7 @@ class PlainMpiLife:
             edge_runs += runs
             sent[peer], end = slice(end, stop), stop
         for peer, boxes in traffic.ghosts.items():
-            if peer == rank:  # its own edges wrap round without MPI
+            if peer == rank:  # A rank's own edges wrap around without MPI.
                 ghost_runs += _runs(boxes, width, sent.pop(rank).start)[0]
                 continue
             runs, stop = _runs(boxes, width, end)

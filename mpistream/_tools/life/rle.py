@@ -17,10 +17,10 @@ from mpistream._tools.life.cell_runs import (
 )
 from mpistream._tools.life.game import Block
 
-_MOST_DIGITS = 12  # so that a chunk's counts cannot overflow their sum
-_LINE = 60  # a line ends with the item that passes this column, and so within the customary 70
+_MOST_DIGITS = 12  # With this limit, the sum of a chunk's counts cannot overflow.
+_LINE = 60  # A line ends with the item that passes this column, so it fits the customary 70.
 _COMMENT = re.compile(r"#.*")
-_HIGHER_STATE = re.compile(r"[p-y]\s*[A-X]|[B-X]")  # Golly's states from 2 on
+_HIGHER_STATE = re.compile(r"[p-y]\s*[A-X]|[B-X]")  # These are Golly's states 2 and up.
 
 _UNKNOWN, _SPACE, _DIGIT, _DEAD, _LIVE, _NEW_ROW = range(6)
 _KINDS = np.full(256, _UNKNOWN, np.uint8)
@@ -46,7 +46,7 @@ class _Capitals:
                 self._first_lines[symbol] = line + text.count("\n", 0, at)
 
     def check(self) -> None:
-        """At the end, as the symbol that tells may come anywhere."""
+        """Call this at the end of the file, as the deciding symbol may come anywhere."""
         seen = self._first_lines
         are_states = self._has_other_rule or "A" in seen
         if "B" in seen and (are_states or "." in seen or "O" not in seen):
@@ -59,7 +59,7 @@ class _Decoder:
     def __init__(self, line: int, room: Shape) -> None:
         self.line, self._room = line, room
         self._row = self._column = 0
-        self._digits = ""  # of a count whose symbol is in the next chunk
+        self._digits = ""  # The start of a count whose symbol is in the next chunk.
 
     def decode(self, chunk: str) -> Runs:
         text = self._digits + chunk.replace("\N{NO-BREAK SPACE}", " ")
@@ -74,7 +74,7 @@ class _Decoder:
             if state := _HIGHER_STATE.match(text, at):
                 raise error(at, _too_many_states("".join(state[0].split())))
             raise error(at, f"unexpected {text[at]!r}; RLE has counts, 'b', 'o', '$' and '!'")
-        positions = np.flatnonzero(kinds != _SPACE)  # a wrapped line may split a count
+        positions = np.flatnonzero(kinds != _SPACE)  # A wrapped line may split a count.
         codes, kinds = codes[positions], kinds[positions]
         symbols = np.flatnonzero(kinds != _DIGIT)
         digits = np.diff(symbols, prepend=-1, append=len(codes)) - 1
@@ -101,14 +101,14 @@ class _Decoder:
         passed = self._column + np.cumsum(counts)
         stops = passed - np.maximum.accumulate(passed * is_new_row)
         if len(counts):
-            # Any place beyond the room is as bad as another, and this one cannot overflow.
+            # Clamping prevents overflow, and a clamped position is still outside the grid.
             self._row, self._column = (min(int(at[-1]), 10**_MOST_DIGITS) for at in (rows, stops))
         live = np.flatnonzero(is_live)
         return Runs(rows[live], stops[live] - counts[live], stops[live]), is_live
 
 
 def _counts(codes: Block, symbols: Integers, digits: Integers) -> Integers:
-    """The number before each symbol, or 1."""
+    """Returns the number before each symbol, or 1 where there is none."""
     counts: Integers = (digits == 0).astype(np.int64)
     for place in range(digits.max(initial=0)):
         longer = np.flatnonzero(digits > place)
@@ -117,9 +117,9 @@ def _counts(codes: Block, symbols: Integers, digits: Integers) -> Integers:
 
 
 def decode(file: TextIO, line: int, room: Shape, has_other_rule: bool) -> Iterator[Runs]:
-    """Reads from the start of that line to the '!'."""
+    """Yields batches of runs up to the '!'. `line` is the current line's number."""
     decoder, capitals, last_line = _Decoder(line, room), _Capitals(has_other_rule), line
-    while chunk := file.read(CHUNK) + file.readline(CHUNK):  # so that no comment is cut
+    while chunk := file.read(CHUNK) + file.readline(CHUNK):  # Whole lines keep comments intact.
         cells, end, _ = _COMMENT.sub("", chunk).partition("!")
         if content := cells.rstrip():
             last_line = decoder.line + content.count("\n")
@@ -132,10 +132,10 @@ def decode(file: TextIO, line: int, room: Shape, has_other_rule: bool) -> Iterat
 
 
 def _spell(counts: Integers, symbols: Block) -> bytes:
-    """Whole lines of items such as 'o' and '12b'."""
+    """Returns whole lines of items such as 'o' and '12b'."""
     digits = np.searchsorted(10 ** np.arange(_MOST_DIGITS), counts, "right") * (counts > 1)
     ends = np.cumsum(digits + 1)
-    places = ends - 1 + (ends - digits - 1) // _LINE  # leaves a gap where a line ends
+    places = ends - 1 + (ends - digits - 1) // _LINE  # This leaves gaps for the newlines.
     text = np.full(places[-1] + 2, ord("\n"), np.uint8)
     text[places] = symbols
     for place in range(digits.max()):

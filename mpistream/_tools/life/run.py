@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 def on_first_rank(comm: ms.Comm, work: Callable[[], T]) -> T:
-    """Collective. One rank does the work, and all get its result or its complaint."""
+    """Collective. One rank does the work, and all get its result or its UsageError."""
     outcome: T | ms.UsageError | None = None
     if comm.rank == 0:
         try:
@@ -65,7 +65,7 @@ def _new_gpu_game(grid: ms.Grid, mode: str, dtype: str, rule: Rule) -> Life:
 
 
 def _new_host_game(grid: ms.Grid, mode: str, dtype: str, rule: Rule) -> Life:
-    on_first_rank(grid.comm, partial(_check_memory, grid, dtype))  # it has the largest block
+    on_first_rank(grid.comm, partial(_check_memory, grid, dtype))  # Rank 0's block is largest.
     if mode == "mpi":
         return PlainMpiLife(grid, dtype, rule)
     return StreamedLife(grid, dtype, rule, ready=mode == "ready")
@@ -76,14 +76,14 @@ def new_game(
 ) -> Life:
     """Collective. Its cells are arbitrary until they are loaded."""
     life = (_new_host_game if device == "host" else _new_gpu_game)(grid, mode, dtype, rule)
-    life.advance(2)  # so that no compilation or first touch is ever timed
+    life.advance(2)  # This keeps compilation and page faults out of the timing.
     return life
 
 
 def time_generations(
     comm: ms.Comm, life: Life, generations: int, progress: Progress | None = None
 ) -> float:
-    """Collective. The seconds that the slowest rank took."""
+    """Collective. Returns the seconds that the slowest rank took."""
     comm.mpi.Barrier()
     began = time.perf_counter()
     life.advance(generations, progress)

@@ -35,12 +35,13 @@ class StreamedLife:
         if progress is None:
             self._enqueue(generations)
         else:
-            # Nothing is awaited until all is enqueued, so the stream never waits for the watcher.
+            # The host waits only once all is enqueued, so the progress bar never stalls the stream.
             milestones: deque[tuple[ms.Event, int]] = deque()
             for stage in stages(generations):
                 self._enqueue(stage)
                 milestones.append((self._queue.enqueue_event(), stage))
-                while milestones and milestones[0][0].test():  # a GPU's backlog is short
+                # A GPU queues little work, so early stages end while later ones are enqueued.
+                while milestones and milestones[0][0].test():
                     progress(milestones.popleft()[1])
             for event, stage in milestones:
                 event.wait()

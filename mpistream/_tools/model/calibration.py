@@ -16,23 +16,24 @@ from mpistream._tools.model.system import System
 CREDIT = "arXiv 2602.15356 (CUP-ECS/stream-triggering-data)"
 
 PINGPONG_BYTES = (32, 16 << 10, 128 << 10, 512 << 10, 8 << 20, 128 << 20)
-PINGPONG_MICROSECONDS = {  # one way
+PINGPONG_MICROSECONDS = {  # These are one-way times.
     "stream": (8.6, 10.1, 14.9, 32.8, 384, 5997),
     "cray-mpich": (16.5, 19.0, 27.0, 43.7, 387, 5972),
 }
 
 LIFE_SHAPE = (61440, 61440)
 LIFE_RANKS = (1, 8, 64, 512, 2048, 8192)
-LIFE_MICROSECONDS = {  # a generation
+LIFE_MICROSECONDS = {  # These are the times of one generation.
     "ready": (88004, 10812, 1427, 301, 168, 141),
     "standard": (88229, 10940, 1431, 311, 181, 174),
     "cray-mpich": (88404, 10823, 1451, 336, 215, 190),
 }
-FITTED_RANKS = (1, 64, 8192)  # of the ready sends: the ends, and the nearest to their middle in log
+# The fit uses the ready sends at both ends, and at the point nearest their geometric mean.
+FITTED_RANKS = (1, 64, 8192)
 
 
 def _line(x: Sequence[float], y: Sequence[float], scale: Sequence[float]) -> tuple[float, float]:
-    """The intercept and slope with the least squared error, each relative to its `scale`."""
+    """Returns the least-squares intercept and slope. Each error is relative to its `scale`."""
     slope, intercept = np.polyfit(x, y, 1, w=np.reciprocal(scale))
     return float(intercept), float(slope)
 
@@ -46,7 +47,7 @@ def _with_network(system: System, library: str) -> System:
 
 
 def fitted(system: System) -> System:
-    """With the network's latency and bandwidth, and Life's rate and overhead, replaced."""
+    """Returns the system with fitted network latency and bandwidth, and Life rate and overhead."""
     system = _with_network(system, "stream")
     published = dict(zip(LIFE_RANKS, LIFE_MICROSECONDS["ready"], strict=True))
     seconds = [published[ranks] / 1e6 for ranks in FITTED_RANKS]

@@ -25,7 +25,7 @@ _QUANTITY = re.compile(
 class _Measure(NamedTuple):
     usual: str
     units: Mapping[str, float]
-    least: float  # in the usual unit
+    least: float  # Both limits are in the usual unit.
     most: float
 
 
@@ -65,7 +65,7 @@ _KEYS: dict[str, tuple[_Measure | None, str]] = {
 
 
 def figures(system: System) -> dict[str, float]:
-    """In seconds and bytes a second."""
+    """Returns every figure, with times in seconds and rates in bytes per second."""
     return {key: system.figure(key) for key in _KEYS}
 
 

@@ -14,7 +14,7 @@ class _Specification(NamedTuple):
     nics_per_node: int
     intra_bandwidth: float | None
     pair_bandwidth: float
-    inter_bandwidth: float | None  # None: Slingshot 11, as fitted on Frontier
+    inter_bandwidth: float | None  # None means Slingshot 11, as fitted on Frontier.
     memory_bandwidth: float
 
 
@@ -23,8 +23,9 @@ _SPECIFICATIONS = {
     # An MI250X is two GPUs. Their links give 50 to 200 GB/s, and not every pair has one.
     "frontier": _Specification("OLCF's Frontier User Guide", 8, 4, None, 50e9, None, 1.6e12),
     "perlmutter": _Specification("NERSC's documentation", 4, 4, 300e9, 100e9, None, 1.555e12),
-    "h200": _Specification(_FAST, 8, 8, 450e9, 450e9, 50e9, 4.8e12),  # through a switch
-    "mi300x": _Specification(_FAST, 8, 8, 448e9, 448e9 / 7, 12.5e9, 5.3e12),  # a full mesh
+    # H200s are linked through a switch, and MI300Xs in a full mesh.
+    "h200": _Specification(_FAST, 8, 8, 450e9, 450e9, 50e9, 4.8e12),
+    "mi300x": _Specification(_FAST, 8, 8, 448e9, 448e9 / 7, 12.5e9, 5.3e12),
 }
 NAMES = tuple(_SPECIFICATIONS)
 
@@ -54,7 +55,7 @@ def _frontier() -> System:
 
 @cache
 def built_in(name: str) -> System:
-    """What the others do not publish is taken from Frontier."""
+    """A figure that is not published for a machine is taken from Frontier."""
     if name == "frontier":
         return _frontier()
     frontier, specification = built_in("frontier"), _SPECIFICATIONS[name]

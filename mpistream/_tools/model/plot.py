@@ -33,7 +33,8 @@ def write_plot(path: Path, title: str, panels: Mapping[str, Sequence[Row]]) -> N
         ranks = [row["ranks"] for row in rows]
         for series, marker in zip(times(rows[0]), cycle("os^v")):
             style = {"marker": marker, "markersize": 5, "fillstyle": "none"}
-            values = [times(row)[series] or float("nan") for row in rows]  # the axis has no zero
+            # A log axis cannot show zero.
+            values = [times(row)[series] or float("nan") for row in rows]
             axes.plot(ranks, values, label=series, **style | _STYLES.get(series, {}))  # type: ignore[arg-type]
         axes.set_title(name, fontsize="medium")
         label_by_ranks(axes, ranks, "" if index % columns else "microseconds")

@@ -14,10 +14,10 @@ from mpistream.patterns.collectives import ALGORITHMS, Call
 
 _ITEMSIZE = 4  # float32
 _MOST_RANKS = 1 << 17
-_MOST_MATRIX_RANKS = 8192  # whose matrix takes 537 MB
-_MOST_MATRIX_NODES = 2048  # the planner's time grows nearly with their cube
-_MOST_BYTES = 256 << 30  # of a rank's buffer
-_MOST_SIZES = 32  # each is a panel of the plot
+_MOST_MATRIX_RANKS = 8192  # Their matrix of counts takes 537 MB.
+_MOST_MATRIX_NODES = 2048  # The planner's time grows nearly with the cube of the nodes.
+_MOST_BYTES = 256 << 30  # This limits a rank's buffer.
+_MOST_SIZES = 32  # Each size is a panel of the plot.
 
 
 def _at_most(value: int, limit: int, what: str) -> None:
@@ -64,13 +64,14 @@ def of_collective(
 
 
 def crossovers(rows: Sequence[Row]) -> Iterator[Row]:
-    """For each size and ring, the ranks from which its recursive form stays quicker, or None."""
+    """Yields the rank count, if any, from which each recursive algorithm beats its ring."""
     for size in dict.fromkeys(row["bytes"] for row in rows):
         descending = [row for row in reversed(rows) if row["bytes"] == size]
         for ring in ("ring", "hierarchical-ring"):
             recursive, start = ring.replace("ring", "recursive"), None
             for row in descending:
-                if row[f"{recursive}_us"] >= row[f"{ring}_us"] * (1 - 1e-9):  # not by rounding
+                # A lead must be more than a rounding error.
+                if row[f"{recursive}_us"] >= row[f"{ring}_us"] * (1 - 1e-9):
                     break
                 start = row["ranks"]
             yield {"bytes": size, "algorithm": recursive, "overtakes": ring, "from_ranks": start}

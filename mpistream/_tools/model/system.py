@@ -13,9 +13,9 @@ class System:
     name: str
     costs: Machine
     ranks_per_node: int
-    life_rate: float  # bytes of cells that a rank advances in a second
-    life_overhead: float  # seconds in each generation that the links and the cells do not explain
-    origins: Mapping[str, str] = field(default_factory=dict)  # of a built-in one's figures
+    life_rate: float  # The bytes of cells that a rank advances in a second.
+    life_overhead: float  # The seconds of a generation that the links and the cells do not explain.
+    origins: Mapping[str, str] = field(default_factory=dict)  # Where each built-in figure is from.
 
     @classmethod
     def of(

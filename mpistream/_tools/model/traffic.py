@@ -27,17 +27,17 @@ def _weights(load: str, topology: Topology, skew: float) -> Floats:
 
 
 def make_counts(load: str, topology: Topology, mean: float, skew: float = SKEW) -> Indices:
-    """Rank i sends [i, j] to rank j, and `mean` in all on average. Every call gives the same."""
+    """Returns a reproducible matrix of what rank i sends to rank j. Rows average `mean` in sum."""
     weights = _weights(load, topology, skew)
     scale = topology.size * mean / weights.sum()
-    counts = weights.view(np.int64)  # in place, since 8,192 ranks take 537 MB
+    counts = weights.view(np.int64)  # This works in place, since 8,192 ranks take 537 MB.
     for row, shares in zip(counts, weights, strict=True):
         row[:] = shares * scale
     return counts
 
 
 def rank_totals(counts: Indices, topology: Topology) -> tuple[Indices, Indices]:
-    """What each rank sends and receives, as [2, ranks]: within its node, and between nodes."""
+    """Returns the intra-node and inter-node totals, each as [sent or received, rank]."""
     local = np.zeros((2, topology.size), np.int64)
     for members in topology.members:
         tile = counts[np.ix_(members, members)]

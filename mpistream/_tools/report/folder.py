@@ -16,7 +16,7 @@ _CALENDARS_AGREE_NS = 5_000_000_000
 
 
 def read_run(folder: Path) -> list[Totals]:
-    """In order of rank."""
+    """Returns the totals of every rank, in rank order."""
     try:
         names = sorted(filter(RANK_FILE.fullmatch, os.listdir(folder)))
     except NotADirectoryError:
@@ -42,7 +42,7 @@ def read_run(folder: Path) -> list[Totals]:
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
-    """Such as "ranks 0-3, 7"."""
+    """Returns a text such as "ranks 0-3, 7"."""
     ranges: list[list[int]] = []
     for rank in sorted(ranks):
         if ranges and ranges[-1][1] == rank - 1:

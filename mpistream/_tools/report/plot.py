@@ -25,7 +25,7 @@ def write_plot(path: Path, run: Sequence[Totals]) -> None:
     for axes, cells, panel in zip(figure.subplots(1, 2), maps, _PANELS, strict=True):
         title, ylabel, xlabel, unit, colours = panel
         image = axes.imshow(
-            np.where(cells > 0, cells, np.nan),  # so that silence is blank
+            np.where(cells > 0, cells, np.nan),  # Pairs with no traffic stay blank.
             cmap=colours,
             vmin=0,
             vmax=cells.max() or 1,

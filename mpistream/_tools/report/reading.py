@@ -1,4 +1,4 @@
-"""One rank's file, as native/stream/trace/format.cpp writes it and docs/monitoring.md gives it."""
+"""Reads one rank's trace. native/stream/trace/format.cpp writes it; see docs/monitoring.md."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from mpistream._base.reading import check_unquoted
 VERSION = 1
 MOST_BYTES = 256 << 20
 MOST_RANKS = 1 << 24
-MPI_PEER = -1  # in a collective of the MPI library's own
+MPI_PEER = -1  # This stands for the unknown peers in the MPI library's own collectives.
 PEER, BYTES, MESSAGES, WAIT_NS = range(4)
 
 _FORMAT = "mpistream trace"
@@ -31,13 +31,13 @@ class Operation:
     name: str
     bytes: int | None
     max_ns: int
-    latencies: Table  # nanoseconds, and how many took that long
+    latencies: Table  # Each row has nanoseconds, and how many operations took that long.
 
 
 @dataclass(frozen=True)
 class Totals:
     path: Path
-    sent: Table  # a row for each peer
+    sent: Table  # This and `received` have a row for each peer.
     received: Table
     operations: list[Operation]
     rank: int
@@ -75,7 +75,7 @@ def read_totals(path: Path) -> Totals:
 def read_events(totals: Totals) -> list[dict[str, Any]]:
     with _explaining(totals.path):
         trace = _whole(totals.path)
-        data = _totals_of(totals.path, trace)  # a running job may have rewritten the file
+        data = _totals_of(totals.path, trace)  # A running job may have rewritten the file.
         if data.get("origin_ns") != totals.origin_ns:
             raise UsageError(f"{totals.path} was replaced while it was being read: try again")
         events: list[dict[str, Any]] = _field(trace, "traceEvents", list)
@@ -110,7 +110,7 @@ def _explaining(path: Path) -> Iterator[None]:
 
 
 def _first_line(path: Path) -> Any:
-    """The file without its events, if it is laid out as it was written. Otherwise None."""
+    """Parses the file without its events. Returns None if the file has been reformatted."""
     with path.open("rb") as file, suppress(ValueError):
         line = file.readline()
         if line.endswith(_FIRST_LINE_END):
@@ -170,7 +170,7 @@ def _field(data: Any, name: str, kind: Any) -> Any:
 
 
 def _table(data: Any, name: str, columns: int, least_key: int, key_limit: int) -> Table:
-    """Rows of a key and then counts."""
+    """Reads a table in which each row has a key and then counts."""
     rows = _field(data, name, list)
     with suppress(ValueError):
         table = np.array(rows) if rows else np.empty((0, columns), np.int64)

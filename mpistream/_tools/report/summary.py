@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from mpistream._tools.report.reading import BYTES, MPI_PEER, PEER, WAIT_NS, Operation, Table, Totals
 from mpistream._tools.tables import Row
 
-PERCENTILES = {"p50_us": 500, "p90_us": 900, "p99_us": 990, "p999_us": 999}  # in thousandths
-_STANDS_OUT = 0.1  # of the run's length
+PERCENTILES = {"p50_us": 500, "p90_us": 900, "p99_us": 990, "p999_us": 999}  # In thousandths.
+_STANDS_OUT = 0.1  # A straggler delays the others by more than this share of the run.
 
 
 def summarise(run: Sequence[Totals]) -> Row:
@@ -37,7 +37,7 @@ def pairs(run: Sequence[Totals]) -> Iterator[Row]:
 
 
 def heat_maps(run: Sequence[Totals], most_cells: int) -> tuple[int, NDArray[np.float64]]:
-    """The ranks in a cell; and by rank and peer, the bytes sent and then the seconds waited."""
+    """Returns the ranks per cell, and matrices by rank and peer of bytes sent and time waited."""
     group = -(-len(run) // most_cells)
     cells = -(-len(run) // group)
     sent, waited = maps = np.zeros((2, cells, cells))
@@ -54,7 +54,7 @@ def _with_ranks(flows: Table) -> Table:
 
 
 def _blame(run: Sequence[Totals]) -> NDArray[np.float64]:
-    """For each rank, the seconds that others waited for it, and that it waited for others."""
+    """Returns the seconds that others waited for each rank, and that it waited for others."""
     caused, suffered = both = np.zeros((2, len(run)))
     in_mpi = {}
     for each in run:
@@ -66,7 +66,7 @@ def _blame(run: Sequence[Totals]) -> NDArray[np.float64]:
         suffered[each.rank] = seconds.sum()
         if is_mpi.any():
             in_mpi[each.rank] = seconds[is_mpi].sum()
-    # MPI does not say whom its collectives wait for, so all the others who use them share that.
+    # MPI does not say whom a collective waits for, so the other ranks that use one share the blame.
     total = sum(in_mpi.values())
     for rank, own in in_mpi.items():
         caused[rank] += (total - own) / max(len(in_mpi) - 1, 1)

@@ -12,13 +12,13 @@ from mpistream._tools.tables import Row, aligned
 
 _MOST_ROWS = 16
 _MOST_FAILURES = 4
-_MOST_FIGURES = 8  # across a heat map, which beyond that has shades
+_MOST_FIGURES = 8  # A heat map of more ranks than this shows shades, not numbers.
 _MOST_SHADES = 32
 _SHADES = " .:-=+*#%@"
 
 
 def printable(text: object) -> str:
-    """With nothing that a terminal would obey."""
+    """Escapes the control characters, which a terminal would obey."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 

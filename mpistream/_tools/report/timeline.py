@@ -9,16 +9,16 @@ from typing import BinaryIO
 from mpistream._base.errors import UsageError
 from mpistream._tools.report.reading import VERSION, Totals, read_events
 
-MOST_SPANS = 2_000_000  # about 300 MB, which a browser can still load
+MOST_SPANS = 2_000_000  # This is about 300 MB, which a browser can still load.
 
-# Perfetto shows a numbered escape as it is written.
+# Perfetto does not decode \u escapes, so other characters than ASCII are written as they are.
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
 def choose(
     run: Sequence[Totals], asked: Sequence[range] | None, straggler: int | None
 ) -> list[int]:
-    """Those asked for, or else as many ranks as fit, and first those that stand out."""
+    """Returns the ranks asked for, or as many as fit, with the straggler and failed ones first."""
     if asked is not None:
         if (last := max(ranks[-1] for ranks in asked)) >= len(run):
             raise UsageError(f"the run has no rank {last}: its last is {len(run) - 1}")
@@ -40,7 +40,8 @@ def write_timeline(file: BinaryIO, run: Sequence[Totals], ranks: Sequence[int]) 
     origin = min(each.origin_ns for each in run)
     about = {"format": "mpistream timeline", "version": VERSION, "origin_ns": origin}
     file.write(f'{{"otherData":{_encode(about)},"displayTimeUnit":"ns","traceEvents":['.encode())
-    numbers = count(len(run) + 1)  # a viewer wants no thread's number twice, nor a process's
+    # Viewers need thread ids that are unique, and differ from the process ids.
+    numbers = count(len(run) + 1)
     comma = ""
     for rank in ranks:
         shift = (run[rank].origin_ns - origin) / 1e3

@@ -15,7 +15,7 @@ from mpistream._base.reading import read_bytes
 
 LARGEST_FILE = 16 << 20
 
-_HEADER_WITHIN = 100  # lines
+_HEADER_WITHIN = 100  # The header must be among this many first lines.
 _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252"
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 _SPACER = re.compile(r"(?<=\d)[\s'\u2019_](?=\d{3}(?!\d))")
@@ -36,12 +36,12 @@ class Row(NamedTuple):
 
 
 def plain(name: str) -> str:
-    """The same for All-Reduce, all_reduce and allreduce."""
+    """Normalizes a name, so that All-Reduce, all_reduce and allreduce are equal."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def read_rows(path: Path, required: Collection[str], optional: Collection[str]) -> list[Row]:
-    """The named columns of each row that is not blank, a comment, or the header again."""
+    """Returns the named columns of each row that is not blank, a comment, or the header again."""
     lines = io.StringIO(_decode(path), newline=None).readlines()
     first, delimiter, header = _find_header(path, lines, required)
     wanted = [name for name in (*required, *optional) if name in header]
@@ -77,15 +77,15 @@ def _decode(path: Path) -> str:
     found = chardet.detect(data + b"\0", max_bytes=sample, include_encodings=_ENCODINGS.split())
     # chardet names no encoding if it sees control codes, such as those of a coloured title.
     text = data.decode(found["encoding"] or "cp1252", errors="replace")
-    text = _EXPONENT.sub(r"^\g<0>", text)  # or the next line would make 220 of two to the 20th
-    text = unicodedata.normalize("NFKC", text)  # full-width digits, and no-break spaces
-    return text.replace("\ufeff", "").rstrip("\x1a\0")  # joined files have a mark each
+    text = _EXPONENT.sub(r"^\g<0>", text)  # NFKC would turn 2 with a superscript 20 into 220.
+    text = unicodedata.normalize("NFKC", text)  # This maps full-width digits and no-break spaces.
+    return text.replace("\ufeff", "").rstrip("\x1a\0")  # Concatenated files have a BOM each.
 
 
 def _find_header(
     path: Path, lines: list[str], required: Collection[str]
 ) -> tuple[int, str, list[str]]:
-    """Its index, the delimiter, and its names. A title or a `sep=;` line may come before it."""
+    """Returns the header's index, delimiter and names. A title or `sep=;` may come before it."""
     missing = list(required)
     for index, line in enumerate(lines[:_HEADER_WITHIN]):
         for delimiter in ",;\t|":
@@ -112,7 +112,7 @@ def _records(
         for cells in reader:
             if cells == ["\0"]:
                 return
-            if first + reader.line_num > len(lines):  # it has swallowed the end
+            if first + reader.line_num > len(lines):  # A cell has swallowed the end marker.
                 raise csv.Error("a quote is never closed")
             yield line, [_unwrap(cell) for cell in cells]
             line = first + reader.line_num + 1
@@ -126,7 +126,7 @@ def _unwrap(cell: str) -> str:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The one that the numbers use, if they show it and agree."""
+    """Returns the decimal mark of the numbers, or None if they do not show it or disagree."""
     marks: set[str] = set()
     for cell in set(cells):
         readings = _readings(cell)
@@ -136,7 +136,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def _readings(cell: str) -> dict[str, Decimal]:
-    """Its value with each decimal mark that makes sense of it."""
+    """Returns the cell's value under each decimal mark with which it is a number."""
     text = _SPACER.sub("", cell)
     return {
         mark: Decimal(text.replace(other, "").replace(mark, "."))

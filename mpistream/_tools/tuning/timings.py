@@ -24,10 +24,10 @@ class Timing(NamedTuple):
     subject: Subject
     point: Point
     algorithm: str
-    seconds: float  # NaN for a row that has no time
+    seconds: float  # It is NaN for a row that has no time.
 
 
-Table = Mapping[Point, Mapping[str, float]]  # the seconds of each algorithm that was timed
+Table = Mapping[Point, Mapping[str, float]]  # The seconds of each algorithm that was timed.
 
 
 def tabulate(timings: Iterable[Timing]) -> dict[Subject, Table]:
@@ -49,7 +49,7 @@ def csv_rows(timings: Iterable[Timing]) -> Iterator[tuple[object, ...]]:
 
 
 def read_timings(path: Path, device: str) -> list[Timing]:
-    """`device` is that of the rows which name none."""
+    """`device` applies to the rows that name no device."""
     rows = read_rows(path, COLUMNS, optional=["device"])
     numeric = ("ranks", "nodes", "bytes", "seconds")
     mark = decimal_mark(row.cells[column] for row in rows for column in numeric)
@@ -91,7 +91,7 @@ def _count(mark: str | None, least: int, cell: str) -> int:
     if not least <= value < 1 << 60:
         raise ValueError(f"{cell!r:.40} is not from {least} to 2^60")
     _, digits, exponent = value.as_tuple()
-    if len(digits) >= 3 and int(exponent) > 0:  # a narrow column saves 1048576 as 1.05E+06
+    if len(digits) >= 3 and int(exponent) > 0:  # A narrow column saves 1048576 as 1.05E+06.
         power: int = 2 ** round(math.log2(value))
         if Context(len(digits)).create_decimal(power) == value:
             return power

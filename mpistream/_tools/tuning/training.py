@@ -13,14 +13,14 @@ from mpistream._tuning.model_file import CANDIDATES
 
 _FOLDS = 10
 _PENALTY = 30.0
-_REACH = (6.0, 6.0, 8.0, 1.0)  # how far along each feature the kernel falls to a half
+_REACH = (6.0, 6.0, 8.0, 1.0)  # The distance in each feature at which the kernel falls to a half.
 
 
 def fit(table: Table) -> Classifier:
     points = sorted(table)
     names = [name for name in CANDIDATES if any(name in times for times in table.values())]
     located = features(points)
-    scales = ((np.ptp(located, axis=0) > 0) / _REACH).tolist()  # a constant feature says nothing
+    scales = ((np.ptp(located, axis=0) > 0) / _REACH).tolist()  # A constant feature is ignored.
     likeness = kernel(located, located, scales)
     logs = {
         name: np.array([math.log(table[point].get(name, math.nan)) for point in points])
@@ -44,9 +44,9 @@ def fit(table: Table) -> Classifier:
 
 
 def _separate(likeness: Floats, lead: Floats) -> tuple[float, Floats]:
-    """The bias and weights that tell where `lead` is positive. It is NaN where it is unknown.
+    """Returns the bias and weights that predict where `lead` is positive. NaN means unknown.
 
-    A point counts by the size of its lead, so a near tie is cheap to get wrong and a rout is not.
+    Each point is weighted by the size of its lead, so that a near tie is cheap to get wrong.
     """
     known = np.flatnonzero(np.abs(lead) > 0)
     wins, weights = lead[known] > 0, np.zeros(len(lead))
@@ -59,7 +59,7 @@ def _separate(likeness: Floats, lead: Floats) -> tuple[float, Floats]:
 
 
 def held_out_slowdowns(table: Table) -> list[float]:
-    """For each point: the time of what a classifier fitted without it picks, over the best time."""
+    """Cross-validates. For each point, returns the time of the chosen algorithm over the best."""
     points = sorted(table)
     order = np.random.default_rng(0).permutation(len(points))
     slowdowns = []
@@ -73,7 +73,7 @@ def held_out_slowdowns(table: Table) -> list[float]:
 
 
 def best_single(table: Table) -> tuple[str, float] | None:
-    """The best algorithm to use everywhere, and its mean slowdown: what a model has to beat."""
+    """Returns the best fixed algorithm and its mean slowdown, which a model has to beat."""
     slowdowns: dict[str, list[float]] = {name: [] for name in CANDIDATES}
     for times in table.values():
         for name, seconds in times.items():
@@ -81,6 +81,6 @@ def best_single(table: Table) -> tuple[str, float] | None:
     means = {
         name: statistics.fmean(values)
         for name, values in slowdowns.items()
-        if len(values) >= 0.9 * len(table)  # a few missing timings do not disqualify it
+        if len(values) >= 0.9 * len(table)  # A few missing timings do not disqualify it.
     }
     return min(means.items(), key=lambda item: item[1], default=None)

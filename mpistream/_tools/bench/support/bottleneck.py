@@ -1,4 +1,4 @@
-"""Two hosts and a switch between them, whose ports are slow: three network namespaces.
+"""Three network namespaces that model two hosts and a switch with rate-limited ports.
 
 The namespaces have no names. Each lasts only as long as a process that reads a pipe from this one,
 so nothing is left behind however this one ends.
@@ -18,8 +18,8 @@ import mpistream as ms
 DEVICE = "wire"
 _PORTS = ("left", "right")
 _PACKAGES = {"unshare": "util-linux", "nsenter": "util-linux", "ip": "iproute2", "tc": "iproute2"}
-_SUBNET = "192.0.2"  # reserved for documentation
-_QUEUE_SECONDS = 0.0105  # 256 KiB at 200 Mbit/s
+_SUBNET = "192.0.2"  # This subnet is reserved for documentation.
+_QUEUE_SECONDS = 0.0105  # This is 256 KiB at 200 Mbit/s.
 
 
 def _tool(name: str) -> str:
@@ -35,7 +35,7 @@ class Namespace:
 
     @property
     def entry(self) -> list[str]:
-        """The words to put before a command."""
+        """The prefix that runs a command inside this namespace."""
         return [_tool("nsenter"), "--target", str(self.holder), "--net"]
 
     def run(self, line: str) -> str:
@@ -75,7 +75,7 @@ class Bottleneck:
     switch: Namespace
 
     def counts(self) -> Counts:
-        """So far, in both directions."""
+        """Returns the totals so far, over both directions."""
         queues = json.loads(self.switch.run("tc -json -statistics qdisc show"))
         shaped = [queue for queue in queues if queue["kind"] == "tbf"]
         return Counts(*(sum(queue[key] for queue in shaped) for key in ("bytes", "drops")))
@@ -91,7 +91,7 @@ def _plug_in(host: Namespace, number: int, switch: Namespace, megabits: int, tcp
     host.run("ip link set lo up")
     host.run(f"ip address add {_SUBNET}.{number + 1}/24 dev {DEVICE} noprefixroute")
     host.run(f"ip link set {DEVICE} up")
-    try:  # by route, as a namespace's own default may only be one that the machine allows
+    try:  # The route names the TCP, as the machine restricts what a namespace's default may be.
         host.run(f"ip route add {_SUBNET}.0/24 dev {DEVICE} congctl {tcp}")
     except ms.Error as error:
         raise ms.UsageError(f"this kernel has no TCP called {tcp!r}: {error}") from None
@@ -106,7 +106,7 @@ def bottleneck(megabits: int, tcp: str) -> Iterator[Bottleneck]:
         for number, host in enumerate(hosts):
             _plug_in(host, number, switch, megabits, tcp)
         deadline = time.monotonic() + 10
-        # libfabric passes over a link that is not up yet.
+        # libfabric ignores a link that is not up yet.
         while not all("state UP" in host.run(f"ip link show {DEVICE}") for host in hosts):
             if time.monotonic() > deadline:
                 raise ms.Timeout("the links between the namespaces did not come up")

@@ -26,7 +26,7 @@ def _transfers(comm: ms.Comm, nbytes: int, pauses: Sequence[float]) -> Iterator[
     if comm.rank == 0:
         print("ready", flush=True)
     broadcast = comm.mpi.Ibcast(begin := np.array([input() if comm.rank == 0 else 0], float))
-    while not broadcast.Test():  # a blocking call would spin, and slow the other jobs' start
+    while not broadcast.Test():  # A blocking call would spin, and slow the other jobs' start.
         time.sleep(0.001)
 
     due = float(begin[0])

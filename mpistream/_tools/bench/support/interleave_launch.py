@@ -15,7 +15,7 @@ import mpistream as ms
 from mpistream._tools.bench.support import interleave_job, launcher
 from mpistream._tools.bench.support.bottleneck import DEVICE, Bottleneck
 
-Transfers = list[list[float]]  # when each began and ended
+Transfers = list[list[float]]  # The start and end time of each transfer.
 
 _LAUNCH_SECONDS = 60
 _STAGGER_SECONDS = 0.005
@@ -54,7 +54,7 @@ class _Job:
         self.process.stdin.write(f"{line}\n".encode())
 
     def read(self, beginning: str, deadline: float) -> str:
-        """The next line that begins so."""
+        """Returns the job's next line of output that starts with `beginning`."""
         assert self.process.stdout is not None
         with selectors.DefaultSelector() as selector:
             selector.register(self.process.stdout, selectors.EVENT_READ)
@@ -95,7 +95,7 @@ def _launched(
 def run_together(
     mpiexec: Sequence[str], link: Bottleneck, orders: Sequence[Mapping[str, object]], seconds: float
 ) -> list[Transfers]:
-    """They begin almost at once, which is the worst case. The times count from then."""
+    """Starts the jobs almost together, which is the worst case. Times count from that moment."""
     with ExitStack() as stack:
         jobs = [stack.enter_context(_launched(mpiexec, link, order)) for order in orders]
         for job in jobs:

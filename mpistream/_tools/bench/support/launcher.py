@@ -1,4 +1,4 @@
-"""Runs `mpistream life` as a job of its own. This process never starts MPI itself."""
+"""Launches and ends the jobs of a benchmark. This process never starts MPI itself."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def let_finish(job: subprocess.Popen[Any]) -> None:
 
 
 def end(job: subprocess.Popen[Any]) -> None:
-    job.terminate()  # which a launcher passes on to its ranks, as it cannot a kill
+    job.terminate()  # A launcher forwards SIGTERM to its ranks, but cannot forward SIGKILL.
     let_finish(job)
     job.kill()
     job.wait()
@@ -51,11 +51,11 @@ class Launcher:
     timeout: float
 
     def life(self, ranks: int, *flags: str) -> dict[str, Any]:
-        """What `mpistream life --json` prints."""
+        """Runs `mpistream life --json`, and returns what it prints."""
         program = sys.executable, "-m", "mpistream", "life", "--json", "--no-progress"
         command = [*self.words, "-n", str(ranks), *program, *flags]
         shown = f"`{shlex.join(command)}`"
-        # Files, because a rank that outlived its launcher would hold a pipe open.
+        # The output goes to files, as a rank that outlived its launcher would hold a pipe open.
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             job = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=environment()

@@ -52,11 +52,6 @@ class _Training:
         return self._flatten(self.model.parameters()).detach()
 
 
-def _is_alike_on_all_ranks(comm: ms.Comm, progress: Any) -> bool:
-    """Collective."""
-    return len(set(comm.mpi.allgather(zlib.crc32(progress.numpy())))) == 1
-
-
 def _follows(progress: Any, gloos: Any, *, is_compressed: bool) -> bool:
     """Compression changes the updates, so then only their direction must agree with Gloo's."""
     if is_compressed:
@@ -80,7 +75,8 @@ def _rows(comm: ms.Comm, width: int, names: Sequence[str], rounds: int) -> Rows:
     runs = {name: one.run for name, one in (ours | {"gloo": gloo, "alone": alone}).items()}
     timings = interleave_evenly(comm.mpi, runs, rounds, _SAMPLE_SECONDS)
     for name, one in ours.items():
-        require(comm.mpi, _is_alike_on_all_ranks(comm, one.progress()), f"{name} training")
+        checksums = comm.mpi.allgather(zlib.crc32(one.progress().numpy()))
+        require(comm.mpi, len(set(checksums)) == 1, f"{name} training")
         yield {
             "compressor": name,
             "bytes": expected.nbytes,

@@ -8,7 +8,6 @@ import argparse
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -77,11 +76,10 @@ class _Inputs:
     """Arrays that are filled with a new number before each run."""
 
     def __init__(self, arrays: Sequence[Any], offset: int = 0) -> None:
-        self._arrays, self._offset, self._runs = arrays, offset, count(1)
-        self.value = 0
+        self._arrays, self._offset, self.value = arrays, offset, 0
 
     def rewrite(self) -> None:
-        self.value = next(self._runs)
+        self.value += 1
         for array in self._arrays:
             array.fill(self.value + self._offset)
 

@@ -12,8 +12,8 @@ from mpistream._base import memfd
 from mpistream._base.native import ffi, lib
 from mpistream._tools import parsing
 from mpistream._tools.bench.support import job
-from mpistream._tools.bench.support.round_trips import persistent_pair, replayed
-from mpistream._tools.bench.support.timing import Run, interleave, require
+from mpistream._tools.bench.support.round_trips import check, persistent_pair, replayed
+from mpistream._tools.bench.support.timing import Run, interleave
 from mpistream._tools.life.game import DEVICES
 from mpistream._tools.life.gpu_support import mpi_knows_gpus
 from mpistream._tools.tables import Row, Rows
@@ -107,16 +107,6 @@ def _limit(comm: ms.Comm, size: int) -> tuple[Bytes, Bytes, Run]:
     return outgoing, incoming, run
 
 
-def _check(comm: ms.Comm, name: str, outgoing: Bytes, incoming: Bytes, run: Run) -> None:
-    """Rank 0's bytes must reach rank 1, and come back."""
-    message = np.random.default_rng(len(outgoing)).integers(1, 256, len(outgoing), np.uint8)
-    outgoing[:] = message if comm.rank == 0 else 0
-    incoming[:] = 0
-    comm.mpi.Barrier()
-    run(3)
-    require(comm.mpi, np.array_equal(incoming, message), f"the {name} ping-pong")
-
-
 def _row(comm: ms.Comm, size: int, rounds: int) -> Row:
     with ExitStack() as stack:
         contenders = {}
@@ -130,12 +120,10 @@ def _row(comm: ms.Comm, size: int, rounds: int) -> Row:
             contenders[name] = outgoing, incoming, build(comm, outgoing, incoming, stack)
         if comm._open_context().is_one_host:
             contenders["limit"] = _limit(comm, size)
-        for name, contender in contenders.items():
-            _check(comm, name, *contender)
+        check(comm, contenders)
         runs = {name: run for name, (_, _, run) in contenders.items()}
         timings = interleave(comm.mpi, runs, rounds, _SAMPLE_SECONDS)
-        for name, contender in contenders.items():
-            _check(comm, name, *contender)
+        check(comm, contenders)
 
     ratios = timings.ratios("direct/mpi_c", "numpy/mpi_c", "numpy/mpi4py")
     limit = timings.ratios("direct/limit") if "limit" in runs else {}

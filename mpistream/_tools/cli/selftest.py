@@ -43,25 +43,10 @@ def add_parser(commands: Any) -> None:
         choices=[name for name in settings.TRANSPORTS if name != "auto"],
         help="fail unless each check uses this transport, and no other except shm",
     )
-    parser.add_argument(
-        "--device",
-        choices=DEVICES,
-        default="host",
-        help="where the checks' buffers and streams are; a GPU needs CuPy (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--steps",
-        type=positive,
-        default=2000,
-        help="exchanges in the long graph (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--timeout",
-        type=positive,
-        default=20,
-        metavar="SECONDS",
-        help="the limit on each wait (default: %(default)s)",
-    )
+    text = "where the checks' buffers and streams are; a GPU needs CuPy"
+    parser.option("--device", DEVICES, "host", text)
+    parser.option("--steps", positive, 2000, "exchanges in the long graph")
+    parser.option("--timeout", positive, 20, "the limit on each wait", metavar="SECONDS")
     parser.set_defaults(run=run)
 
 

@@ -4,14 +4,14 @@ The measurements are medians of those that the authors of arXiv 2602.15356 publi
 CUP-ECS/stream-triggering-data, for fine-grained memory. They are of MPI Advance, not of mpistream.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from mpistream._tools.model import life
 from mpistream._tools.model.system import System
+from mpistream._tools.tables import Row, Rows
 
 CREDIT = "arXiv 2602.15356 (CUP-ECS/stream-triggering-data)"
 
@@ -57,12 +57,12 @@ def fitted(system: System) -> System:
     return replace(system, life_rate=1 / per_byte, life_overhead=overhead)
 
 
-def _compared(published: float, seconds: float, is_fitted: bool) -> dict[str, Any]:
+def _compared(published: float, seconds: float, is_fitted: bool) -> Row:
     times = {"published_us": float(published), "modelled_us": 1e6 * seconds}
     return times | {"error": 1e6 * seconds / published - 1, "fitted": is_fitted}
 
 
-def pingpong_errors(frontier: System) -> Iterator[dict[str, Any]]:
+def pingpong_errors(frontier: System) -> Rows:
     for series, times in PINGPONG_MICROSECONDS.items():
         costs = _with_network(frontier, series).costs
         for size, time in zip(PINGPONG_BYTES, times, strict=True):
@@ -70,7 +70,7 @@ def pingpong_errors(frontier: System) -> Iterator[dict[str, Any]]:
             yield {"series": series, "bytes": size} | _compared(time, seconds, is_fitted=True)
 
 
-def life_errors(frontier: System) -> Iterator[dict[str, Any]]:
+def life_errors(frontier: System) -> Rows:
     """Cray MPICH is modelled as standard sends, over the network that fits its own ping-pong."""
     for series, times in LIFE_MICROSECONDS.items():
         system = _with_network(frontier, series) if series == "cray-mpich" else frontier
@@ -80,7 +80,7 @@ def life_errors(frontier: System) -> Iterator[dict[str, Any]]:
             yield {"series": series, "ranks": ranks} | _compared(time, seconds, is_fitted)
 
 
-def held_out(rows: Sequence[dict[str, Any]]) -> dict[str, float]:
+def held_out(rows: Sequence[Row]) -> dict[str, float]:
     errors = [row["error"] for row in rows if not row["fitted"]]
     mean = sum(map(abs, errors)) / len(errors)
     return {"points": len(errors), "mean_error": mean, "worst_error": max(errors, key=abs)}

@@ -10,8 +10,8 @@ import numpy as np
 
 import mpistream as ms
 from mpistream._tools.bench.support import gpu_peers
-from mpistream._tools.bench.support.round_trips import persistent_pair, replayed
-from mpistream._tools.bench.support.timing import Run, interleave, require
+from mpistream._tools.bench.support.round_trips import check, persistent_pair, replayed
+from mpistream._tools.bench.support.timing import Run, interleave
 from mpistream._tools.life.gpu_support import MpiBuffer
 from mpistream._tools.tables import Rows
 
@@ -66,17 +66,6 @@ def _nccl(
     return _taking_turns(comm, stream, partial(group.send, outgoing.data.ptr, *rest), receive)
 
 
-def _check(comm: ms.Comm, name: str, outgoing: Any, incoming: Any, run: Run) -> None:
-    """Rank 0's bytes must reach rank 1, and come back."""
-    message = np.random.default_rng(outgoing.size).integers(1, 256, outgoing.size, np.uint8)
-    outgoing.set(message if comm.rank == 0 else np.zeros_like(message))
-    incoming.fill(0)
-    cupy.cuda.get_current_stream().synchronize()
-    comm.mpi.Barrier()
-    run(3)
-    require(comm.mpi, np.array_equal(incoming.get(), message), f"the {name} ping-pong")
-
-
 def measure(comm: ms.Comm, sizes: Sequence[int], rounds: int, seconds: float) -> Rows:
     builders: dict[str, Callable[..., Run]] = {"mpistream": _streamed, "mpi4py": _mpi4py}
     if group := gpu_peers.open_nccl(comm):
@@ -92,7 +81,6 @@ def measure(comm: ms.Comm, sizes: Sequence[int], rounds: int, seconds: float) ->
                 contenders[name] = outgoing, incoming, run
             runs = {name: run for name, (_, _, run) in contenders.items()}
             timings = interleave(comm.mpi, runs, rounds, seconds)
-            for name, contender in contenders.items():
-                _check(comm, name, *contender)
+            check(comm, contenders, stream)
         ratios = timings.ratios(*(f"mpistream/{baseline}" for baseline in list(runs)[1:]))
         yield {"bytes": size} | timings.times(runs, divisor=2) | ratios

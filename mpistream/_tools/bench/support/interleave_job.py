@@ -14,10 +14,6 @@ import mpistream as ms
 from mpistream._tools.bench.support.timing import WrongResult
 
 
-def _sleep_until(moment: float) -> None:
-    time.sleep(max(0.0, moment - time.monotonic()))
-
-
 def _transfers(comm: ms.Comm, nbytes: int, pauses: Sequence[float]) -> Iterator[list[float]]:
     queue = ms.Queue()
     gradients = np.zeros(nbytes // 4, np.float32)
@@ -32,7 +28,7 @@ def _transfers(comm: ms.Comm, nbytes: int, pauses: Sequence[float]) -> Iterator[
     due = float(begin[0])
     for iteration, pause in enumerate(pauses):
         gradients.fill(iteration + comm.rank)
-        _sleep_until(due)
+        time.sleep(max(0.0, due - time.monotonic()))
         began = time.monotonic()
         queue.enqueue(request)
         queue.synchronize()

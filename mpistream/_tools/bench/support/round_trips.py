@@ -1,11 +1,15 @@
 """What the ping-pongs on the host and on GPUs have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
+
 import mpistream as ms
-from mpistream._tools.bench.support.timing import Run
+from mpistream._tools.bench.support.timing import Run, require
+
+Contender = tuple[Any, Any, Run]  # The outgoing array, the incoming array, and the run.
 
 
 def replayed(
@@ -46,3 +50,20 @@ def persistent_pair(comm: ms.Comm, outgoing: Any, incoming: Any, stack: ExitStac
     for request in pair:
         stack.callback(request.Free)
     return pair
+
+
+def check(comm: ms.Comm, contenders: Mapping[str, Contender], stream: Any = None) -> None:
+    """Collective. Rank 0's bytes must reach rank 1, and come back. GPU arrays need `stream`."""
+    for name, (outgoing, incoming, run) in contenders.items():
+        message = np.random.default_rng(outgoing.size).integers(1, 256, outgoing.size, np.uint8)
+        given = message if comm.rank == 0 else np.zeros_like(message)
+        incoming.fill(0)
+        if stream is None:
+            outgoing[:] = given
+        else:
+            outgoing.set(given)
+            stream.synchronize()
+        comm.mpi.Barrier()
+        run(3)
+        is_right = np.array_equal(incoming if stream is None else incoming.get(), message)
+        require(comm.mpi, is_right, f"the {name} ping-pong")

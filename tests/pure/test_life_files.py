@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import mpistream as ms
-from mpistream._tools.cli import files
+from mpistream._tools import files
 from mpistream._tools.life import pattern as pattern_files
 from mpistream._tools.life.cell_runs import CHUNK, paint
 from mpistream._tools.life.pattern import read_pattern, write_pattern
@@ -63,6 +63,22 @@ def test_a_glider_as_people_save_it(path, text, encoding):
     path.write_bytes(text.encode(encoding))
     pattern = read_pattern(path, (9, 8))
     assert (cells_of(pattern).tolist(), pattern.corner, pattern.rule) == (GLIDER, (3, 2), CONWAY)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"o!",
+        "O".encode("utf-16-le"),
+        "#一\no!".encode("utf-16-le"),
+        "#C 実行時間の測定\no!".encode("shift_jis"),
+        b"\xef\xbb\xbf#C \xff\n\xc2\xa0o!",
+        "o! note".encode("utf-32")[:-1],
+    ],
+)
+def test_a_short_file_or_a_stray_byte_does_not_hide_the_encoding(path, content):
+    path.write_bytes(content)
+    assert cells_of(read_pattern(path)).tolist() == [[1]]
 
 
 def test_a_blank_line_is_a_dead_row(path):

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mpistream as ms
+from mpistream._tools.files import save_csv
 from mpistream._tools.tuning import spreadsheet
-from mpistream._tools.tuning.timings import Timing, as_csv, read_timings, tabulate
+from mpistream._tools.tuning.timings import Timing, csv_rows, read_timings, tabulate
 from mpistream._tuning.model import Point, Subject
 
 HEADER = "collective,ranks,nodes,bytes,algorithm,seconds\n"
@@ -37,6 +38,20 @@ SAVED = {
     "utf-16-tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "utf-16-unmarked": CLEAN.encode("utf-16-be"),
     "windows-1252": ("Zeiten für Läufe\n" + GERMAN.replace(".", "\xa0")).encode("cp1252"),
+    "utf-16-unmarked-title": ("測定\n" + CLEAN).encode("utf-16-le"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "utf-32-cut": (CLEAN + "# note").encode("utf-32")[:-1],
+    "utf-16-cut": (CLEAN + "# note").encode("utf-16")[:-1],
+    "stray-byte": CLEAN.encode() + b"# \x81",
+    "shift-jis-comment": ("# 実行時間の測定\n" + CLEAN).encode("shift_jis"),
+    "padded": CLEAN.replace("1048576", "1\xa0048\xa0576").encode("cp1252") + b"\x1a" + bytes(99),
+    "coloured-title": ("\x1b[1mRun\x1b[0m\n" + GERMAN.replace(".", "\xa0")).encode("cp1252"),
+    **{
+        f"late-{encoding}": (
+            "#" * 300_000 + "\n" + CLEAN.replace("1048576", "1\xa0048\xa0576")
+        ).encode(encoding)
+        for encoding in ("utf-8", "cp1252")
+    },
     "german": "sep=;\n" + GERMAN.replace("1024", "1.024"),
     "quoted-commas": CLEAN.replace("1024", '"1,024"').replace("1048576", '"1,048,576.00"'),
     "decimal-commas": CLEAN.replace("0.00125", '"0,00125"').replace("2.375", '"2,375"'),
@@ -125,9 +140,11 @@ def test_repeats_take_their_median_and_blanks_are_not_compared(read):
 
 
 @given(st.integers(0, 1 << 50), st.floats(1e-9, 1e4))
-def test_what_is_saved_is_read_back(read, size, seconds):
+def test_what_is_saved_is_read_back(tmp_path_factory, size, seconds):
     timings = [*EXPECTED, Timing(Subject("gpu", "bcast"), Point(3, 2, size), "recursive", seconds)]
-    assert read(as_csv(timings)) == timings
+    path = tmp_path_factory.getbasetemp() / "saved.csv"
+    save_csv(path, csv_rows(timings))
+    assert read_timings(path, "host") == timings
 
 
 @given(st.text("0123456789.,eE+-'\" ;\n\0x", max_size=12))

@@ -12,15 +12,15 @@ from typing import Any
 
 import mpistream as ms
 from mpistream._base import extras
-from mpistream._tools import parsing
-from mpistream._tools.cli import files
+from mpistream._tools import files, parsing
+from mpistream._tools.bench.support.timing import is_oversubscribed, pin_to_core
 from mpistream._tools.life.game import DEVICES
 from mpistream._tools.life.gpu_support import open_gpu
-from mpistream._tools.tuning.timings import COLUMNS, Table, Timing, as_csv, read_timings, tabulate
+from mpistream._tools.tuning.timings import COLUMNS, Table, Timing, csv_rows, read_timings, tabulate
 from mpistream._tuning import model_file
 from mpistream._tuning.model import Subject
 
-MOST_POINTS = 2000  # of one collective, since training holds a matrix of every pair
+MOST_POINTS = 2000  # Training holds a matrix of all pairs of a collective's points.
 
 _DESCRIPTION = f"""\
 Time each collective's algorithms, and train the model that algorithm="auto" consults.
@@ -42,9 +42,9 @@ def add_parser(commands: Any) -> None:
         example="mpiexec -n 2 mpistream tune --output tuning.json --csv timings.csv",
     )
     add = parser.add_argument
-    add("--output", type=Path, default="tuning.json", help="the model (%(default)s)")
+    parser.option("--output", Path, "tuning.json", "the model")
     add("--from", dest="sources", type=Path, nargs="+", metavar="CSV", help="train from these")
-    add("--device", choices=DEVICES, default="host", help="of the buffers (%(default)s)")
+    parser.option("--device", DEVICES, "host", "of the buffers")
     add("--collectives", type=parsing.collectives, help="a list (all five)")
     add("--sizes", type=parsing.sizes, help="bytes of the whole vector (8,16,32 ... 32M)")
     add("--ranks", type=parsing.rank_counts, help="rank counts (2,3,4,6,8 ... all)")
@@ -80,8 +80,7 @@ def _time_and_train(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from mpistream._runtime.mpi import MPI
-    from mpistream._tools.bench import collectives_sweep as sweeping
-    from mpistream._tools.bench.timing import is_oversubscribed, pin_to_core
+    from mpistream._tools.bench.support import collectives_sweep as sweeping
 
     world, on_gpu = MPI.COMM_WORLD, options.device != "host"
     if world.size == 1:
@@ -91,7 +90,7 @@ def _time_and_train(options: argparse.Namespace) -> None:
             raise ms.UsageError(f"--ranks has {ranks}, but each must be from 2 to {world.size}")
     is_crowded = is_oversubscribed(world)
     open_gpu(options.device) if on_gpu else pin_to_core(world)
-    os.environ.pop("MPISTREAM_TUNING", None)  # which may name the file that this run is to make
+    os.environ.pop("MPISTREAM_TUNING", None)  # It may name the file that this run will write.
     comm = ms.Comm()
     cases = sweeping.plan(
         options.ranks or sweeping.default_rank_counts(sweeping.topology_of(comm)),
@@ -105,7 +104,7 @@ def _time_and_train(options: argparse.Namespace) -> None:
             if path and comm.rank == 0:
                 files.check_writable(path)
 
-    # Python would not see Ctrl-C inside an MPI call, and what is worth keeping is on disk.
+    # Python would not see Ctrl-C inside an MPI call, and the timings so far are already on disk.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     results = sweeping.sweep(comm, cases, on_gpu, options.rounds or _ROUNDS)
     if comm.rank != 0:
@@ -116,20 +115,15 @@ def _time_and_train(options: argparse.Namespace) -> None:
         print("There are more ranks than cores, so the times hold only for jobs as crowded.")
     print(f"If this is interrupted, run `mpistream tune --from {shlex.quote(str(so_far))}`.")
     timings: list[Timing] = []
-    tqdm.monitor_interval = 0  # its thread would share the rank's core
+    tqdm.monitor_interval = 0  # tqdm's monitor thread would share the rank's core.
     total = sum(map(len, cases.values()))
     for result in tqdm(results, total=total, unit="point", miniters=1, mininterval=1):
         timings += result
-        _write(so_far, as_csv(timings).encode())
+        files.save_csv(so_far, csv_rows(timings))
     if options.csv:
-        _write(options.csv, as_csv(timings).encode())
+        files.save_csv(options.csv, csv_rows(timings))
     print(_train(timings, options.output))
     so_far.unlink(missing_ok=True)
-
-
-def _write(path: Path, content: bytes) -> None:
-    with files.replacing(path) as file:
-        file.write(content)
 
 
 def _check_count(points: int) -> None:
@@ -141,7 +135,7 @@ def _check_count(points: int) -> None:
 
 
 def _train(timings: Sequence[Timing], output: Path) -> str:
-    """Returns the report."""
+    """Trains and saves the model, and returns the report to print."""
     tables = tabulate(timings)
     if not tables:
         raise ms.UsageError(
@@ -152,7 +146,8 @@ def _train(timings: Sequence[Timing], output: Path) -> str:
     from mpistream._tools.tuning import training
 
     model = {subject: training.fit(table) for subject, table in tables.items()}
-    _write(output, model_file.encode(model))
+    with files.replacing(output) as file:
+        file.write(model_file.encode(model))
     lines = _slowdowns(tables)
     if blank := sum(math.isnan(timing.seconds) for timing in timings):
         lines.append(f"Rows left out, as they have no time: {blank}.")

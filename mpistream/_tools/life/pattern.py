@@ -2,7 +2,7 @@
 
 import gzip
 import io
-import stat
+import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 import mpistream as ms
-from mpistream._base.reading import encoding_of
+from mpistream._base.files import opened
 from mpistream._tools.life import plaintext, rle
 from mpistream._tools.life.cell_runs import BadLine, Runs, Shape, too_large
 from mpistream._tools.life.game import DEFAULT_SIZE, Block
@@ -37,7 +37,7 @@ class Pattern:
     generation: int
 
     def runs(self) -> Iterator[Runs]:
-        """In batches, counted from the corner."""
+        """Yields batches of runs, whose positions count from the pattern's corner."""
         with _open(self.path, needs_rule=False) as (file, header):
             yield from (runs for runs, _ in _decode(file, header, self.shape))
 
@@ -48,7 +48,7 @@ def read_pattern(path: Path, size: Shape | None = None, rule: Rule | None = None
         torus, shape = size or header.torus or DEFAULT_SIZE, header.shape
         if shape[0] > torus[0] or shape[1] > torus[1]:
             raise BadLine(header.size_line, too_large(shape, torus))
-        for _, (rows, columns) in _decode(file, header, torus):  # headers may understate
+        for _, (rows, columns) in _decode(file, header, torus):  # A header may understate the size.
             shape = max(shape[0], rows), max(shape[1], columns)
     corner = _corner(header, shape, torus)
     return Pattern(path, shape, torus, corner, rule or header.rule or CONWAY, header.generation)
@@ -61,7 +61,7 @@ def write_pattern(file: BinaryIO, cells: Block, rule: Rule, generation: int) -> 
 
 
 def _corner(header: Header, shape: Shape, torus: Shape) -> Shape:
-    """Where it was on the torus that it was saved from, or else centred."""
+    """A pattern keeps its place on the torus that it was saved from. On others it is centred."""
     spare_rows, spare_columns = torus[0] - shape[0], torus[1] - shape[1]
     if header.position is not None and header.torus == torus:
         top, left = header.position[0] + torus[0] // 2, header.position[1] + torus[1] // 2
@@ -71,7 +71,7 @@ def _corner(header: Header, shape: Shape, torus: Shape) -> Shape:
 
 
 def _decode(file: TextIO, header: Header, room: Shape) -> Iterator[tuple[Runs, Shape]]:
-    """Batches of runs, each with a shape that holds it."""
+    """Yields batches of runs, each with a shape that is large enough for it."""
     if header.is_plaintext:
         yield from plaintext.decode(file, header.cells_line, room)
         return
@@ -81,7 +81,7 @@ def _decode(file: TextIO, header: Header, room: Shape) -> Iterator[tuple[Runs, S
 
 def _unpacked(path: Path, raw: BinaryIO) -> gzip.GzipFile:
     data = gzip.GzipFile(fileobj=raw)
-    # This also tests the checksum at the end, which an RLE's reader never comes to.
+    # This also tests the checksum at the end, which the RLE reader never reaches.
     if data.seek(LARGEST_UNPACKED + 1) > LARGEST_UNPACKED:
         limit = f"{LARGEST_UNPACKED >> 20} MiB"
         raise ms.UsageError(f"{path} unpacks to more than the limit of {limit}; gunzip it first")
@@ -91,24 +91,18 @@ def _unpacked(path: Path, raw: BinaryIO) -> gzip.GzipFile:
 
 @contextmanager
 def _open(path: Path, needs_rule: bool) -> Iterator[tuple[TextIO, Header]]:
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise ms.UsageError(f"cannot read {path}: it is not a regular file")
-        if status.st_size > LARGEST_FILE:
-            raise ms.UsageError(f"{path} is larger than the limit of {LARGEST_FILE >> 30} GiB")
-        with path.open("rb") as raw:
+    with opened(path, LARGEST_FILE) as raw:
+        try:
             data = _unpacked(path, raw) if raw.peek(2).startswith(_GZIP) else raw
             start = data.peek(4)
             if start.startswith(_PACKED):
                 raise ms.UsageError(f"{path} is compressed; unpack it first, as only gzip is read")
             is_named_plaintext = path.name.lower().removesuffix(".gz").endswith(".cells")
-            # Only comments are beyond ASCII, so only the width of a character matters.
-            with io.TextIOWrapper(data, encoding_of(start), errors="replace") as file:
+            # Like JSON, a pattern begins with an ASCII character, so four bytes tell UTF-8, -16 and
+            # -32 apart. A legacy code page can affect only the comments.
+            with io.TextIOWrapper(data, json.detect_encoding(start), errors="replace") as file:
                 yield file, read_header(file, is_named_plaintext, needs_rule)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ms.UsageError(f"{path} is damaged; gzip says: {error}") from None
-    except OSError as error:
-        raise ms.UsageError(f"cannot read {path}: {error.strerror}") from None
-    except BadLine as error:
-        raise ms.UsageError(f"{path}, {error}") from None
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise ms.UsageError(f"{path} is damaged; gzip says: {error}") from None
+        except BadLine as error:
+            raise ms.UsageError(f"{path}, {error}") from None

@@ -11,11 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 import mpistream as ms
-from mpistream._tools.bench.timing import WrongResult
-
-
-def _sleep_until(moment: float) -> None:
-    time.sleep(max(0.0, moment - time.monotonic()))
+from mpistream._tools.bench.support.timing import WrongResult
 
 
 def _transfers(comm: ms.Comm, nbytes: int, pauses: Sequence[float]) -> Iterator[list[float]]:
@@ -26,13 +22,13 @@ def _transfers(comm: ms.Comm, nbytes: int, pauses: Sequence[float]) -> Iterator[
     if comm.rank == 0:
         print("ready", flush=True)
     broadcast = comm.mpi.Ibcast(begin := np.array([input() if comm.rank == 0 else 0], float))
-    while not broadcast.Test():  # a blocking call would spin, and slow the other jobs' start
+    while not broadcast.Test():  # A blocking call would spin, and slow the other jobs' start.
         time.sleep(0.001)
 
     due = float(begin[0])
     for iteration, pause in enumerate(pauses):
         gradients.fill(iteration + comm.rank)
-        _sleep_until(due)
+        time.sleep(max(0.0, due - time.monotonic()))
         began = time.monotonic()
         queue.enqueue(request)
         queue.synchronize()

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import IO
 
 import mpistream as ms
-from mpistream._tools.bench import launcher
-from mpistream._tools.bench.bottleneck import DEVICE, Bottleneck
+from mpistream._tools.bench.support import interleave_job, launcher
+from mpistream._tools.bench.support.bottleneck import DEVICE, Bottleneck
 
-Transfers = list[list[float]]  # when each began and ended
+Transfers = list[list[float]]  # The start and end time of each transfer.
 
 _LAUNCH_SECONDS = 60
 _STAGGER_SECONDS = 0.005
@@ -54,7 +54,7 @@ class _Job:
         self.process.stdin.write(f"{line}\n".encode())
 
     def read(self, beginning: str, deadline: float) -> str:
-        """The next line that begins so."""
+        """Returns the job's next line of output that starts with `beginning`."""
         assert self.process.stdout is not None
         with selectors.DefaultSelector() as selector:
             selector.register(self.process.stdout, selectors.EVENT_READ)
@@ -67,15 +67,14 @@ class _Job:
         raise ms.Timeout(self._with_errors("a job ran out of time"))
 
     def _with_errors(self, text: str) -> str:
-        self.errors.seek(0)
-        return "\n  ".join([text, *self.errors.read().decode(errors="replace").splitlines()[-12:]])
+        return "\n  ".join([text, *launcher.lines_of(self.errors)[-12:]])
 
 
 @contextmanager
 def _launched(
     mpiexec: Sequence[str], link: Bottleneck, order: Mapping[str, object]
 ) -> Iterator[_Job]:
-    rank = [sys.executable, "-m", "mpistream._tools.bench.interleave_job", json.dumps(order)]
+    rank = [sys.executable, "-m", interleave_job.__name__, json.dumps(order)]
     left, right = link.hosts
     command = [*left.entry, *mpiexec, "-n", "1", *rank, ":", "-n", "1", *right.entry, *rank]
     environment = launcher.environment() | _OVER_TCP | _OPEN_MPI
@@ -96,7 +95,7 @@ def _launched(
 def run_together(
     mpiexec: Sequence[str], link: Bottleneck, orders: Sequence[Mapping[str, object]], seconds: float
 ) -> list[Transfers]:
-    """They begin almost at once, which is the worst case. The times count from then."""
+    """Starts the jobs almost together, which is the worst case. Times count from that moment."""
     with ExitStack() as stack:
         jobs = [stack.enter_context(_launched(mpiexec, link, order)) for order in orders]
         for job in jobs:

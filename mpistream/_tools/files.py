@@ -1,15 +1,20 @@
 """Output files: checked before a run, and replaced only once they are complete."""
 
+import codecs
+import csv
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import mpistream as ms
 from mpistream._base import extras
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def check_writable(path: Path) -> None:
@@ -32,7 +37,7 @@ def check_plot(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    target = Path(os.path.realpath(path))  # so that a link stays a link
+    target = Path(os.path.realpath(path))  # A symbolic link must stay a link.
     draft = target.with_name(f".mpistream-{secrets.token_hex(6)}.part")
     try:
         try:
@@ -45,3 +50,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise ms.UsageError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def save_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    with replacing(path) as file:
+        csv.writer(codecs.getwriter("utf-8")(file), lineterminator="\n").writerows(rows)
+
+
+def save_figure(path: Path, figure: "Figure", dpi: int = 100) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=dpi)

@@ -1,4 +1,4 @@
-"""Runs `mpistream life` as a job of its own. This process never starts MPI itself."""
+"""Launches and ends the jobs of a benchmark. This process never starts MPI itself."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import mpistream as ms
 
@@ -28,13 +28,18 @@ def environment() -> dict[str, str]:
     return _OVERSUBSCRIBE | dict(os.environ)
 
 
+def lines_of(file: IO[bytes]) -> list[str]:
+    file.seek(0)
+    return file.read().decode(errors="replace").splitlines()
+
+
 def let_finish(job: subprocess.Popen[Any]) -> None:
     with suppress(subprocess.TimeoutExpired):
         job.wait(_GRACE_SECONDS)
 
 
 def end(job: subprocess.Popen[Any]) -> None:
-    job.terminate()  # which a launcher passes on to its ranks, as it cannot a kill
+    job.terminate()  # A launcher forwards SIGTERM to its ranks, but cannot forward SIGKILL.
     let_finish(job)
     job.kill()
     job.wait()
@@ -46,18 +51,14 @@ class Launcher:
     timeout: float
 
     def life(self, ranks: int, *flags: str) -> dict[str, Any]:
-        """What `mpistream life --json` prints."""
+        """Runs `mpistream life --json`, and returns what it prints."""
         program = sys.executable, "-m", "mpistream", "life", "--json", "--no-progress"
         command = [*self.words, "-n", str(ranks), *program, *flags]
         shown = f"`{shlex.join(command)}`"
-        # Files, because a rank that outlived its launcher would hold a pipe open.
+        # The output goes to files, as a rank that outlived its launcher would hold a pipe open.
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             job = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-                env=environment(),
+                command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=environment()
             )
             try:
                 status = job.wait(self.timeout)
@@ -65,11 +66,7 @@ class Launcher:
                 raise ms.Timeout(f"{shown} ran past --timeout {self.timeout:g} s") from None
             finally:
                 end(job)
-            out.seek(0)
-            err.seek(0)
-            output, errors = (
-                file.read().decode(errors="replace").splitlines() for file in (out, err)
-            )
+            output, errors = lines_of(out), lines_of(err)
 
         results = [line for line in output if line.startswith('{"format"')]
         if status != 0 or not results:

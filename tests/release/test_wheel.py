@@ -88,14 +88,16 @@ def test_it_holds_the_package_and_nothing_else(wheel):
         for pattern in ("*.py", "*.pyi", "py.typed", "*.toml", "*.html")
         for file in (ROOT / "mpistream").rglob(pattern)
     }
-    compiled = {f"mpistream/{name}.abi3.so" for name in ("_fastpath", "_interpreter", "_native")}
+    compiled = {
+        f"mpistream/{name}.abi3.so" for name in ("_dlpack", "_fastpath", "_interpreter", "_native")
+    }
     about = {"METADATA", "RECORD", "WHEEL", "entry_points.txt", "licenses/LICENSE"}
     names = {re.sub(r".*\.dist-info/", "", name) for name in wheel.namelist()}
     assert names == sources | compiled | about
 
 
 def test_its_libraries_export_only_their_entry_points(wheel, tmp_path):
-    for name in ("_fastpath", "_interpreter", "_native"):
+    for name in ("_dlpack", "_fastpath", "_interpreter", "_native"):
         library = wheel.extract(f"mpistream/{name}.abi3.so", tmp_path)
         symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True)
         assert symbols.split() == [f"PyInit_{name}"]

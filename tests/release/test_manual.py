@@ -96,3 +96,11 @@ def test_each_message_that_troubleshooting_quotes_is_in_the_source():
     quotes = [quote for row in rows for quote in re.findall("`(.*?)`", row)]
     assert len(quotes) > 30
     assert [quote for quote in quotes if quote not in source] == []
+
+
+def test_the_architecture_names_each_file_once_and_rightly():
+    page = (ROOT / "docs/architecture.md").read_text()
+    paths = re.findall(r"`((?:mpistream|native|bindings|tests)/[\w/.]+)`", page)
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+    files = [path for path in paths if (ROOT / path).is_file()]
+    assert len(files) == len(set(files)) > 25

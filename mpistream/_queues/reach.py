@@ -35,7 +35,8 @@ def _neighbours(thing: Any, names: set[str]) -> Iterable[object]:
         return [thing.__closure__, thing.__defaults__, thing.__kwdefaults__, *named]
     if isinstance(thing, ModuleType | type):
         return [vars(thing)[name] for name in names & vars(thing).keys()]
-    return [] if type(thing).__module__.startswith("mpistream._") else gc.get_referents(thing)
+    is_ours = str(type(thing).__module__).startswith("mpistream._")
+    return [] if is_ours else gc.get_referents(thing)
 
 
 def reach(*roots: object) -> list[Any] | None:

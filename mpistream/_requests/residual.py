@@ -48,6 +48,8 @@ def restore(residual: Any, values: Any) -> None:
     try:
         if isinstance(values, np.ndarray):
             values = values.astype(np.float32, casting="same_kind")
+        elif hasattr(values, "detach"):  # a tensor, which may require grad
+            values = values.detach()
         adapters.library_of(residual).assign(residual, values)
     except (TypeError, ValueError) as cause:
         raise UsageError(f"cannot copy that array into the residual: {cause}") from cause

@@ -219,6 +219,31 @@ def test_so_is_one_on_numpys_view_of_it(ctx):
     assert_refused([partial(ctx.queue.enqueue, *requests)], "changed its memory")
 
 
+def test_a_kernel_may_take_an_object_whose_class_has_no_module_name(ctx):
+    proxy, seen = type("Proxy", (), {"__module__": property()})(), []
+    with ctx.queue.record() as graph:
+        ctx.queue.enqueue_kernel(seen.append, proxy)
+    ctx.queue.enqueue_graph(graph)
+    ctx.queue.synchronize()
+    assert seen == [proxy]
+
+
+def test_numbas_mapped_and_managed_arrays_are_host_arrays(ctx):
+    arrays = importlib.import_module("numba.cuda.cudadrv.devicearray")
+    for kind in (arrays.MappedNDArray, arrays.ManagedNDArray):
+        array = np.ndarray.__new__(kind, 8, np.float32)
+        assert type(ctx.comm.zeros(3, like=array)) is np.ndarray
+        with ctx.comm.allreduce_init(array, array, compressor=ms.compression.Int8()) as request:
+            assert type(request.residual) is np.ndarray
+
+
+def test_a_numpy_residual_takes_a_tensor_that_requires_grad(ctx):
+    array = np.zeros(4, np.float32)
+    with ctx.comm.allreduce_init(array, array, compressor=ms.compression.Int8()) as request:
+        request.residual = torch.ones(4, requires_grad=True)
+        assert (request.residual == 1).all()
+
+
 def test_other_memory_cannot_move(ctx):
     array, mapping = np.zeros(8), mmap.mmap(-1, 64)
     requests = ctx.matched_ring(array[:], np.ndarray(8, buffer=mapping))

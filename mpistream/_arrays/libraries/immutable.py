@@ -7,7 +7,8 @@ from mpistream._arrays.library import Adapted, Library
 
 class Immutable(Library):
     def owns(self, kind: type) -> bool:
-        return kind.__module__.partition(".")[0] in ("jax", "jaxlib", "pyarrow", "tensorflow")
+        package = str(kind.__module__).partition(".")[0]  # a proxy class may have a property here
+        return package in ("jax", "jaxlib", "pyarrow", "tensorflow")
 
     def adapt(self, array: Any, name: str, writable: bool) -> Adapted:
         # JAX's array interface does not keep the memory alive.

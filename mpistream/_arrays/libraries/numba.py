@@ -6,6 +6,7 @@ from typing import Any
 
 from mpistream._arrays import gpu
 from mpistream._arrays.allocation import GpuAllocation, plain_dtype
+from mpistream._arrays.libraries.numpy import LIBRARY as NUMPY
 from mpistream._arrays.library import Array, Library
 from mpistream._base.errors import UsageError
 from mpistream.patterns.regions import Box
@@ -25,6 +26,8 @@ class Numba(Library):
         return hasattr(kind, "__cuda_ndarray__")
 
     def zeros(self, shape: tuple[int, ...], dtype: Any, like: Any) -> Any:
+        if NUMPY.owns(type(like)):  # requests treat mapped and managed arrays as host memory
+            return NUMPY.zeros(shape, dtype, like)
         if (dtype := plain_dtype(dtype)).names:
             raise UsageError(f"an array like Numba's cannot have the structured dtype {dtype}")
         interface = like.__cuda_array_interface__

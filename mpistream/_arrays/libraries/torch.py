@@ -84,8 +84,7 @@ class Torch(Library):
         array[box] = self.module.tensor(values)
 
     def assign(self, array: Any, values: Any) -> None:
-        values = self.module.from_numpy(values) if isinstance(values, np.ndarray) else values
-        array[:] = values.detach() if self.owns(type(values)) else values
+        array[:] = self.module.from_numpy(values) if isinstance(values, np.ndarray) else values
 
     def uses_gpu(self) -> bool:
         return bool(self.module.cuda.is_initialized())

@@ -57,7 +57,7 @@ def schedule(traffic: Any, ranks_per_node: int | Sequence[int], rank: int = 0) -
     planner = alltoall.Planner(_topology(size, ranks_per_node), integer("rank", rank, 0, size - 1))
     matrix = planner.traffic(counts, stride=size, unit=1)
     stages = planner.stages(matrix)
-    bound = int(stages.bytes.sum())  # which stands for the size of each of a rank's two buffers
+    bound = int(stages.bytes.sum())  # taken as the size of each of a rank's two buffers
     step_bytes = max(planner.step_bytes(2 * bound), bound // _MOST_STEPS)
     steps = alltoall.steps_of(planner.plan(matrix, "fast", step_bytes, None))
     return Plan(stages.bytes, stages.peers, steps)

@@ -12,7 +12,7 @@ from mpistream.patterns.cost import Machine
 from mpistream.patterns.steps import STEP, Flag, Kind, Steps
 from mpistream.patterns.topology import Indices, Topology
 
-ALGORITHMS = ("auto", "direct", "spread", "fast")  # as ms_alltoall_algorithm numbers them
+ALGORITHMS = ("auto", "direct", "spread", "fast")  # in ms_alltoall_algorithm's order
 MOST_BYTES = (1 << 62) - 1  # of all ranks together
 
 _KIB, _MIB = 1 << 10, 1 << 20
@@ -26,7 +26,7 @@ _GRAIN = 4 * _KIB
 
 
 class Costs(NamedTuple):
-    """An ms_alltoall_costs. So many ranks share a NIC when all of a node's ranks send."""
+    """An ms_alltoall_costs. `nic_sharers` ranks share a NIC when all of a node's ranks send."""
 
     machine: Machine
     nic_sharers: float
@@ -70,7 +70,7 @@ class Planner:
         return 1 < self.topology.nodes < self.topology.size
 
     def step_bytes(self, capacity: int) -> int:
-        """The most that this rank lets FAST give a NIC in one round."""
+        """Returns the most bytes that this rank lets FAST give a NIC in one round."""
         return _bounded(capacity // _STEP_SHARE, _STEP_LIMITS) if self.may_stage else _UNCUT
 
     def scratch_bytes(self, algorithm: str, capacity: int) -> int:
@@ -78,14 +78,14 @@ class Planner:
         return _SLOTS * self.step_bytes(capacity) if is_needed else 0
 
     def rails(self) -> npt.NDArray[np.bool_]:
-        """For each rank, whether FAST pairs it with this one across the network."""
+        """Tells for each rank whether FAST pairs it with this one across the network, as a rail."""
         is_rail = np.zeros(self.topology.size, bool)
         placement = ffi.new("ms_placement*", self._placement)
         check(lib.ms_fast_rails(placement, self.rank, ffi.from_buffer("uint8_t[]", is_rail)))
         return is_rail
 
     def pipes(self, algorithm: str, capacity: int, has_fabric: bool = True) -> Steps:
-        """Declares every pipe that any traffic could need. Rails come first, for NIC counters."""
+        """Declares every pipe that any traffic could need. Rails go first, to get NIC counters."""
         is_rail = self.rails() & (algorithm in ("auto", "fast"))
         is_other = ~is_rail
         if algorithm == "fast":
@@ -96,13 +96,9 @@ class Planner:
         rows = np.zeros((len(rails) + len(others), 2), STEP)
         rows["kind"] = Kind.RECV, Kind.SEND
         rows["peer"] = np.concatenate([rails, others])[:, None]
+        rail_limits = _RAIL_LIMITS if has_fabric else _PROXY_RAIL_LIMITS
         for part, share, limits, stripes in (
-            (
-                rows[: len(rails)],
-                _RAIL_SHARE,
-                _RAIL_LIMITS if has_fabric else _PROXY_RAIL_LIMITS,
-                2,
-            ),
+            (rows[: len(rails)], _RAIL_SHARE, rail_limits, 2),
             (rows[len(rails) :], _PIPE_SHARE, _PIPE_LIMITS, 1),
         ):
             part["count"] = _bounded(capacity // share // max(1, part.size * stripes), limits)
@@ -110,12 +106,12 @@ class Planner:
         return rows.reshape(-1)
 
     def traffic(self, counts: Indices, stride: int, unit: int) -> Any:
-        """An ms_traffic, which is valid while `counts` and this planner are."""
+        """Returns an ms_traffic, which is valid while `counts` and this planner are."""
         first = ffi.cast("int64_t*", counts.ctypes.data)
         return ffi.new("ms_traffic*", (self._placement, first, stride, unit))
 
     def plan(self, traffic: Any, algorithm: str, step_bytes: int, costs: Costs | None) -> Any:
-        """An ms_alltoall_plan, which lasts until this thread's next."""
+        """Returns an ms_alltoall_plan, which is valid until this thread makes another."""
         options = ALGORITHMS.index(algorithm), self.rank, step_bytes, costs.fields if costs else ()
         plan = ffi.new("ms_alltoall_plan*")
         check(lib.ms_alltoall_make_plan(traffic, ffi.new("ms_alltoall_options*", options), plan))

@@ -1,4 +1,4 @@
-"""The builder of a user's schedule. It refuses, at the call, what one rank can tell is wrong."""
+"""The builder of a user's schedule. Each call refuses the errors that one rank can detect."""
 
 from collections.abc import Sequence
 from typing import Any

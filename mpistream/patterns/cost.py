@@ -32,7 +32,7 @@ class Machine:
     inter_latency: float
     inter_bandwidth: float  # of one NIC. A rank uses only one
     nics_per_node: int
-    message_gap: float  # what each further message of a round adds to its latency
+    message_gap: float  # what each further message adds to a round's latency
     copy_rate: float
     reduce_rate: float  # in bytes of the result
     handshake: float = 0.0  # what waiting for the clear-to-send adds to a message between nodes
@@ -105,7 +105,7 @@ class Load(NamedTuple):
         lengths = _sums(is_head.cumsum() - 1, sizes * ~(is_local | is_remote), 0)
         longest = np.zeros(count)
         np.maximum.at(longest, index[is_head], lengths)
-        # A fold touches three vectors, and a reduction of several terms one more than it has.
+        # A fold touches three vectors, and a reduction of n terms touches n + 1.
         folds = np.where(
             steps["terms"] > 1,
             (steps["terms"] + 1.0) / 3,
@@ -121,7 +121,7 @@ class Load(NamedTuple):
         return cls(rounds[is_first], *links, longest, copied, reduced)
 
     def seconds(self, machine: Machine, nic_sharers: float | Floats = 1.0) -> Floats:
-        """The time of each round, if so many ranks share this one's NIC in it."""
+        """Returns the time of each round, in which `nic_sharers` ranks share this rank's NIC."""
         loads, seconds = np.empty((len(self.rounds), len(self))), np.empty(len(self.rounds))
         for column, values in enumerate((*self[1:], nic_sharers)):
             loads[:, column] = values
@@ -130,12 +130,12 @@ class Load(NamedTuple):
         return seconds
 
     def by_round(self, values: Floats) -> Floats:
-        """Puts each round's value at its number, and zeros between."""
+        """Returns the values indexed by round number, with zeros for the rounds that it skips."""
         return _sums(self.rounds.astype(np.int64), values, 0)
 
 
 class _Estimate:
-    """The time of one algorithm. It builds only the schedules that it is asked about."""
+    """Estimates the time of one algorithm. It builds a rank's schedule only when it needs it."""
 
     def __init__(self, call: Call, algorithm: str, topology: Topology, machine: Machine) -> None:
         # Ranks may differ in in_place, and any root costs about the same.
@@ -210,7 +210,7 @@ class _Estimate:
             hops.append(_total(self._seconds(sender, sharers)[is_earlier]))
             crossings.append(self._topology.node_of[sender] != self._topology.node_of[rank])
             rank = sender
-        # It is a chain, either of all the ranks or of one from each node.
+        # The trace did not end, so this is a chain, either of all ranks or of one per node.
         length = self._topology.nodes if all(crossings[1:]) else self._topology.size
         return math.fsum(hops) / len(hops) * (length - 1)
 
@@ -232,13 +232,13 @@ def _total(values: Floats) -> float:
 
 
 def predict(call: Call, algorithm: str, topology: Topology, machine: Machine) -> float:
-    """The modelled seconds."""
+    """Returns the modelled time in seconds."""
     return _Estimate(call, algorithm, topology, machine).seconds()
 
 
 @lru_cache(maxsize=256)
 def cheapest(call: Call, topology: Topology, machine: Machine) -> str:
-    """The algorithm with the least modelled time, and of equal ones the first."""
+    """Returns the algorithm with the least modelled time. A tie goes to the first."""
     estimates = [_Estimate(call, algorithm, topology, machine) for algorithm in ALGORITHMS]
     best = math.inf, 0
     for bound, index in sorted((one.at_least(), index) for index, one in enumerate(estimates)):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
+
 NEAR_EQUAL = Fraction(11, 10)  # a split may have this much more surface if it spares the network
 
 
@@ -75,17 +77,10 @@ class Decomposition:
     axes: tuple[Axis, ...]
 
     def coords(self, rank: int) -> tuple[int, ...]:
-        coords = []
-        for axis in reversed(self.axes):
-            rank, coord = divmod(rank, axis.blocks)
-            coords.append(coord)
-        return tuple(reversed(coords))
+        return tuple(map(int, np.unravel_index(rank, [axis.blocks for axis in self.axes])))
 
     def rank(self, coords: Sequence[int]) -> int:
-        rank = 0
-        for axis, coord in zip(self.axes, coords, strict=True):
-            rank = rank * axis.blocks + coord
-        return rank
+        return int(np.ravel_multi_index(coords, [axis.blocks for axis in self.axes]))
 
     def owned(self, rank: int) -> tuple[slice, ...]:
         pairs = zip(self.axes, self.coords(rank), strict=True)
@@ -141,9 +136,9 @@ def choose_dims(
 ) -> tuple[int, ...] | None:
     """Returns the blocks per axis that give the fewest ghost cells, or None if none fit `wishes`.
 
-    A wish of zero leaves an axis free. Where each run of `node_size` ranks is a node, a few more
-    ghost cells are accepted if fewer then cross the network. A tie goes to the split that cuts the
-    leading axes, whose faces are contiguous.
+    A wish is a number of blocks, or zero for any. Where each run of `node_size` ranks is a node,
+    a few more ghost cells are accepted if fewer then cross the network. A tie goes to the split
+    that cuts the leading axes, whose faces are contiguous.
     """
     faces = [math.prod(shape) // cells * width for cells, width in zip(shape, ghost, strict=True)]
 

@@ -12,14 +12,14 @@ Reduction = tuple[Region, Region]  # target = op(target, source)
 
 
 class Fold(NamedTuple):
-    """The target takes all of its sources at once, in order."""
+    """A reduction of several sources into one target, all at once and in order."""
 
     target: Region
     sources: list[Region]
 
 
 def _of_boxes(steps: Sequence[Reduction], targets: list[Box]) -> Iterator[Fold]:
-    """The targets' edges cut the field into pieces, and each piece is all in or all out of each."""
+    """Cuts the field at the targets' edges, so each piece is inside or outside each target."""
     cuts = [
         sorted({end for part in parts for end in (part.start, part.stop)})
         for parts in zip(*targets, strict=True)
@@ -40,7 +40,7 @@ def _of_boxes(steps: Sequence[Reduction], targets: list[Box]) -> Iterator[Fold]:
 
 
 def _of_rows(steps: Sequence[Reduction], targets: list[Rows]) -> Iterator[Fold]:
-    """Rows that are in the same targets go together."""
+    """Makes one fold for each group of rows that belong to the same set of targets."""
     rows = np.unique(np.concatenate([target.indices for target in targets]))
     places = [np.searchsorted(rows, target.indices) for target in targets]
     groups, count = np.zeros(len(rows), np.int64), 1
@@ -60,7 +60,7 @@ def _of_rows(steps: Sequence[Reduction], targets: list[Rows]) -> Iterator[Fold]:
 
 
 def as_folds(steps: Sequence[Reduction]) -> Iterator[Fold]:
-    """The steps have one target array. Each cell keeps the order of its contributions."""
+    """The steps must share one target array. Each cell keeps the order of its contributions."""
     targets: list[Any] = [target.box for target, _ in steps]
     if not steps:
         return iter(())

@@ -19,7 +19,7 @@ PartsT = TypeVar("PartsT", bound=Parts, covariant=True)
 
 
 class Traffic(NamedTuple, Generic[PartsT]):
-    """Cells by rank, this one too. `ghosts[r]` and r's `edges[rank]` are in one order."""
+    """Cells by peer, including this rank. `ghosts[r]` is in the order of r's `edges[rank]`."""
 
     ghosts: PartsT  # ghost cells that mirror that rank's cells
     edges: PartsT  # own cells that that rank mirrors
@@ -80,7 +80,7 @@ def gather(traffic: Traffic[Parts], rank: int, fields: int, ready: bool) -> Step
 
 
 def _reductions(target: Region, source: Region) -> Iterator[Reduction]:
-    """A row that is listed several times takes its contributions in as many steps."""
+    """Splits a reduction into steps, so that no step lists a target row twice."""
     if not isinstance(target.box, Rows):
         yield target, source
         return
@@ -97,7 +97,7 @@ def _packed(array: int, start: int, shape: tuple[int, ...]) -> Region:
 
 
 def _write_folds(writer: RegionWriter, folds: Sequence[Fold], array: int) -> Scratch:
-    """Packs, reduces and puts back folds of equally many terms, with one step for them all."""
+    """Packs folds that have equally many terms, reduces them in one step, and unpacks them."""
     terms, cells = len(folds[0].sources) + 1, sum(fold.target.cells for fold in folds)
     start = 0
     for target, sources in folds:

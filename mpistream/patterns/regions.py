@@ -21,12 +21,12 @@ class Rows:
 
 
 class Region(NamedTuple):
-    """Some cells of an array. The axes that `box` leaves out lie within a cell, and go whole."""
+    """Some cells of an array. Axes that `box` leaves out lie within a cell, and are taken whole."""
 
     array: int
     box: Box | Rows = ()
-    # If this is given, the array is a line of cells, of which those from `start` on are first
-    # taken to have this shape.
+    # If this is given, the array is one-dimensional. Its cells from `start` on are reshaped to
+    # `view` before `box` is applied.
     view: tuple[int, ...] | None = None
     start: int = 0
 
@@ -42,11 +42,9 @@ class Region(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """A private line of cells, like those that lie under the first `axes` of another array."""
+    """A private vector of cells, each like a cell of array `like` under its first `axes` axes."""
 
     like: int
     axes: int
     cells: int
-    is_numeric: bool = (
-        False  # its numbers have the machine's byte order, whatever that array's have
-    )
+    is_numeric: bool = False  # it has the machine's byte order, whatever that array has

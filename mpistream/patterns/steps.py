@@ -96,11 +96,11 @@ Steps = npt.NDArray[Any]
 
 @dataclass(frozen=True, eq=False)
 class StepTable:
-    steps: Steps  # in order of round; a round's number need only grow
+    steps: Steps  # in order of round; round numbers may have gaps
     scratch: int = 0  # elements
     wide: int = 0
     regions: Sequence[Region] = ()
-    scratch_arrays: Sequence[Scratch] = ()  # regions number these after the user's arrays
+    scratch_arrays: Sequence[Scratch] = ()  # these are numbered after the user's arrays
 
 
 class RegionWriter:
@@ -136,7 +136,7 @@ class RegionWriter:
 
 
 def copy_step(round_number: int, count: int, target: Buffer, source: Buffer) -> Steps:
-    """A table of one row, from the start of a buffer to the start of another."""
+    """Returns a table of one row, which copies from the start of a buffer to that of another."""
     row = np.zeros(1, STEP)
     row["round"], row["kind"], row["count"] = round_number, Kind.COPY, count
     row["target_buffer"], row["source_buffer"] = target, source
@@ -144,7 +144,7 @@ def copy_step(round_number: int, count: int, target: Buffer, source: Buffer) -> 
 
 
 def in_wide(schedule: StepTable, inputs: int, outputs: int) -> StepTable:
-    """The same steps on copies in WIDE, and then a FINAL one for all of the output."""
+    """Moves a schedule onto copies of its buffers in WIDE, and ends it with a FINAL copy out."""
     starts = np.array([0, 0, inputs, inputs + outputs])  # by Buffer
     steps = schedule.steps.copy()
     for role in ("target", "source", "with"):

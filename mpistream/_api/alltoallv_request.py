@@ -29,7 +29,7 @@ class AlltoallvRequest(Request):
 
     @property
     def algorithm(self) -> str:
-        """The one that was asked for; after "auto", the one that it took for the latest counts."""
+        """The algorithm that was asked for; with "auto", the one chosen for the latest counts."""
         return self._exchange.algorithm
 
     def set_counts(self, send_counts: Any, recv_counts: Any = None) -> npt.NDArray[np.int64]:
@@ -47,13 +47,13 @@ class AlltoallvRequest(Request):
             if counts is not None and type(counts) is not list:
                 pending.wait_briefly_for(counts, "set_counts")
         try:
-            return self._exchange.run(self._context, self._check_open, send_counts, recv_counts)
+            return self._exchange.run(self._check_open, send_counts, recv_counts)
         finally:
             if self._exchange.is_in_doubt:
-                self.free()  # two plans would misplace bytes, and say nothing
+                self.free()  # ranks with different plans would silently misplace bytes
 
     def _await_agreement(self) -> None:
-        """A rank whose alltoallv_init failed would never come to set_counts."""
+        """Raises if alltoallv_init failed on some rank, which would never call set_counts."""
         timeout = settings.timeout_or_default()
 
         def has_agreed() -> bool:

@@ -16,7 +16,7 @@ from mpistream._base.native import lib, refuse_in_kernel
 from mpistream._queues import ending
 from mpistream._requests import alltoall, collectives
 from mpistream._requests.binding import Binding, Plan
-from mpistream._runtime import lifetime
+from mpistream._runtime import lifetime, mpi_start
 from mpistream._runtime.sharing import MLCC, NOT_ON_A_NIC
 from mpistream.compression import Compressor
 from mpistream.patterns.regions import Region
@@ -50,7 +50,7 @@ class Comm:
         refuse_in_kernel()
         from mpistream._runtime import context, mpi
 
-        if not mpi.is_running():
+        if not mpi_start.is_running():
             raise UsageError("MPI has not been initialized, or has been finalized")
         mpi_comm = mpi.MPI.COMM_WORLD if mpi_comm is None else mpi_comm
         if not isinstance(mpi_comm, mpi.MPI.Comm):
@@ -60,11 +60,7 @@ class Comm:
         self._mpi, self._rank, self._size = mpi_comm, mpi_comm.rank, mpi_comm.size
         ending.watch_mpi()
         self._context: Context | None = context.Context(
-            mpi_comm,
-            transport=transport,
-            ranks_per_node=ranks_per_node,
-            priority=priority,
-            congestion_control=congestion_control,
+            mpi_comm, transport, ranks_per_node, priority, congestion_control
         )
         if congestion_control is not None and self._context.fabric:
             warnings.warn(NOT_ON_A_NIC, RuntimeWarning, stacklevel=2)
@@ -150,13 +146,7 @@ class Comm:
         `ms.compression` sends fewer bytes, for an approximate sum or average.
         """
         return self._collective_init(
-            "all-reduce",
-            collectives.allreduce,
-            send,
-            recv,
-            op,
-            algorithm,
-            compressor,
+            "all-reduce", collectives.allreduce, send, recv, op, algorithm, compressor
         )
 
     def alltoall_init(self, send: Any, recv: Any, algorithm: str = "auto") -> Request:
@@ -205,7 +195,7 @@ class Comm:
 
     @lifetime.finalizer
     def __del__(self) -> None:
-        self._retire()  # no MPI here: this may be any thread
+        self._retire()  # makes no MPI call, since a finalizer may run on any thread
 
     def __repr__(self) -> str:
         return f"<mpistream.Comm: rank {self.rank} of {self.size}>"
@@ -245,8 +235,8 @@ class Comm:
     def _collective_init(
         self, name: str, plan: Callable[..., Plan], *arguments: Any, kind: type[Request] = Request
     ) -> Request:
-        """Calls `plan(context, *arguments)`. A rank on which that raises still takes its turn, so
-        the others fail and do not hang."""
+        """Calls `plan(context, *arguments)`. A rank on which that raises still joins the
+        agreement, so that the other ranks fail and do not hang."""
         from mpistream._runtime import duplicates
 
         context = self._open_context()

@@ -14,9 +14,9 @@ class Graph:
     def __init__(self) -> None:
         self._native: Any = None
         self._parts: list[object] = []  # its requests, kernels and inner graphs
-        self._movable: set[Request] = set()  # those whose arrays may change their memory
-        self._may_draw = False  # from Numba's random generators
-        self._launch: Callable[[], None] | None = None  # one replay, if torch did the capturing
+        self._movable: set[Request] = set()  # the requests whose arrays may be reallocated
+        self._may_draw = False  # whether it may use Numba's random generators
+        self._launch: Callable[[], None] | None = None  # replays it, if torch captured it
 
     def _handle(self) -> Any:
         if self._native is None:
@@ -25,6 +25,6 @@ class Graph:
 
     @lifetime.finalizer
     def __del__(self) -> None:
-        """Promptly, as NCCL's destructor waits for the graphs that hold its calls."""
+        """Frees the graph at once, since NCCL's destructor waits for graphs that hold its calls."""
         vars(self).clear()
         lifetime.collect_in_finalizer()

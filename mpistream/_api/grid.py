@@ -142,11 +142,7 @@ class Grid:
         return buffer, f"{buffer.element}{list(components) or ''}"
 
     def _init(
-        self,
-        name: str,
-        fields: Sequence[Any],
-        corners: bool,
-        planner: halos.Planner,
+        self, name: str, fields: Sequence[Any], corners: bool, planner: halos.Planner
     ) -> Request:
         def plan(_: object) -> Plan:
             if not fields:
@@ -165,7 +161,7 @@ class Grid:
 
 
 def _peel(block: Box, inner: Box) -> tuple[Box, ...]:
-    """The block without its inner part: two slabs an axis, each as wide as what is left."""
+    """Cuts the block without its inner part into disjoint slabs, at most two for each axis."""
     slabs = []
     for axis, (whole, kept) in enumerate(zip(block, inner, strict=True)):
         for part in (slice(whole.start, kept.start), slice(kept.stop, whole.stop)):

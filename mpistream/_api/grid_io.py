@@ -17,7 +17,7 @@ from mpistream.patterns.regions import Box
 if TYPE_CHECKING:  # which would start MPI
     from mpistream._runtime.context import Context
 
-_LARGEST_MESSAGE = 1 << 30  # MPI 3 counts in ints
+_LARGEST_MESSAGE = 1 << 30  # an MPI 3 count is a C int
 
 
 def _transfer(context: "Context", post: Any, block: Array, peer: int, call: str) -> None:
@@ -42,12 +42,12 @@ def _check_fits(values: Array, dtype: np.dtype[Any], name: str, target: str) -> 
 
 @dataclass(frozen=True)
 class Blocks:
-    """A grid, as far as input and output need it. `check_field` returns a field's type, second."""
+    """The parts of a Grid that input and output need."""
 
     context: "Context"
     decomposition: Decomposition
-    block: Box  # this rank's, in a local array
-    check_field: Callable[[Any, str, bool], tuple[object, str]]
+    block: Box  # this rank's block, in a local array
+    check_field: Callable[[Any, str, bool], tuple[object, str]]  # Grid._field
     description: str
 
     def _own(

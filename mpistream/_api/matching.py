@@ -1,4 +1,4 @@
-"""Matching: the one moment at which requests meet their partners."""
+"""Matching, which pairs each request with its partners on other ranks, once."""
 
 import threading
 import weakref
@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from mpistream._api.request import Request, as_request
 from mpistream._base.arguments import seconds
 from mpistream._base.errors import Error, Timeout, UsageError
-from mpistream._base.native import check, ffi, lib, text_of
+from mpistream._base.native import check, ffi, lib, result_of, text_of
 from mpistream._runtime import settings
 from mpistream._runtime.waiting import poll_until
 
-# algorithm="mpi" matches only while every rank works on it, whichever handle each is waiting for.
+# A request with algorithm="mpi" needs a communicator, which MPI makes only while every rank polls
+# for it. So each Matching advances all such requests, and not only its own.
 _needing_comms: weakref.WeakSet[Request] = weakref.WeakSet()
 _needing_comms_lock = threading.Lock()
 
@@ -39,8 +40,7 @@ class Matching:
         self._error: Exception | None = None
         self._lock, self._taken = threading.Lock(), 0
         self._settled, self._count = ffi.new("size_t**"), ffi.new("size_t*")
-        check(lib.ms_match_create(native := ffi.new("ms_match**")))
-        self._native = ffi.gc(native[0], lib.ms_match_free)
+        self._native = ffi.gc(result_of("ms_match**", lib.ms_match_create), lib.ms_match_free)
         for request, handle in zip(requests, handles, strict=True):
             check(lib.ms_match_add(self._native, handle))
             try:
@@ -74,7 +74,7 @@ class Matching:
             _make_private_comms()
         with self._lock:
             is_over = check(lib.ms_match_test(self._native, self._settled, self._count))
-            # The runtime lists them all, so none is lost if Ctrl-C comes in this loop.
+            # The runtime's list only grows, so Ctrl-C in this loop loses no request.
             for position in range(self._taken, self._count[0]):
                 self._finish(self._settled[0][position])
                 self._taken = position + 1

@@ -51,12 +51,6 @@ def _lists(name: str, lists: Any, size: int) -> dict[int, Rows]:
     return checked
 
 
-def _repeated(lists: Sequence[Rows]) -> int | None:
-    ordered = np.sort(np.concatenate([np.empty(0, np.int64), *(rows.indices for rows in lists)]))
-    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
-    return int(repeats[0]) if repeats.size else None
-
-
 class Mesh:
     """One rank's part of an unstructured mesh, as indices into the first axis of its arrays.
 
@@ -87,7 +81,7 @@ class Mesh:
         return self._init("halo reduction", fields, partial(halos.reduction, op))
 
     def _check_counts(self, context: "Context") -> None:
-        """A sum of hashes shows a mismatch. Only then do all ranks tell all others their counts."""
+        """A sum of hashes detects a mismatch cheaply. Only then does an all-to-all locate it."""
         rank, size = self.comm.rank, self.comm.size
         sent = sum(hash((rank, peer, len(rows))) for peer, rows in self._shared.items())
         received = sum(hash((peer, rank, len(rows))) for peer, rows in self._ghosts.items())
@@ -108,12 +102,12 @@ class Mesh:
                     )
 
     def _check_roles(self) -> None:
-        ghosts = list(self._ghosts.values())
-        if (index := _repeated(ghosts)) is not None:
-            raise UsageError(f"index {index} is listed as a ghost twice")
-        all_ghosts = np.concatenate([np.empty(0, np.int64), *(rows.indices for rows in ghosts)])
+        lists = (rows.indices for rows in self._ghosts.values())
+        ghosts = np.sort(np.concatenate([np.empty(0, np.int64), *lists]))
+        if (repeats := ghosts[1:][ghosts[1:] == ghosts[:-1]]).size:
+            raise UsageError(f"index {repeats[0]} is listed as a ghost twice")
         for rank, rows in self._shared.items():
-            if (both := rows.indices[np.isin(rows.indices, all_ghosts)]).size:
+            if (both := rows.indices[np.isin(rows.indices, ghosts)]).size:
                 raise UsageError(f"index {both[0]} is both a ghost and in shared[{rank}]")
 
     def _init(self, name: str, fields: Sequence[Any], planner: halos.Planner) -> Request:

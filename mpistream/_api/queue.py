@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from mpistream._api.event import Event
 from mpistream._api.graph import Graph
@@ -26,7 +26,7 @@ from mpistream._runtime import lifetime, trace
 
 def _open_requests() -> Iterator[tuple[str, list[Buffer], bool]]:
     for context in lifetime.contexts:
-        for request in cast(list[Request], list(context.requests)):
+        for request in list(context.requests):
             yield request._name, request._buffers, request._arrives_early()
 
 
@@ -38,14 +38,14 @@ class Queue(QueueBase):
     512 on a GPU. Leaving a `with` block waits for the work, or aborts it after an exception.
     """
 
-    # QueueBase has enqueue, enqueue_start, enqueue_wait and synchronize. It passes what it cannot
-    # do at once to the methods here that have the same names after an underscore.
+    # QueueBase has enqueue, enqueue_start, enqueue_wait and synchronize. When its fast path does
+    # not apply, it calls the method here that has the same name with a leading underscore.
 
     def __init__(self, stream: Any = None) -> None:
         self._recording: Graph | None = None
-        self._change_detector: ChangeDetector | None = None  # of a recording on the host
+        self._change_detector: ChangeDetector | None = None  # set while a host queue records
         self._gpu_stream: UserStream | None = None
-        self._captured_stream: UserStream | None = None  # the same, unless that is the default
+        self._captured_stream: UserStream | None = None  # differs for a default stream
         if stream is None:
             self._stream = Stream(lib.MS_HOST, 0, None)
         else:
@@ -122,14 +122,14 @@ class Queue(QueueBase):
         self._stream.check_usable()
         graph = Graph()
         capturing = self._capturing(graph)
-        # The frames are this one's, contextlib's and the user's.
+        # Frame 2 is the user's, above this generator's and contextlib's.
         detects_changes = self._gpu_stream is None and self._recording is None
         detector = ChangeDetector(sys._getframe(2), _open_requests()) if detects_changes else None
         with self._in_foreign_capture():
             check(lib.ms_queue_begin_graph(self._stream.handle, graph._launch is not None))
         self._recording, self._change_detector = graph, detector
         pending.thread.recordings += 1
-        self._address = 0  # the graph must see each request, to keep it alive
+        self._address = 0  # closes the fast path, since the graph must keep each request alive
         handle = ffi.new("ms_graph**")
         try:
             with capturing:
@@ -248,12 +248,12 @@ class Queue(QueueBase):
         self._holds_objects = self._stream.release()
 
     def _open_fast_path(self) -> None:
-        """A GPU queue has no fast path, since that keeps the GIL, and a driver may block."""
+        """A GPU queue has no fast path, since that path holds the GIL and a driver may block."""
         if self._gpu_stream is None and self._stream.refusal is None:
             self._address = address_of(self._stream.handle)
 
     def _in_foreign_capture(self) -> AbstractContextManager[UserStream | None]:
-        """Sends work into a capture that somebody else began, if any, and gives its stream."""
+        """Diverts work into a capture that the user or a library began, and yields its stream."""
         if self._gpu_stream is None or self._recording is not None:
             return nullcontext()
         captured = self._gpu_stream.foreign_capture()
@@ -288,7 +288,7 @@ class Queue(QueueBase):
         try:
             with stream.current():
                 fn(*args)
-        finally:  # a ticket that follows the launch, for its arguments to be held until
+        finally:  # the arguments are held until this empty kernel, behind the launch, has run
             name = trace.name_of(fn) if self._stream.is_traced else ffi.NULL
             self._stream.enqueue(lib.ms_enqueue_named_kernel, ffi.NULL, ffi.NULL, name)
 

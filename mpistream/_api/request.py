@@ -68,7 +68,7 @@ class Request(RequestBase):
     def residual(self, values: Any) -> None:
         if self._residual is None:
             raise UsageError(f"{self._name} has no residual: it uses no error feedback")
-        if values is not self._residual:  # as it is after `*=`
+        if values is not self._residual:  # `request.residual *= x` assigns the same array
             self._wait_for_residual()
             restore(self._residual, values)
 
@@ -130,11 +130,8 @@ class Request(RequestBase):
         self._check_open()
         return ffi.cast("ms_request*", self._address)
 
-    def _has_moved(self) -> bool:
-        return any(has_moved() for has_moved in self._watches)
-
     def _check_memory(self) -> None:
-        if self._has_moved():
+        if any(has_moved() for has_moved in self._watches):
             raise UsageError(
                 f"{self._name}: an array has changed its memory or its shape since the request "
                 "was made, as by `.double()`, `share_memory_()` or a resize; make a new request"
@@ -151,7 +148,7 @@ class Request(RequestBase):
         lib.ms_request_refuse(self._handle(), status_for(error), c_string(str(error)))
 
     def _finish_match(self) -> None:
-        """Call this once the runtime has settled its match. Raises if that has failed."""
+        """Call this once the runtime has finished matching it. Raises if the match failed."""
         handle = self._handle()
         if self._routes is None:
             self._check_memory()

@@ -1,6 +1,6 @@
 """What a Comm has sent, received and waited for."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -67,7 +67,7 @@ class Stats:
 
 
 def _values(stats: Stats) -> list[Any]:
-    return [getattr(stats, field.name) for field in fields(stats)]
+    return list(vars(stats).values())
 
 
 def _row(peer: object, values: list[Any]) -> str:
@@ -79,9 +79,6 @@ def read(comm_handle: Any, size: int) -> Stats:
     sent, received = flows = np.zeros((2, size + 1), _FLOW)
     check(lib.ms_comm_stats(comm_handle, *(ffi.from_buffer("ms_flow[]", half) for half in flows)))
     columns = [half[name][:size].copy() for half in flows for name in _FLOW.names or ()]
-    library = (
-        int(sent["bytes"][size]),
-        int(received["messages"][size]),
-        float(flows["wait_seconds"][:, size].sum()),
-    )
-    return Stats(*columns, *library)  # type: ignore[call-arg, arg-type]
+    given, calls = int(sent["bytes"][size]), int(received["messages"][size])
+    waited = float(flows["wait_seconds"][:, size].sum())
+    return Stats(*columns, given, calls, waited)  # type: ignore[call-arg, arg-type]

@@ -33,7 +33,7 @@ def library_of(array: object) -> Library:
 
 
 def on_gpu() -> Iterator[Library]:
-    """The libraries that the program is using on a GPU."""
+    """Yields the libraries that the program is using on a GPU."""
     return (library for library in LIBRARIES if library.module and library.uses_gpu())
 
 
@@ -42,7 +42,7 @@ def unwrapped(array: Any, name: str) -> Any:
 
 
 def is_array(thing: object) -> bool:
-    """Whether a kernel could write to it."""
+    """Whether it is an array that a kernel could write to."""
     return library_of(thing).can_allocate or hasattr(type(thing), "__cuda_array_interface__")
 
 

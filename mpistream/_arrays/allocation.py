@@ -8,16 +8,15 @@ import numpy as np
 
 from mpistream._arrays import gpu
 from mpistream._base.errors import UsageError
-from mpistream._base.native import address_of, check, ffi, lib
+from mpistream._base.native import address_of, check, ffi, lib, result_of
 from mpistream._runtime import lifetime
 
 
 def shared_zeros(count: int) -> Any:
     if count > sys.maxsize:
         raise MemoryError(f"cannot get {count} bytes of shared memory")
-    address = ffi.new("void**")
-    check(lib.ms_memory_allocate(count, address))
-    return ffi.buffer(ffi.gc(address[0], lib.ms_memory_free, count), count)
+    address = result_of("void**", lib.ms_memory_allocate, count)
+    return ffi.buffer(ffi.gc(address, lib.ms_memory_free, count), count)
 
 
 def plain_dtype(dtype: Any) -> np.dtype[Any]:
@@ -31,7 +30,7 @@ def plain_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 class GpuAllocation:
-    """The memory is zeroed in `stream`. Dropping it frees nothing until no queue is blocked."""
+    """GPU memory that is zeroed in `stream`. Once dropped, it is freed when no queue is blocked."""
 
     def __init__(
         self, place: gpu.Place, shape: tuple[int, ...], itemsize: int, stream: int

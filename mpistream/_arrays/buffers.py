@@ -37,9 +37,9 @@ class Buffer:
     owner: object  # keeps the memory alive
     place: gpu.Place = gpu.HOST
     producer: int | None = None  # a GPU stream that may still have work on it
-    is_swapped: bool = False  # it stands for its numbers, whose bytes are in the other order
+    is_swapped: bool = False  # it is used as numbers, and its byte order is not the machine's
     watch: Watch | None = None  # tells whether its array has left this memory
-    is_private: bool = False  # ours, and not the user's
+    is_private: bool = False  # mpistream allocated it, and not the user
 
     @classmethod
     def on_host(cls, array: Any) -> "Buffer | None":
@@ -75,8 +75,12 @@ class Buffer:
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return self.length * self.itemsize
+
+    @property
     def is_contiguous(self) -> bool:
-        """Whether it is laid out as a private copy of it would be."""
+        """Whether it is C-contiguous and needs no byte swap, so that no private copy is needed."""
         packed = dlpack.c_strides(self.shape, self.itemsize)
         axes = zip(self.shape, self.strides, packed, strict=True)
         is_packed = all(extent == 1 or a == b for extent, a, b in axes)
@@ -89,7 +93,7 @@ class Buffer:
         return replace(self, element=np.dtype(self.element).name, is_swapped=True)
 
     def as_bytes(self, axis: int) -> "Buffer":
-        """Inserts two axes: a number's parts, and each part's bytes in the machine's order."""
+        """Views it as bytes in the machine's order, with new axes for complex parts and bytes."""
         parts = 2 if self.element.startswith("complex") else 1
         size, step = self.itemsize // parts, -1 if self.is_swapped else 1
         return replace(
@@ -106,7 +110,7 @@ class Buffer:
         return whole.window((part,))
 
     def window(self, box: tuple[slice, ...]) -> "Buffer":
-        """The part selected by slices of the leading axes, with explicit bounds and no steps."""
+        """Selects by slices of the leading axes, which must have explicit bounds and no steps."""
         offset = sum(part.start * stride for part, stride in zip(box, self.strides, strict=False))
         shape = tuple(part.stop - part.start for part in box) + self.shape[len(box) :]
         return replace(self, address=self.address + offset, shape=shape)
@@ -114,7 +118,7 @@ class Buffer:
 
 def _element_name(dtype: np.dtype[Any]) -> str:
     try:
-        name = str(dtype.descr if dtype.names else dtype)  # the same, however it was declared
+        name = str(dtype.descr if dtype.names else dtype)  # equal layouts get equal names
     except ValueError:  # fields that are out of order
         name = str(dtype)
     if len(name) <= _LONGEST_ELEMENT_NAME:
@@ -204,7 +208,7 @@ def _may_overlap(buffer: Buffer) -> bool:
 
 
 def _hidden_fields(array: Any) -> list[str]:
-    """A view of some fields of a struct still spans the others."""
+    """Returns the fields that a view of a structured array omits, but whose bytes it spans."""
     if not isinstance(array, np.ndarray) or not isinstance(array.base, np.ndarray):
         return []
     shown, whole = array.dtype.names or (), array.base.dtype.names or ()

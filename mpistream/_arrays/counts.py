@@ -34,7 +34,7 @@ def _is_sound(array: np.ndarray[Any, Any]) -> bool:
 
 
 def as_counts(values: Any, name: str) -> Indices:
-    """Whole numbers from 0 to 2^63 - 1, in C order."""
+    """Returns a C-contiguous int64 array. The values must be whole numbers from 0 to 2^63 - 1."""
     refuse_masked(values, name)
     try:
         is_plain = isinstance(values, np.ndarray | list | tuple)

@@ -13,7 +13,7 @@ _GPU_DEVICES = {2: lib.MS_CUDA, 13: lib.MS_CUDA, 10: lib.MS_HIP}  # 13 is manage
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 _WHOLE_NAMES = {6: "bool"} | {7 + index: f"float8_{kind}" for index, kind in enumerate(_FLOAT8)}
-_UNORDERED = -1  # inside a capture, ordering would pull our stream into the capture
+_UNORDERED = -1  # asks for no ordering, which would pull our stream into a capture
 
 
 def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

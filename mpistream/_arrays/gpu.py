@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpistream._base.errors import TransportError
-from mpistream._base.native import address_of, check, ffi, lib, text_from
+from mpistream._base.native import address_of, check, ffi, lib, result_of, text_from
 
 VENDOR_NAMES = {lib.MS_CUDA: "cuda", lib.MS_HIP: "hip"}
 LEGACY_STREAMS, PER_THREAD_STREAM = (0, 1), 2  # the handles of the default streams
@@ -29,7 +29,7 @@ HOST: Place = Place()
 
 
 class _ThreadState(threading.local):
-    captures = 0  # record() blocks on a GPU that the thread is inside
+    captures = 0  # the number of GPU record() blocks that this thread is inside
 
 
 thread = _ThreadState()
@@ -37,15 +37,14 @@ thread = _ThreadState()
 
 def count(vendor: int) -> int:
     """Raises TransportError, with the remedy, if there is no such driver or no GPU."""
-    devices = ffi.new("int*")
-    check(lib.ms_gpu_count(vendor, devices))
+    devices = result_of("int*", lib.ms_gpu_count, vendor)
     _offer_packaged_compilers()
-    return int(devices[0])
+    return int(devices)
 
 
 @cache
 def _offer_packaged_compilers() -> None:
-    """pip puts NVRTC where the loader does not look."""
+    """Tells the core of any NVRTC that pip has installed, where the loader does not look."""
     for folder in sys.path:
         for path in sorted(Path(folder, "nvidia").glob("*/lib/libnvrtc.so.*"), reverse=True):
             for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
@@ -56,7 +55,7 @@ def _offer_packaged_compilers() -> None:
 
 @cache
 def vendor() -> int:
-    """The vendor of this process's GPUs. AMD's libraries use CUDA's protocols and names."""
+    """Finds the GPUs' vendor. Arrays do not show it, since AMD's libraries use CUDA's names."""
     cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
     prefers_hip = (cupy and cupy.cuda.runtime.is_hip) or (torch and torch.version.hip)
     reasons = []
@@ -81,19 +80,17 @@ def locate(address: int) -> Place:
     """An empty array has no address, and counts as on the current GPU."""
     if not address:
         return Place(vendor(), current()[0].device)
-    device = ffi.new("int*")
-    check(lib.ms_gpu_locate(vendor(), ffi.cast("void*", address), device))
-    return Place(vendor(), device[0])
+    device = result_of("int*", lib.ms_gpu_locate, vendor(), ffi.cast("void*", address))
+    return Place(vendor(), device)
 
 
 def intake_stream(place: Place) -> int:
-    stream = ffi.new("void**")
-    check(lib.ms_gpu_intake_stream(place, stream))
-    return address_of(stream[0])
+    """Returns our own stream on that GPU, in which memory is prepared before any queue has it."""
+    return address_of(result_of("void**", lib.ms_gpu_intake_stream, place))
 
 
 def capture_id(place: Place, handle: int) -> int:
-    """Zero unless the stream is being captured."""
+    """Returns zero unless the stream is being captured."""
     if handle in LEGACY_STREAMS:
         return 0
     number = ffi.new("uint64_t*")

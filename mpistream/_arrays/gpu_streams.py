@@ -38,7 +38,7 @@ def current_capture(place: gpu.Place) -> int | None:
 
 
 class UserStream:
-    """A stream, as each library that has a current stream needs to see it."""
+    """A GPU stream that can be made current in all array libraries at once."""
 
     def __init__(self, place: gpu.Place, handle: int, stream: Any = None) -> None:
         self.place, self.handle, self.stream = place, handle, stream
@@ -56,9 +56,9 @@ class UserStream:
             yield
 
     def foreign_capture(self) -> "UserStream | None":
-        """The stream, this or the current one, in which somebody else is capturing our work."""
+        """Returns this stream or the current one, if the user or a library is capturing it."""
         if gpu.capture_id(self.place, self.handle):
             return self
-        # Inside another queue's record(), this one goes on running.
+        # Another queue's record() does not capture this queue's work.
         handle = None if gpu.thread.captures else current_capture(self.place)
         return None if handle is None else UserStream(self.place, handle)

@@ -20,8 +20,8 @@ class Adapted(NamedTuple):
     is_immutable: bool = False
     element: str | None = None  # the true dtype, if `array` has another of the same size
     has_moved: Watch | None = None
-    pins: object = None  # while these live, the memory stays where it is
-    prefers_dlpack: bool = False  # to CUDA's array interface
+    pins: object = None  # objects that keep the memory from being moved or freed
+    prefers_dlpack: bool = False  # use DLPack even if it has CUDA's array interface
 
 
 class Library:
@@ -82,7 +82,7 @@ class Library:
     def stream_scope(
         self, place: Place, handle: int, stream: Any
     ) -> Callable[[], AbstractContextManager[Any]]:
-        """Returns what makes a stream current. `stream` is the user's object for it, if any."""
+        """Returns a factory of contexts that make the stream current. `stream` may be None."""
         return nullcontext
 
     def captured_stream(self, place: Place) -> int | None:
@@ -96,5 +96,5 @@ class Library:
     def capturing(
         self, place: Place, handle: int, graph: Any, kept: list[object]
     ) -> AbstractContextManager[None]:
-        """Within this, what the library allocates must last for as long as `kept` does."""
+        """Returns a context in which the library's allocations last as long as `kept` does."""
         return nullcontext()

@@ -22,12 +22,12 @@ def op_name(op: object) -> str:
 
 @dataclass(frozen=True)
 class Reduction:
-    """A collective's arithmetic, in the terms of native/base/fold.hpp."""
+    """How a collective reduces. native/base/fold.hpp explains the fields."""
 
     op: str
     element: str
     divisor: int = 0
-    widening: int = 1  # a partial result's size over an element's
+    widening: int = 1  # the size of a partial result, in elements
     headroom: int = 0
 
     @classmethod
@@ -39,9 +39,9 @@ class Reduction:
         return cls(op, buffer.element, plan.divisor, widening, plan.headroom)
 
     def with_wide_total(self) -> "Reduction":
-        """Suits a schedule that holds even the whole sum as a partial result."""
+        """Adds headroom for a schedule that also holds the complete sum as a partial result."""
         return replace(self, headroom=self.headroom + (self.headroom > 0))
 
     def is_wide(self, ranks: int) -> bool:
-        """Whether partial results differ from elements. Two ranks' sum has none."""
+        """Whether partial results need a format of their own. Two ranks' sum has no partials."""
         return self.widening > 1 or (self.headroom > 0 and ranks > 2)

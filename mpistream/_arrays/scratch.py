@@ -1,6 +1,5 @@
-"""Private buffers, beside a user's."""
+"""Private buffers on the same device as a user's array."""
 
-import math
 from dataclasses import replace
 
 from mpistream._arrays import dlpack, gpu
@@ -22,10 +21,10 @@ def scratch_like(model: Buffer) -> Buffer:
         watch=None,
         is_private=True,
     )
-    if math.prod(shape) == 0:
+    if model.length == 0:
         return replace(model, address=0, owner=None)
     if model.place == gpu.HOST:
-        memory = shared_zeros(math.prod(shape) * itemsize)
+        memory = shared_zeros(model.nbytes)
         lib.ms_memory_withhold_from_children(start := ffi.from_buffer(memory))
         return replace(model, address=address_of(start), owner=memory)
     stream = gpu.intake_stream(model.place)

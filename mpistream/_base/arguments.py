@@ -22,7 +22,7 @@ def integer(name: str, value: Any, least: int | None = None, most: int | None = 
 
 
 def integers(name: str, value: Any, least: int) -> tuple[int, ...]:
-    """One integer, or a sequence of them."""
+    """Accepts one integer or a sequence of them."""
     is_sequence = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
     return tuple(integer(name, item, least) for item in (value if is_sequence else [value]))
 

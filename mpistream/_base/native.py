@@ -6,26 +6,13 @@ from mpistream._base.errors import Error, MatchError, PeerError, Timeout, Transp
 
 try:
     from mpistream import _fastpath
-    from mpistream._native import ffi, lib
+    from mpistream._native import ffi as ffi
+    from mpistream._native import lib as lib
 except ImportError as cause:
     raise ImportError(
         f"mpistream's compiled modules cannot be loaded ({cause}); "
         "install the package with `pip install .` or `make`"
     ) from cause
-
-__all__ = [
-    "address_of",
-    "c_string",
-    "check",
-    "error_for",
-    "ffi",
-    "last_error",
-    "lib",
-    "refuse_in_kernel",
-    "status_for",
-    "text_from",
-    "text_of",
-]
 
 _ERRORS: dict[int, type[Exception]] = {
     lib.MS_ERR_USAGE: UsageError,
@@ -46,10 +33,14 @@ def c_string(text: str) -> Any:
     return ffi.new("char[]", text.encode(errors="replace"))
 
 
+def result_of(kind: str, function: Any, *args: Any) -> Any:
+    """Calls a function that writes its result through a last argument of the C type `kind`."""
+    check(function(*args, result := ffi.new(kind)))
+    return result[0]
+
+
 def text_from(function: Any, *args: Any) -> str:
-    """Calls a function whose last argument gets a string."""
-    check(function(*args, text := ffi.new("char**")))
-    return text_of(text[0])
+    return text_of(result_of("char**", function, *args))
 
 
 def status_for(error: Exception) -> int:
@@ -66,7 +57,7 @@ def error_for(status: int) -> Exception:
 
 
 def check(status: int) -> bool:
-    """True if the call is done and False if it is pending; raises if it failed."""
+    """Returns True if the call is done and False if it is pending. Raises if it failed."""
     if status > lib.MS_PENDING:
         raise error_for(status)
     return bool(status == lib.MS_OK)
@@ -81,16 +72,5 @@ def address_of(pointer: Any) -> int:
     return int(ffi.cast("uintptr_t", pointer))
 
 
-_fastpath.bind(
-    *(
-        address_of(ffi.addressof(lib, f"ms_{name}"))
-        for name in (
-            "enqueue",
-            "enqueue_start",
-            "enqueue_wait",
-            "enqueue_wait_all",
-            "queue_synchronize",
-            "has_leases",
-        )
-    )
-)
+_FAST_CALLS = "enqueue enqueue_start enqueue_wait enqueue_wait_all queue_synchronize has_leases"
+_fastpath.bind(*(address_of(ffi.addressof(lib, f"ms_{name}")) for name in _FAST_CALLS.split()))

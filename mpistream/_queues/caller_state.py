@@ -14,11 +14,11 @@ from mpistream._base.native import check, lib
 
 Setting = Callable[[], AbstractContextManager[Any] | None]
 
-_HAS_THREAD_LOCAL_ERRSTATE = np.__version__.startswith("1.")  # later, it is a context variable
+_HAS_THREAD_LOCAL_ERRSTATE = np.__version__.startswith("1.")  # NumPy 2 uses a context variable
 
 
 def numbas_threads() -> tuple[int, int] | None:
-    """Their number and the chunk size, once Numba has started any."""
+    """Returns Numba's thread count and chunk size, or None if it has started no threads."""
     parallel: Any = sys.modules.get("numba.np.ufunc.parallel")
     if parallel is None or not parallel._is_initialized:
         return None

@@ -1,6 +1,6 @@
-"""Winds everything up at exit, or in MPI_Finalize if that comes first.
+"""Shuts everything down at exit, or in MPI_Finalize if that comes first.
 
-A rank first tells the others that it is leaving, so that those that need it raise. If it has
+A rank first tells the others that it is leaving, so that ranks that wait for it raise. If it has
 failed, it gives them a moment to do so, and then ends the job.
 """
 
@@ -48,7 +48,7 @@ def _may_call_mpi() -> bool:
 
 
 def _has_peers() -> bool:
-    return _may_call_mpi() and mpi_start.module().COMM_WORLD.size > 1
+    return _may_call_mpi() and mpi_start.world().size > 1
 
 
 def watch_mpi() -> None:
@@ -56,7 +56,7 @@ def watch_mpi() -> None:
     global _is_watching
     if _is_watching or not _may_call_mpi():
         return
-    mpi = mpi_start.module()  # which `_mpi` may be in the middle of importing
+    mpi = mpi_start.module()  # _runtime.mpi may be in the middle of importing it
     _is_watching = True
     lib.ms_rank_begin(mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size)
     # MPI_Finalize deletes these attributes first, while MPI still works.
@@ -64,7 +64,7 @@ def watch_mpi() -> None:
 
 
 def _say(message: str) -> None:
-    """In one piece, before the launcher stops."""
+    """Writes the line whole and flushes it, before the launcher can end the job."""
     with suppress(AttributeError, OSError, ValueError):  # the stream may be gone or closed
         sys.stderr.write(f"mpistream: {message}\n")
         sys.stderr.flush()
@@ -72,24 +72,20 @@ def _say(message: str) -> None:
 
 def _announce(ending: Ending) -> None:
     if _has_peers():
-        from mpistream._runtime.mpi import MPI
-
-        launcher.announce(MPI.COMM_WORLD.rank, ending.status, ending.why)
+        launcher.announce(mpi_start.world().rank, ending.status, ending.why)
         for context in list(lifetime.contexts):
             context.leave(ending.why)
 
 
 def _do_all_leave_within(seconds: float) -> bool:
-    """False too if the launcher cannot tell."""
+    """Also returns false if the launcher cannot tell."""
     if not _has_peers():
         return True
-    from mpistream._runtime.mpi import MPI
-
-    monitor = launcher.ExitMonitor(range(MPI.COMM_WORLD.size))
+    monitor = launcher.ExitMonitor(range(mpi_start.world().size))
 
     def have_all_left() -> bool:
         for context in list(lifetime.contexts):
-            lib.ms_comm_poll(context.handle)  # to refuse their matches
+            lib.ms_comm_poll(context.handle)  # refuses the matches that peers offer
         if monitor.have_all_left():
             return True
         time.sleep(_SECONDS_BETWEEN_LOOKS)
@@ -141,7 +137,7 @@ def _wind_up() -> bool:
     try:
         poll_until(have_all_left, math.inf)  # as MPI_Finalize waits for the slowest rank
     except PeerError as error:
-        if not poll_until(is_over, 1.0):  # it may have been merely the first to finish
+        if not poll_until(is_over, 1.0):  # that rank may only have been the first to finish
             _say(f"at exit, {error}")
             return False
     lifetime.collect()
@@ -165,15 +161,13 @@ def _fail(ending: Ending) -> int:
     if not _has_peers():
         _abandon_work(ending)
         return ending.status
-    from mpistream._runtime.mpi import MPI
-
-    own = ending.status, MPI.COMM_WORLD.rank, ending.why
     with suppress(Error, KeyboardInterrupt):  # the job must end all the same
         _announce(ending)
         _abandon_work(ending)
         _do_all_leave_within(_OTHERS_RAISE_WITHIN)
-    status, rank, _ = launcher.first_failure() or own
-    if rank == MPI.COMM_WORLD.rank and ending.exception is None:  # or Python has said why
+    own_rank = mpi_start.world().rank
+    status, rank, _ = launcher.first_failure() or (ending.status, own_rank, ending.why)
+    if rank == own_rank and ending.exception is None:  # Python prints an exception itself
         _say(f"rank {rank} {ending.why}, which ends the job")
     return status
 
@@ -195,7 +189,7 @@ def _end(ending: Ending) -> int:
 
 
 def _start_mpi_to_leave(ending: Ending) -> None:
-    """The other ranks' MPI_Init waits for this one, and the launcher may never end them."""
+    """Starts MPI if this rank never did, since the others would wait in MPI_Init for ever."""
     global _must_finalize
     if mpi_start.has_started() or not launcher.has_started_several_ranks():
         return
@@ -219,11 +213,11 @@ def _at_finalize(*_: object) -> None:
     status = _abort_status or _end(ending or _FINALIZED)
     lib.ms_rank_end()
     if status:
-        mpi_start.module().COMM_WORLD.Abort(status)
+        mpi_start.world().Abort(status)
 
 
 def _fail_at_process_exit() -> None:
-    """An atexit function cannot set the status, so C's last handler does: `_exit(1)`."""
+    """Python's atexit functions cannot set the status, so this registers `_exit(1)` with C."""
     libc = ctypes.CDLL(None)
     libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(1), None)
 
@@ -238,7 +232,7 @@ def _at_exit() -> None:
         if _abort_status and _may_call_mpi() and (_has_peers() or lifetime.contexts):
             from mpi4py.run import set_abort_status
 
-            set_abort_status(_abort_status)  # for when Python has closed its files
+            set_abort_status(_abort_status)  # mpi4py aborts after Python has closed its files
         elif _abort_status and not ending.status:
             ending = _FAILED_AT_EXIT
             _fail_at_process_exit()

@@ -6,6 +6,7 @@ thread made them. Each array library has its own way to arrange that.
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from mpistream._arrays import adapters, gpu
 from mpistream._arrays.gpu_streams import UserStream
@@ -20,17 +21,14 @@ def is_about_capture(error: Exception) -> bool:
 
 
 class Capture:
-    """Owns what the libraries allocate for one graph. If one of them must do the capturing
-    itself, as torch must, then `launch` replays that library's graph."""
+    """Owns what the libraries allocate for one graph. If a library must run the capture itself,
+    as torch must, then `launch` replays that library's graph."""
 
     def __init__(self) -> None:
-        self._memory: list[object] = []
+        self._memory: list[Any] = []
         self._graphs = {library: library.new_graph() for library in adapters.on_gpu()}
-        self._memory += self._graphs.values()
-
-    @property
-    def launch(self) -> Callable[[], None] | None:
-        return next((graph.replay for graph in self._graphs.values() if graph is not None), None)
+        self._memory += [graph for graph in self._graphs.values() if graph is not None]
+        self.launch: Callable[[], None] | None = self._memory[0].replay if self._memory else None
 
     @contextmanager
     def of(self, stream: UserStream) -> Iterator[None]:
@@ -53,5 +51,5 @@ class Capture:
 
     @lifetime.finalizer
     def __del__(self) -> None:
-        """Dropping the memory frees it, which must wait until no queue can be blocked."""
+        """Freeing GPU memory synchronizes the device, so it waits until no queue can be blocked."""
         lib.ms_gpu_end_lease_when_quiet(lifetime.lease(self._memory))

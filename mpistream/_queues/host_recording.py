@@ -1,7 +1,7 @@
 """Catches array code in a host queue's record() block, which would run once and not be replayed.
 
-No hook tells of a write to an array. So the arrays that the block names, and those of requests and
-kernels, are compared before and after.
+Writes to an array cannot be intercepted. So the arrays that the block names, and those of
+requests and kernels, are compared before and after.
 """
 
 import dis
@@ -19,15 +19,15 @@ from mpistream._arrays.adapters import is_array
 from mpistream._arrays.buffers import Buffer
 from mpistream._base.errors import UsageError
 from mpistream._base.native import lib
-from mpistream._queues.stream import streams
+from mpistream._queues.stream import live_streams
 
-_MOST_BYTES = 64 << 20  # to read, of all the arrays; beyond their share, they are sampled
-_MOST_ITEMS = 64  # of a list or a dictionary
+_MOST_BYTES = 64 << 20  # read from all arrays together; one over its share is sampled
+_MOST_ITEMS = 64  # searched in each list or dictionary
 _PATIENCE_SECONDS = 1.0
 
 
 def _names_in_block(frame: FrameType) -> set[str]:
-    """Finds the `with` block that the frame is entering by its exception handler's ranges."""
+    """Returns the names that the next `with` block loads. The exception table gives its end."""
     code = dis.Bytecode(frame.f_code)
     ahead = [entry for entry in code.exception_entries if entry.start > frame.f_lasti]  # type: ignore[attr-defined]
     end = max((entry.end for entry in ahead if entry.target == ahead[0].target), default=0)
@@ -56,16 +56,16 @@ def _arrays_under(name: str, thing: Any, names: set[str], depth: int) -> Iterato
 
 def _tickets() -> dict[object, int] | None:
     """Returns None while a queue has work, which may be changing any array."""
-    live = [stream for stream in list(streams) if not stream.is_given_up()]
+    live = live_streams()
     tickets: dict[object, int] = {stream: stream.ticket() for stream in live if stream.ticket()}
     return tickets if all(stream.is_idle() for stream in live) else None
 
 
 def _await_quiet() -> dict[object, int] | None:
-    """Gives up on a queue that waits, as it may be waiting for what we have yet to enqueue."""
+    """Waits only briefly for the queues, since one may depend on work that is not enqueued yet."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    for stream in list(streams):
-        if not stream.is_given_up() and not stream.is_idle():
+    for stream in live_streams():
+        if not stream.is_idle():
             lib.ms_queue_await(stream.handle, stream.ticket(), max(0, deadline - time.monotonic()))
     return _tickets()
 
@@ -127,12 +127,8 @@ class ChangeDetector:
 
     def _watch(self, name: str, buffer: Buffer) -> None:
         key, span = (buffer.address, buffer.shape, buffer.strides), buffer.span
-        if (
-            key in self._watched
-            or not buffer.length
-            or not buffer.is_writable
-            or buffer.has_moved()
-        ):
+        is_new = key not in self._watched and buffer.length and buffer.is_writable
+        if not is_new or buffer.has_moved():
             return
         if not any(span.overlaps(other) for other in self._open_to_peers):
             self._watched[key] = name, buffer, _sample(buffer, self._share)

@@ -19,14 +19,14 @@ class Call(NamedTuple):
     args: tuple[Any, ...]
     native: Any = ffi.NULL
     context: Any = ffi.NULL
-    owner: object = None  # of the context
-    may_draw: bool = False  # from Numba's random generators
+    owner: object = None  # keeps `context` alive
+    may_draw: bool = False  # whether it may use Numba's random generators
 
 
 _PYTHON_FAULT = 1 << 40  # beyond Numba's status codes
 _from_handle = ffi.from_handle
 _fault_numbers = itertools.count(_PYTHON_FAULT)
-_raised: dict[int, tuple[BaseException, Any]] = {}  # each with its kernel
+_raised: dict[int, tuple[BaseException, Any]] = {}  # the exception and its kernel, by fault code
 _calls_numba: dict[object, bool] = {}  # by a function's code
 
 
@@ -66,7 +66,7 @@ def bind(function: Callable[..., object], args: tuple[Any, ...]) -> Call:
 
 
 def take_exception(fault: Any) -> BaseException:
-    """The exception that a kernel raised, with a note of where. Call once for each fault."""
+    """Returns a kernel's exception, with a note that names it. Call this once for each fault."""
     if fault.code >= _PYTHON_FAULT:
         error, function = _raised.pop(fault.code)
     else:

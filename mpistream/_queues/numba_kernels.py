@@ -37,7 +37,7 @@ def _load_frame(context: Any, builder: Any, frame: Any, args_type: Any) -> Any:
 
 
 def _define_trampoline(context: Any, module: ir.Module, args_type: Any, address: int) -> Any:
-    """An ms_kernel that calls the compiled function at `address` with the frame's tuple."""
+    """Defines an ms_kernel that calls the compiled function at `address` with the frame's tuple."""
     function, builder = _define(module, "trampoline", _INT32, [_POINTER, _FAULT.as_pointer()])
     frame, fault = function.args
     callee_type = context.call_conv.get_function_type(types.none, [args_type])
@@ -65,7 +65,7 @@ def _define_destructor(context: Any, module: ir.Module, args_type: Any) -> Any:
 def _make_framer(body: Callable[[Any], None], inspect: Callable[[str], None]) -> Any:
     """Compiles on demand a function from `body`'s tuple to (trampoline, frame, the frame's owner).
 
-    `inspect` is shown the code of each signature.
+    `inspect` is called with the LLVM code of each signature that is compiled.
     """
     call = numba.njit(body, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
@@ -118,7 +118,7 @@ class _Binder:
     def bind(self, args: tuple[Any, ...]) -> tuple[Any, Any, object, bool]:
         if not self._is_parallel:
             trampoline, frame, owner = self._plainly(args)
-        if self._is_parallel:  # as may have come out just now
+        if self._is_parallel:  # compiling in the call above may have just set this
             threads = numbas_threads() or (numba.get_num_threads(), 0)
             trampoline, frame, owner = self._with_threads((threads, args))
         self.trampolines.add(trampoline)
@@ -126,7 +126,7 @@ class _Binder:
 
 
 def bind(function: Any, args: tuple[Any, ...]) -> tuple[Any, Any, object, bool] | None:
-    """The rest of a Call's fields, or None if it needs the interpreter after all."""
+    """Returns the remaining fields of a Call, or None if the call needs the interpreter."""
     if not isinstance(function, CPUDispatcher):
         return None
     if function not in _binders:

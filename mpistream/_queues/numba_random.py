@@ -12,12 +12,12 @@ from typing import Any, ClassVar
 
 _helperlib: Any = importlib.import_module("numba._helperlib")
 
-_OWN = 1  # as seeding leaves it
+_OWN = 1  # the mark that seeding sets
 _loan_numbers = itertools.count(2)
 
 
 class _State(ctypes.Structure):
-    """Numba's rnd_state_t. It tests the last field only for zero, so that can mark a loan."""
+    """Numba's rnd_state_t. Numba tests the last field only for zero, so it can number a loan."""
 
     _fields_: ClassVar = [
         ("index", ctypes.c_int),
@@ -36,7 +36,7 @@ class _State(ctypes.Structure):
 
 
 def _this_threads() -> list[_State]:
-    """The generators behind `np.random` and `random`."""
+    """Returns this thread's generators for `np.random` and `random`."""
     addresses = _helperlib.rnd_get_np_state_ptr(), _helperlib.rnd_get_py_state_ptr()
     return list(map(_State.from_address, addresses))
 
@@ -44,10 +44,10 @@ def _this_threads() -> list[_State]:
 class Loan:
     def __init__(self) -> None:
         self._number = next(_loan_numbers)
-        self._borrowed: list[_State] = []  # the worker's
+        self._borrowed: list[_State] = []  # the generators of the queue's thread
 
     def lend(self) -> Callable[[], None] | None:
-        """The kernel that takes over what the queue does not have yet."""
+        """Returns a kernel that installs the generators that the queue lacks, if it lacks any."""
         states = {}
         for index, own in enumerate(_this_threads()):
             if own.mark != self._number:
@@ -63,7 +63,7 @@ class Loan:
         return take_over if states else None
 
     def give_back(self) -> None:
-        """While the queue is idle. A caller that has seeded again keeps its own."""
+        """Call this while the queue is idle. A caller that has seeded again keeps its new state."""
         for own, borrowed in zip(_this_threads(), self._borrowed, strict=False):
             if own.mark == self._number:
                 own.overwrite(bytes(borrowed))

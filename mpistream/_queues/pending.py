@@ -13,7 +13,7 @@ from mpistream._base.errors import UsageError
 from mpistream._base.native import address_of, ffi, lib
 from mpistream._queues.kernels import Call
 from mpistream._queues.reach import reach
-from mpistream._queues.stream import Stream, streams
+from mpistream._queues.stream import Stream, live_streams
 
 
 class _ThreadState(threading.local):
@@ -26,7 +26,7 @@ thread = _ThreadState()
 def _span_of(array: Any) -> Span | None:
     """Returns None for an array on a GPU, or one whose memory we cannot find."""
     if type(array) is np.ndarray and array.dtype.kind in "iuf" and array.flags.c_contiguous:
-        begin = address_of(ffi.from_buffer(array))  # many times faster
+        begin = address_of(ffi.from_buffer(array))  # many times faster than making a Buffer
         return Span(begin, begin + array.nbytes)
     return buffer.span if (buffer := Buffer.on_host(array)) else None
 
@@ -39,7 +39,7 @@ def _overlaps(thing: Any, span: Span | None) -> bool:
 
 
 def _may_touch(work: object, span: Span | None, is_thorough: bool, spared: set[int]) -> bool:
-    """`spared` has the graphs and kernels that are known not to."""
+    """`spared` identifies the graphs and kernels that have been examined already."""
     if (parts := getattr(work, "_parts", None)) and id(work) not in spared:  # a graph
         spared.add(id(work))
         return any(_may_touch(part, span, is_thorough, spared) for part in parts)
@@ -53,7 +53,7 @@ def _may_touch(work: object, span: Span | None, is_thorough: bool, spared: set[i
 
 
 def _last_use(stream: Stream, span: Span | None, is_thorough: bool, after: int = 0) -> int:
-    """Kernels and graphs up to the ticket `after` are known to leave it alone."""
+    """Returns the last ticket that may use `span`, ignoring kernels and graphs up to `after`."""
     last = 0 if span is None else int(lib.ms_queue_last_use(stream.handle, span))
     spared: set[int] = set()
     for ticket, work in reversed(stream.held()):
@@ -64,26 +64,22 @@ def _last_use(stream: Stream, span: Span | None, is_thorough: bool, after: int =
     return last
 
 
-def _streams() -> list[Stream]:
-    return [stream for stream in list(streams) if not stream.is_given_up()]
-
-
 def wait_for(array: Any, call: str) -> None:
-    """Raises a queue's failure if it has kept that work from running."""
+    """Raises a queue's failure if that has kept work on the array from running."""
     if not is_array(array := adapters.unwrapped(array, "the array")):
         return
     span = _span_of(array)
-    for stream in _streams():
-        if span is None and stream.place != gpu.HOST:  # it has work that we know nothing of
+    for stream in live_streams():
+        if span is None and stream.place != gpu.HOST:  # the user may have launched work there
             stream.wait(None, math.inf, call)
         elif stream.has_unfinished() and (last := _last_use(stream, span, is_thorough=True)):
             stream.wait(last, math.inf, call)
 
 
 def wait_briefly_for(array: Any, call: str) -> None:
-    """This is cheap enough for every step. A kernel counts only if the array is among its
-    arguments, and a GPU's array is left to its own library's stream."""
-    for stream in _streams():
+    """A cheaper `wait_for`, for calls made on every step. A kernel counts only if the array is
+    among its arguments, and a GPU array is left to its own library's stream."""
+    for stream in live_streams():
         if stream.place != gpu.HOST or not stream.has_unfinished() or not is_array(array):
             continue
         if (span := _span_of(array)) is None:

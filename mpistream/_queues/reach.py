@@ -1,4 +1,4 @@
-"""Finds what a kernel can get at: through its arguments, its closure and its globals."""
+"""Finds the arrays that a kernel can reach through its arguments, its closure and its globals."""
 
 import gc
 import sys
@@ -51,7 +51,7 @@ def reach(*roots: object) -> list[Any] | None:
         if is_array(thing) or is_compiled(thing):
             found.append(thing)
         elif len(seen) > _MOST_OBJECTS or hasattr(type(thing), "_numba_type_"):
-            return None  # the second keeps its arrays where only Numba sees them
+            return None  # too many objects, or a Numba container that hides its arrays
         else:
             waiting.extend(_neighbours(thing, names))
     return found

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from mpistream._arrays import gpu
 from mpistream._base.errors import Timeout, UsageError
-from mpistream._base.native import check, error_for, ffi, lib, text_of
+from mpistream._base.native import check, error_for, ffi, lib, result_of, text_of
 from mpistream._queues import kernels
 from mpistream._runtime import lifetime, settings, trace
 from mpistream._runtime.waiting import block_until
@@ -25,23 +25,22 @@ _BACKLOG_POLL_SECONDS = 0.02
 _REPLAYS_AT_ONCE = 32
 _FORKED = "a forked child cannot use its parent's queue"
 
-streams: set["Stream"] = set()  # until they are closed
+streams: set["Stream"] = set()  # all that have not been closed
 orphans: set["Stream"] = set()  # those whose Queue has gone
-unseen_failures: list[str] = []  # of dropped queues, which no call was left to raise
+unseen_failures: list[str] = []  # failures of dropped queues, which no call could raise
 
 
 class Stream:
     def __init__(self, vendor: int, gpu_stream: int, owner: object) -> None:
         self.timeout = settings.timeout()
         self.is_traced = trace.record()
-        handle = ffi.new("ms_queue**")
-        check(lib.ms_queue_create(self.timeout, vendor, ffi.cast("void*", gpu_stream), handle))
-        self._owner = owner  # of the GPU's stream, which must outlast the queue
-        self.handle = handle[0]
+        arguments = self.timeout, vendor, ffi.cast("void*", gpu_stream)
+        self.handle = result_of("ms_queue**", lib.ms_queue_create, *arguments)
+        self._owner = owner  # the GPU stream's object, which must outlast the queue
         self.place = gpu.Place(vendor, lib.ms_queue_place(self.handle).device)
-        self.spared: tuple[object, int] = None, 0  # no work up to this ticket touches this memory
+        self.spared: tuple[object, int] = None, 0  # a span, and a ticket up to which it is unused
         self.random_loan: Loan | None = None
-        self.refusal: str | None = None  # why it takes no more work
+        self.refusal: str | None = None  # why the queue takes no more work
         self.on_refusal: Callable[[], None] = lambda: None
         self._held: deque[list[Any]] = deque()  # [ticket, object], oldest first
         self._release_lock = threading.Lock()
@@ -65,12 +64,8 @@ class Stream:
         is_behind = lib.ms_queue_retired(self.handle) < self.ticket()
         return bool(is_behind or lib.ms_queue_has_failed(self.handle))
 
-    def is_given_up(self) -> bool:
-        """Whether the user has aborted it, or has been told of its failure."""
-        return self.refusal is not None
-
     def held(self) -> list[list[Any]]:
-        """The kernels and graphs that may not have run yet, each behind its ticket."""
+        """Returns [ticket, object] for each kernel or graph that may not have run yet."""
         if not lib.ms_queue_has_failed(self.handle):
             self.release()
         return list(self._held)
@@ -103,9 +98,9 @@ class Stream:
                 return
 
     def replay_by_caller(self, graph: Any, times: int, launch: Callable[[], None]) -> None:
-        """Replays a graph that the core cannot launch. The core makes room, and is told later."""
+        """Replays a graph that only `launch` can launch, and tells the core after each batch."""
         while True:
-            self.replay(graph, 0)
+            self.replay(graph, 0)  # waits for room in the backlog
             if lib.ms_queue_has_failed(self.handle):
                 return
             launched = 0
@@ -135,7 +130,7 @@ class Stream:
             entry[0] = self.ticket()
 
     def release(self) -> bool:
-        """Lets go of what finished work held, and returns whether anything is left."""
+        """Drops the objects of finished work, and returns whether any are still held."""
         if self._held and self._release_lock.acquire(blocking=False):
             try:
                 retired = lib.ms_queue_retired(self.handle)
@@ -222,7 +217,7 @@ class Stream:
             orphans.add(self)
 
     def close_unattended(self) -> None:
-        """Closes an idle stream whose Queue is gone, so that nobody is left to raise to."""
+        """Closes an idle stream whose Queue is gone. A failure can then only be a warning."""
         if lib.ms_in_kernel():
             return
         try:
@@ -247,6 +242,11 @@ class Stream:
         if self.refusal is None or replace:
             self.refusal = reason
         self.on_refusal()
+
+
+def live_streams() -> list[Stream]:
+    """Omits the streams that the user has aborted, or whose failure has been raised."""
+    return [stream for stream in list(streams) if stream.refusal is None]
 
 
 def _close_idle_orphans() -> None:

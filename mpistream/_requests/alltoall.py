@@ -1,6 +1,5 @@
 """All-to-alls: of equal blocks, and of counts that may change on every step."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,13 +21,9 @@ if TYPE_CHECKING:  # which would start MPI
 _MOST_UNPIPED_RANKS = 64
 
 
-def _capacity(buffers: Sequence[Buffer]) -> int:
-    return sum(buffer.length * buffer.itemsize for buffer in buffers)
-
-
 def of_blocks(context: "Context", send: Any, recv: Any, algorithm: str) -> Plan:
     one_of("algorithm", algorithm, ALGORITHMS)
-    source, target = buffers = pair(send, recv)
+    source, target = pair(send, recv)
     check_same_length(source, target)
     if source.length % context.size:
         raise UsageError(
@@ -36,8 +31,8 @@ def of_blocks(context: "Context", send: Any, recv: Any, algorithm: str) -> Plan:
             "use alltoallv_init"
         )
     operands = apart(source, target, keeps_output=False)
-    planner, capacity = Planner(context.topology, context.rank), _capacity(buffers)
-    block = source.length // context.size * source.itemsize
+    planner, capacity = Planner(context.topology, context.rank), source.nbytes + target.nbytes
+    block = source.nbytes // context.size
     ones = np.ones(context.size, np.int64)
     costs = alltoall_costs.known(context).by_place[operands.place != gpu.HOST]
     traffic = planner.traffic(ones, stride=0, unit=block)
@@ -58,10 +53,10 @@ def of_blocks(context: "Context", send: Any, recv: Any, algorithm: str) -> Plan:
 
 
 class RowsBinding(VectorBinding):
-    """An all-to-allv's schedule only declares pipes, until there are counts to plan for."""
+    """Binds an all-to-allv, whose schedule only declares pipes until there are counts."""
 
     def __init__(self, context: "Context", send: Buffer, recv: Buffer, algorithm: str) -> None:
-        planner, capacity = Planner(context.topology, context.rank), _capacity([send, recv])
+        planner, capacity = Planner(context.topology, context.rank), send.nbytes + recv.nbytes
         pipes = planner.pipes(algorithm, capacity, bool(context.fabric))
         super().__init__(
             StepTable(pipes, planner.scratch_bytes(algorithm, capacity)),

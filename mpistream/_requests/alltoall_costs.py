@@ -1,13 +1,13 @@
 """What algorithm="auto" knows of the machine.
 
-Slingshot's figures are known. Behind the proxy may be anything from one Ethernet port to a NIC for
-each rank, and FAST pays only on some, so that network is timed: once for each Comm.
+Slingshot's figures are known. The proxy's network may be anything from one Ethernet port to a NIC
+for each rank. FAST pays only on some of those, so that network is timed, once for each Comm.
 """
 
 import time
 import weakref
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -34,15 +34,10 @@ class Knowledge:
 
     def measure(self, context: "Context") -> None:
         """Collective."""
-        latency, lone_rate, shared_rate = _time_network(context)
-        network: dict[str, Any] = {
-            "handshake": 0.0,
-            "inter_latency": latency,
-            "inter_bandwidth": lone_rate,
-        }
-        self.by_place = [
-            Costs(replace(one.machine, **network), lone_rate / shared_rate) for one in self.by_place
-        ]
+        latency, alone, shared = _time_network(context)
+        for index, (machine, _) in enumerate(self.by_place):
+            timed = replace(machine, handshake=0.0, inter_latency=latency, inter_bandwidth=alone)
+            self.by_place[index] = Costs(timed, alone / shared)
         self.native[0:2] = [one.fields for one in self.by_place]
         self.is_final = True
 
@@ -51,7 +46,7 @@ _known: "weakref.WeakKeyDictionary[Context, Knowledge]" = weakref.WeakKeyDiction
 
 
 def _nanoseconds(context: "Context", pairs: int, size: int) -> int:
-    """Times that many ranks of node 0 sending to node 1, and then a barrier, by rank 0's clock."""
+    """Times `pairs` ranks of node 0 sending to node 1, and then a barrier, by rank 0's clock."""
     mpi, posts = context.mpi, []
     for sender, receiver in list(zip(*context.topology.members[:2], strict=False))[:pairs]:
         if mpi.rank in (sender, receiver):
@@ -70,7 +65,7 @@ def _nanoseconds(context: "Context", pairs: int, size: int) -> int:
 
 
 def _time_network(context: "Context") -> tuple[float, float, float]:
-    """Returns a round's seconds, and a rank's bytes a second alone and when its node all sends."""
+    """Returns the latency, and a rank's bandwidth both alone and while its whole node sends."""
     handshake = _nanoseconds(context, 1, 0)
     for size in _PROBE_BYTES:
         if (lone := _nanoseconds(context, 1, size)) > 8 * handshake:

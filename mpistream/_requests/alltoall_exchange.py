@@ -1,7 +1,7 @@
 """Gives a request new counts on every rank, or raises on every rank.
 
-Native code checks the counts and plans for them. From the gathered lines all ranks can tell that
-something is wrong. Only then do they talk again, to learn what.
+Native code checks the counts and plans for them. From the gathered counts, all ranks can tell
+whether something is wrong. Only then do they communicate again, to learn what it is.
 """
 
 import math
@@ -13,8 +13,8 @@ import numpy as np
 from mpistream._arrays.counts import as_counts
 from mpistream._base.errors import UsageError
 from mpistream._base.native import check, ffi, lib
-from mpistream._requests import alltoall_costs
 from mpistream._requests.alltoall import RowsBinding
+from mpistream._requests.alltoall_costs import WORTH_TIMING, known
 from mpistream._runtime.count_lines import CALL, FAILED, HEADER, Words
 from mpistream.patterns.alltoall import ALGORITHMS, MOST_BYTES, steps_of
 from mpistream.patterns.steps import Steps
@@ -23,7 +23,7 @@ from mpistream.patterns.topology import Indices
 if TYPE_CHECKING:
     from mpistream._runtime.context import Context
 
-# With more ranks, the table costs more than the two small collectives that can do without it.
+# With more ranks, gathering all counts costs more than an all-to-all and an all-reduce.
 _MOST_TABLED_RANKS = 256
 
 
@@ -34,9 +34,10 @@ class CountExchange:
         self, context: "Context", handle: Any, binding: RowsBinding, sequence: int
     ) -> None:
         self.is_in_doubt = False  # the others may have taken counts that this rank has not seen
+        self._context = context
         self._size = size = context.topology.size
         self._shape = (size,)
-        self._schedule, self._known = binding.native, alltoall_costs.known(context)
+        self._schedule, self._known = binding.native, known(context)
         self._node_of = ffi.from_buffer("int64_t[]", context.topology.node_of)
         self._received, self._claimed = Words(size), Words(size)
         self._needs_table = binding.algorithm in ("auto", "fast")
@@ -70,10 +71,9 @@ class CountExchange:
             check(lib.ms_request_replan(self._native.request, self._schedule))
             self._early_steps = None
 
-    def run(
-        self, context: "Context", check_open: Callable[[], object], sent: Any, claimed: Any
-    ) -> Indices:
+    def run(self, check_open: Callable[[], object], sent: Any, claimed: Any) -> Indices:
         """Collective. Even a rank that has already failed takes part, so that none hangs."""
+        context = self._context
         context.begin_call()
         lines, native, failure = context.lines, self._native, None
         try:
@@ -90,7 +90,7 @@ class CountExchange:
         self.is_in_doubt = True
         is_large = self._size > _MOST_TABLED_RANKS and lines.board is None
         if is_large:
-            self._exchange_columns(context, failure, claimed)
+            self._exchange_columns(failure, claimed)
         if is_large and not self._needs_table:
             check_open()
             check(lib.ms_counts_adopt_own(native, lines.own.native + HEADER))
@@ -100,8 +100,11 @@ class CountExchange:
                 check_open()  # another thread may have freed the request meanwhile
             if status := lib.ms_counts_adopt(native, table):
                 check(status)
-                self._refuse_table(context, failure, claimed)
-            if not self._known.is_final and self._is_worth_timing():
+                words = lines.table.array
+                is_one_call = (words[:, 0] == native.terms.sequence).all()
+                incoming = words[:, HEADER + native.rank] if is_one_call else None
+                self._refuse(failure, claimed, incoming)
+            if self._may_time and not self._known.is_final and native.most_proxied >= WORTH_TIMING:
                 self._known.measure(context)
                 check_open()
                 check(lib.ms_counts_adopt(native, table))
@@ -110,11 +113,8 @@ class CountExchange:
         self.is_in_doubt = False
         return self._received.array.copy()
 
-    def _is_worth_timing(self) -> bool:
-        return self._may_time and bool(self._native.most_proxied >= alltoall_costs.WORTH_TIMING)
-
     def _vector(self, values: Any, name: str) -> Indices:
-        """Signed integers are left for native code to check."""
+        """Converts counts to an array. Native code checks the range of signed integers."""
         if type(values) is list and set(map(type, values)) == {int}:
             plain = np.array(values)
             values = plain if plain.dtype.kind == "i" else values
@@ -128,12 +128,11 @@ class CountExchange:
             )
         return counts
 
-    def _exchange_columns(
-        self, context: "Context", failure: Exception | None, claimed: Indices | None
-    ) -> None:
-        """Each rank learns only what it receives, and so the ranks have to vote."""
+    def _exchange_columns(self, failure: Exception | None, claimed: Indices | None) -> None:
+        """Each rank learns only what it receives, so an all-reduce spreads any objection."""
         from mpistream._runtime.mpi import MPI
 
+        context = self._context
         line, incoming = context.lines.own.array.copy(), np.empty(self._size, np.int64)
         context.finish(context.mpi.Ialltoall(line[HEADER:], incoming), CALL)
         objects = failure is None and self._objection(incoming, claimed) is not None
@@ -142,26 +141,14 @@ class CountExchange:
         sequence, starts, least_sequence, least_starts, any_objects = np.abs(vote).tolist()
         is_one_call = sequence == least_sequence != FAILED
         if not is_one_call or starts != least_starts or any_objects:
-            self._refuse(context, failure, claimed, incoming if is_one_call else None)
+            self._refuse(failure, claimed, incoming if is_one_call else None)
         self._received.array[:] = incoming
 
-    def _refuse_table(
-        self, context: "Context", failure: Exception | None, claimed: Indices | None
-    ) -> None:
-        table = context.lines.table.array
-        is_one_call = (table[:, 0] == self._native.terms.sequence).all()
-        incoming = table[:, HEADER + self._native.rank] if is_one_call else None
-        self._refuse(context, failure, claimed, incoming)
-
     def _refuse(
-        self,
-        context: "Context",
-        failure: Exception | None,
-        claimed: Indices | None,
-        incoming: Indices | None,
+        self, failure: Exception | None, claimed: Indices | None, incoming: Indices | None
     ) -> None:
-        """Collective, and raises. `incoming` is None unless all ranks sent counts for one call."""
-        self.is_in_doubt = False
+        """Raises on all ranks. `incoming` is None unless all sent counts for the same request."""
+        context, self.is_in_doubt = self._context, False
         with context.agreeing(CALL) as state:
             if failure is not None:
                 raise failure

@@ -11,7 +11,7 @@ from mpistream._arrays.dlpack import c_strides
 from mpistream._arrays.reductions import Reduction
 from mpistream._arrays.scratch import scratch_like
 from mpistream._base.errors import UsageError
-from mpistream._base.native import c_string, check, ffi, lib
+from mpistream._base.native import c_string, ffi, lib, result_of
 from mpistream._requests.operands import Operands
 from mpistream._runtime import lifetime
 from mpistream.patterns import steps
@@ -25,12 +25,10 @@ def _scratch_for(scratch: Scratch, like: Buffer) -> Buffer:
 
 
 def _window(region: Region, array: Buffer) -> Buffer:
-    """For a region of listed rows, the result has only their number."""
+    """Returns the region's layout. For listed rows, only their number is reflected in it."""
     if region.view is not None:
-        shape, address = (
-            (*region.view, *array.shape[1:]),
-            array.address + region.start * array.strides[0],
-        )
+        shape = (*region.view, *array.shape[1:])
+        address = array.address + region.start * array.strides[0]
         array = replace(
             array, address=address, shape=shape, strides=c_strides(shape, array.itemsize)
         )
@@ -40,7 +38,7 @@ def _window(region: Region, array: Buffer) -> Buffer:
 
 
 def _reverse_bytes(table: StepTable, windows: list[Buffer]) -> None:
-    """Makes each copy between the two byte orders a copy of single bytes."""
+    """Rewrites each copy between opposite byte orders as a copy of bytes in reversed order."""
     for kind, buffer, *pair in table.steps[["kind", "source_buffer", "target", "source"]].tolist():
         if kind != Kind.COPY or buffer != steps.Buffer.REGION:
             continue
@@ -53,11 +51,11 @@ def _reverse_bytes(table: StepTable, windows: list[Buffer]) -> None:
 
 
 class Binding:
-    """`native` is the runtime's ms_schedule, whose other `fields` may be given."""
+    """A table of steps bound to arrays. `native` is its ms_schedule, which `fields` adds to."""
 
     algorithm: str | None = None
-    residual: Any = None  # of a compressor with error feedback
-    comm_slot: Any = None  # for the communicator of algorithm="mpi"
+    residual: Any = None  # set if a compressor uses error feedback
+    comm_slot: Any = None  # receives the communicator, with algorithm="mpi"
 
     def __init__(
         self, table: StepTable, arrays: Sequence[Buffer], op: str | None = None, **fields: Any
@@ -66,8 +64,8 @@ class Binding:
             *arrays,
             *(_scratch_for(one, arrays[one.like]) for one in table.scratch_arrays),
         ]
-        # cffi frees what only a struct points to. The runtime copies the regions, and may later
-        # read the fields.
+        # A struct does not keep alive what it points to. The runtime copies the regions when it
+        # makes the request, but may read the other fields later.
         self._fields, self._layouts = fields, list[Any]()
         windows = [_window(region, self.buffers[region.array]) for region in table.regions]
         if any(array.as_numbers().is_swapped for array in arrays):
@@ -76,42 +74,35 @@ class Binding:
         fields |= {
             "steps": ffi.from_buffer("ms_step[]", np.ascontiguousarray(table.steps)),
             "step_count": len(table.steps),
-            "regions": self._keep(ffi.new("ms_region[]", regions)),
+            "regions": ffi.new("ms_region[]", regions),
             "region_count": len(regions),
             "op": c_string(op) if op else ffi.NULL,
         }
         self.native: Any = ffi.new("ms_schedule*", fields)
 
-    def _keep(self, thing: Any) -> Any:
-        self._layouts.append(thing)
-        return thing
-
     def _region(self, window: Buffer, region: Region) -> tuple[Any, ...]:
         axes, rows = len(window.shape), ffi.NULL
-        layout = self._keep(ffi.new("int64_t[]", [*window.shape, *window.strides]))
+        layout = ffi.new("int64_t[]", [*window.shape, *window.strides])
         if isinstance(region.box, Rows):
-            rows = self._keep(
-                ffi.from_buffer("int64_t[]", np.ascontiguousarray(region.box.indices))
-            )
-        base, element = ffi.cast("void*", window.address), self._keep(c_string(window.element))
+            rows = ffi.from_buffer("int64_t[]", np.ascontiguousarray(region.box.indices))
+        base, element = ffi.cast("void*", window.address), c_string(window.element)
+        self._layouts += layout, rows, element
         return base, window.itemsize, axes, layout, layout + axes, rows, element
 
     def watchers(self, rank: int, size: int) -> list[int]:
-        """The ranks to tell when this one gives the request up, besides its peers."""
+        """Returns the ranks, besides its peers, to tell when this rank gives the request up."""
         return []
 
     def create_request(self, context: Any, name: str, sequence: int) -> Any:
         """Returns an ms_request, which keeps the buffers alive."""
-        # An empty array may have no address to tell its GPU by.
+        # An empty array may have no address, and then its GPU is unknown.
         filled = [buffer for buffer in self.buffers if buffer.length]
         places = sorted({buffer.place for buffer in filled or self.buffers[:1]})
         if len(places) > 1:
             raise UsageError(
                 f"{name}: its arrays are on {places[0]} and on {places[1]}; use one place"
             )
-        streams = [
-            ffi.cast("void*", one) for one in {buffer.producer for buffer in filled} - {None}
-        ]
+        producers = {buffer.producer for buffer in filled} - {None}
         spans = [buffer.span for buffer in filled if not buffer.is_private]
         watchers = self.watchers(context.rank, context.size)
         fields = {
@@ -120,18 +111,20 @@ class Binding:
             "sequence": sequence,
             "place": places[0],
             "is_read_only": not all(buffer.is_writable for buffer in self.buffers),
-            "producers": ffi.new("void*[]", streams),
-            "producer_count": len(streams),
+            "producers": ffi.new("void*[]", [ffi.cast("void*", one) for one in producers]),
+            "producer_count": len(producers),
             "spans": ffi.new("ms_span[]", spans),
             "span_count": len(spans),
             "watchers": ffi.new("int[]", watchers),
             "watcher_count": len(watchers),
             "lease": lifetime.lease(self),
         }
-        handle = ffi.new("ms_request**")
-        check(lib.ms_request_create(context.handle, ffi.new("ms_request_spec*", fields), handle))
+        spec = ffi.new("ms_request_spec*", fields)
+        handle = result_of("ms_request**", lib.ms_request_create, context.handle, spec)
         self._layouts.clear()
-        return handle[0]
+        self.native.regions, self.native.region_count = ffi.NULL, 0
+        del self._fields["regions"]
+        return handle
 
 
 class VectorBinding(Binding):
@@ -170,11 +163,7 @@ class VectorBinding(Binding):
             "wide_itemsize": wide_size,
         }
         if reduction:
-            fields |= {
-                "op": reduction.op,
-                "divisor": reduction.divisor,
-                "headroom": reduction.headroom,
-            }
+            fields.update(op=reduction.op, divisor=reduction.divisor, headroom=reduction.headroom)
 
         writer, copies = RegionWriter(), (operands.before, operands.finishing, operands.after)
         for when, pairs in zip((0, 2**32 - 2, 2**32 - 1), copies, strict=True):
@@ -187,9 +176,9 @@ class VectorBinding(Binding):
         super().__init__(replace(around, steps=rows), arrays, **fields)
 
     def watchers(self, rank: int, size: int) -> list[int]:
-        """They lie at powers of two from this rank, so that a failure takes log2(size) hops."""
+        """Their distances are powers of two, so a failure reaches all ranks in log2(size) hops."""
         return [(rank + 2**power) % size for power in range((size - 1).bit_length())]
 
 
-# What a collective's arguments come to. The text states those that all ranks must share.
+# A collective's binding, and a statement of the arguments that all ranks must agree on.
 Plan = tuple[Binding, str]

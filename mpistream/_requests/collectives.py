@@ -1,5 +1,6 @@
 """Checks the arguments of a collective, chooses its algorithm, and binds its schedule."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mpistream._arrays import gpu, reductions
@@ -47,13 +48,15 @@ def _plan(
 ) -> Plan:
     from mpistream._requests import mpi_collectives
 
+    if reduction is not None:
+        call = replace(call, is_wide=reduction.is_wide(context.size), widening=reduction.widening)
     one_of("algorithm", algorithm, _ALGORITHMS)
     obstacle = mpi_collectives.obstacle(call)
     chosen = algorithm
     if algorithm == "auto":
         on_gpu = operands.place != gpu.HOST
-        # MPI's own collective would bypass the window.
-        may_use_mpi = obstacle is None and context.sharing.mlcc is None
+        # MPI's own collective would bypass MLCC's congestion window.
+        may_use_mpi = obstacle is None and context.mlcc is None
         chosen = context.dispatcher.choose(call, context.topology, on_gpu, may_use_mpi)
     # Where every rank's result needs every other's data, none can finish before all have begun.
     least = {"barrier": 0, "allreduce": 1}.get(call.collective, context.size)
@@ -63,9 +66,7 @@ def _plan(
         schedule = collectives.schedule(call, chosen, context.topology, context.rank)
         bound = VectorBinding(schedule, operands, reduction=reduction, **options)
     elif obstacle is None:
-        bound = mpi_collectives.bind(
-            call, operands, reduction, context.rank, context.size, **options
-        )
+        bound = mpi_collectives.bind(context, call, operands, reduction, **options)
     else:
         raise UsageError(f"algorithm='mpi' cannot be used: {obstacle}")
     return bound, f"{what}, {_choice(algorithm, chosen)}"
@@ -108,27 +109,6 @@ def allgather(context: "Context", send: Any, recv: Any, algorithm: str) -> Plan:
     return _plan(context, call, operands, algorithm, what)
 
 
-def _reduce(
-    context: "Context",
-    name: Any,
-    source: Buffer,
-    operands: Operands,
-    op: str,
-    algorithm: str,
-    what: str,
-) -> Plan:
-    reduction = Reduction.of(op, source, context.size)
-    call = Call(
-        name,
-        source.length,
-        source.itemsize,
-        is_wide=reduction.is_wide(context.size),
-        in_place=operands.is_in_place,
-        widening=reduction.widening,
-    )
-    return _plan(context, call, operands, algorithm, what, reduction)
-
-
 def reduce_scatter(context: "Context", send: Any, recv: Any, op: object, algorithm: str) -> Plan:
     source, target = pair(send, recv, reduces=True)
     op = reductions.op_name(op)
@@ -138,7 +118,8 @@ def reduce_scatter(context: "Context", send: Any, recv: Any, op: object, algorit
     else:
         operands = _with_blocks(context, source, target, gathers=False)
     what = f"a reduce-scatter of {source.length} x {source.element}, op={op!r}"
-    return _reduce(context, "reduce_scatter", source, operands, op, algorithm, what)
+    call = Call("reduce_scatter", source.length, source.itemsize, in_place=operands.is_in_place)
+    return _plan(context, call, operands, algorithm, what, Reduction.of(op, source, context.size))
 
 
 def allreduce(
@@ -157,7 +138,9 @@ def allreduce(
     operands = of_whole_vectors(source, target)
     what = f"an all-reduce of {source.length} x {source.element}, op={op!r}"
     if compressor is None:
-        return _reduce(context, "allreduce", source, operands, op, algorithm, what)
+        call = Call("allreduce", source.length, source.itemsize, in_place=operands.is_in_place)
+        reduction = Reduction.of(op, source, context.size)
+        return _plan(context, call, operands, algorithm, what, reduction)
     one_of("algorithm", algorithm, _ALGORITHMS)
     operands.align()
     like = recv if is_mpis_in_place(send) else send

@@ -18,7 +18,7 @@ from mpistream.patterns.collectives.compressed import BLOCK, Coding
 if TYPE_CHECKING:
     from mpistream._runtime.context import Context
 
-# The core's name for each, and the bytes of its struct in native/base/codec/dense.hpp.
+# Each compressor's codec in the core, and the bytes of a block (native/base/codec/dense.hpp).
 _CODECS: dict[type, tuple[int, int]] = {
     compression.Float16: (lib.MS_CODEC_FLOAT16, 4 + 2 * BLOCK),
     compression.BFloat16: (lib.MS_CODEC_BFLOAT16, 2 * BLOCK),
@@ -78,16 +78,17 @@ class CompressedBinding(VectorBinding):
             if length:
                 workspace = lib.ms_selection_workspace(vectors.place, length, self._kept)
         else:
-            # A value is encoded again at every hop, and this has the fewest.
+            # A value is encoded again at every hop, and this algorithm has the fewest hops.
             algorithm = "hierarchical-recursive" if algorithm == "auto" else algorithm
             plan = compressed.dense(length, block_bytes, algorithm, topology, rank)
 
         encoded = self._bytes(plan.encoded_bytes)
-        # No message reads the input. MPISTREAM_CHECK watches it, if it is apart from the output.
+        # No message reads the input. It is bound only for MPISTREAM_CHECK, unless it is in place.
         watched = encoded
         if not vectors.is_in_place:
-            size = length * vectors.input.itemsize
-            watched = replace(vectors.input, shape=(size,), strides=(1,), itemsize=1)
+            watched = replace(
+                vectors.input, shape=(vectors.input.nbytes,), strides=(1,), itemsize=1
+            )
         super().__init__(
             plan.schedule,
             Operands(watched, encoded, before=vectors.before, after=vectors.after),

@@ -20,7 +20,7 @@ def exchange(ready: object, traffic: Traffic, rank: int, fields: Sequence[Buffer
 
 
 def _least_folded(op: str, field: Buffer) -> float:
-    """A cell with so many contributions cannot take them one by one, in place."""
+    """Returns the least number of contributions that a cell cannot take one by one, in place."""
     of_two, of_three = (Reduction.of(op, field, terms) for terms in (2, 3))
     if field.is_swapped or of_two.widening > 1 or (op == "prod" and "complex" in field.element):
         return 1

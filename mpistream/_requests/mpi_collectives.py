@@ -9,10 +9,11 @@ import numpy as np
 
 from mpistream._arrays.reductions import Reduction
 from mpistream._base.errors import TransportError
-from mpistream._base.native import address_of, check, ffi, lib
+from mpistream._base.native import address_of, ffi, lib, result_of
 from mpistream._requests.binding import VectorBinding
 from mpistream._requests.operands import Operands
 from mpistream._runtime import mpi
+from mpistream._runtime.context import Context
 from mpistream._runtime.mpi import MPI
 from mpistream._runtime.private_comms import Slot
 from mpistream.patterns.collectives import Call, block
@@ -33,8 +34,8 @@ def obstacle(call: Call) -> str | None:
 
 
 def _has_our_result(reduction: Reduction, ranks: int) -> bool:
-    """Whether MPI's own op will do. Libraries lose NaNs, saturate short integers, and compare
-    unsigned ones as if they had a sign."""
+    """Whether MPI's own op gives our result. MPI libraries lose NaNs, saturate short integers,
+    and compare unsigned ones as if they had a sign."""
     if reduction.divisor or reduction.op not in ("sum", "prod"):
         return False
     if reduction.element in ("int32", "uint32", "int64", "uint64"):
@@ -112,18 +113,13 @@ class LibraryCall(Slot):
 
 
 def bind(
-    call: Call,
-    operands: Operands,
-    reduction: Reduction | None,
-    rank: int,
-    size: int,
-    **options: Any,
+    context: Context, call: Call, operands: Operands, reduction: Reduction | None, **options: Any
 ) -> VectorBinding:
     """The options are those of a VectorBinding."""
-    library = LibraryCall(call, rank, size)
+    library = LibraryCall(call, context.rank, context.size)
     native, is_wide = library.native, False
     if reduction is not None:
-        is_mpis = _has_our_result(reduction, size)
+        is_mpis = _has_our_result(reduction, context.size)
         reduction = replace(reduction, headroom=0) if is_mpis else reduction.with_wide_total()
         is_wide = reduction.widening > 1 or reduction.headroom > 0
     schedule = _schedule(call, native.source_length, native.target_length, is_wide)
@@ -139,7 +135,7 @@ def bind(
     else:
         itemsize = bound.native.wide_itemsize
         carrier = np.dtype(f"{'c' if itemsize >= 16 else 'u'}{itemsize}")
-        check(lib.ms_schedule_user_function(bound.native, function := ffi.new("void**")))
-        native.op = _user_op(address_of(function[0]))
+        function = result_of("void**", lib.ms_schedule_user_function, bound.native)
+        native.op = _user_op(address_of(function))
     native.datatype = mpi.word(MPI.Datatype.fromcode(carrier.char))
     return bound

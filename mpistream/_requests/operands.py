@@ -1,4 +1,4 @@
-"""Gives a collective what it needs: contiguous vectors that are apart or exactly in place."""
+"""Gives a collective what it needs: contiguous vectors that are disjoint or exactly in place."""
 
 import sys
 from dataclasses import dataclass, field, replace
@@ -15,12 +15,6 @@ NO_BUFFER = Buffer(0, (0,), (1,), 1, "uint8", is_writable=True, owner=None)
 def is_same_view(a: Buffer, b: Buffer) -> bool:
     fields = ("address", "shape", "strides", "place", "is_swapped")
     return all(getattr(a, name) == getattr(b, name) for name in fields)
-
-
-def overlap(a: Buffer, b: Buffer) -> bool:
-    """Both must be contiguous."""
-    end = min(a.address + a.length * a.itemsize, b.address + b.length * b.itemsize)
-    return max(a.address, b.address) < end
 
 
 def check_alike(send: Buffer, recv: Buffer) -> None:
@@ -62,7 +56,7 @@ class Operands:
     input: Buffer
     output: Buffer
     is_in_place: bool = False
-    # (target, source), to run before and after the schedule.
+    # These are copies, as (target, source), that run before and after the schedule.
     before: list[tuple[Buffer, Buffer]] = field(default_factory=list)
     finishing: list[tuple[Buffer, Buffer]] = field(default_factory=list)  # comes before `after`
     after: list[tuple[Buffer, Buffer]] = field(default_factory=list)
@@ -77,7 +71,7 @@ class Operands:
         self.input = packed
 
     def stage_output(self, *, is_read: bool = False, is_written: bool = True) -> None:
-        """`is_read` keeps what the schedule does not write."""
+        """Stages the output. `is_read` copies it in first, to keep the elements left unwritten."""
         packed = scratch_like(self.output)
         if is_read:
             self.before.append((packed, self.output))
@@ -101,7 +95,7 @@ class Operands:
 
     def separate(self) -> None:
         """Makes contiguous operands disjoint, by staging the smaller."""
-        if not overlap(self.input, self.output):
+        if not self.input.span.overlaps(self.output.span):
             return
         if self.input.length <= self.output.length:
             self.stage_input()
@@ -110,7 +104,7 @@ class Operands:
 
 
 def of_whole_vectors(send: Buffer, recv: Buffer) -> Operands:
-    """For an all-reduce. If it needs a private copy, one serves as both input and output."""
+    """Prepares an all-reduce. If both buffers need a private copy, they share one."""
     operands = Operands(send, recv)
     if not recv.is_contiguous:
         operands.stage_output()
@@ -126,7 +120,7 @@ def of_whole_vectors(send: Buffer, recv: Buffer) -> Operands:
 
 
 def of_block_and_vector(send: Buffer, recv: Buffer, block: slice, gathers: bool) -> Operands:
-    """For an all-gather or a reduce-scatter. One array, given twice, also stands for its block."""
+    """Prepares an all-gather or a reduce-scatter. The same array, given twice, means in place."""
     operands = Operands(send, recv)
     if is_same_view(send, recv):
         if not recv.is_contiguous:
@@ -143,7 +137,7 @@ def of_block_and_vector(send: Buffer, recv: Buffer, block: slice, gathers: bool)
 
 
 def of_vector_and_its_head(vector: Buffer, length: int) -> Operands:
-    """For a reduce-scatter under MPI.IN_PLACE, which puts every rank's block at the front."""
+    """Prepares a reduce-scatter under MPI.IN_PLACE, which puts each rank's block at the front."""
     operands = Operands(vector, vector)
     if not vector.is_contiguous:
         operands.stage_output(is_read=True)
@@ -154,9 +148,9 @@ def of_vector_and_its_head(vector: Buffer, length: int) -> Operands:
 
 
 def apart(source: Buffer, target: Buffer, keeps_output: bool) -> Operands:
-    """For a schedule that cannot work in place."""
+    """Prepares disjoint operands, for a schedule that cannot work in place."""
     operands = Operands(source, target)
     operands.pack(keeps_output=keeps_output)
-    if overlap(operands.input, operands.output):
+    if operands.input.span.overlaps(operands.output.span):
         operands.stage_input()
     return operands

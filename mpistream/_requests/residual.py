@@ -30,7 +30,7 @@ class _DeviceArray:
 
 
 def zeros(length: int, like: Any, model: Buffer) -> Any:
-    """Makes it in the library of `like` if possible, and otherwise in the place of `model`."""
+    """Makes a residual in the library of `like` if possible, or else on the device of `model`."""
     if adapters.library_of(like).can_allocate:
         return adapters.zeros(length, np.float32, like)
     if model.place == gpu.HOST:

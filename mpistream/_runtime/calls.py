@@ -5,28 +5,28 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from mpistream._base.native import c_string, check, error_for, ffi, lib, status_for
+from mpistream._base.native import c_string, check, error_for, ffi, lib, result_of, status_for
 from mpistream._runtime import launcher, lifetime, mpi, waiting
 from mpistream._runtime.mpi import MPI
 
 
 class Agreement:
-    """States what this rank is doing, or the exception that stopped it, to all the other ranks."""
+    """Tells all ranks what this rank is doing, or which exception stopped it."""
 
     def __init__(self, table: Any, rank: int, statement: str | Exception, number: int) -> None:
         self.number = number  # among the Comm's collective calls
         status = status_for(statement) if isinstance(statement, Exception) else lib.MS_OK
         if status not in (lib.MS_OK, lib.MS_ERR_USAGE, lib.MS_ERR_MATCH, lib.MS_ERR_TRANSPORT):
-            status = lib.MS_ERR_INTERNAL  # another rank's time-out is not this one's
-        handle = ffi.new("ms_agreement**")
-        check(lib.ms_agreement_propose(table, rank, status, c_string(str(statement)), handle))
-        self.handle = ffi.gc(handle[0], lib.ms_agreement_free)
+            status = lib.MS_ERR_INTERNAL  # a Timeout here must not be a Timeout on other ranks
+        text = c_string(str(statement))
+        handle = result_of("ms_agreement**", lib.ms_agreement_propose, table, rank, status, text)
+        self.handle = ffi.gc(handle, lib.ms_agreement_free)
 
     def is_over(self) -> bool:
         return check(lib.ms_agreement_test(self.handle))
 
     def objection(self) -> Exception | None:
-        """Once it is over, returns some rank's failure or a disagreement."""
+        """Returns some rank's failure or a disagreement. Call it once the agreement is over."""
         return error_for(status) if (status := lib.ms_agreement_verdict(self.handle)) else None
 
 
@@ -35,9 +35,9 @@ class CollectiveCalls:
         self.mpi, self.rank, self.size = comm, comm.rank, comm.size
         self.handle: Any = None  # the ms_comm, while there is one
         self._table = ffi.new("ms_mpi*", mpi.table(comm))
-        self._calls = 0  # which all ranks count alike
-        self._given_up = 0  # the last call that this rank left in the middle
-        self._exit_monitor = launcher.ExitMonitor(())  # until the runtime can hear of failures
+        self._calls = 0  # all ranks count the collective calls alike
+        self._given_up = 0  # the last call that this rank abandoned
+        self._exit_monitor = launcher.ExitMonitor(())  # used until the ms_comm exists
 
     def check_leavers(self, series: int, call: int) -> None:
         """Raises PeerError if some rank will never make that call of the series."""
@@ -73,7 +73,7 @@ class CollectiveCalls:
     def finish(self, request: MPI.Request, call: str) -> None:
         """Waits for an MPI request of a collective call, under the time-out."""
         try:
-            self.wait_for_all(request.Test, call, yield_seconds=1.0)  # MPI works only if polled
+            self.wait_for_all(request.Test, call, yield_seconds=1.0)  # MPI progresses if polled
         finally:
             if request:
                 lifetime.keep_for_ever(request)

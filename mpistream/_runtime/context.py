@@ -1,6 +1,6 @@
-"""What a Comm owns underneath: private MPI communicators, and the runtime's communicator.
+"""The state behind a Comm: private MPI communicators, and the runtime's communicator.
 
-It outlives its Comm, because closing takes every rank whereas `Comm.free` is local.
+A context outlives its Comm, because closing takes every rank whereas `Comm.free` is local.
 """
 
 import os
@@ -13,12 +13,11 @@ from typing import Any, TypeVar
 from mpistream._base.arguments import integer, one_of
 from mpistream._base.errors import UsageError
 from mpistream._base.native import c_string, check, error_for, ffi, lib, text_from, text_of
-from mpistream._runtime import duplicates, lifetime, mpi, settings
+from mpistream._runtime import duplicates, lifetime, mpi, settings, sharing
 from mpistream._runtime.calls import CollectiveCalls
 from mpistream._runtime.count_lines import Lines
 from mpistream._runtime.mpi import MPI
 from mpistream._runtime.private_comms import PrivateComms
-from mpistream._runtime.sharing import NOT_ON_A_NIC, Sharing
 from mpistream._runtime.subprocesses import spare_the_copy
 from mpistream._runtime.waiting import in_background
 from mpistream._tuning.dispatcher import Dispatcher
@@ -36,19 +35,20 @@ _THREAD_ADVICE = c_string(
 
 
 class Context(CollectiveCalls):
-    """It has three MPI communicators: one for Python's collectives, one for the runtime and one for
-    PrivateComms. Ranks may get to their collectives on each in a different order."""
+    """Python's collectives, the runtime and PrivateComms each have their own MPI communicator,
+    because ranks may interleave the collectives of the three in different orders."""
 
-    def __init__(self, user_comm: MPI.Intracomm, **arguments: Any) -> None:
+    def __init__(self, user_comm: MPI.Intracomm, *arguments: Any) -> None:
+        """`arguments` are those of `_agree_on_settings`."""
         spare_the_copy()
         super().__init__(duplicates.of_users(user_comm, "Comm()"))
-        self.requests: weakref.WeakSet[lifetime.OpenRequest] = weakref.WeakSet()
+        self.requests: weakref.WeakSet[Any] = weakref.WeakSet()
         self.collectives = 0
         self.lines = Lines(self.size)
         self._runtime_comm: MPI.Comm | None = None
         self._is_stuck_in_mpi = self._has_left = False
         try:
-            self._agree_on_settings(**arguments)
+            self._agree_on_settings(*arguments)
             self._create(duplicates.persevere(self._make_communicators))
             self._connect()
         except Exception:
@@ -60,16 +60,18 @@ class Context(CollectiveCalls):
                 lifetime.retire_context(self)
             raise
 
-    def _agree_on_settings(self, transport: Any, ranks_per_node: Any, **sharing: object) -> None:
+    def _agree_on_settings(
+        self, transport: Any, ranks_per_node: Any, priority: Any, mlcc: Any
+    ) -> None:
         with self.agreeing("Comm()") as state:
             duplicates.check_room()
-            self.sharing = Sharing.checked(**sharing)
+            self.mlcc, shares = mlcc, sharing.checked_fields(priority, mlcc)
             transport = "auto" if transport is None else transport
             run = 0 if ranks_per_node is None else integer("ranks_per_node", ranks_per_node, 1)
             self._fields = {
                 "transport": c_string(one_of("transport", transport, settings.TRANSPORTS)),
                 "ranks_per_node": min(run, 2**31 - 1),
-                "sharing": self.sharing.fields,
+                "sharing": shares,
                 "world_rank": MPI.COMM_WORLD.rank,
                 "world_size": MPI.COMM_WORLD.size,
                 "sysfs": ffi.new("char[]", os.fsencode(SYSFS)),
@@ -78,16 +80,16 @@ class Context(CollectiveCalls):
             self._options = options = ffi.new("ms_comm_options*", self._fields)
             statement = text_from(lib.ms_comm_options_resolve, options)
             self.transport, self.ranks_per_node = text_of(options.transport), options.ranks_per_node
-            if self.sharing.mlcc is not None and self.transport == "ofi":
-                raise UsageError(NOT_ON_A_NIC)
+            if mlcc is not None and self.transport == "ofi":
+                raise UsageError(sharing.NOT_ON_A_NIC)
             self.dispatcher = Dispatcher.from_file(settings.read("TUNING"))
             state(
-                f"mpistream {__version__} with {statement}, {self.sharing.statement} "
-                f"and {self.dispatcher.statement}"
+                f"mpistream {__version__} with {statement}, priority={priority!r}, "
+                f"congestion_control={mlcc} and {self.dispatcher.statement}"
             )
 
     def _bounded(self, step: Callable[[], T]) -> T:
-        """Runs MPI calls that have no nonblocking form, within reach of the time-out and Ctrl-C."""
+        """Runs blocking MPI calls on a thread, so that the time-out and Ctrl-C still work."""
         if MPI.Query_thread() != MPI.THREAD_MULTIPLE:
             return step()
         outcome = in_background(step)
@@ -97,7 +99,7 @@ class Context(CollectiveCalls):
         return outcome.result()
 
     def _make_communicators(self) -> MPI.Intracomm:
-        """Returns the node's communicator. If any rank is short of them, all raise."""
+        """Returns the node's communicator. If any rank has run out of them, all ranks raise."""
         made: list[MPI.Intracomm] = []
 
         def make() -> MPI.Exception | None:
@@ -140,7 +142,7 @@ class Context(CollectiveCalls):
                 if failure is not None:
                     raise failure
         except BaseException:
-            lib.ms_comm_discard(handle[0])  # closing it would need the ranks that have none
+            lib.ms_comm_discard(handle[0])  # freeing is collective, but some ranks have none
             raise
         self.handle = handle[0]
         lifetime.contexts.append(self)
@@ -175,7 +177,7 @@ class Context(CollectiveCalls):
             self._tell(_SERIES_OF_PRIVATE_COMMS, number - 1, why)
 
     def fail(self, why: str) -> None:
-        """Fails every wait of the other ranks."""
+        """Makes every wait fail on the other ranks."""
         if self.handle is not None:
             self._tell(lib.MS_SERIES_FAILURE, 0, why)
 
@@ -183,7 +185,7 @@ class Context(CollectiveCalls):
         check(lib.ms_comm_leave(self.handle, series, calls, why.encode(errors="replace")))
 
     def try_close(self) -> bool:
-        """Repeat this until it is true, which it is once every rank has got here."""
+        """Returns true once every rank has called it. Call it again until then."""
         if self.handle is None:
             return True
         self.leave("has freed its communicator")

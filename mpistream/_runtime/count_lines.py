@@ -1,4 +1,4 @@
-"""Gathers every rank's line of counts: through shared memory if all ranks have it, else by MPI."""
+"""Gathers every rank's counts, through shared memory if all ranks share it, or else by MPI."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # which would start MPI
 
 CALL = "set_counts"
 HEADER = ffi.sizeof("ms_counts_header") // 8
-FAILED = 0  # in place of the sequence number, which comes first
+FAILED = 0  # a rank that has failed sends this in place of the header's sequence number
 
 _NOWHERE = (1 << 64) - 1
 
@@ -26,11 +26,11 @@ class Words:
 
 
 class Lines:
-    """A line is a rank's header and its counts. All of a Comm's requests share this."""
+    """A line is one rank's header and counts. All of a Comm's requests share these buffers."""
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self.board: Any = None
+        self.board: Any = None  # the shared memory through which the lines are gathered, if any
         self._renew()
 
     def _renew(self) -> None:
@@ -44,13 +44,8 @@ class Lines:
 
     def open_board(self, context: "CollectiveCalls", home: Any) -> None:
         """Collective. `home` is rank 0's shared memory."""
-        rank, offset, board = (
-            context.rank,
-            np.full(1, _NOWHERE, np.uint64),
-            ffi.new("ms_board**"),
-        )
-        where = home, rank, self._size
-        arguments = *where, ffi.from_buffer("uint64_t[]", offset), board
+        rank, offset, board = context.rank, np.full(1, _NOWHERE, np.uint64), ffi.new("ms_board**")
+        arguments = home, rank, self._size, ffi.from_buffer("uint64_t[]", offset), board
         try:
             if rank == 0:
                 check(lib.ms_board_open(*arguments))
@@ -71,7 +66,7 @@ class Lines:
             try:
                 context.finish(context.mpi.Iallgather(self.own.array, self.table.array), CALL)
             except BaseException:
-                self._renew()  # MPI may yet use the old ones
+                self._renew()  # MPI may still write the old buffers
                 raise
         elif lib.ms_board_gather(board, line, table, False) == lib.MS_PENDING:
             self._await_board(context)

@@ -1,4 +1,4 @@
-"""Our duplicates of MPI communicators, of which MPI has only so many."""
+"""Duplicates MPI communicators, and handles running out of them."""
 
 import gc
 from collections.abc import Callable
@@ -12,13 +12,13 @@ from mpistream._runtime.waiting import poll_until, wait_for_all
 
 T = TypeVar("T")
 
-_MOST = 32768  # half of Open MPI's, whose MPI_Comm_idup crashes at its limit
+_MOST = 32768  # half of Open MPI's limit, at which its MPI_Comm_idup crashes
 _OF_A_COMM = 3
 _OTHERS_FREE_WITHIN = 1.0
 
 
 class ShortageError(Exception):
-    """MPI could not make a communicator, as every rank knows."""
+    """MPI could not make a communicator. Every rank raises this together."""
 
 
 class Holder(Protocol):
@@ -45,7 +45,7 @@ def refusal(cause: str = "MPI has no communicator left") -> UsageError:
 
 
 def reclaim() -> None:
-    """Gives MPI back the communicators of all that the program has freed or dropped."""
+    """Frees the communicators of the Comms and requests that the program has freed or dropped."""
     gc.collect()
     lifetime.collect()
     poll_until(lifetime.close_contexts, _OTHERS_FREE_WITHIN)
@@ -65,7 +65,7 @@ def check_room() -> None:
 
 
 def persevere(make: Callable[[], T]) -> T:
-    """Collective. `make` raises ShortageError on all ranks or on none."""
+    """Collective. If `make` raises ShortageError, reclaims communicators and tries once more."""
     try:
         return make()
     except ShortageError:
@@ -77,8 +77,8 @@ def persevere(make: Callable[[], T]) -> T:
 
 
 def of_users(comm: MPI.Intracomm, call: str) -> MPI.Intracomm:
-    """Duplicates a user's communicator. This is the first collective step of `call`, so a rank
-    that has left will never take it."""
+    """Duplicates a user's communicator. This is the first collective step of `call`, so it
+    raises PeerError if any of the ranks has already exited."""
     check(lib.ms_rank_check())
 
     def make() -> MPI.Intracomm:
@@ -89,7 +89,7 @@ def of_users(comm: MPI.Intracomm, call: str) -> MPI.Intracomm:
                 wait_for_all(request.Test, monitor.check, call)
             finally:
                 if request:
-                    lifetime.keep_for_ever((duplicate, request))  # MPI may yet write the handle
+                    lifetime.keep_for_ever((duplicate, request))  # MPI may still write the handle
         except MPI.Exception as cause:
             raise ShortageError from cause
         duplicate.Set_errhandler(MPI.ERRORS_RETURN)
@@ -107,7 +107,7 @@ def rank_on_node(users: MPI.Intracomm, call: str) -> int:
     """Collective."""
 
     def find() -> int:
-        parent = of_users(users, call)  # which, unlike a split, can be given up
+        parent = of_users(users, call)  # unlike a split, this can time out
         try:
             node = split_by_node(parent)
         except MPI.Exception as cause:

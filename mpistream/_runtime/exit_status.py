@@ -16,15 +16,15 @@ _LONGEST_REASON = 300
 
 class Ending(NamedTuple):
     status: int
-    why: str  # follows "rank 3 "
-    exception: BaseException | None = None  # that nothing caught, other than SystemExit
+    why: str  # completes a sentence that begins "rank 3 "
+    exception: BaseException | None = None  # an uncaught exception, other than SystemExit
 
 
 _exit: Ending | None = None
 
 
 def of_exit_code(code: object) -> Ending:
-    """Of `sys.exit(code)`."""
+    """Returns the ending that `sys.exit(code)` causes."""
     if code is None or isinstance(code, int):
         status = (code or 0) % 256
         return Ending(status, f"is exiting with status {status}")
@@ -32,7 +32,7 @@ def of_exit_code(code: object) -> Ending:
 
 
 def ending() -> Ending | None:
-    """None if the program has reached its end, or is still running."""
+    """Returns None if the program has reached its end, or is still running."""
     is_interactive = hasattr(sys, "ps1") or sys.flags.inspect
     # Tools such as pytest also set last_value, but for exceptions that they have caught.
     frames = getattr(sys, "last_traceback", None)

@@ -1,7 +1,7 @@
-"""Tells of ranks that have left, through the name service of MPICH's or Open MPI's launcher.
+"""Reports ranks that have exited, through the name service of MPICH's or Open MPI's launcher.
 
 Before a Comm is made, the ranks share only the user's communicators, where a message of ours could
-be taken by a receive with wildcards. A name is published without troubling any rank.
+be taken by a receive with wildcards. Publishing a name involves no other rank.
 """
 
 import os
@@ -15,6 +15,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from mpistream._base.errors import PeerError
+from mpistream._runtime import mpi_start
 
 _LAUNCHERS = ("hydra_pmi_proxy", "prted", "prterun")
 _LONGEST_VALUE = 250  # within MPICH's MPI_MAX_PORT_NAME
@@ -24,7 +25,7 @@ _RANKS_AT_A_LOOK = 8
 
 
 def has_started_several_ranks() -> bool:
-    """Whether this process is one of them, and not something that a rank has started."""
+    """Whether this process is one of several ranks, and not a child that a rank has started."""
     size = os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE", "1")
     with suppress(OSError):
         return size != "1" and Path(f"/proc/{os.getppid()}/exe").readlink().name in _LAUNCHERS
@@ -33,10 +34,10 @@ def has_started_several_ranks() -> bool:
 
 @cache
 def _job() -> str | None:
-    """A name that no other job has, for jobs can share a name service. None for other launchers."""
+    """Names this job uniquely, as jobs can share a name service. Other launchers give None."""
     if "PRTE_LAUNCHED" in os.environ:
         return os.environ.get("PMIX_NAMESPACE")
-    # MPICH's gives a rank no such name, but gives one to the proxy at the other end of its socket.
+    # MPICH's launcher names only the proxy at the other end of the rank's PMI socket.
     with suppress(KeyError, OSError, ValueError, IndexError):
         with socket.fromfd(int(os.environ["PMI_FD"]), socket.AF_UNIX, socket.SOCK_STREAM) as pmi:
             proxy, _, _ = struct.unpack(
@@ -48,21 +49,17 @@ def _job() -> str | None:
 
 
 def _publish(key: object, value: str) -> None:
-    """Of several values for one key, the first is the one that is found."""
-    from mpistream._runtime.mpi import MPI
-
+    """If several ranks publish one key, a look-up finds the first value."""
     if job := _job():
         word = quote(value, safe=":,()'/", errors="replace").replace("%20", "+")[:_LONGEST_VALUE]
-        with suppress(MPI.Exception):
-            MPI.Publish_name(f"mpistream-{job}-{key}", word)
+        with suppress((mpi := mpi_start.module()).Exception):
+            mpi.Publish_name(f"mpistream-{job}-{key}", word)
 
 
 def _look_up(key: object) -> str | None:
-    from mpistream._runtime.mpi import MPI
-
     if job := _job():
-        with suppress(MPI.Exception):
-            return unquote(MPI.Lookup_name(f"mpistream-{job}-{key}").replace("+", " "))
+        with suppress((mpi := mpi_start.module()).Exception):
+            return unquote(mpi.Lookup_name(f"mpistream-{job}-{key}").replace("+", " "))
     return None
 
 
@@ -82,17 +79,15 @@ def first_failure() -> tuple[int, int, str] | None:
 
 
 class ExitMonitor:
-    """Asks after some ranks of the world, and is cheap enough for any loop."""
+    """Watches for the exit of some world ranks. It is rate-limited, so any loop may poll it."""
 
     def __init__(self, ranks: Sequence[int]) -> None:
-        from mpistream._runtime.mpi import MPI
-
         self._staying = [rank for rank in ranks if rank >= 0]
-        self._pause = max(_SECONDS_BETWEEN_LOOKS, MPI.COMM_WORLD.size / _LOOKS_A_SECOND)
+        self._pause = max(_SECONDS_BETWEEN_LOOKS, mpi_start.world().size / _LOOKS_A_SECOND)
         self._last_look = time.monotonic()
 
     def check(self) -> None:
-        """Raises PeerError if one of them has left, or if any rank has failed."""
+        """Raises PeerError if a watched rank has exited, or if any rank has failed."""
         if time.monotonic() - self._last_look < self._pause:
             return
         if self._staying and (first := _look_up("first")):

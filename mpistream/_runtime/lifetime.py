@@ -14,15 +14,11 @@ from mpistream._runtime import mpi_start
 T = TypeVar("T")
 
 
-class OpenRequest(Protocol):
-    def free(self) -> None: ...
-
-
 class OpenContext(Protocol):
-    """What closing and exiting need of a Comm's context. Its own module would start MPI."""
+    """The part of Context that closing and exiting use. Importing Context would start MPI."""
 
     handle: Any
-    requests: WeakSet[OpenRequest]
+    requests: WeakSet[Any]
 
     def free_requests(self) -> None: ...
     def check_neighbours(self) -> None: ...
@@ -35,10 +31,10 @@ _lease_numbers = itertools.count(1)
 _leases: dict[int, object] = {}
 _for_ever: list[object] = []
 
-contexts: list[OpenContext] = []  # until every rank has closed them
+contexts: list[OpenContext] = []  # each stays until every rank has closed it
 # The modules that keep other native objects add to these two when they are imported.
-registries: list[Sized] = [contexts]  # of the objects that are open
-collectors: list[Callable[[], None]] = []  # each closes those that nobody needs any more
+registries: list[Sized] = [contexts]  # collections of open objects
+collectors: list[Callable[[], None]] = []  # each closes the objects that are unused
 
 _closing: set[OpenContext] = set()
 _closing_lock = threading.Lock()
@@ -47,12 +43,12 @@ _is_child_of_rank = False
 
 
 def is_forked_child() -> bool:
-    """A child has copies of our objects, but none of their threads and no right to their state."""
+    """A child has copies of our objects but not their threads, and must leave them alone."""
     return os.getpid() != _process
 
 
 def is_child_of_rank() -> bool:
-    """Whether it was forked while MPI ran. Any call of MPI would then act for its parent."""
+    """Whether this process was forked while MPI ran, so that MPI calls would act for its parent."""
     return _is_child_of_rank
 
 
@@ -86,7 +82,7 @@ def keep_for_ever(thing: object) -> None:
 
 
 def collect() -> None:
-    """Lets go of what the core has finished with. It may call the GPU's driver."""
+    """Releases the objects that the core has finished with. This may call the GPU's driver."""
     if is_forked_child():
         return
     for collector in collectors:
@@ -99,7 +95,7 @@ def collect() -> None:
 
 
 def collect_in_finalizer() -> None:
-    """Another thread may be the driver's own, in a host function that must not call it."""
+    """Collects only on the main thread. Another may be in a GPU callback, which bars GPU calls."""
     if threading.get_ident() == threading.main_thread().ident:
         collect()
 

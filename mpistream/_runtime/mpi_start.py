@@ -14,6 +14,10 @@ def module() -> Any:
     return sys.modules[_MODULE]
 
 
+def world() -> Any:
+    return module().COMM_WORLD
+
+
 def has_started() -> bool:
     return _MODULE in sys.modules and bool(module().Is_initialized())
 
@@ -33,7 +37,7 @@ def _followed_by(function: Callable[..., Any], sequel: Callable[[], None]) -> Ca
 
 
 class _Finder:
-    """Has the other finders find the module, and calls `on_import` once it has been run."""
+    """An import hook that calls `on_import` once mpi4py.MPI has been imported."""
 
     def __init__(self, on_import: Callable[[], None]) -> None:
         self._on_import = on_import

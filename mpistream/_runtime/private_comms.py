@@ -17,7 +17,7 @@ _TRIES = 2
 
 
 class Slot:
-    """Where a request's communicator goes. Once the request has dropped this, that is freed."""
+    """Receives a request's communicator, which can be freed once the slot has been dropped."""
 
     def __init__(self) -> None:
         self.comm = ffi.new("ms_mpi_handle*")
@@ -34,9 +34,9 @@ class _Claim:
 
 
 class PrivateComms:
-    """A communicator for each such request, since ranks may start them in different orders.
+    """Gives each request its own communicator, since ranks may start them in different orders.
 
-    They are duplicated in the order of the requests, each once the ranks have agreed on it.
+    Communicators are made in the order of the requests, each once the ranks have agreed on it.
     `check_peers` raises PeerError if some rank has left before the claim with that number.
     """
 
@@ -45,8 +45,8 @@ class PrivateComms:
         self._check_peers = check_peers
         self._lock = threading.RLock()
         self._claims: weakref.WeakKeyDictionary[Slot, _Claim] = weakref.WeakKeyDictionary()
-        self._waiting: deque[_Claim] = deque()  # the first may be under way
-        self._granted: list[_Claim] = []
+        self._waiting: deque[_Claim] = deque()  # the first may be in mid-duplication
+        self._granted: list[tuple[weakref.ref[Slot], MPI.Comm]] = []
         duplicates.holders.append(self)
 
     def __len__(self) -> int:
@@ -65,7 +65,7 @@ class PrivateComms:
             )
 
     def grant(self, slot: Slot) -> bool:
-        """Returns whether the slot is filled, or its ranks disagree. Raises if it never will be."""
+        """Returns true once the slot is filled or the ranks disagree. Raises if neither can be."""
         with self._lock:
             own = self._claims[slot]
             # One at a time, as Open MPI hangs on several duplications at once.
@@ -84,15 +84,15 @@ class PrivateComms:
         return True
 
     def free_unused(self) -> None:
-        if not self._lock.acquire(blocking=False):  # its holder may be waiting for the caller's
+        if not self._lock.acquire(blocking=False):  # its holder may be waiting for our lock
             return
         try:
             kept = []
-            for claim in self._granted:
-                if claim.slot() is not None:
-                    kept.append(claim)
-                elif claim.comm is not None:
-                    claim.comm.Free()
+            for slot, comm in self._granted:
+                if slot() is None:
+                    comm.Free()
+                else:
+                    kept.append((slot, comm))
             self._granted = kept
         finally:
             self._lock.release()
@@ -100,9 +100,8 @@ class PrivateComms:
     def free(self) -> None:
         duplicates.holders.remove(self)
         is_busy = self._waiting and self._is_duplicating(self._waiting[0])
-        for claim in self._granted:
-            if claim.comm is not None:
-                claim.comm.Free()
+        for _, comm in self._granted:
+            comm.Free()
         self._granted.clear()
         if is_busy:
             lifetime.keep_for_ever(self)  # a collective cannot be cancelled
@@ -110,7 +109,7 @@ class PrivateComms:
             self._parent.Free()
 
     def _advance(self, claim: _Claim) -> bool:
-        """Returns whether it has settled."""
+        """Returns whether the claim has been granted or refused."""
         if not claim.agreement.is_over():
             return False
         if claim.agreement.objection() is not None:
@@ -129,13 +128,13 @@ class PrivateComms:
         return False
 
     def _is_duplicating(self, claim: _Claim) -> bool:
-        """If MPI had no communicator left, which every rank then finds, `comm` becomes None."""
-        if claim.duplication is None:
+        """Sets `claim.comm` to None if MPI ran out of communicators, which all ranks then see."""
+        if claim.duplication is None or claim.comm is None:
             return False
         try:
             if not claim.duplication.Test():
                 return True
-            self._granted.append(claim)
+            self._granted.append((claim.slot, claim.comm))
         except MPI.Exception:
             claim.comm = None
         claim.duplication = None

@@ -2,23 +2,21 @@
 
 import os
 
-from mpistream._base.native import check, ffi, lib, text_of
+from mpistream._base.native import ffi, lib, result_of, text_of
 
 TRANSPORTS = tuple(text_of(lib.ms_setting_choices(b"TRANSPORT")).split(", "))
 
 
 def read(name: str) -> str:
     """Returns the value or the default. `name` has no prefix."""
-    check(lib.ms_setting(name.encode(), value := ffi.new("char**")))
-    return os.fsdecode(ffi.string(value[0]))
+    return os.fsdecode(ffi.string(result_of("char**", lib.ms_setting, name.encode())))
 
 
 def timeout() -> float:
-    check(lib.ms_timeout(seconds := ffi.new("double*")))
-    return float(seconds[0])
+    return float(result_of("double*", lib.ms_timeout))
 
 
 def timeout_or_default() -> float:
-    """Suits waits that must go ahead, such as the one that reports a bad MPISTREAM_TIMEOUT."""
+    """Never raises, since some waits must go ahead even if MPISTREAM_TIMEOUT is invalid."""
     lib.ms_timeout(seconds := ffi.new("double*"))
     return float(seconds[0])

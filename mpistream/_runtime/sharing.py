@@ -6,7 +6,7 @@ from numbers import Real
 
 from mpistream._base.errors import UsageError
 
-_RANKS = {"low": -1, "normal": 0, "high": 1}  # as ms_priority has them
+_PRIORITIES = {"low": -1, "normal": 0, "high": 1}  # the values of ms_priority
 _LARGEST_FACTOR = 8
 
 NOT_ON_A_NIC = (
@@ -46,29 +46,12 @@ class MLCC:
             )
 
 
-@dataclass(frozen=True)
-class Sharing:
-    priority: str
-    mlcc: MLCC | None
-
-    @classmethod
-    def checked(cls, priority: object, congestion_control: object) -> "Sharing":
-        if not isinstance(priority, str) or priority not in _RANKS:
-            raise UsageError(f"priority must be 'low', 'normal' or 'high', not {priority!r}")
-        if congestion_control is not None and not isinstance(congestion_control, MLCC):
-            raise UsageError(
-                "congestion_control must be None or an mpistream.MLCC(), "
-                f"not {congestion_control!r}"
-            )
-        return cls(priority, congestion_control)
-
-    @property
-    def statement(self) -> str:
-        """What the ranks must agree on."""
-        return f"priority={self.priority!r}, congestion_control={self.mlcc}"
-
-    @property
-    def fields(self) -> tuple[int, float, float]:
-        """The fields of an ms_sharing."""
-        line = (self.mlcc.slope, self.mlcc.intercept) if self.mlcc else (0.0, 0.0)
-        return (_RANKS[self.priority], *line)
+def checked_fields(priority: object, mlcc: object) -> tuple[int, float, float]:
+    """Checks these two arguments of a Comm, and returns the fields of an ms_sharing."""
+    if not isinstance(priority, str) or priority not in _PRIORITIES:
+        raise UsageError(f"priority must be 'low', 'normal' or 'high', not {priority!r}")
+    if mlcc is None:
+        return _PRIORITIES[priority], 0.0, 0.0
+    if not isinstance(mlcc, MLCC):
+        raise UsageError(f"congestion_control must be None or an mpistream.MLCC(), not {mlcc!r}")
+    return _PRIORITIES[priority], mlcc.slope, mlcc.intercept

@@ -1,6 +1,6 @@
-"""Spares `subprocess` the copy of the shared arrays that a forked child gets.
+"""Skips the copy of the shared arrays that a forked child gets, if `subprocess` is forking.
 
-It forks only for arguments such as `preexec_fn` and `user`, and then waits for the child's exec.
+That module forks only for arguments such as `preexec_fn` and `user`, and then waits for the exec.
 """
 
 import subprocess

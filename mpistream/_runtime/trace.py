@@ -4,19 +4,18 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from mpistream._base.native import check, ffi, last_error, lib
+from mpistream._base.native import last_error, lib, result_of
 
 
 def record() -> bool:
-    """Returns whether a queue that is made now is traced. It may come before the first Comm."""
-    check(lib.ms_trace_record(is_traced := ffi.new("int*")))
-    return bool(is_traced[0])
+    """Returns whether a queue that is made now is traced. No Comm need exist yet."""
+    return bool(result_of("int*", lib.ms_trace_record))
 
 
 def name_of(kernel: Callable[..., object]) -> bytes:
     while isinstance(kernel, partial):
         kernel = kernel.func
-    name = getattr(kernel, "__name__", None) or getattr(kernel, "name", None)  # as CuPy's have
+    name = getattr(kernel, "__name__", None) or getattr(kernel, "name", None)  # CuPy has `name`
     return (name if isinstance(name, str) else type(kernel).__name__).encode(errors="replace")
 
 

@@ -1,4 +1,4 @@
-"""Waiting. The runtime keeps the time, and the loops are here so that Ctrl-C gets through."""
+"""Waiting loops. The runtime keeps the time, but the loops are in Python so that Ctrl-C works."""
 
 import threading
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from mpistream._runtime import settings
 
 T = TypeVar("T")
 
-_NATIVE_SLICE = 0.05  # well below the gap that is taken for a suspension
+_NATIVE_SLICE = 0.05  # well below the pause that counts as a suspension of the job
 
 
 def poll_until(is_done: Callable[[], bool], timeout: float, yield_seconds: float = 0.005) -> bool:
@@ -24,7 +24,7 @@ def poll_until(is_done: Callable[[], bool], timeout: float, yield_seconds: float
 
 
 def block_until(call: Callable[[float], bool], timeout: float) -> bool:
-    """Does the same with a native call, which blocks for up to the seconds that it is given."""
+    """Works like `poll_until`, but `call` blocks for up to the seconds that it is given."""
     lib.ms_wait_has_time(wait := ffi.new("ms_wait*", (timeout,)))  # starts the clock
     while not call(min(timeout - wait.waited, _NATIVE_SLICE)):
         if not lib.ms_wait_has_time(wait):
@@ -66,6 +66,6 @@ def in_background(call: Callable[[], T]) -> Future[T]:
 
     try:
         threading.Thread(target=run, name="ms-blocking-call", daemon=True).start()
-    except RuntimeError:  # no thread is to be had, and the other ranks are counting on the call
+    except RuntimeError:  # no thread can be started, but the other ranks need this call
         run()
     return outcome

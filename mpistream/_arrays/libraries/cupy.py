@@ -15,10 +15,10 @@ from mpistream.patterns.regions import Box
 
 
 class _Router:
-    """CuPy's allocator on every other thread, for as long as a graph is being recorded."""
+    """During a recording, sends other threads' allocations in that stream to the graph's pool."""
 
     _lock: ClassVar = threading.Lock()
-    _pools: ClassVar[dict[int, Any]] = {}  # by their captures' ids
+    _pools: ClassVar[dict[int, Any]] = {}  # by capture id
     _usual: ClassVar[Any] = None
 
     @classmethod
@@ -45,7 +45,7 @@ class _Router:
 
     @staticmethod
     def _exchange(cupy: Any, allocator: Any) -> Any:
-        """On a new thread, as one that has an allocator of its own cannot reach the global one."""
+        """Swaps the global allocator from a new thread, since a thread-local one would hide it."""
 
         def exchange() -> Any:
             before = cupy.cuda.get_allocator()
@@ -60,11 +60,8 @@ class CuPy(Library):
     name, module_name, kinds, can_allocate = "CuPy", "cupy", ("ndarray",), True
 
     def zeros(self, shape: tuple[int, ...], dtype: Any, like: Any) -> Any:
-        cuda, dtype, place = (
-            self.module.cuda,
-            plain_dtype(dtype),
-            gpu.Place(gpu.vendor(), like.device.id),
-        )
+        cuda, dtype = self.module.cuda, plain_dtype(dtype)
+        place = gpu.Place(gpu.vendor(), like.device.id)
         with like.device:
             memory = GpuAllocation(place, shape, dtype.itemsize, cuda.get_current_stream().ptr)
             borrowed = cuda.UnownedMemory(memory.address, memory.nbytes, memory, place.device)

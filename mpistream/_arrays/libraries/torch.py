@@ -14,7 +14,7 @@ from mpistream.patterns.regions import Box
 
 
 def watch(tensor: Any) -> Watch:
-    base = tensor if tensor._base is None else tensor._base  # `model.double()` moves only that
+    base = tensor if tensor._base is None else tensor._base  # `model.double()` moves the base
 
     def state() -> object:
         memory = tensor.data_ptr(), base.data_ptr(), tensor.untyped_storage().nbytes()
@@ -56,7 +56,7 @@ class Torch(Library):
                 f"{name} is larger than its storage, which has been resized; restore that"
             )
         plain, element = tensor.detach(), str(tensor.dtype).removeprefix("torch.")
-        # Its array interface knows neither its stream nor bfloat16.
+        # A tensor's CUDA array interface reports neither its stream nor bfloat16.
         adapted = Adapted(plain, has_moved=has_moved, prefers_dlpack=True)
         if element.startswith(("float8", "float4")):  # older releases cannot export these
             return adapted._replace(array=plain.view(torch.uint8), element=element)

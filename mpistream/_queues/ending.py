@@ -6,11 +6,13 @@ failed, it gives them a moment to do so, and then ends the job.
 
 import atexit
 import ctypes
+import fcntl
 import math
 import operator
 import os
 import signal
 import sys
+import termios
 import time
 import traceback
 from contextlib import suppress
@@ -64,10 +66,11 @@ def watch_mpi() -> None:
 
 
 def _say(message: str) -> None:
-    """Writes the line whole and flushes it, before the launcher can end the job."""
+    """Writes a line, and lets the launcher read it, as MPICH's drops unread output at an abort."""
     with suppress(AttributeError, OSError, ValueError):  # the stream may be gone or closed
         sys.stderr.write(f"mpistream: {message}\n")
         sys.stderr.flush()
+        poll_until(lambda: not any(fcntl.ioctl(sys.stderr, termios.FIONREAD, bytes(4))), 0.2)
 
 
 def _announce(ending: Ending) -> None:

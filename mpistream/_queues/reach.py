@@ -1,4 +1,4 @@
-"""Finds what a kernel can get at: through its arguments, its closure and its globals."""
+"""Finds the arrays that a kernel can reach through its arguments, its closure and its globals."""
 
 import gc
 import sys
@@ -35,7 +35,8 @@ def _neighbours(thing: Any, names: set[str]) -> Iterable[object]:
         return [thing.__closure__, thing.__defaults__, thing.__kwdefaults__, *named]
     if isinstance(thing, ModuleType | type):
         return [vars(thing)[name] for name in names & vars(thing).keys()]
-    return [] if type(thing).__module__.startswith("mpistream._") else gc.get_referents(thing)
+    is_ours = str(type(thing).__module__).startswith("mpistream._")
+    return [] if is_ours else gc.get_referents(thing)
 
 
 def reach(*roots: object) -> list[Any] | None:
@@ -50,7 +51,7 @@ def reach(*roots: object) -> list[Any] | None:
         if is_array(thing) or is_compiled(thing):
             found.append(thing)
         elif len(seen) > _MOST_OBJECTS or hasattr(type(thing), "_numba_type_"):
-            return None  # the second keeps its arrays where only Numba sees them
+            return None  # too many objects, or a Numba container that hides its arrays
         else:
             waiting.extend(_neighbours(thing, names))
     return found

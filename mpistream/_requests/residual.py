@@ -30,7 +30,7 @@ class _DeviceArray:
 
 
 def zeros(length: int, like: Any, model: Buffer) -> Any:
-    """Makes it in the library of `like` if possible, and otherwise in the place of `model`."""
+    """Makes a residual in the library of `like` if possible, or else on the device of `model`."""
     if adapters.library_of(like).can_allocate:
         return adapters.zeros(length, np.float32, like)
     if model.place == gpu.HOST:
@@ -48,6 +48,8 @@ def restore(residual: Any, values: Any) -> None:
     try:
         if isinstance(values, np.ndarray):
             values = values.astype(np.float32, casting="same_kind")
+        elif hasattr(values, "detach"):  # a tensor, which may require grad
+            values = values.detach()
         adapters.library_of(residual).assign(residual, values)
     except (TypeError, ValueError) as cause:
         raise UsageError(f"cannot copy that array into the residual: {cause}") from cause

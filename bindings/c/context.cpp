@@ -50,11 +50,9 @@ int on_delete(MPI_Comm comm, int, void* attribute, void*) {
   return MPI_SUCCESS;
 }
 
-class Group {
+class Group : NonCopyable {
  public:
   Group(int (*get)(MPI_Comm, MPI_Group*), MPI_Comm comm) { check_mpi(get(comm, &group_)); }
-  Group(const Group&) = delete;
-  Group& operator=(const Group&) = delete;
   ~Group() { PMPI_Group_free(&group_); }
 
   [[nodiscard]] int world_rank(int rank) const {

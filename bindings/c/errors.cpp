@@ -20,10 +20,8 @@ int code_for(int mpi_class, const std::string& message) {
     std::size_t uses = 0;
   };
   static std::mutex mutex;
-  static auto* const rings = new std::map<int, Ring>;  // outlives static destructors
-
   const std::scoped_lock lock(mutex);
-  Ring& ring = (*rings)[mpi_class];
+  Ring& ring = immortal<std::map<int, Ring>>()[mpi_class];
   if (ring.codes.size() < kCodesPerClass) {
     int code = 0;
     if (PMPI_Add_error_code(mpi_class, &code) != MPI_SUCCESS) return mpi_class;

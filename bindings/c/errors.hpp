@@ -7,16 +7,10 @@
 #include <stdexcept>
 #include <string>
 
-#include "mpistream_core.h"
+#include "base/error.hpp"
+#include "base/lifetime.hpp"
 
 namespace ms::c {
-
-template <class... Parts>
-std::string text(const Parts&... parts) {
-  std::ostringstream message;
-  ((message << parts), ...);
-  return message.str();
-}
 
 class Error : public std::runtime_error {
  public:

@@ -44,7 +44,7 @@ struct Envelope {
 };
 
 // The arguments of a constructor that takes one datatype, in the order of its parameters.
-class Contents {
+class Contents : NonCopyable {
  public:
   Contents(MPI_Datatype type, const Envelope& envelope) {
     std::vector<int> integers(envelope.integers);
@@ -63,8 +63,6 @@ class Contents {
     // A large-count type has its arguments in `counts`, except for a subarray's ndims and order.
     numbers.insert(numbers.begin() + (numbers.empty() ? 0 : 1), counts.begin(), counts.end());
   }
-  Contents(const Contents&) = delete;
-  Contents& operator=(const Contents&) = delete;
   ~Contents() {
     if (Envelope(inner).combiner != MPI_COMBINER_NAMED) PMPI_Type_free(&inner);
   }

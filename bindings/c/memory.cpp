@@ -15,24 +15,16 @@ namespace ms::c {
 namespace {
 
 struct DirectMemory {
+  // A forked child may allocate and free, so no other thread may hold the mutex at a fork. The core
+  // registered its handlers earlier, so a fork locks its mutex after this one, just as a free does.
+  DirectMemory() {
+    const auto unlock = [] { immortal<DirectMemory>().mutex.unlock(); };
+    pthread_atfork([] { immortal<DirectMemory>().mutex.lock(); }, unlock, unlock);
+  }
+
   std::mutex mutex;
   std::map<const void*, std::shared_ptr<Allocation>> by_address;
 };
-
-DirectMemory& direct_memory();
-
-// A forked child may allocate and free, so no other thread may hold the mutex at a fork. The core
-// registered its handlers earlier, so a fork locks its mutex after this one, just as a free does.
-DirectMemory* new_direct_memory() {
-  const auto unlock = [] { direct_memory().mutex.unlock(); };
-  pthread_atfork([] { direct_memory().mutex.lock(); }, unlock, unlock);
-  return new DirectMemory;
-}
-
-DirectMemory& direct_memory() {
-  static auto* const memory = new_direct_memory();  // outlives static destructors
-  return *memory;
-}
 
 std::shared_ptr<Allocation> allocate(ms_vendor vendor, std::size_t bytes, void* const* stream) {
   if (vendor == MS_HOST) return std::make_shared<Allocation>(ms_place{}, bytes, nullptr);
@@ -65,9 +57,10 @@ Allocation::~Allocation() {
 }
 
 std::shared_ptr<Allocation> allocation_at(const void* address) {
-  const std::scoped_lock lock(direct_memory().mutex);
-  const auto after = direct_memory().by_address.upper_bound(address);
-  if (after == direct_memory().by_address.begin()) return nullptr;
+  auto& direct = immortal<DirectMemory>();
+  const std::scoped_lock lock(direct.mutex);
+  const auto after = direct.by_address.upper_bound(address);
+  if (after == direct.by_address.begin()) return nullptr;
   const std::shared_ptr<Allocation>& allocation = std::prev(after)->second;
   const void* end = static_cast<const char*>(allocation->address) + allocation->bytes;
   return std::less()(address, end) ? allocation : nullptr;
@@ -140,8 +133,8 @@ int MPIX_Alloc_direct(MPI_Aint size, int type, void* stream, void* baseptr) {
     void*& base = required(static_cast<void**>(baseptr), "baseptr");
     if (size < 0) throw Error(MPI_ERR_ARG, "the size is ", size);
     const auto allocation = allocate(vendor_of(type), size, static_cast<void**>(stream));
-    const std::scoped_lock lock(direct_memory().mutex);
-    direct_memory().by_address[allocation->address] = allocation;
+    const std::scoped_lock lock(ms::immortal<DirectMemory>().mutex);
+    ms::immortal<DirectMemory>().by_address[allocation->address] = allocation;
     base = allocation->address;
   });
 }
@@ -151,8 +144,8 @@ int MPIX_Free_direct(void* base) {
   return guard(MPI_COMM_WORLD, __func__, [&] {
     if (base == nullptr) return;
     {
-      const std::scoped_lock lock(direct_memory().mutex);
-      if (direct_memory().by_address.erase(base) == 0) {
+      const std::scoped_lock lock(ms::immortal<DirectMemory>().mutex);
+      if (ms::immortal<DirectMemory>().by_address.erase(base) == 0) {
         throw Error(MPI_ERR_BASE, base, " is not from MPIX_Alloc_direct, or is already freed");
       }
     }

@@ -10,12 +10,10 @@
 
 namespace ms::c {
 
-class Allocation {
+class Allocation : NonCopyable {
  public:
   // Memory on a GPU is zeroed in `stream`.
   Allocation(ms_place place, std::size_t bytes, void* stream);
-  Allocation(const Allocation&) = delete;
-  Allocation& operator=(const Allocation&) = delete;
   ~Allocation();
 
   const ms_place place;

@@ -28,7 +28,7 @@ foreach definition : mpi_definitions
 endforeach
 mpi = declare_dependency(compile_args: mpi_compile_args, link_args: mpi_link_args)
 
-c_api_includes = include_directories('.', 'include')
+c_api_includes = include_directories('.', 'include', '../../native')
 c_api_args = ['-Wno-missing-field-initializers', '-DMPISTREAM_VERSION="@0@"'.format(meson.project_version())]
 
 c_api_objects = static_library(

@@ -18,11 +18,9 @@ Handle from_word(ms_mpi_handle word) {
 
 // Lends a word to MPI as a handle, for the length of one call.
 template <class Handle>
-class Lent {
+class Lent : NonCopyable {
  public:
   explicit Lent(ms_mpi_handle* word) : word_(word), handle_(from_word<Handle>(*word)) {}
-  Lent(const Lent&) = delete;
-  Lent& operator=(const Lent&) = delete;
   ~Lent() { *word_ = to_word(handle_); }
 
   operator Handle*() { return &handle_; }

@@ -18,21 +18,16 @@ namespace ms::c {
 // An object that enqueued work refers to, and that must outlive that work.
 using Kept = std::shared_ptr<const void>;
 
-struct Graph {
-  Graph() = default;
-  Graph(const Graph&) = delete;
-  Graph& operator=(const Graph&) = delete;
+struct Graph : NonCopyable {
   ~Graph() { ms_graph_free(core); }
 
   ms_graph* core = nullptr;
   std::vector<Kept> kept;
 };
 
-class Queue {
+class Queue : NonCopyable {
  public:
   Queue(ms_vendor vendor, void* stream);
-  Queue(const Queue&) = delete;
-  Queue& operator=(const Queue&) = delete;
   ~Queue();
 
   // Returns the place of the newest queue, which is where a request with no data is matched.

@@ -16,11 +16,9 @@ namespace ms::c {
 
 // What we keep beside one of MPI's persistent requests. Until it is matched that is only its
 // arguments, and whatever is wrong with them is not an error.
-class Request {
+class Request : NonCopyable {
  public:
   explicit Request(MPI_Comm comm);
-  Request(const Request&) = delete;
-  Request& operator=(const Request&) = delete;
   virtual ~Request() = default;
 
   // Until this is set, no request needs a look before it goes to MPI.

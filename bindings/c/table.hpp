@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/lifetime.hpp"
+
 namespace ms::c {
 
 template <class Handle, class Object>
@@ -18,10 +20,7 @@ class Table {
  public:
   using Pointer = std::shared_ptr<Object>;
 
-  static Table& get() {
-    static auto* const table = new Table;  // outlives static destructors
-    return *table;
-  }
+  static Table& get() { return immortal<Table>(); }
 
   void put(Handle handle, Pointer object) {
     const std::scoped_lock lock(mutex_);

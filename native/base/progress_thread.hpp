@@ -9,6 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/lifetime.hpp"
+
 namespace ms {
 
 // How soon a client wants its next visit, from least to most urgent.
@@ -18,7 +20,7 @@ enum class Need : std::uint8_t {
   kMore,     // at once: something has just moved
 };
 
-class ProgressThread {
+class ProgressThread : NonCopyable {
  public:
   class Client {
    public:
@@ -29,8 +31,6 @@ class ProgressThread {
   };
 
   explicit ProgressThread(const char* name);
-  ProgressThread(const ProgressThread&) = delete;
-  ProgressThread& operator=(const ProgressThread&) = delete;
   ~ProgressThread();
 
   // The thread that the whole process shares. It moves data while the user's threads are busy.

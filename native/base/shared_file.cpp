@@ -26,11 +26,6 @@ struct OpenFiles {
   std::set<SharedFile*> all;
 };
 
-OpenFiles& open_files() {
-  static auto* const files = new OpenFiles;  // outlives static destructors
-  return *files;
-}
-
 // These two are written only just after a fork, when there is one thread.
 unsigned process_generation = 0;
 bool has_inherited_files = false;
@@ -102,27 +97,27 @@ void Mapping::prefer_huge_pages() const {
 }
 
 SharedFile::SharedFile(int descriptor, ms_memory_name name) : descriptor_(descriptor), name_(name) {
-  const std::scoped_lock lock(open_files().mutex);
-  open_files().all.insert(this);
+  const std::scoped_lock lock(immortal<OpenFiles>().mutex);
+  immortal<OpenFiles>().all.insert(this);
 }
 
 SharedFile::~SharedFile() {
-  const std::scoped_lock lock(open_files().mutex);
-  open_files().all.erase(this);
+  const std::scoped_lock lock(immortal<OpenFiles>().mutex);
+  immortal<OpenFiles>().all.erase(this);
   close(descriptor_);
 }
 
-void SharedFile::before_fork() { open_files().mutex.lock(); }
+void SharedFile::before_fork() { immortal<OpenFiles>().mutex.lock(); }
 
-void SharedFile::after_fork_in_parent() { open_files().mutex.unlock(); }
+void SharedFile::after_fork_in_parent() { immortal<OpenFiles>().mutex.unlock(); }
 
 void SharedFile::after_fork_in_child() {
   ++process_generation;
-  for (SharedFile* file : open_files().all) {
+  for (SharedFile* file : immortal<OpenFiles>().all) {
     close(std::exchange(file->descriptor_, -1));
     has_inherited_files = true;
   }
-  open_files().mutex.unlock();
+  immortal<OpenFiles>().mutex.unlock();
 }
 
 bool SharedFile::is_own_inherited() { return has_inherited_files; }

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <span>
 
+#include "base/lifetime.hpp"
 #include "mpistream_core.h"
 
 namespace ms {
@@ -42,11 +43,9 @@ class Mapping {
   unsigned generation_ = 0;  // how many forks deep the process that made it is
 };
 
-class SharedFile {
+class SharedFile : NonCopyable {
  public:
   SharedFile(int descriptor, ms_memory_name name);
-  SharedFile(const SharedFile&) = delete;
-  SharedFile& operator=(const SharedFile&) = delete;
   ~SharedFile();
 
   static const std::shared_ptr<SharedFile>& own();

@@ -105,15 +105,11 @@ class Heap final : private ProgressThread::Client {
   bool is_enlisted_ = false;
 };
 
-Heap& heap() {
-  static auto* const heap = new Heap;  // arrays may be dropped after static destructors have run
-  return *heap;
-}
-
 // vfork and posix_spawn run none of these handlers.
 [[gnu::constructor]] void watch_forks() {
-  pthread_atfork([] { heap().before_fork(); }, [] { heap().after_fork_in_parent(); },
-                 [] { heap().after_fork_in_child(); });
+  pthread_atfork([] { immortal<Heap>().before_fork(); },
+                 [] { immortal<Heap>().after_fork_in_parent(); },
+                 [] { immortal<Heap>().after_fork_in_child(); });
 }
 
 Allocation allocate_shared(std::size_t bytes) {
@@ -145,30 +141,30 @@ void* allocate(std::size_t bytes) {
   Allocation allocation =
       SharedFile::is_own_inherited() ? allocate_private(bytes) : allocate_shared(bytes);
   std::byte* address = allocation.mapping.data();
-  const std::scoped_lock lock(heap().mutex);
-  heap().allocations.emplace(address, std::move(allocation));
+  const std::scoped_lock lock(immortal<Heap>().mutex);
+  immortal<Heap>().allocations.emplace(address, std::move(allocation));
   return address;
 }
 
 void free(void* address) {
-  std::unique_lock lock(heap().mutex);
-  const auto entry = heap().allocations.extract(static_cast<std::byte*>(address));
+  std::unique_lock lock(immortal<Heap>().mutex);
+  const auto entry = immortal<Heap>().allocations.extract(static_cast<std::byte*>(address));
   lock.unlock();
   if (!entry.empty()) SharedFile::own()->release(entry.mapped().extent);
 }
 
 void withhold_from_children(void* address) {
-  const std::scoped_lock lock(heap().mutex);
-  const auto entry = heap().allocations.find(static_cast<std::byte*>(address));
-  if (entry != heap().allocations.end()) entry->second.is_withheld = true;
+  const std::scoped_lock lock(immortal<Heap>().mutex);
+  const auto entry = immortal<Heap>().allocations.find(static_cast<std::byte*>(address));
+  if (entry != immortal<Heap>().allocations.end()) entry->second.is_withheld = true;
 }
 
 void expect_exec(bool is_expected) { Heap::expects_exec = is_expected; }
 
 std::optional<Position> allocation_of(const std::byte* address) {
-  const std::scoped_lock lock(heap().mutex);
-  const auto after = heap().allocations.upper_bound(address);
-  if (after == heap().allocations.begin()) return std::nullopt;
+  const std::scoped_lock lock(immortal<Heap>().mutex);
+  const auto after = immortal<Heap>().allocations.upper_bound(address);
+  if (after == immortal<Heap>().allocations.begin()) return std::nullopt;
   const auto& [start, allocation] = *std::prev(after);
   const auto offset = static_cast<std::uint64_t>(address - start);
   if (offset >= allocation.extent.bytes) return std::nullopt;

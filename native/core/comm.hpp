@@ -12,7 +12,7 @@
 namespace ms {
 
 // A communicator's share of the core: its matcher and its transports.
-class Comm {
+class Comm : NonCopyable {
  public:
   struct Routes {
     std::unordered_set<int> shm_peers;
@@ -24,8 +24,6 @@ class Comm {
 
   // `checks` is MPISTREAM_CHECK. `world_ranks` is empty unless the communicator is traced.
   Comm(const ms_mpi& mpi, int rank, int size, bool checks, std::vector<int> world_ranks);
-  Comm(const Comm&) = delete;
-  Comm& operator=(const Comm&) = delete;
   ~Comm();
 
   [[nodiscard]] bool shares_memory_with(int peer) const { return routes_.shm_peers.contains(peer); }

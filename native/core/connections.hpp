@@ -16,13 +16,11 @@
 
 namespace ms {
 
-class Connections {
+class Connections : NonCopyable {
  public:
   // Makes a link for each message and each pipe in `bound`, and prepares `bound` for lower().
   Connections(Comm& comm, const ms_request_spec& spec, BoundSchedule& bound,
               std::shared_ptr<void> lease);
-  Connections(const Connections&) = delete;
-  Connections& operator=(const Connections&) = delete;
   ~Connections();
 
   [[nodiscard]] Comm& comm() const { return comm_; }

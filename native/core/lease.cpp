@@ -4,6 +4,8 @@
 #include <mutex>
 #include <vector>
 
+#include "base/lifetime.hpp"
+
 namespace ms::lease {
 namespace {
 
@@ -13,31 +15,26 @@ struct Ended {
   std::atomic<bool> any{false};
 };
 
-Ended& ended() {
-  static auto* const ended = new Ended;  // leases may end after static destructors have run
-  return *ended;
-}
-
 }  // namespace
 
 std::shared_ptr<void> begin(std::uint64_t number) {
   return {nullptr, [number](void*) {
-            const std::scoped_lock lock(ended().mutex);
-            ended().numbers.push_back(number);
-            ended().any = true;
+            const std::scoped_lock lock(immortal<Ended>().mutex);
+            immortal<Ended>().numbers.push_back(number);
+            immortal<Ended>().any = true;
           }};
 }
 
-bool any_ended() { return ended().any; }
+bool any_ended() { return immortal<Ended>().any; }
 
 std::size_t collect(std::span<std::uint64_t> numbers) {
-  const std::scoped_lock lock(ended().mutex);
+  const std::scoped_lock lock(immortal<Ended>().mutex);
   std::size_t count = 0;
-  for (; count < numbers.size() && !ended().numbers.empty(); ++count) {
-    numbers[count] = ended().numbers.back();
-    ended().numbers.pop_back();
+  for (; count < numbers.size() && !immortal<Ended>().numbers.empty(); ++count) {
+    numbers[count] = immortal<Ended>().numbers.back();
+    immortal<Ended>().numbers.pop_back();
   }
-  ended().any = !ended().numbers.empty();
+  immortal<Ended>().any = !immortal<Ended>().numbers.empty();
   return count;
 }
 

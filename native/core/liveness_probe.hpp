@@ -11,11 +11,9 @@
 
 namespace ms {
 
-class LivenessProbe final : private ProgressThread::Client {
+class LivenessProbe final : private ProgressThread::Client, NonCopyable {
  public:
   LivenessProbe(const Mpi& mpi, int rank, int size);
-  LivenessProbe(const LivenessProbe&) = delete;
-  LivenessProbe& operator=(const LivenessProbe&) = delete;
   ~LivenessProbe();
 
   void call(int peer);

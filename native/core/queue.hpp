@@ -15,14 +15,12 @@
 
 namespace ms {
 
-class Queue {
+class Queue : NonCopyable {
  public:
   using Requests = std::span<Request* const>;
 
   // Runs on the host if `vendor` is MS_HOST, and otherwise in the CUDA or HIP `stream`.
   Queue(Duration timeout, ms_vendor vendor, void* stream);
-  Queue(const Queue&) = delete;
-  Queue& operator=(const Queue&) = delete;
 
   [[nodiscard]] Stream& stream() const { return *stream_; }
 

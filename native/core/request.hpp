@@ -16,7 +16,7 @@ namespace ms {
 class Queue;
 
 // A schedule on its way from matching to a stream.
-class Request final : public std::enable_shared_from_this<Request> {
+class Request final : public std::enable_shared_from_this<Request>, NonCopyable {
  public:
   // Its place on a queue. Belongs to Queue, under the enqueue lock.
   struct Booking {
@@ -40,8 +40,6 @@ class Request final : public std::enable_shared_from_this<Request> {
   };
 
   Request(Comm& comm, const ms_request_spec& spec);
-  Request(const Request&) = delete;
-  Request& operator=(const Request&) = delete;
   ~Request() { close(); }
 
   [[nodiscard]] const std::string& name() const { return name_; }

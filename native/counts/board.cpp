@@ -8,7 +8,7 @@
 #include "mpistream_counts.h"
 #include "runtime/guard.hpp"
 
-struct ms_board {
+struct ms_board : ms::NonCopyable {
  public:
   ms_board(const ms_memory_name& home, int rank, int size, std::uint64_t& offset)
       : rank_(rank),
@@ -23,8 +23,6 @@ struct ms_board {
     if (rank == 0) owned_ = extent;
     offset = extent.offset;
   }
-  ms_board(const ms_board&) = delete;
-  ms_board& operator=(const ms_board&) = delete;
   ~ms_board() { ms::SharedFile::own()->release(owned_); }
 
   bool gather(const std::int64_t* line, std::int64_t* table, bool is_repeat) {

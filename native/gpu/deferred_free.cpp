@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/lifetime.hpp"
 
 namespace ms::gpu {
 namespace {
@@ -21,13 +22,8 @@ struct DeferredFrees {
   std::list<DeferredFree> pending;
 };
 
-DeferredFrees& deferred_frees() {
-  static auto* const deferred_frees = new DeferredFrees;  // outlives static destructors
-  return *deferred_frees;
-}
-
 std::list<DeferredFree> take_ready(bool is_waiting_anyway) {
-  DeferredFrees& frees = deferred_frees();
+  DeferredFrees& frees = immortal<DeferredFrees>();
   const std::scoped_lock lock(frees.mutex);
   std::list<DeferredFree> ready;
   const auto may_block = [&](const BlockingStream* stream) {
@@ -44,18 +40,18 @@ std::list<DeferredFree> take_ready(bool is_waiting_anyway) {
 }  // namespace
 
 void add_blocking_stream(const BlockingStream* stream) {
-  const std::scoped_lock lock(deferred_frees().mutex);
-  deferred_frees().streams.push_back(stream);
+  const std::scoped_lock lock(immortal<DeferredFrees>().mutex);
+  immortal<DeferredFrees>().streams.push_back(stream);
 }
 
 void remove_blocking_stream(const BlockingStream* stream) {
-  const std::scoped_lock lock(deferred_frees().mutex);
-  std::erase(deferred_frees().streams, stream);
+  const std::scoped_lock lock(immortal<DeferredFrees>().mutex);
+  std::erase(immortal<DeferredFrees>().streams, stream);
 }
 
 void defer_free(std::function<void()> clean_up, std::function<bool()> is_ready) {
-  const std::scoped_lock lock(deferred_frees().mutex);
-  deferred_frees().pending.push_back({std::move(clean_up), std::move(is_ready)});
+  const std::scoped_lock lock(immortal<DeferredFrees>().mutex);
+  immortal<DeferredFrees>().pending.push_back({std::move(clean_up), std::move(is_ready)});
 }
 
 void run_deferred_frees(bool is_waiting_anyway) noexcept {

@@ -19,11 +19,6 @@ struct Pools {
   std::map<Place, std::vector<Handle>> events;
 };
 
-Pools& pools() {
-  static auto* const pools = new Pools;  // outlives static destructors
-  return *pools;
-}
-
 }  // namespace
 
 Api::Api(ms_vendor vendor) : vendor_(vendor) {
@@ -118,8 +113,8 @@ std::string Api::architecture(int device) const {
 }
 
 Handle Api::primary_context(int device) const {
-  const std::scoped_lock lock(pools().mutex);
-  Handle& context = pools().contexts[device];
+  const std::scoped_lock lock(immortal<Pools>().mutex);
+  Handle& context = immortal<Pools>().contexts[device];
   if (context == nullptr) require(cuDevicePrimaryCtxRetain(&context, device), "opening the GPU");
   return context;
 }
@@ -185,8 +180,8 @@ On::~On() {
 
 Handle own_stream(Place place, Purpose purpose) {
   const On api(place);
-  const std::scoped_lock lock(pools().mutex);
-  Handle& stream = pools().streams[{place, purpose}];
+  const std::scoped_lock lock(immortal<Pools>().mutex);
+  Handle& stream = immortal<Pools>().streams[{place, purpose}];
   // Capturing a blocking stream makes the driver refuse legacy-stream work, not run it by mistake.
   const int flags = purpose == Purpose::kCapture ? kBlocking : kNonBlocking;
   if (stream == nullptr) api->require(api->stream_create(&stream, flags), "making a stream");
@@ -204,8 +199,8 @@ void run_now(Place place, std::string_view what,
 Event::Event(Place place, Handle stream) : place_(place), stream_(stream) {
   const On api(place);
   {
-    const std::scoped_lock lock(pools().mutex);
-    if (auto& spare = pools().events[place]; !spare.empty()) {
+    const std::scoped_lock lock(immortal<Pools>().mutex);
+    if (auto& spare = immortal<Pools>().events[place]; !spare.empty()) {
       event_ = spare.back();
       spare.pop_back();
     }
@@ -215,8 +210,8 @@ Event::Event(Place place, Handle stream) : place_(place), stream_(stream) {
 }
 
 Event::~Event() {
-  const std::scoped_lock lock(pools().mutex);
-  pools().events[place_].push_back(event_);
+  const std::scoped_lock lock(immortal<Pools>().mutex);
+  immortal<Pools>().events[place_].push_back(event_);
 }
 
 }  // namespace ms::gpu

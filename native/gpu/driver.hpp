@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/lifetime.hpp"
 #include "base/place.hpp"
 #include "gpu/calls.hpp"
 
@@ -74,11 +75,9 @@ class Api {
 
 // Makes a device current on this thread for a scope. It also relaxes the thread's capture mode,
 // because a query or an allocation would otherwise invalidate other streams' captures.
-class On {
+class On : NonCopyable {
  public:
   explicit On(Place place);
-  On(const On&) = delete;
-  On& operator=(const On&) = delete;
   ~On();
 
   const Api* operator->() const { return &api_; }
@@ -106,11 +105,9 @@ void run_now(Place place, std::string_view what,
              const std::function<int(const Api&, Handle)>& submit);
 
 // A recorded event. Events come from a pool, because destroying one could wait for a stream.
-class Event {
+class Event : NonCopyable {
  public:
   Event(Place place, Handle stream);
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
   ~Event();
 
   [[nodiscard]] Handle get() const { return event_; }

@@ -43,11 +43,10 @@ class Pool {
 
 std::shared_ptr<Pool> pool_on(Place place) {
   static std::mutex mutex;
-  static auto* const pools =
-      new std::map<Place, std::weak_ptr<Pool>>;  // outlives static destructors
+  auto& pools = immortal<std::map<Place, std::weak_ptr<Pool>>>();
   const std::scoped_lock lock(mutex);
-  std::shared_ptr<Pool> pool = (*pools)[place].lock();
-  if (!pool) (*pools)[place] = pool = std::make_shared<Pool>(place);
+  std::shared_ptr<Pool> pool = pools[place].lock();
+  if (!pool) pools[place] = pool = std::make_shared<Pool>(place);
   return pool;
 }
 

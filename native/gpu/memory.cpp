@@ -31,20 +31,10 @@ struct Imports {
   std::atomic<bool> are_stuck{false};
 };
 
-Imports& imports() {
-  static auto* const imports = new Imports;  // outlives static destructors
-  return *imports;
-}
-
 struct Allocations {
   std::mutex mutex;
   std::map<const std::byte*, std::size_t> bytes_at;
 };
-
-Allocations& allocations() {
-  static auto* const allocations = new Allocations;  // outlives static destructors
-  return *allocations;
-}
 
 int allocate_on_amd(const Api& api, void** address, std::size_t bytes, Sharing sharing) {
   // Older runtimes have no uncached memory, but a kernel can poll their fine-grained memory.
@@ -66,14 +56,14 @@ std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes, Sharing shar
                               : allocate_on_amd(*api, &address, bytes, sharing),
                text("allocating ", bytes, " bytes on ", place.name()));
   {
-    const std::scoped_lock lock(allocations().mutex);
-    allocations().bytes_at[static_cast<std::byte*>(address)] = bytes;
+    const std::scoped_lock lock(immortal<Allocations>().mutex);
+    immortal<Allocations>().bytes_at[static_cast<std::byte*>(address)] = bytes;
   }
   return {
       static_cast<std::byte*>(address), [place](std::byte* memory) {
         {
-          const std::scoped_lock lock(allocations().mutex);
-          allocations().bytes_at.erase(memory);
+          const std::scoped_lock lock(immortal<Allocations>().mutex);
+          immortal<Allocations>().bytes_at.erase(memory);
         }
         defer_free([=] { quietly(place, [&](const Api& driver) { return driver.free(memory); }); });
       }};
@@ -81,9 +71,9 @@ std::shared_ptr<std::byte> allocate(Place place, std::size_t bytes, Sharing shar
 
 bool shows_writes_to_kernels(Place place, const std::byte* address) {
   if (place.vendor != MS_HIP) return true;
-  const std::scoped_lock lock(allocations().mutex);
-  const auto after = allocations().bytes_at.upper_bound(address);
-  return after != allocations().bytes_at.begin() &&
+  const std::scoped_lock lock(immortal<Allocations>().mutex);
+  const auto after = immortal<Allocations>().bytes_at.upper_bound(address);
+  return after != immortal<Allocations>().bytes_at.begin() &&
          address < std::prev(after)->first + std::prev(after)->second;
 }
 
@@ -123,27 +113,27 @@ std::optional<Export> export_memory(Place place, std::byte* address) {
 std::shared_ptr<std::byte> import_memory(Place place, const IpcHandle& handle) {
   const On api(place);
   const std::pair key(place, handle.bytes);
-  const std::scoped_lock lock(imports().mutex);
-  auto known = imports().entries.find(key);
-  if (known == imports().entries.end()) {
+  const std::scoped_lock lock(immortal<Imports>().mutex);
+  auto known = immortal<Imports>().entries.find(key);
+  if (known == immortal<Imports>().entries.end()) {
     void* address = nullptr;
     int status = api->ipc_open(&address, handle, kLazyPeerAccess);
     // Older HIP defines the lazy-peer-access flag as zero, and refuses any other value.
     if (!api->tolerate(status) && !api->is_cuda()) status = api->ipc_open(&address, handle, 0);
     api->require(status, "mapping the peer's GPU memory");
-    known = imports().entries.emplace(key, Imports::Entry{address}).first;
+    known = immortal<Imports>().entries.emplace(key, Imports::Entry{address}).first;
   }
   ++known->second.users;
   return {static_cast<std::byte*>(known->second.address), [key](std::byte* address) {
-            const std::scoped_lock dropping(imports().mutex);
-            if (--imports().entries.at(key).users > 0) return;
-            imports().entries.erase(key);
+            const std::scoped_lock dropping(immortal<Imports>().mutex);
+            if (--immortal<Imports>().entries.at(key).users > 0) return;
+            immortal<Imports>().entries.erase(key);
             const auto close = [&](const Api& driver) { return driver.ipc_close(address); };
-            if (!quietly(key.first, close)) imports().are_stuck = true;
+            if (!quietly(key.first, close)) immortal<Imports>().are_stuck = true;
           }};
 }
 
-bool has_stuck_imports() { return imports().are_stuck; }
+bool has_stuck_imports() { return immortal<Imports>().are_stuck; }
 
 Pin::Pin(Place place, std::span<std::byte> pages, bool is_register) : place_(place), pages_(pages) {
   const On api(place);

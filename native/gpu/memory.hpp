@@ -47,11 +47,9 @@ std::shared_ptr<std::byte> import_memory(Place place, const IpcHandle& handle);
 bool has_stuck_imports();
 
 // Maps host pages for a GPU. Destroy it only in a deferred free, and before the pages are freed.
-class Pin {
+class Pin : NonCopyable {
  public:
   Pin(Place place, std::span<std::byte> pages, bool is_register);
-  Pin(const Pin&) = delete;
-  Pin& operator=(const Pin&) = delete;
   ~Pin();
 
   // What to add to a host address to get the device's, if the address is in these pages.

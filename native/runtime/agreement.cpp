@@ -32,11 +32,6 @@ struct Side {
 
 // A collective cannot be cancelled, so each agreement stays here while MPI is working on it.
 struct OpenAgreements {
-  static OpenAgreements& get() {
-    static auto* const instance = new OpenAgreements;  // outlives static destructors
-    return *instance;
-  }
-
   // Drops the oldest ones that have arrived, and returns whether that was all of them.
   static bool sweep(std::deque<std::shared_ptr<Agreement>>& open) {
     while (!open.empty() && open.front()->has_arrived()) open.pop_front();
@@ -82,7 +77,7 @@ void Agreement::check() const {
 }
 
 void Agreement::abandon() {
-  OpenAgreements& all = OpenAgreements::get();
+  auto& all = immortal<OpenAgreements>();
   const std::scoped_lock lock(all.mutex);
   auto& open = all.by_comm[mpi_.comm()];
   const auto own = std::ranges::find(open, this, &std::shared_ptr<Agreement>::get);
@@ -98,7 +93,7 @@ extern "C" {
 ms_status ms_agreement_propose(const ms_mpi* mpi, int rank, ms_status status, const char* statement,
                                ms_agreement** agreement) {
   return ms::guard([&] {
-    ms::OpenAgreements& all = ms::OpenAgreements::get();
+    auto& all = ms::immortal<ms::OpenAgreements>();
     const std::scoped_lock lock(all.mutex);
     auto& open = all.by_comm[mpi->comm];
     ms::OpenAgreements::sweep(open);
@@ -119,7 +114,7 @@ void ms_agreement_free(ms_agreement* agreement) { delete agreement; }
 
 ms_status ms_agreements_test_all(const ms_mpi_handle* comm) {
   return ms::guard([&] {
-    ms::OpenAgreements& all = ms::OpenAgreements::get();
+    auto& all = ms::immortal<ms::OpenAgreements>();
     const std::scoped_lock lock(all.mutex);
     for (auto entry = all.by_comm.begin(); entry != all.by_comm.end();) {
       const bool is_asked = comm == nullptr || entry->first == *comm;

@@ -59,20 +59,15 @@ struct Program {
 };
 
 // New rounds for an executable, which its stream installs between two starts.
-class Revision {
+class Revision : NonCopyable {
  public:
-  Revision() = default;
-  Revision(const Revision&) = delete;
-  Revision& operator=(const Revision&) = delete;
   virtual ~Revision() = default;
 };
 
 // A program that has been loaded for the host or for one GPU.
-class Executable {
+class Executable : NonCopyable {
  public:
   explicit Executable(Program program) : program_(std::move(program)) {}
-  Executable(const Executable&) = delete;
-  Executable& operator=(const Executable&) = delete;
   virtual ~Executable() = default;
 
   [[nodiscard]] const Program& program() const { return program_; }

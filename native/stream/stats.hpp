@@ -27,7 +27,7 @@ class CommStats final : public FlowSource {
   Flows closed_;
 };
 
-class RequestStats {
+class RequestStats : NonCopyable {
  public:
   struct Channel {
     FlowKey party;
@@ -35,8 +35,6 @@ class RequestStats {
   };
 
   RequestStats(CommStats& comm_stats, std::vector<Channel> channels);
-  RequestStats(const RequestStats&) = delete;
-  RequestStats& operator=(const RequestStats&) = delete;
 
   // plan() notes what one start moves. adopt_plan() applies that to the starts after `starts`.
   void plan(const Rounds& rounds);

@@ -75,11 +75,8 @@ struct Command {
 using Sequence = std::vector<Command>;
 
 // Commands that a stream has recorded for replay. Destroying it before finish() discards them.
-class Recording {
+class Recording : NonCopyable {
  public:
-  Recording() = default;
-  Recording(const Recording&) = delete;
-  Recording& operator=(const Recording&) = delete;
   virtual ~Recording() = default;
 
   virtual void add(std::span<const Command> commands) = 0;
@@ -91,7 +88,7 @@ class Recording {
   [[nodiscard]] virtual bool is_destroyed() const { return false; }
 };
 
-class Stream {
+class Stream : NonCopyable {
  public:
   // `on_failure` is called soon after a failure, on a thread that holds none of the caller's locks.
   // `find_fault` returns a transport's error on any of the stream's requests, even a finished one,
@@ -102,8 +99,6 @@ class Stream {
   static std::unique_ptr<Stream> on_gpu(ms_vendor vendor, void* handle, Duration timeout,
                                         std::function<void()> on_failure);
 
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
   virtual ~Stream() = default;
 
   [[nodiscard]] Place place() const { return place_; }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/lifetime.hpp"
 #include "base/place.hpp"
 #include "transport/lane.hpp"
 
@@ -23,11 +24,8 @@ struct ArmingEntry {
 };
 
 // One queue's counter on one device. Ringing its doorbell once releases a whole batch.
-class Trigger {
+class Trigger : NonCopyable {
  public:
-  Trigger() = default;
-  Trigger(const Trigger&) = delete;
-  Trigger& operator=(const Trigger&) = delete;
   virtual ~Trigger() = default;
 
   [[nodiscard]] virtual Lane doorbell() = 0;

@@ -57,11 +57,8 @@ struct Terms {
 
 // One end of a matched message. Matching takes a single exchange, so an end is opened knowing
 // nothing of the other, and may be dropped without ever being connected.
-class Channel {
+class Channel : NonCopyable {
  public:
-  Channel() = default;
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
   virtual ~Channel() = default;
 
   // Returns what the other end must pass to connect().
@@ -106,11 +103,8 @@ inline Error peer_hung_up(int peer) {
   return Error(MS_ERR_PEER, "rank ", peer, " has freed its end, aborted or failed");
 }
 
-class Transport {
+class Transport : NonCopyable {
  public:
-  Transport() = default;
-  Transport(const Transport&) = delete;
-  Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
   [[nodiscard]] virtual std::string_view name() const = 0;

@@ -17,10 +17,10 @@ constexpr Source kSources[] = {
 
 const Kernel& Kernel::on(Place place) {
   static std::mutex mutex;
-  static auto* const kernels = new std::map<Place, Kernel>;  // outlives static destructors
+  auto& kernels = immortal<std::map<Place, Kernel>>();
   const std::scoped_lock lock(mutex);
-  auto known = kernels->find(place);
-  if (known == kernels->end()) known = kernels->emplace(place, Kernel(place)).first;
+  auto known = kernels.find(place);
+  if (known == kernels.end()) known = kernels.emplace(place, Kernel(place)).first;
   return known->second;
 }
 

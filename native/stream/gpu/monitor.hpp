@@ -16,7 +16,7 @@
 
 namespace ms::gpu {
 
-class Monitor final : private ProgressThread::Client {
+class Monitor final : private ProgressThread::Client, NonCopyable {
  public:
   class Owner {
    public:
@@ -31,8 +31,6 @@ class Monitor final : private ProgressThread::Client {
   };
 
   Monitor(Owner& owner, ms_device::Status& status, Duration timeout, trace::Track* track);
-  Monitor(const Monitor&) = delete;
-  Monitor& operator=(const Monitor&) = delete;
   ~Monitor();
 
   void adopt(const Image& image);

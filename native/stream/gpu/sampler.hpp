@@ -9,11 +9,9 @@
 
 namespace ms::gpu {
 
-class Sampler {
+class Sampler : NonCopyable {
  public:
   explicit Sampler(trace::Track& track) : track_(track) {}
-  Sampler(const Sampler&) = delete;
-  Sampler& operator=(const Sampler&) = delete;
   ~Sampler() { track_.abandon(); }
 
   void adopt(const Image& image);

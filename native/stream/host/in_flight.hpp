@@ -12,11 +12,9 @@
 
 namespace ms {
 
-class InFlight final : private ProgressThread::Client {
+class InFlight final : private ProgressThread::Client, NonCopyable {
  public:
   InFlight() { progress_thread_.add(this); }
-  InFlight(const InFlight&) = delete;
-  InFlight& operator=(const InFlight&) = delete;
   ~InFlight() { progress_thread_.remove(this); }
 
   [[nodiscard]] bool empty() const { return head_ == nullptr; }

@@ -18,11 +18,9 @@ using Counter = std::shared_ptr<fid_cntr>;
 Signal doorbell_of(const Provider& provider, const Counter& counter, Lane& lane);
 
 // The NIC charges a closed counter to the job until the domain closes, so the pool reuses them.
-class CounterPool {
+class CounterPool : NonCopyable {
  public:
   CounterPool(Endpoint& endpoint, const Budget& budget) : endpoint_(endpoint), budget_(budget) {}
-  CounterPool(const CounterPool&) = delete;
-  CounterPool& operator=(const CounterPool&) = delete;
 
   Counter take();  // Returns a counter that reads zero, or throws if none is left.
 

@@ -46,11 +46,9 @@ struct WorkContexts {
   std::optional<Error> error;
 };
 
-class Endpoint {
+class Endpoint : NonCopyable {
  public:
   Endpoint(const Provider& provider, const FabricOptions& options);
-  Endpoint(const Endpoint&) = delete;
-  Endpoint& operator=(const Endpoint&) = delete;
 
   [[nodiscard]] const Provider& provider() const { return provider_; }
   [[nodiscard]] const Bytes& name() const { return name_; }

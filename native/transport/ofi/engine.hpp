@@ -16,14 +16,13 @@ namespace ms::ofi {
 class Engine final : public TriggerDevice,
                      public Driver,
                      public std::enable_shared_from_this<Engine>,
-                     private ProgressThread::Client {
+                     private ProgressThread::Client,
+                     NonCopyable {
  public:
   // Returns the engine that is already open with these options, or a new one.
   static std::shared_ptr<Engine> share(const FabricOptions& options);
 
   explicit Engine(const FabricOptions& options);
-  Engine(const Engine&) = delete;
-  Engine& operator=(const Engine&) = delete;
   ~Engine();
 
   [[nodiscard]] bool is_software() const { return endpoint_.provider().is_software; }

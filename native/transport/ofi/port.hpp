@@ -49,12 +49,10 @@ struct Nic {
   CounterPool& counters;
 };
 
-class Port {
+class Port : NonCopyable {
  public:
   // For pipes, `message.bytes` is the largest piece of any of them.
   Port(Nic nic, const Message& message, std::shared_ptr<Ends> ends, std::uint64_t number);
-  Port(const Port&) = delete;
-  Port& operator=(const Port&) = delete;
   ~Port();
 
   [[nodiscard]] std::uint64_t number() const { return number_; }

@@ -6,12 +6,10 @@ namespace ofi {
 namespace {
 
 // The port of one message, or the ports of a request's pipes in one direction.
-class PortSet {
+class PortSet : NonCopyable {
  public:
   PortSet(std::shared_ptr<Engine> engine, const Message& message)
       : engine_(std::move(engine)), ports_(engine_->open_ports(message)) {}
-  PortSet(const PortSet&) = delete;
-  PortSet& operator=(const PortSet&) = delete;
   ~PortSet() { engine_->retire(ports_); }
 
   [[nodiscard]] Engine& engine() const { return *engine_; }

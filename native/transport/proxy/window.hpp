@@ -7,22 +7,21 @@
 
 #include <mutex>
 
+#include "base/lifetime.hpp"
 #include "mpistream_core.h"
 #include "transport/proxy/iteration_tracker.hpp"
 #include "transport/proxy/path.hpp"
 
 namespace ms::proxy {
 
-class Window {
+class Window : NonCopyable {
  public:
   static constexpr std::size_t kLargestSegment = std::size_t{1} << 30;  // MPI 3 counts in ints
 
   // One large message's share of the window, from the message's start to its end.
-  class Flow {
+  class Flow : NonCopyable {
    public:
     Flow(Window& window, std::size_t bytes);
-    Flow(const Flow&) = delete;
-    Flow& operator=(const Flow&) = delete;
     ~Flow();
 
     // Call this once the receiver is ready. Lower priorities then make way for the message.
@@ -52,8 +51,6 @@ class Window {
   };
 
   explicit Window(const ms_sharing& sharing);
-  Window(const Window&) = delete;
-  Window& operator=(const Window&) = delete;
   ~Window();
 
   [[nodiscard]] bool applies() const;

@@ -14,11 +14,9 @@
 
 namespace ms {
 
-class IpcEnd {
+class IpcEnd : NonCopyable {
  public:
   explicit IpcEnd(const Message& message);
-  IpcEnd(const IpcEnd&) = delete;
-  IpcEnd& operator=(const IpcEnd&) = delete;
   ~IpcEnd();
 
   // The address is empty if this end's memory cannot be exported.

@@ -3,7 +3,7 @@
 
 #include <mpi.h>
 
-#include <sstream>
+#include <span>
 #include <stdexcept>
 #include <string>
 
@@ -39,6 +39,14 @@ template <class T>
 T& required(T* pointer, const char* name) {
   if (pointer == nullptr) throw Error(MPI_ERR_ARG, name, " is a null pointer");
   return *pointer;
+}
+
+// Checks a call's array of requests.
+template <class Handle>
+std::span<Handle> handles(int count, Handle* requests) {
+  if (count < 0) throw Error(MPI_ERR_COUNT, "the count is ", count);
+  if (count > 0) required(requests, "the request argument");
+  return {requests, static_cast<std::size_t>(count)};
 }
 
 bool has_handler(MPI_Comm comm, MPI_Errhandler handler);

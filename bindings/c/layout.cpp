@@ -81,10 +81,7 @@ std::int64_t extent_of(MPI_Datatype type) {
 // Types of the same kind and size get one name, so that MPI_INT matches MPI_INT32_T.
 std::string element_of(MPI_Datatype type, int size) {
   const auto is_among = [type](std::initializer_list<MPI_Datatype> types) {
-    for (MPI_Datatype other : types) {
-      if (other == type) return true;
-    }
-    return false;
+    return std::ranges::find(types, type) != types.end();
   };
   const std::string bits = std::to_string(8 * size);
   if (is_among({MPI_BYTE, MPI_PACKED, MPI_CHAR})) return "byte";

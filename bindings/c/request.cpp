@@ -95,12 +95,6 @@ void Request::withdraw() noexcept {
 
 MPI_Status Request::status_for(std::uint64_t) const { return make_status(); }
 
-std::span<MPI_Request> handles(int count, MPI_Request* requests) {
-  if (count < 0) throw Error(MPI_ERR_COUNT, "the count is ", count);
-  if (count > 0) required(requests, "the request argument");
-  return {requests, static_cast<std::size_t>(count)};
-}
-
 void refuse_unknown_request(std::size_t index) {
   world::check_open();  // which has the better explanation, if we saw nothing at all
   throw Error(MPI_ERR_REQUEST, "request ", index,

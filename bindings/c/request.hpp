@@ -85,9 +85,6 @@ class Request : NonCopyable {
 
 using Requests = Table<MPI_Request, Request>;
 
-// Checks a call's array of requests.
-std::span<MPI_Request> handles(int count, MPI_Request* requests);
-
 // For a handle that is not in the table.
 [[noreturn]] void refuse_unknown_request(std::size_t index);
 

@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "memory.hpp"
-#include "mpi_table.hpp"
 
 namespace ms::c {
 namespace {

@@ -11,6 +11,9 @@ namespace ms::c {
 
 using Agreement = std::unique_ptr<ms_agreement, decltype(&ms_agreement_free)>;
 
+// Returns the table through which the core calls MPI on `comm`.
+ms_mpi mpi_table(MPI_Comm comm);
+
 // Collective. With `has_failed`, the statement says what stopped this rank.
 Agreement propose(MPI_Comm comm, const std::string& statement, bool has_failed);
 

@@ -21,8 +21,7 @@ static PyObject* exit_with_instance(PyObject* module, PyObject* const* args, Py_
 
 /* Python 3.11's sys.exit passes its status on without making a SystemExit, as later ones do.
  * It is changed in place, since the program may have taken a reference to it already. */
-static PyObject* make_exit_raise_instances(PyObject* self, PyObject* sys) {
-  (void)self;
+static PyObject* make_exit_raise_instances(PyObject* Py_UNUSED(self), PyObject* sys) {
   const PyModuleDef* definition = PyModule_GetDef(sys);
   if (definition == NULL) return NULL;
   for (PyMethodDef* method = definition->m_methods; method->ml_name != NULL; ++method) {
@@ -45,8 +44,7 @@ static void end_process(void) {
 
 /* Python calls these functions last of all, and the newest first. mpi4py's calls MPI_Finalize.
  * A negative status is a signal to die of. */
-static PyObject* exit_before_mpi4py(PyObject* self, PyObject* status) {
-  (void)self;
+static PyObject* exit_before_mpi4py(PyObject* Py_UNUSED(self), PyObject* status) {
   final_status = (int)PyLong_AsLong(status);
   if (PyErr_Occurred()) return NULL;
   if (Py_AtExit(end_process) != 0) end_process();

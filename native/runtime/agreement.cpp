@@ -116,11 +116,9 @@ ms_status ms_agreements_test_all(const ms_mpi_handle* comm) {
   return ms::guard([&] {
     auto& all = ms::immortal<ms::OpenAgreements>();
     const std::scoped_lock lock(all.mutex);
-    for (auto entry = all.by_comm.begin(); entry != all.by_comm.end();) {
-      const bool is_asked = comm == nullptr || entry->first == *comm;
-      entry = is_asked && ms::OpenAgreements::sweep(entry->second) ? all.by_comm.erase(entry)
-                                                                   : std::next(entry);
-    }
+    std::erase_if(all.by_comm, [&](auto& entry) {
+      return (comm == nullptr || entry.first == *comm) && ms::OpenAgreements::sweep(entry.second);
+    });
     return comm != nullptr ? !all.by_comm.contains(*comm) : all.by_comm.empty();
   });
 }

@@ -48,13 +48,6 @@ int entry(const char* call, Body body) noexcept {
   }
 }
 
-template <class Handle>
-std::span<Handle> array(int count, Handle* handles) {
-  if (count < 0) throw Error(MPI_ERR_COUNT, "the count is ", count);
-  if (count > 0) required(handles, "the request argument");
-  return {handles, static_cast<std::size_t>(count)};
-}
-
 // A persistent request, and its match.
 class Operation {
  public:

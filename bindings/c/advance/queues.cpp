@@ -51,7 +51,7 @@ int start(const char* call, MPIS_Queue handle, int count, MPIS_Request* requests
   return entry(call, [&] {
     Queue& queue = queue_of(handle);
     queue.batch.clear();
-    for (MPIS_Request request : array(count, requests)) {
+    for (MPIS_Request request : handles(count, requests)) {
       Operation* operation = operation_of(request);
       if (operation == nullptr) continue;
       if (operation->state == Operation::State::kNew) {

@@ -73,13 +73,13 @@ void await(Operations pending) {
 }
 
 int match(const char* call, MPIS_Queue queue, int count, MPIS_Request* requests) {
-  return entry(call, [&] { await(offer(queue, array(count, requests))); });
+  return entry(call, [&] { await(offer(queue, handles(count, requests))); });
 }
 
 int wait_all(const char* call, int count, MPIS_Request* matches) {
   return entry(call, [&] {
     Operations operations;
-    for (MPIS_Request match : array(count, matches)) {
+    for (MPIS_Request match : handles(count, matches)) {
       if (match == nullptr) continue;
       if (!match->is_match) {
         match->operation->refuse(MPIS_UNSUPPORTED_BEHAVIOR,
@@ -88,7 +88,7 @@ int wait_all(const char* call, int count, MPIS_Request* matches) {
       operations.push_back(match->operation.get());
     }
     std::vector<std::unique_ptr<MPIS_Request_struct>> owned;
-    for (MPIS_Request& match : array(count, matches)) {
+    for (MPIS_Request& match : handles(count, matches)) {
       owned.emplace_back(std::exchange(match, nullptr));
     }
     await(operations);
@@ -97,7 +97,7 @@ int wait_all(const char* call, int count, MPIS_Request* matches) {
 
 int free_all(const char* call, int count, MPIS_Request* requests) {
   return entry(call, [&] {
-    for (MPIS_Request& handle : array(count, requests)) {
+    for (MPIS_Request& handle : handles(count, requests)) {
       const std::unique_ptr<MPIS_Request_struct> request(std::exchange(handle, nullptr));
       if (request && !request->is_match) request->operation->free();
     }
@@ -168,7 +168,7 @@ int MPIS_Queue_match(MPIS_Queue queue, MPIS_Request* request, MPI_Status*) {
 int MPIS_Imatch(MPIS_Request* request, MPIS_Request* match) {
   return entry(__func__, [&] {
     required(match, "the match argument");
-    const bool is_null = offer(MPIS_QUEUE_NULL, array(1, request)).empty();
+    const bool is_null = offer(MPIS_QUEUE_NULL, ms::c::handles(1, request)).empty();
     *match = is_null ? nullptr : new MPIS_Request_struct{(*request)->operation, true};
   });
 }

@@ -1,5 +1,7 @@
 #include "stream/gpu/foreign_capture.hpp"
 
+#include <tuple>
+
 #include "stream/gpu/monitor.hpp"
 
 namespace ms::gpu {
@@ -26,7 +28,7 @@ Reference attach_to_capture(Place place, Handle stream) {
   api->require(
       api->user_object_create(&object, reference.get(), drop_reference, 1, kNoDestructorSync),
       "joining the capture");
-  static_cast<void>(reference.release());  // `object` owns it
+  std::ignore = reference.release();  // `object` owns it
   api->require(api->graph_retain(api->capture_of(stream).graph, object, 1, kMoveReference),
                "joining the capture");
   return graph;

@@ -84,7 +84,8 @@ bool Matching::advance() {
     const std::size_t index = settled[taken_];
     const auto request = std::exchange(pending_[index], nullptr);
     try {
-      request->test_match();
+      if (request->test_match()) continue;
+      throw Error(MPI_ERR_REQUEST, request->name(), ": it had failed, and is in a later match");
     } catch (const Error& error) {
       fail(error, request);
     }

@@ -29,11 +29,11 @@ void Comm::admit_request() {
               " requests at once; free those that are finished with");
 }
 
-void Comm::connect(Routes routes) {
-  routes_ = std::move(routes);
-  if (mpi_.thread_multiple() && std::ssize(routes_.shm_peers) < size_) {
+void Comm::connect(Routes&& routes) {
+  if (mpi_.thread_multiple() && std::ssize(routes.shm_peers) < size_) {
     liveness_probe_ = std::make_unique<LivenessProbe>(mpi_, rank_, size_);
   }
+  routes_ = std::move(routes);
 }
 
 void Comm::check_leavers(std::uint64_t series, std::uint64_t call) {

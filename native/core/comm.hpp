@@ -39,8 +39,8 @@ class Comm : NonCopyable {
   [[nodiscard]] bool checks() const { return checks_; }
   [[nodiscard]] Routing route(int peer) const;
 
-  // Call this once, before the first request is made.
-  void connect(Routes routes);
+  // Call this once, before the first request is made. If it throws, `routes` is left as it was.
+  void connect(Routes&& routes);
 
   // Throws if a rank has died or failed, or has left the series before that call.
   void check_leavers(std::uint64_t series, std::uint64_t call);

@@ -37,10 +37,17 @@ bool MatchState::test(std::string& missing) {
   if (request_ == nullptr) throw Error(MS_ERR_USAGE, "the request has been freed");
   if (request_->executable() != nullptr) return true;
   if (refusal_) throw Error(*refusal_);
-  if (!has_agreed(missing)) return false;
-  if (library_comm_ == nullptr || *library_comm_ != 0) return request_->test_match(missing);
-  comm_->neighbours().check_all();
-  request_->check_peers();
+  try {
+    if (!has_agreed(missing)) return false;
+    if (library_comm_ == nullptr || *library_comm_ != 0) return request_->test_match(missing);
+    comm_->neighbours().check_all();
+    request_->check_peers();
+  } catch (const Error& error) {
+    // The binding asks again for the outcome, and the matcher hides it while it has records to
+    // send.
+    refusal_ = error;
+    throw;
+  }
   missing = request_->name() + ": some rank has not matched it";
   return false;
 }

@@ -69,6 +69,7 @@ std::unique_ptr<Transport> Router::open(const TransportKind& kind) {
 }
 
 void Router::open_all() {
+  routes_.networks.clear();  // An earlier attempt may have failed after opening them.
   std::string failure = text("the shm transport cannot reach every rank, as ", routes_.reason,
                              "; use transport='auto'");
   for (const TransportKind& kind : kTransports) {
@@ -96,6 +97,7 @@ void Router::check_routes() const {
 }
 
 ms_comm_facts Router::facts() const {
+  const std::scoped_lock lock(mutex_);
   return {.node_of = node_.labels.data(),
           .is_one_host = std::ssize(node_.members) == comm_.size() && node_.obstacle.empty(),
           .home = reaches_all_by_shm_ ? &node_.members.front().memory : nullptr,

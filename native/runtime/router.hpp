@@ -35,7 +35,7 @@ class Router {
   bool reaches_all_by_shm_;
   Comm::Routes routes_;  // until they are open
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::optional<Nic> nic_;
   std::string nic_description_;
   bool is_connected_ = false;

@@ -94,3 +94,18 @@ CASE(a_queue_closes_with_starts_that_have_no_wait) {
     }
   });
 }
+
+// A binding asks for a request's outcome after its match has settled, and other threads run
+// between.
+CASE(a_failed_match_stays_failed_while_another_offer_is_unsent) {
+  Job(route, 2).run([&](const Rank& rank) {
+    const bool sends = rank.number == 0;
+    const Array array(sends ? 200 : 100);
+    const Request unequal = rank.message(sends ? MS_STEP_SEND : MS_STEP_RECV, array, rank.next());
+    CHECK(rank.try_match({unequal.get()}) == MS_ERR_MATCH);
+    const Request other = rank.message(MS_STEP_RECV, array, rank.next(), 1);
+    other->request->offer();
+    CHECK(ms_request_test_match(unequal.get()) == MS_ERR_MATCH);
+    rank.meet();
+  });
+}

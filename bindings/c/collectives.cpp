@@ -1,6 +1,5 @@
 // Sees persistent barriers and all-reduces being made, or makes them for an MPI that has none.
 #include "layout.hpp"
-#include "mpistream_runtime.h"
 #include "request.hpp"
 #include "schedules.hpp"
 #include "world.hpp"
@@ -207,23 +206,21 @@ int make_stand_in(MPI_Comm comm, MPI_Request* request) {
 }
 
 }  // namespace
-}  // namespace ms::c
 
 extern "C" {
 
 int MPI_Barrier_init(MPI_Comm comm, MPI_Info info, MPI_Request* request) {
-  const int code = ms::c::mpi_has_collectives() ? PMPI_Barrier_init(comm, info, request)
-                                                : ms::c::make_stand_in(comm, request);
-  return ms::c::adopt_collective(code, request, comm, std::nullopt);
+  const int code =
+      mpi_has_collectives() ? PMPI_Barrier_init(comm, info, request) : make_stand_in(comm, request);
+  return adopt_collective(code, request, comm, std::nullopt);
 }
 
 int MPI_Allreduce_init(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype,
                        MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request* request) {
-  const int code =
-      ms::c::mpi_has_collectives()
-          ? PMPI_Allreduce_init(sendbuf, recvbuf, count, datatype, op, comm, info, request)
-          : ms::c::make_stand_in(comm, request);
-  return ms::c::adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
+  const int code = mpi_has_collectives() ? PMPI_Allreduce_init(sendbuf, recvbuf, count, datatype,
+                                                               op, comm, info, request)
+                                         : make_stand_in(comm, request);
+  return adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
 }
 
 #if MPI_VERSION >= 4
@@ -231,8 +228,9 @@ int MPI_Allreduce_init_c(const void* sendbuf, void* recvbuf, MPI_Count count, MP
                          MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request* request) {
   const int code =
       PMPI_Allreduce_init_c(sendbuf, recvbuf, count, datatype, op, comm, info, request);
-  return ms::c::adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
+  return adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
 }
 #endif
 
 }  // extern "C"
+}  // namespace ms::c

@@ -2,7 +2,6 @@
 // MPI_Imatch, and refuse to do a queue's job. Everything else goes straight to MPI.
 #include "matching.hpp"
 #include "queue.hpp"
-#include "waiting.hpp"
 
 namespace ms::c {
 namespace {
@@ -52,17 +51,15 @@ class Completion {
     });
   }
 
-  template <class Test>
-  int test(Test test_in_mpi) {
+  int test(auto* test_in_mpi, auto... arguments) {
     advance();
-    if (code_ == MPI_SUCCESS) code_ = test_in_mpi();
+    if (code_ == MPI_SUCCESS) code_ = test_in_mpi(arguments...);
     return conclude();
   }
 
   // MPI cannot advance a match, so the call blocks in MPI only after all its matches have ended.
   // Until then, MPI_Waitany and MPI_Waitsome poll their requests through `ends_early`.
-  template <class Wait, class Test>
-  int wait(Wait wait_in_mpi, Test ends_early) {
+  int wait_unless(auto ends_early, auto* wait_in_mpi, auto... arguments) {
     bool has_ended = false;
     const auto is_over = [&] {
       if (advance()) return true;
@@ -74,13 +71,12 @@ class Completion {
         for (const auto& entry : matches_) entry.second->time_out(timeout_or_default());
       });
     }
-    if (code_ == MPI_SUCCESS && !has_ended) code_ = wait_in_mpi();
+    if (code_ == MPI_SUCCESS && !has_ended) code_ = wait_in_mpi(arguments...);
     return conclude();
   }
 
-  template <class Wait>
-  int wait(Wait wait_in_mpi) {
-    return wait(wait_in_mpi, [](int&) { return false; });
+  int wait(auto* wait_in_mpi, auto... arguments) {
+    return wait_unless([](int&) { return false; }, wait_in_mpi, arguments...);
   }
 
  private:
@@ -110,22 +106,20 @@ class Completion {
 };
 
 }  // namespace
-}  // namespace ms::c
 
 extern "C" {
 
 int MPI_Start(MPI_Request* request) {
-  const int code = ms::c::check_startable(__func__, 1, request);
+  const int code = check_startable(__func__, 1, request);
   return code != MPI_SUCCESS ? code : PMPI_Start(request);
 }
 
 int MPI_Startall(int count, MPI_Request requests[]) {
-  const int code = ms::c::check_startable(__func__, count, requests);
+  const int code = check_startable(__func__, count, requests);
   return code != MPI_SUCCESS ? code : PMPI_Startall(count, requests);
 }
 
 int MPI_Request_free(MPI_Request* request) {
-  using namespace ms::c;
   if (request == nullptr) return PMPI_Request_free(request);
   const int code = guard(MPI_COMM_WORLD, __func__, [&] {
     if (const auto own = Requests::get().take(*request)) {
@@ -138,44 +132,34 @@ int MPI_Request_free(MPI_Request* request) {
 }
 
 int MPI_Request_get_status(MPI_Request request, int* flag, MPI_Status* status) {
-  return ms::c::Completion(__func__, 1, &request).test([&] {
-    return PMPI_Request_get_status(request, flag, status);
-  });
+  return Completion(__func__, 1, &request).test(PMPI_Request_get_status, request, flag, status);
 }
 
 int MPI_Test(MPI_Request* request, int* flag, MPI_Status* status) {
-  return ms::c::Completion(__func__, 1, request).test([&] {
-    return PMPI_Test(request, flag, status);
-  });
+  return Completion(__func__, 1, request).test(PMPI_Test, request, flag, status);
 }
 
 int MPI_Testall(int count, MPI_Request requests[], int* flag, MPI_Status* statuses) {
-  return ms::c::Completion(__func__, count, requests).test([&] {
-    return PMPI_Testall(count, requests, flag, statuses);
-  });
+  return Completion(__func__, count, requests).test(PMPI_Testall, count, requests, flag, statuses);
 }
 
 int MPI_Testany(int count, MPI_Request requests[], int* index, int* flag, MPI_Status* status) {
-  return ms::c::Completion(__func__, count, requests).test([&] {
-    return PMPI_Testany(count, requests, index, flag, status);
-  });
+  return Completion(__func__, count, requests)
+      .test(PMPI_Testany, count, requests, index, flag, status);
 }
 
 int MPI_Testsome(int count, MPI_Request requests[], int* done, int indices[],
                  MPI_Status* statuses) {
-  return ms::c::Completion(__func__, count, requests).test([&] {
-    return PMPI_Testsome(count, requests, done, indices, statuses);
-  });
+  return Completion(__func__, count, requests)
+      .test(PMPI_Testsome, count, requests, done, indices, statuses);
 }
 
 int MPI_Wait(MPI_Request* request, MPI_Status* status) {
-  return ms::c::Completion(__func__, 1, request).wait([&] { return PMPI_Wait(request, status); });
+  return Completion(__func__, 1, request).wait(PMPI_Wait, request, status);
 }
 
 int MPI_Waitall(int count, MPI_Request requests[], MPI_Status* statuses) {
-  return ms::c::Completion(__func__, count, requests).wait([&] {
-    return PMPI_Waitall(count, requests, statuses);
-  });
+  return Completion(__func__, count, requests).wait(PMPI_Waitall, count, requests, statuses);
 }
 
 int MPI_Waitany(int count, MPI_Request requests[], int* index, MPI_Status* status) {
@@ -184,8 +168,8 @@ int MPI_Waitany(int count, MPI_Request requests[], int* index, MPI_Status* statu
     code = PMPI_Testany(count, requests, index, &flag, status);
     return code != MPI_SUCCESS || flag != 0;
   };
-  return ms::c::Completion(__func__, count, requests)
-      .wait([&] { return PMPI_Waitany(count, requests, index, status); }, is_one_done);
+  return Completion(__func__, count, requests)
+      .wait_unless(is_one_done, PMPI_Waitany, count, requests, index, status);
 }
 
 int MPI_Waitsome(int count, MPI_Request requests[], int* done, int indices[],
@@ -194,8 +178,9 @@ int MPI_Waitsome(int count, MPI_Request requests[], int* done, int indices[],
     code = PMPI_Testsome(count, requests, done, indices, statuses);
     return code != MPI_SUCCESS || *done != 0;
   };
-  return ms::c::Completion(__func__, count, requests)
-      .wait([&] { return PMPI_Waitsome(count, requests, done, indices, statuses); }, are_some_done);
+  return Completion(__func__, count, requests)
+      .wait_unless(are_some_done, PMPI_Waitsome, count, requests, done, indices, statuses);
 }
 
 }  // extern "C"
+}  // namespace ms::c

@@ -3,7 +3,6 @@
 
 #include <array>
 
-#include "mpistream_runtime.h"
 #include "world.hpp"
 
 namespace ms::c {
@@ -154,34 +153,32 @@ bool is_intercommunicator(MPI_Comm comm) {
   return is_inter != 0;
 }
 
-}  // namespace ms::c
-
 extern "C" {
 
 int MPI_Comm_split(MPI_Comm comm, int color, int key, MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Comm_split(comm, color, key, made), comm, made);
+  return inherit(PMPI_Comm_split(comm, color, key, made), comm, made);
 }
 
 int MPI_Comm_split_type(MPI_Comm comm, int type, int key, MPI_Info info, MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Comm_split_type(comm, type, key, info, made), comm, made);
+  return inherit(PMPI_Comm_split_type(comm, type, key, info, made), comm, made);
 }
 
 int MPI_Comm_create(MPI_Comm comm, MPI_Group group, MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Comm_create(comm, group, made), comm, made);
+  return inherit(PMPI_Comm_create(comm, group, made), comm, made);
 }
 
 int MPI_Cart_create(MPI_Comm comm, int ndims, const int dims[], const int periods[], int reorder,
                     MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Cart_create(comm, ndims, dims, periods, reorder, made), comm, made);
+  return inherit(PMPI_Cart_create(comm, ndims, dims, periods, reorder, made), comm, made);
 }
 
 int MPI_Cart_sub(MPI_Comm comm, const int remain_dims[], MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Cart_sub(comm, remain_dims, made), comm, made);
+  return inherit(PMPI_Cart_sub(comm, remain_dims, made), comm, made);
 }
 
 int MPI_Graph_create(MPI_Comm comm, int nodes, const int index[], const int edges[], int reorder,
                      MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Graph_create(comm, nodes, index, edges, reorder, made), comm, made);
+  return inherit(PMPI_Graph_create(comm, nodes, index, edges, reorder, made), comm, made);
 }
 
 int MPI_Dist_graph_create(MPI_Comm comm, int count, const int sources[], const int degrees[],
@@ -189,7 +186,7 @@ int MPI_Dist_graph_create(MPI_Comm comm, int count, const int sources[], const i
                           MPI_Comm* made) {
   const int code = PMPI_Dist_graph_create(comm, count, sources, degrees, destinations, weights,
                                           info, reorder, made);
-  return ms::c::inherit(code, comm, made);
+  return inherit(code, comm, made);
 }
 
 int MPI_Dist_graph_create_adjacent(MPI_Comm comm, int indegree, const int sources[],
@@ -198,27 +195,26 @@ int MPI_Dist_graph_create_adjacent(MPI_Comm comm, int indegree, const int source
                                    MPI_Comm* made) {
   const int code = PMPI_Dist_graph_create_adjacent(comm, indegree, sources, in_weights, outdegree,
                                                    destinations, out_weights, info, reorder, made);
-  return ms::c::inherit(code, comm, made);
+  return inherit(code, comm, made);
 }
 
 int MPI_Intercomm_merge(MPI_Comm comm, int high, MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Intercomm_merge(comm, high, made), comm, made);
+  return inherit(PMPI_Intercomm_merge(comm, high, made), comm, made);
 }
 
 int MPI_Comm_create_group(MPI_Comm comm, MPI_Group group, int tag, MPI_Comm* made) {
-  return ms::c::negotiate(PMPI_Comm_create_group(comm, group, tag, made), made);
+  return negotiate(PMPI_Comm_create_group(comm, group, tag, made), made);
 }
 
 int MPI_Intercomm_create(MPI_Comm local, int local_leader, MPI_Comm bridge, int remote_leader,
                          int tag, MPI_Comm* made) {
   const int code = PMPI_Intercomm_create(local, local_leader, bridge, remote_leader, tag, made);
-  return ms::c::negotiate(code, made);
+  return negotiate(code, made);
 }
 
-int MPI_Comm_free(MPI_Comm* comm) { return ms::c::release(PMPI_Comm_free, comm, __func__); }
+int MPI_Comm_free(MPI_Comm* comm) { return release(PMPI_Comm_free, comm, __func__); }
 
-int MPI_Comm_disconnect(MPI_Comm* comm) {
-  return ms::c::release(PMPI_Comm_disconnect, comm, __func__);
-}
+int MPI_Comm_disconnect(MPI_Comm* comm) { return release(PMPI_Comm_disconnect, comm, __func__); }
 
 }  // extern "C"
+}  // namespace ms::c

@@ -92,12 +92,10 @@ int enqueue_waits(const char* call, const MPI_Queue* handle, int count, MPI_Requ
 }
 
 }  // namespace
-}  // namespace ms::c
 
 extern "C" {
 
 int MPI_Queue_init(MPI_Queue* queue, int type, void* stream) {
-  using namespace ms::c;
   return guard(MPI_COMM_WORLD, __func__, [&] {
     required(queue, "the queue argument") = MPI_QUEUE_NULL;
     const ms_vendor vendor = vendor_of(type);
@@ -111,11 +109,10 @@ int MPI_Queue_init(MPI_Queue* queue, int type, void* stream) {
 }
 
 int MPI_Queue_fence(MPI_Queue* queue) {
-  return ms::c::on_queue(__func__, queue, [](auto& own, auto&) { own.fence(); });
+  return on_queue(__func__, queue, [](auto& own, auto&) { own.fence(); });
 }
 
 int MPI_Queue_free(MPI_Queue* queue) {
-  using namespace ms::c;
   std::shared_ptr<Queue> kept;  // keeps the queue alive until its error has been reported
   return on_queue(__func__, queue, [&](Queue& own, auto&) {
     if (ms_in_kernel() != 0) throw Error(MPI_ERR_OTHER, "a host function may not call mpistream");
@@ -125,43 +122,42 @@ int MPI_Queue_free(MPI_Queue* queue) {
 }
 
 int MPI_Enqueue_start(MPI_Queue* queue, MPI_Request* request) {
-  return ms::c::enqueue_starts(__func__, queue, 1, request, false);
+  return enqueue_starts(__func__, queue, 1, request, false);
 }
 
 int MPI_Enqueue_startall(MPI_Queue* queue, int count, MPI_Request requests[]) {
-  return ms::c::enqueue_starts(__func__, queue, count, requests, false);
+  return enqueue_starts(__func__, queue, count, requests, false);
 }
 
 int MPIX_Enqueue(MPI_Queue* queue, int count, MPI_Request requests[]) {
-  return ms::c::enqueue_starts(__func__, queue, count, requests, true);
+  return enqueue_starts(__func__, queue, count, requests, true);
 }
 
 int MPI_Enqueue_wait(MPI_Queue* queue, MPI_Request* request, MPI_Status* status) {
   if (status == MPI_STATUS_IGNORE) status = nullptr;
-  return ms::c::enqueue_waits(__func__, queue, 1, request, status);
+  return enqueue_waits(__func__, queue, 1, request, status);
 }
 
 int MPI_Enqueue_waitall(MPI_Queue* queue, int count, MPI_Request requests[], MPI_Status* statuses) {
   if (statuses == MPI_STATUSES_IGNORE) statuses = nullptr;
-  return ms::c::enqueue_waits(__func__, queue, count, requests, statuses);
+  return enqueue_waits(__func__, queue, count, requests, statuses);
 }
 
 int MPIX_Enqueue_wait_started(MPI_Queue* queue) {
-  return ms::c::on_queue(__func__, queue, [](auto& own, auto&) { own.wait_started(); });
+  return on_queue(__func__, queue, [](auto& own, auto&) { own.wait_started(); });
 }
 
 int MPIX_Enqueue_host_function(MPI_Queue* queue, MPIX_Host_function* function, void* argument) {
-  return ms::c::on_queue(__func__, queue, [&](auto& own, auto&) {
-    own.call(ms::c::required(function, "the function"), argument);
+  return on_queue(__func__, queue, [&](auto& own, auto&) {
+    own.call(required(function, "the function"), argument);
   });
 }
 
 int MPIX_Graph_begin(MPI_Queue* queue) {
-  return ms::c::on_queue(__func__, queue, [](auto& own, auto&) { own.begin_graph(); });
+  return on_queue(__func__, queue, [](auto& own, auto&) { own.begin_graph(); });
 }
 
 int MPIX_Graph_end(MPI_Queue* queue, MPIX_Graph* graph) {
-  using namespace ms::c;
   return on_queue(__func__, queue, [&](Queue& own, auto&) {
     required(graph, "the graph argument") = MPIX_GRAPH_NULL;
     auto recorded = own.end_graph();
@@ -171,7 +167,6 @@ int MPIX_Graph_end(MPI_Queue* queue, MPIX_Graph* graph) {
 }
 
 int MPIX_Enqueue_graph(MPI_Queue* queue, MPIX_Graph graph, MPI_Count times) {
-  using namespace ms::c;
   return on_queue(__func__, queue, [&](Queue& own, auto&) {
     const auto recorded = Graphs::get().find(graph);
     if (!recorded) throw Error(MPI_ERR_ARG, "the graph is MPIX_GRAPH_NULL, or has been freed");
@@ -181,7 +176,6 @@ int MPIX_Enqueue_graph(MPI_Queue* queue, MPIX_Graph graph, MPI_Count times) {
 }
 
 int MPIX_Graph_free(MPIX_Graph* graph) {
-  using namespace ms::c;
   return guard(MPI_COMM_WORLD, __func__, [&] {
     if (!Graphs::get().take(required(graph, "the graph argument"))) {
       throw Error(MPI_ERR_ARG, "the graph is MPIX_GRAPH_NULL, or has been freed");
@@ -191,3 +185,4 @@ int MPIX_Graph_free(MPIX_Graph* graph) {
 }
 
 }  // extern "C"
+}  // namespace ms::c

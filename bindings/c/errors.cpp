@@ -6,8 +6,6 @@
 #include <mutex>
 #include <vector>
 
-#include "mpistream_runtime.h"
-
 namespace ms::c {
 namespace {
 
@@ -55,18 +53,11 @@ Error current_error() {
 }  // namespace
 
 Error core_error(ms_status status, int misuse) {
-  switch (status) {
-    case MS_ERR_USAGE:
-      return Error(misuse, ms_last_error());
-    case MS_ERR_MATCH:
-      return Error(MPI_ERR_NOT_SAME, ms_last_error());
-    case MS_ERR_MEMORY:
-      return Error(MPI_ERR_NO_MEM, ms_last_error());
-    case MS_ERR_INTERNAL:
-      return Error(MPI_ERR_INTERN, ms_last_error());
-    default:
-      return Error(MPI_ERR_OTHER, ms_last_error());
-  }
+  int mpi_class = status == MS_ERR_USAGE ? misuse : MPI_ERR_OTHER;
+  if (status == MS_ERR_MATCH) mpi_class = MPI_ERR_NOT_SAME;
+  if (status == MS_ERR_MEMORY) mpi_class = MPI_ERR_NO_MEM;
+  if (status == MS_ERR_INTERNAL) mpi_class = MPI_ERR_INTERN;
+  return Error(mpi_class, ms_last_error());
 }
 
 void check_mpi(int code) {

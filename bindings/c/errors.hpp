@@ -5,10 +5,10 @@
 
 #include <span>
 #include <stdexcept>
-#include <string>
 
 #include "base/error.hpp"
 #include "base/lifetime.hpp"
+#include "mpistream_runtime.h"
 
 namespace ms::c {
 

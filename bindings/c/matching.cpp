@@ -127,26 +127,21 @@ void Matching::settle() {
   if (handle_ != MPI_REQUEST_NULL) check_mpi(PMPI_Grequest_complete(handle_));
 }
 
-}  // namespace ms::c
-
 extern "C" {
 
-int MPI_Match(MPI_Request* request) { return ms::c::match(__func__, 1, request); }
+int MPI_Match(MPI_Request* request) { return match(__func__, 1, request); }
 
-int MPI_Matchall(int count, MPI_Request requests[]) {
-  return ms::c::match(__func__, count, requests);
-}
+int MPI_Matchall(int count, MPI_Request requests[]) { return match(__func__, count, requests); }
 
 int MPI_Imatch(MPI_Request* request, MPI_Request* match) {
-  return ms::c::begin_match(__func__, 1, request, match);
+  return begin_match(__func__, 1, request, match);
 }
 
 int MPI_Imatchall(int count, MPI_Request requests[], MPI_Request* match) {
-  return ms::c::begin_match(__func__, count, requests, match);
+  return begin_match(__func__, count, requests, match);
 }
 
 int MPI_Is_matched(MPI_Request request, int* flag) {
-  using namespace ms::c;
   MPI_Comm comm = MPI_COMM_WORLD;
   return guard(comm, __func__, [&] {
     required(flag, "flag") = 0;
@@ -159,3 +154,4 @@ int MPI_Is_matched(MPI_Request request, int* flag) {
 }
 
 }  // extern "C"
+}  // namespace ms::c

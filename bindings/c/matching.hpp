@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "request.hpp"
-#include "waiting.hpp"
 
 namespace ms::c {
 

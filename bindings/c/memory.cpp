@@ -8,7 +8,6 @@
 #include <map>
 #include <mutex>
 
-#include "mpistream_runtime.h"
 #include "queue.hpp"
 
 namespace ms::c {
@@ -123,29 +122,25 @@ ms_vendor vendor_of(int type) {
   throw Error(MPI_ERR_ARG, "the type must be MPI_QUEUE_TYPE_HOST, _CUDA or _HIP, not ", type);
 }
 
-}  // namespace ms::c
-
 extern "C" {
 
 int MPIX_Alloc_direct(MPI_Aint size, int type, void* stream, void* baseptr) {
-  using namespace ms::c;
   return guard(MPI_COMM_WORLD, __func__, [&] {
     void*& base = required(static_cast<void**>(baseptr), "baseptr");
     if (size < 0) throw Error(MPI_ERR_ARG, "the size is ", size);
     const auto allocation = allocate(vendor_of(type), size, static_cast<void**>(stream));
-    const std::scoped_lock lock(ms::immortal<DirectMemory>().mutex);
-    ms::immortal<DirectMemory>().by_address[allocation->address] = allocation;
+    const std::scoped_lock lock(immortal<DirectMemory>().mutex);
+    immortal<DirectMemory>().by_address[allocation->address] = allocation;
     base = allocation->address;
   });
 }
 
 int MPIX_Free_direct(void* base) {
-  using namespace ms::c;
   return guard(MPI_COMM_WORLD, __func__, [&] {
     if (base == nullptr) return;
     {
-      const std::scoped_lock lock(ms::immortal<DirectMemory>().mutex);
-      if (ms::immortal<DirectMemory>().by_address.erase(base) == 0) {
+      const std::scoped_lock lock(immortal<DirectMemory>().mutex);
+      if (immortal<DirectMemory>().by_address.erase(base) == 0) {
         throw Error(MPI_ERR_BASE, base, " is not from MPIX_Alloc_direct, or is already freed");
       }
     }
@@ -154,3 +149,4 @@ int MPIX_Free_direct(void* base) {
 }
 
 }  // extern "C"
+}  // namespace ms::c

@@ -1,7 +1,6 @@
 #include "queue.hpp"
 
 #include "memory.hpp"
-#include "waiting.hpp"
 #include "world.hpp"
 
 namespace ms::c {

@@ -1,9 +1,6 @@
 #include "request.hpp"
 
-#include "mpistream_runtime.h"
 #include "queue.hpp"
-#include "waiting.hpp"
-#include "world.hpp"
 
 namespace ms::c {
 

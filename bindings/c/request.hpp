@@ -4,7 +4,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <span>
 
 #include "context.hpp"
 #include "memory.hpp"

@@ -3,7 +3,6 @@
 #include <cstdio>
 
 #include "context.hpp"
-#include "mpistream_runtime.h"
 #include "queue.hpp"
 #include "request.hpp"
 #include "world.hpp"
@@ -14,8 +13,7 @@ namespace {
 // The level cannot be raised later, and MPI is free to give more than was asked for.
 int thread_level(int asked) { return ms_may_need_threads() != 0 ? MPI_THREAD_MULTIPLE : asked; }
 
-// MPI_Finalize deletes MPI_COMM_SELF's attributes first, and the oldest last. So MPI still works
-// here, and the program's own callbacks have had their turn.
+// This is the oldest callback, so the program's own have had their turn when it runs.
 int wind_up(MPI_Comm, int, void*, void*) {
   const auto attempt = [](auto step) {
     guard(MPI_COMM_WORLD, "MPI_Finalize", [&] {
@@ -48,29 +46,26 @@ int start_up(int code) {
   return guard(MPI_COMM_WORLD, "MPI_Init", [] {
     world::open();
     Context::open();
-    int key = MPI_KEYVAL_INVALID;
-    check_mpi(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, wind_up, &key, nullptr));
-    check_mpi(PMPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr));
-    check_mpi(PMPI_Comm_free_keyval(&key));
+    call_at_finalize(wind_up);
   });
 }
 
 }  // namespace
-}  // namespace ms::c
 
 extern "C" {
 
 int MPI_Init(int* argc, char*** argv) {
-  int level = ms::c::thread_level(MPI_THREAD_SINGLE);
-  return ms::c::start_up(level == MPI_THREAD_SINGLE ? PMPI_Init(argc, argv)
-                                                    : PMPI_Init_thread(argc, argv, level, &level));
+  int level = thread_level(MPI_THREAD_SINGLE);
+  return start_up(level == MPI_THREAD_SINGLE ? PMPI_Init(argc, argv)
+                                             : PMPI_Init_thread(argc, argv, level, &level));
 }
 
 int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
-  return ms::c::start_up(PMPI_Init_thread(argc, argv, ms::c::thread_level(required), provided));
+  return start_up(PMPI_Init_thread(argc, argv, thread_level(required), provided));
 }
 
 // A forked child may come here through the exit handlers that it has inherited.
 int MPI_Finalize() { return ms_rank_check() == MS_OK ? PMPI_Finalize() : MPI_SUCCESS; }
 
 }  // extern "C"
+}  // namespace ms::c

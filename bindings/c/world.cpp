@@ -54,6 +54,13 @@ World& open_world() {
 
 }  // namespace
 
+void call_at_finalize(MPI_Comm_delete_attr_function* callback) {
+  int key = MPI_KEYVAL_INVALID;
+  check_mpi(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, callback, &key, nullptr));
+  check_mpi(PMPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr));
+  check_mpi(PMPI_Comm_free_keyval(&key));
+}
+
 Agreement propose(MPI_Comm comm, const std::string& statement, bool has_failed) {
   const ms_mpi mpi = mpi_table(comm);
   int rank = 0;

@@ -5,9 +5,34 @@
 
 #include <memory>
 
-#include "waiting.hpp"
+#include "errors.hpp"
 
 namespace ms::c {
+
+// Both give MPISTREAM_TIMEOUT. The second is for waits that must go ahead even if that is bad.
+inline double timeout() {
+  double seconds = 0;
+  check(ms_timeout(&seconds));
+  return seconds;
+}
+
+inline double timeout_or_default() {
+  double seconds = 0;
+  ms_timeout(&seconds);
+  return seconds;
+}
+
+// Calls `is_done` until it is true, or `timeout` seconds have passed.
+template <class Condition>
+bool poll_until(double timeout, Condition is_done) {
+  for (ms_wait wait{.timeout = timeout, .yield_seconds = 0.005}; !is_done();) {
+    if (ms_wait_pause(&wait) == 0) return false;
+  }
+  return true;
+}
+
+// Has MPI_Finalize call `callback` while MPI still works. It calls the newest callback first.
+void call_at_finalize(MPI_Comm_delete_attr_function* callback);
 
 using Agreement = std::unique_ptr<ms_agreement, decltype(&ms_agreement_free)>;
 

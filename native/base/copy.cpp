@@ -1,6 +1,7 @@
 #include "base/copy.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "base/codec/host.hpp"
 #include "base/error.hpp"

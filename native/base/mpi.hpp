@@ -54,23 +54,15 @@ class Mpi {
     return arrival;
   }
   [[nodiscard]] Handle receive(void* data, Arrival arrival) const {
-    Handle request = 0;
-    check("MPI_Imrecv", table_.imrecv(data, static_cast<int>(arrival.bytes), table_.byte,
-                                      &arrival.message, &request));
-    return request;
+    return start("MPI_Imrecv", table_.imrecv, data, static_cast<int>(arrival.bytes), table_.byte,
+                 &arrival.message);
   }
 
-  [[nodiscard]] Handle barrier() const {
-    Handle request = 0;
-    check("MPI_Ibarrier", table_.ibarrier(table_.comm, &request));
-    return request;
-  }
+  [[nodiscard]] Handle barrier() const { return start("MPI_Ibarrier", table_.ibarrier, comm()); }
 
   [[nodiscard]] Handle maximum(std::span<const std::int64_t> own, std::int64_t* greatest) const {
-    Handle request = 0;
-    check("MPI_Iallreduce", table_.iallreduce(own.data(), greatest, static_cast<int>(own.size()),
-                                              table_.int64, table_.max, table_.comm, &request));
-    return request;
+    return start("MPI_Iallreduce", table_.iallreduce, own.data(), greatest,
+                 static_cast<int>(own.size()), table_.int64, table_.max, comm());
   }
 
   // Unlike the other calls, this one blocks, and takes any communicator.
@@ -98,6 +90,17 @@ class Mpi {
   }
   void cancel(Handle& request) const { check("MPI_Cancel", table_.cancel(&request)); }
 
+  // Makes a nonblocking call, whose last argument is the request, and returns that request.
+  template <class Call, class... Arguments>
+  [[nodiscard]] Handle start(std::string_view name, Call call, Arguments... arguments) const {
+    Handle request = 0;
+    check(name, call(arguments..., &request));
+    return request;
+  }
+
+ private:
+  using Status = std::array<std::uint64_t, 8>;  // larger than any library's MPI_Status
+
   void check(std::string_view call, int code) const {
     if (code == 0) return;
     std::string reason(4096, '\0');  // above any library's MPI_MAX_ERROR_STRING
@@ -105,9 +108,6 @@ class Mpi {
     table_.error_string(code, reason.data(), &length);
     throw Error(MS_ERR_TRANSPORT, call, " failed: ", reason.c_str());
   }
-
- private:
-  using Status = std::array<std::uint64_t, 8>;  // larger than any library's MPI_Status
 
   [[nodiscard]] std::size_t bytes_of(const Status& status) const {
     int bytes = 0;
@@ -117,10 +117,8 @@ class Mpi {
 
   template <class Call, class Byte>
   Handle post(std::string_view name, Call call, std::span<Byte> data, int peer, int tag) const {
-    Handle request = 0;
-    check(name, call(data.data(), static_cast<int>(data.size()), table_.byte, peer, tag,
-                     table_.comm, &request));
-    return request;
+    return start(name, call, data.data(), static_cast<int>(data.size()), table_.byte, peer, tag,
+                 comm());
   }
 
   ms_mpi table_;

@@ -1,7 +1,6 @@
 #include "base/progress_thread.hpp"
 
 #include <algorithm>
-#include <memory>
 
 #include "base/clock.hpp"
 #include "base/thread.hpp"

@@ -1,5 +1,7 @@
 #include "base/rows.hpp"
 
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstdlib>
 #include <unordered_map>
@@ -112,40 +114,20 @@ struct ReduceRows {
   }
 };
 
+bool has_own_kernel(std::size_t run) { return std::has_single_bit(run) && run <= 16; }
+
 }  // namespace
 
 RowKernel copy_kernel(std::size_t run) {
-  switch (run) {
-    case 1:
-      return copy_rows<1>;
-    case 2:
-      return copy_rows<2>;
-    case 4:
-      return copy_rows<4>;
-    case 8:
-      return copy_rows<8>;
-    case 16:
-      return copy_rows<16>;
-    default:
-      return copy_rows<0>;
-  }
+  constexpr std::array kKernels{copy_rows<1>, copy_rows<2>, copy_rows<4>, copy_rows<8>,
+                                copy_rows<16>};
+  return has_own_kernel(run) ? kKernels[std::countr_zero(run)] : copy_rows<0>;
 }
 
 TwinKernel twin_kernel(std::size_t run) {
-  switch (run) {
-    case 1:
-      return copy_twin_rows<1>;
-    case 2:
-      return copy_twin_rows<2>;
-    case 4:
-      return copy_twin_rows<4>;
-    case 8:
-      return copy_twin_rows<8>;
-    case 16:
-      return copy_twin_rows<16>;
-    default:
-      return nullptr;
-  }
+  constexpr std::array kKernels{copy_twin_rows<1>, copy_twin_rows<2>, copy_twin_rows<4>,
+                                copy_twin_rows<8>, copy_twin_rows<16>};
+  return has_own_kernel(run) ? kKernels[std::countr_zero(run)] : nullptr;
 }
 
 void Reduction::finish() {

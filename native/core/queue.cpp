@@ -1,6 +1,5 @@
 #include "core/queue.hpp"
 
-#include <mutex>
 #include <utility>
 
 #include "trace/recorder.hpp"

@@ -1,6 +1,8 @@
 // The all-to-all algorithms. Each writes the table of steps for one rank.
 #pragma once
 
+#include <optional>
+
 #include "birkhoff.hpp"
 #include "steps.hpp"
 
@@ -23,5 +25,9 @@ struct FastDecomposition {
 
 void write_fast(const Traffic& traffic, const FastDecomposition& decomposition, int rank,
                 StepWriter& writer);
+
+// Chooses the algorithm for "auto". If the result is FAST, `decomposition` has been made.
+ms_alltoall_algorithm cheapest(const ms_traffic& matrix, const ms_alltoall_options& options,
+                               std::optional<FastDecomposition>& decomposition);
 
 }  // namespace ms::alltoall

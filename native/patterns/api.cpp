@@ -1,4 +1,4 @@
-#include "choice.hpp"
+#include "algorithms.hpp"
 #include "cost.hpp"
 #include "runtime/guard.hpp"
 

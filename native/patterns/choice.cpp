@@ -1,5 +1,6 @@
-#include "choice.hpp"
-
+// Chooses an all-to-all's algorithm for "auto". Making every rank's steps would take too long, so
+// this file reads the busiest rounds off the matrix, and prices them with the cost model.
+#include "algorithms.hpp"
 #include "cost.hpp"
 
 namespace ms::alltoall {

@@ -2,16 +2,7 @@
 alltoall_header = files('mpistream_alltoall.h')
 alltoall_library = static_library(
   'mpistream_alltoall',
-  files(
-    'api.cpp',
-    'birkhoff.cpp',
-    'choice.cpp',
-    'fast.cpp',
-    'shifts.cpp',
-    'textbook.cpp',
-    'tile.cpp',
-    'traffic.cpp',
-  ),
+  run_command('sh', '-c', 'ls *.cpp', check: true).stdout().split(),
   include_directories: include_directories('..'),
   cpp_args: ['-Wno-missing-field-initializers', '-ffp-contract=off'],
   dependencies: core,

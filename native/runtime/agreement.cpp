@@ -32,10 +32,9 @@ struct Side {
 
 // A collective cannot be cancelled, so each agreement stays here while MPI is working on it.
 struct OpenAgreements {
-  // Drops the oldest ones that have arrived, and returns whether that was all of them.
-  static bool sweep(std::deque<std::shared_ptr<Agreement>>& open) {
+  // Drops the oldest ones that have arrived.
+  static void sweep(std::deque<std::shared_ptr<Agreement>>& open) {
     while (!open.empty() && open.front()->has_arrived()) open.pop_front();
-    return open.empty();
   }
 
   std::mutex mutex;
@@ -116,9 +115,10 @@ ms_status ms_agreements_test_all(const ms_mpi_handle* comm) {
   return ms::guard([&] {
     auto& all = ms::immortal<ms::OpenAgreements>();
     const std::scoped_lock lock(all.mutex);
-    std::erase_if(all.by_comm, [&](auto& entry) {
-      return (comm == nullptr || entry.first == *comm) && ms::OpenAgreements::sweep(entry.second);
-    });
+    for (auto& [handle, open] : all.by_comm) {
+      if (comm == nullptr || handle == *comm) ms::OpenAgreements::sweep(open);
+    }
+    std::erase_if(all.by_comm, [](const auto& entry) { return entry.second.empty(); });
     return comm != nullptr ? !all.by_comm.contains(*comm) : all.by_comm.empty();
   });
 }

@@ -1,6 +1,7 @@
 #include "runtime/matching.hpp"
 
 #include <map>
+#include <tuple>
 
 #include "runtime/guard.hpp"
 

@@ -8,10 +8,8 @@ namespace {
 template <class... Arguments>
 Mpi::Handle invoke(const Mpi& mpi, const ms_library_call& call, Arguments... arguments) {
   using Function = int (*)(Arguments..., Mpi::Handle, Mpi::Handle*);
-  Mpi::Handle request = 0;
-  mpi.check("the MPI library's collective",
-            reinterpret_cast<Function>(call.function)(arguments..., *call.comm, &request));
-  return request;
+  return mpi.start("the MPI library's collective", reinterpret_cast<Function>(call.function),
+                   arguments..., *call.comm);
 }
 
 }  // namespace

@@ -4,8 +4,6 @@
 #include <exception>
 #include <memory>
 #include <optional>
-#include <span>
-#include <vector>
 
 #include "errors.hpp"
 #include "mpistream/mpi_queue.h"
@@ -54,7 +52,7 @@ class Operation {
   enum class State { kNew, kOffered, kMatched };
 
   // `data` is null if the request moves no data.
-  Operation(MPI_Request request, const void* data);
+  static std::shared_ptr<Operation> make(MPI_Request request, const void* data);
 
   // A request with no data is matched for `queue_place`.
   void offer(std::optional<ms_place> queue_place);
@@ -68,7 +66,7 @@ class Operation {
   // Returns the place of the newest request that has data.
   static ms_place usual_place();
 
-  MPI_Request request;
+  MPI_Request request = MPI_REQUEST_NULL;
   std::optional<ms_place> place;
   // If the peer is late, the state becomes kMatched early, and wait() finishes the match.
   State state = State::kNew;

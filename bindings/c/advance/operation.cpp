@@ -1,6 +1,5 @@
 #include <atomic>
 #include <mutex>
-#include <set>
 
 #include "objects.hpp"
 #include "request.hpp"
@@ -10,47 +9,26 @@ namespace {
 
 std::atomic<ms_place> latest_place{ms_place{}};
 
+using Unfreed = Table<const Operation*, Operation>;
+
 // Frees leftover requests in MPI_Finalize. MPI Advance allows the leak, but MPI would warn of it.
-class Unfreed {
- public:
-  static Unfreed& get() {
-    static auto* const unfreed = new Unfreed;  // outlives static destructors
-    return *unfreed;
-  }
-
-  void add(Operation* operation) {
-    const std::scoped_lock lock(mutex_);
-    operations_.insert(operation);
-  }
-
-  bool remove(Operation* operation) {
-    const std::scoped_lock lock(mutex_);
-    return operations_.erase(operation) > 0;
-  }
-
- private:
-  Unfreed() {
-    const auto free_rest = [](MPI_Comm, int, void*, void*) {
-      return entry("MPI_Finalize", [] {
-        while (!get().operations_.empty()) (*get().operations_.begin())->free();
-      });
-    };
-    int key = MPI_KEYVAL_INVALID;
-    check_mpi(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, free_rest, &key, nullptr));
-    check_mpi(PMPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr));
-    check_mpi(PMPI_Comm_free_keyval(&key));
-  }
-
-  std::mutex mutex_;
-  std::set<Operation*> operations_;
-};
+int free_leftovers(MPI_Comm, int, void*, void*) {
+  return entry("MPI_Finalize", [] {
+    for (const auto& operation : Unfreed::get().all()) operation->free();
+  });
+}
 
 }  // namespace
 
-Operation::Operation(MPI_Request request, const void* data)
-    : request(request), place(place_of(data)) {
-  if (place) latest_place = *place;
-  Unfreed::get().add(this);
+std::shared_ptr<Operation> Operation::make(MPI_Request request, const void* data) {
+  static std::once_flag once;
+  std::call_once(once, call_at_finalize, free_leftovers);
+  auto operation = std::make_shared<Operation>();
+  operation->request = request;
+  operation->place = place_of(data);
+  if (operation->place) latest_place = *operation->place;
+  Unfreed::get().put(operation.get(), operation);
+  return operation;
 }
 
 ms_place Operation::usual_place() { return latest_place; }
@@ -80,7 +58,7 @@ void Operation::conclude(int code) {
 }
 
 void Operation::free() {
-  if (!Unfreed::get().remove(this)) return;
+  if (!Unfreed::get().take(this)) return;  // Every caller holds a reference of its own.
   if (match_ != MPI_REQUEST_NULL) pass_on(MPI_Request_free(&match_));
   pass_on(MPI_Request_free(&request));
 }

@@ -1,9 +1,10 @@
 // MPI Advance's calls that make, match and free requests.
 #include <climits>
 #include <utility>
+#include <vector>
 
 #include "objects.hpp"
-#include "waiting.hpp"
+#include "world.hpp"
 
 namespace ms::c::advance {
 namespace {
@@ -21,7 +22,7 @@ int make(const char* call, const void* data, MPIS_Request* handle, Init init) {
     required(handle, "the request argument") = nullptr;
     MPI_Request request = MPI_REQUEST_NULL;
     pass_on(init(&request));
-    *handle = new MPIS_Request_struct{std::make_shared<Operation>(request, data), false};
+    *handle = new MPIS_Request_struct{Operation::make(request, data), false};
   });
 }
 

@@ -4,11 +4,9 @@
 #include <rdma/fi_errno.h>
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include "gpu/driver.hpp"
-#include "transport/ofi/nics.hpp"
 
 namespace ms::ofi {
 namespace {
@@ -23,15 +21,9 @@ std::uint32_t traffic_class(std::string_view name) {
 }
 
 // Makes the GPU current, as the provider asks the driver about uncached memory on this thread.
-class GpuContext {
- public:
-  explicit GpuContext(Place place) {
-    if (place.is_gpu()) on_.emplace(place);
-  }
-
- private:
-  std::optional<gpu::On> on_;
-};
+std::optional<gpu::On> enter(Place place) {
+  return place.is_gpu() ? std::make_optional<gpu::On>(place) : std::nullopt;
+}
 
 int register_memory(fid_domain* domain, std::span<std::byte> memory, Place place,
                     std::uint64_t access, std::uint64_t key, std::uint64_t flags, fid_mr** region) {
@@ -46,7 +38,7 @@ int register_memory(fid_domain* domain, std::span<std::byte> memory, Place place
     attributes.iface = place.vendor == MS_CUDA ? FI_HMEM_CUDA : FI_HMEM_ROCR;
     attributes.device.cuda = place.device;
   }
-  const GpuContext context(place);
+  const auto context = enter(place);
   return fi_mr_regattr(domain, &attributes, flags, region);
 }
 
@@ -186,7 +178,7 @@ bool Endpoint::arm_write(WorkContexts::Work& work, Threshold when, std::span<std
   description.op_type = FI_OP_WRITE;
   description.op.rma = &write;
   description.completion_cntr = delivered;
-  const GpuContext context(place);
+  const auto context = enter(place);
   return arm(work, when);
 }
 

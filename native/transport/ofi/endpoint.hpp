@@ -46,6 +46,9 @@ struct WorkContexts {
   std::optional<Error> error;
 };
 
+// Looks up one of a provider's NICs, by the name of its domain. nics.cpp defines it.
+Owned<fi_info> describe_nic(const Provider& provider, std::string_view name);
+
 class Endpoint : NonCopyable {
  public:
   Endpoint(const Provider& provider, const FabricOptions& options);

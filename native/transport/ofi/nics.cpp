@@ -1,6 +1,4 @@
 // Finds a provider's NICs, and the one nearest to this rank.
-#include "transport/ofi/nics.hpp"
-
 #include <sched.h>
 
 #include <algorithm>
@@ -12,7 +10,7 @@
 #include <fstream>
 #include <vector>
 
-#include "transport/ofi/ofi.hpp"
+#include "transport/ofi/endpoint.hpp"
 
 namespace ms::ofi {
 namespace {

@@ -1,10 +1,10 @@
-// Sees persistent barriers and all-reduces being made, or makes them for an MPI that has none.
+// Intercepts the making of persistent barriers and all-reduces, and supplies them if MPI cannot.
 #include "layout.hpp"
 #include "request.hpp"
 #include "schedules.hpp"
 #include "world.hpp"
 
-// Weak, since only some libraries of MPI 3 have them, such as Open MPI 5.
+// These are weak, since only some MPI 3 libraries have them, such as Open MPI 5.
 // NOLINTBEGIN(readability-redundant-declaration)
 extern "C" {
 [[gnu::weak]] int PMPI_Barrier_init(MPI_Comm, MPI_Info, MPI_Request*);
@@ -64,8 +64,8 @@ bool is_bits(MPI_Datatype datatype) {
 
 class Collective final : public Request {
  public:
-  // A barrier has no reduction. A rank whose arguments are refused, by us or by MPI, still takes
-  // its turn, so that the others fail and do not hang.
+  // A barrier has no reduction. A rank whose arguments are refused, by us or by MPI, still joins
+  // the agreement, so that the others fail and do not hang.
   Collective(MPI_Comm comm, const std::optional<Reduction>& reduction, int mpi_code)
       : Request(comm), is_barrier_(!reduction) {
     if (!mpi_has_collectives()) is_any_ours = is_stand_in = true;
@@ -191,7 +191,7 @@ class Collective final : public Request {
   std::int64_t itemsize_ = 1;
   std::string element_ = "uint8";
   std::string op_ = "sum";
-  ms_schedule partials_{};  // all but its steps and its buffers
+  ms_schedule partials_{};  // the schedule, without its steps and buffers
 };
 
 int adopt_collective(int code, const MPI_Request* handle, MPI_Comm comm,

@@ -1,4 +1,4 @@
-// Sees every communicator made and freed, and keeps its context in an attribute.
+// Intercepts the making and freeing of communicators, and keeps each one's context in an attribute.
 #include "context.hpp"
 
 #include <array>
@@ -14,7 +14,7 @@ enum Ancestor : std::uint64_t { kWorld = 1, kSelf, kFirstRank };
 
 int context_key = MPI_KEYVAL_INVALID;
 
-// SplitMix64's finalizer.
+// This is SplitMix64's finalizer.
 std::uint64_t scramble(std::uint64_t bits) {
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
   bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
@@ -22,7 +22,7 @@ std::uint64_t scramble(std::uint64_t bits) {
 }
 
 // Ranks make a communicator's children in the same order, so they need not talk to number them.
-// The parts of one split share a number, but no two ranks.
+// The parts of one split share a number, which is safe since they have no rank in common.
 std::uint64_t next_child(Context& parent) {
   return scramble(scramble(parent.space) + ++parent.children);
 }
@@ -74,7 +74,7 @@ class Group : NonCopyable {
   MPI_Group group_ = MPI_GROUP_NULL;
 };
 
-// After a call that is collective on `parent`.
+// Gives the child a context, after a call that is collective on `parent`.
 int inherit(int code, MPI_Comm parent, const MPI_Comm* child) {
   if (code != MPI_SUCCESS) return code;
   return guard(parent, "making a communicator", [&] {
@@ -85,14 +85,14 @@ int inherit(int code, MPI_Comm parent, const MPI_Comm* child) {
   });
 }
 
-// After a call that is not: the new communicator's ranks take the greatest of their proposals.
+// Gives a context to a child with no such parent. Its ranks take the greatest of their proposals.
 int negotiate(int code, const MPI_Comm* child) {
   if (code != MPI_SUCCESS || *child == MPI_COMM_NULL || context_key == MPI_KEYVAL_INVALID) {
     return code;
   }
   return guard(*child, "making a communicator", [comm = *child] {
     const bool is_inter = is_intercommunicator(comm);
-    if (!Group(PMPI_Comm_group, comm).is_in_world()) return;  // the others may not be running us
+    if (!Group(PMPI_Comm_group, comm).is_in_world()) return;  // Others may not link this library.
     if (is_inter && !Group(PMPI_Comm_remote_group, comm).is_in_world()) return;
 
     static Context own(kFirstRank + world_rank(MPI_COMM_SELF, 0));

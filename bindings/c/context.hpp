@@ -13,24 +13,24 @@ namespace ms::c {
 struct Context {
   explicit Context(std::uint64_t space) : space(space) {}
 
-  // Gives MPI_COMM_WORLD and MPI_COMM_SELF theirs.
+  // Gives MPI_COMM_WORLD and MPI_COMM_SELF their contexts.
   static void open();
 
-  // Null if the communicator was made out of our sight, or reaches beyond MPI_COMM_WORLD.
+  // Returns null if we did not intercept the communicator, or it reaches beyond MPI_COMM_WORLD.
   static std::shared_ptr<Context> of(MPI_Comm comm);
 
-  // Names one of its collectives to the whole world, for ms_comm_leave. `leader` is the world rank
-  // of its first rank, which tells the parts of a split apart.
+  // Returns a series for ms_comm_leave that names one collective throughout the world. `leader` is
+  // the world rank of the communicator's rank 0, which tells the parts of a split apart.
   [[nodiscard]] std::uint64_t series_of(std::uint64_t sequence, int leader) const;
 
   const std::uint64_t space;
   std::atomic<std::uint64_t> children{0};
   std::atomic<std::uint64_t> collectives{0};
-  // For `report`: the communicator, or its stand-in once it has been freed.
+  // Errors go to this communicator's handler, or to a stand-in's once it has been freed.
   std::atomic<MPI_Comm> errors_to{MPI_COMM_WORLD};
 };
 
-// Of a peer, which for an intercommunicator is in the remote group.
+// On an intercommunicator, `peer` is a rank of the remote group.
 int world_rank(MPI_Comm comm, int peer);
 
 bool is_intercommunicator(MPI_Comm comm);

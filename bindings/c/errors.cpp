@@ -92,7 +92,7 @@ int report(MPI_Comm comm, const char* call) noexcept {
     if (!is_running) return error.mpi_class();
     code = code_for(error.mpi_class(), message);
     if (comm != MPI_COMM_NULL) PMPI_Comm_call_errhandler(comm, code);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the bare code is all that is left to give
+  } catch (...) {  // NOLINT(bugprone-empty-catch): only the bare code can be returned
   }
   return code;
 }

@@ -24,10 +24,10 @@ class Error : public std::runtime_error {
   int mpi_class_;
 };
 
-// The core's last failure. `misuse` is the class to give it if the caller broke a rule.
+// Returns the core's last failure. `misuse` is its MPI class if the caller broke a rule.
 Error core_error(ms_status status, int misuse = MPI_ERR_ARG);
 
-// Whether a call of the core has finished. Throws if it failed.
+// Returns whether a call of the core has finished. Throws if it failed.
 inline bool check(ms_status status, int misuse = MPI_ERR_ARG) {
   if (status > MS_PENDING) throw core_error(status, misuse);
   return status == MS_OK;
@@ -52,7 +52,7 @@ std::span<Handle> handles(int count, Handle* requests) {
 bool has_handler(MPI_Comm comm, MPI_Errhandler handler);
 
 // Gives the exception that is being handled a code, and calls the communicator's handler.
-// MPI_COMM_NULL stands for one that returns errors.
+// MPI_COMM_NULL stands for a communicator that returns errors.
 int report(MPI_Comm comm, const char* call) noexcept;
 
 // `comm` is read only after a failure, so the body may set it.

@@ -62,7 +62,7 @@ MPI_Request Matching::publish(const std::shared_ptr<Matching>& matching) {
   const auto query = [](void*, MPI_Status* status) {
     return guard(MPI_COMM_NULL, "MPI_Imatch", [&] { *status = make_status(); });
   };
-  // This comes before MPI can use the handle again.
+  // MPI calls this before it can reuse the handle.
   const auto forget = [](void* state) -> int {
     Matchings::get().take(static_cast<Matching*>(state)->handle_);
     return MPI_SUCCESS;

@@ -1,4 +1,4 @@
-// Sees persistent sends and receives being made.
+// Intercepts the making of persistent sends and receives.
 #include "layout.hpp"
 #include "request.hpp"
 
@@ -12,7 +12,7 @@ class Message final : public Request {
   Message(MPI_Comm comm, Verb verb, const void* buffer, MPI_Count count, MPI_Datatype datatype,
           int peer, int tag)
       : Request(comm), verb_(verb), buffer_(buffer), peer_(peer), world_peer_(peer), tag_(tag) {
-    // Now, since the datatype and the communicator may be freed before the match.
+    // Read the datatype and the communicator now, since they may be freed before the match.
     unless_refused([&] {
       if (peer == MPI_PROC_NULL) return;
       if (peer == MPI_ANY_SOURCE) refuse_wildcard(MPI_ERR_RANK, "MPI_ANY_SOURCE");

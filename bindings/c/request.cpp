@@ -93,7 +93,7 @@ void Request::withdraw() noexcept {
 MPI_Status Request::status_for(std::uint64_t) const { return make_status(); }
 
 void refuse_unknown_request(std::size_t index) {
-  world::check_open();  // which has the better explanation, if we saw nothing at all
+  world::check_open();  // Its error is clearer if we never saw MPI_Init.
   throw Error(MPI_ERR_REQUEST, "request ", index,
               " has been freed, or is not from MPI_Send_init, MPI_Ssend_init, MPI_Rsend_init, "
               "MPI_Recv_init, MPI_Barrier_init or MPI_Allreduce_init");

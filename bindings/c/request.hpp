@@ -13,38 +13,38 @@
 
 namespace ms::c {
 
-// What we keep beside one of MPI's persistent requests. Until it is matched that is only its
-// arguments, and whatever is wrong with them is not an error.
+// Our record of one of MPI's persistent requests. Until the request is matched, this only holds its
+// arguments. Arguments that we cannot handle are not an error unless the program tries to match it.
 class Request : NonCopyable {
  public:
   explicit Request(MPI_Comm comm);
   virtual ~Request() = default;
 
-  // Until this is set, no request needs a look before it goes to MPI.
+  // Until this is set, every request goes straight to MPI without being looked up.
   static inline std::atomic<bool> is_any_ours{false};
 
-  // As in "send to rank 3, tag 0".
+  // Returns a name such as "send to rank 3, tag 0".
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] MPI_Comm errors_to() const;
   [[nodiscard]] const std::shared_ptr<Context>& context() const { return context_; }
 
-  // Throws if it can never be matched.
+  // Throws if the request can never be matched.
   void check_matchable() const;
   void offer(ms_match* match);
-  // Returns whether it is matched. A failure takes the offer back, and throws.
+  // Returns whether the request is matched. A failure takes the offer back, and throws.
   bool test_match();
   void free() noexcept;
 
   [[nodiscard]] bool is_offered() const { return core_ != nullptr; }
-  // Null until it is matched.
+  // Returns null until the request is matched.
   [[nodiscard]] ms_request* matched() const { return is_matched_ ? core_.load() : nullptr; }
   [[nodiscard]] const MPI_Status& status() const { return status_; }
 
-  // MPI's own request only holds a handle, and cannot do the work.
+  // This is set if MPI's own request only reserves a handle, and cannot do the work.
   bool is_stand_in = false;
-  // Where to match it if it has no data, in place of where the newest queue is.
+  // A request with no data is matched for this place, or else for the newest queue's.
   std::optional<ms_place> place_if_empty;
-  // The last that it was started on.
+  // This is the last queue that the request was started on.
   std::atomic<MPI_Queue> queue{MPI_QUEUE_NULL};
 
  protected:
@@ -61,11 +61,11 @@ class Request : NonCopyable {
   // Completes a schedule with what all requests share, and hands it to the core.
   [[nodiscard]] ms_request* create(ms_request_spec spec, Allocations allocations) const;
 
-  // Where a request must run that has these buffers, of which any may be null.
+  // Returns where a request with these buffers must run. Any of the buffers may be null.
   [[nodiscard]] ms_place place_for(std::initializer_list<const void*> buffers, bool has_data) const;
 
   std::optional<Error> refusal_;
-  // A collective has these two. The series names it to a rank that gives it up.
+  // Only a collective has these two. A rank that gives the collective up leaves its series.
   Agreement agreement_{nullptr, ms_agreement_free};
   std::uint64_t series_ = 0;
 
@@ -84,13 +84,13 @@ class Request : NonCopyable {
 
 using Requests = Table<MPI_Request, Request>;
 
-// For a handle that is not in the table.
+// Throws the error for a handle that is not in the table.
 [[noreturn]] void refuse_unknown_request(std::size_t index);
 
-// With no arguments, what MPI calls an empty status.
+// With no arguments, this returns what MPI calls an empty status.
 MPI_Status make_status(int source = MPI_ANY_SOURCE, int tag = MPI_ANY_TAG, MPI_Count bytes = 0);
 
-// After MPI has made a persistent request, with the result `code`.
+// Records a persistent request that MPI has just made. `code` is the result of MPI's call.
 template <class Kind, class... Arguments>
 int adopt(int code, const MPI_Request* handle, MPI_Comm comm, Arguments... arguments) {
   if (code != MPI_SUCCESS) return code;

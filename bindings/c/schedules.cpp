@@ -7,10 +7,10 @@
 namespace ms::c {
 namespace {
 
-// Below this, rounds cost more than bytes do.
+// Below this size, rounds cost more than bytes do.
 constexpr std::int64_t kHalvingBytes = std::int64_t{32} << 10;
 
-// As in mpistream/patterns/collectives/direct.py.
+// These have the same values as in mpistream/patterns/collectives/direct.py.
 constexpr int kMostDirectRanks = 16;
 constexpr std::int64_t kSmallBytes = std::int64_t{16} << 10;
 constexpr std::int64_t kMediumBytes = std::int64_t{4} << 20;
@@ -135,8 +135,9 @@ class Allreduce {
     partial_ = partial;
   }
 
-  // Where the partial result lies before the exchange at this distance. An exchange of whole
-  // vectors cannot write what it is sending, so two places take turns, and the last is the output.
+  // Returns where the partial result lies before the exchange at this distance. An exchange of
+  // whole vectors cannot write what it is sending, so two places take turns, and the last is the
+  // output.
   [[nodiscard]] Vector held_before(int distance) const {
     const int left = std::countr_zero(static_cast<unsigned>(members_ / distance));
     if (is_wide_ && left > 0) return {MS_WIDE, is_long_ || left % 2 == 1 ? 0 : whole_.count};
@@ -177,7 +178,7 @@ class Allreduce {
   Rows rows_;
 };
 
-// Within a node: one round of messages for a small vector, and two for a medium one.
+// Within a node, this takes one round of messages for a small vector, and two for a medium one.
 StepTable direct_allreduce(int rank, int size, std::int64_t count, std::int64_t itemsize,
                            Vector input) {
   const bool is_small = count * itemsize <= kSmallBytes;
@@ -211,7 +212,7 @@ StepTable direct_allreduce(int rank, int size, std::int64_t count, std::int64_t 
 
 }  // namespace
 
-// Dissemination: after each round a rank has heard, at some remove, from twice as many.
+// This is a dissemination barrier: each round doubles the ranks that a rank has heard from.
 StepTable barrier_schedule(int rank, int size) {
   Rows rows;
   for (std::int64_t distance = 1; distance < size; distance *= 2) {

@@ -1,5 +1,5 @@
-// One rank's part of a barrier or an all-reduce, by the rules of mpistream/patterns/steps.py.
-// These know nothing of MPI, so the tests can run the verifier on them at any size.
+// Writes one rank's part of a barrier or an all-reduce, by the rules of
+// mpistream/patterns/steps.py. The functions use no MPI, so the tests can verify them at any size.
 #pragma once
 
 #include <cstdint>

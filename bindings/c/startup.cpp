@@ -1,4 +1,4 @@
-// MPI_Init, and the winding up at MPI_Finalize.
+// Starts the library in MPI_Init, and winds it up in MPI_Finalize.
 #include <algorithm>
 #include <cstdio>
 

@@ -94,7 +94,8 @@ void world::open() {
 void world::check_open() { open_world(); }
 
 ms_comm* world::connected() {
-  // A message that finds too few slots stays on the proxy, so the node's ranks are worth a wait.
+  // Wait for the node's ranks to choose their NICs. Until they have, our share of the trigger slots
+  // is underestimated, and a message that finds too few stays on the proxy.
   constexpr double kPatienceSeconds = 2;
   const World& world = open_world();
   if (world.bad_settings) throw Error(*world.bad_settings);

@@ -1,6 +1,6 @@
-// The runtime's one communicator, on a private duplicate of MPI_COMM_WORLD. MPI_Init does what
-// takes every rank. The transports wait for the first match, so a program that makes none pays for
-// no thread and no network.
+// Holds the runtime's one communicator, on a private duplicate of MPI_COMM_WORLD. MPI_Init does the
+// collective part of its set-up. The transports open at the first match, so a program that matches
+// nothing starts no thread and no network.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 
 namespace ms::c {
 
-// Both give MPISTREAM_TIMEOUT. The second is for waits that must go ahead even if that is bad.
+// Both give MPISTREAM_TIMEOUT. The second is for waits that must go ahead even if it is invalid.
 inline double timeout() {
   double seconds = 0;
   check(ms_timeout(&seconds));
@@ -39,10 +39,10 @@ using Agreement = std::unique_ptr<ms_agreement, decltype(&ms_agreement_free)>;
 // Returns the table through which the core calls MPI on `comm`.
 ms_mpi mpi_table(MPI_Comm comm);
 
-// Collective. With `has_failed`, the statement says what stopped this rank.
+// This is collective. With `has_failed`, the statement says what stopped this rank.
 Agreement propose(MPI_Comm comm, const std::string& statement, bool has_failed);
 
-// Waits for the agreements on a communicator that is about to go, or for all on MPI_COMM_NULL.
+// Waits for the agreements on a communicator before it is freed. MPI_COMM_NULL stands for all.
 void finish_agreements(MPI_Comm comm, double timeout);
 
 namespace world {
@@ -51,7 +51,7 @@ namespace world {
 void open();
 void close();
 
-// Tells the ranks that wait for a match with this one that it is ending.
+// Tells the ranks that are waiting for a match with this rank that it is ending.
 void leave();
 
 // Throws if MPI was started without us.

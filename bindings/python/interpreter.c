@@ -12,15 +12,15 @@ static int final_status;
 
 static PyObject* exit_with_instance(PyObject* module, PyObject* const* args, Py_ssize_t count) {
   PyObject *type, *value, *traceback;
-  plain_exit(module, args, count); /* which always raises */
+  plain_exit(module, args, count); /* It always raises. */
   PyErr_Fetch(&type, &value, &traceback);
   PyErr_NormalizeException(&type, &value, &traceback);
   PyErr_Restore(type, value, traceback);
   return NULL;
 }
 
-/* Python 3.11's sys.exit passes its status on without making a SystemExit, as later ones do.
- * It is changed in place, since the program may have taken a reference to it already. */
+/* Python 3.11's sys.exit passes its status on without making a SystemExit, which later versions
+ * make. The function is changed in place, since the program may already hold a reference to it. */
 static PyObject* make_exit_raise_instances(PyObject* Py_UNUSED(self), PyObject* sys) {
   const PyModuleDef* definition = PyModule_GetDef(sys);
   if (definition == NULL) return NULL;
@@ -42,8 +42,8 @@ static void end_process(void) {
   _exit(final_status);
 }
 
-/* Python calls these functions last of all, and the newest first. mpi4py's calls MPI_Finalize.
- * A negative status is a signal to die of. */
+/* Ends the process before mpi4py's Py_AtExit function can call MPI_Finalize. Python calls such
+ * functions last of all, and the newest first. A negative status names a signal to die of. */
 static PyObject* exit_before_mpi4py(PyObject* Py_UNUSED(self), PyObject* status) {
   final_status = (int)PyLong_AsLong(status);
   if (PyErr_Occurred()) return NULL;

@@ -18,8 +18,8 @@ inline Duration from_seconds(double seconds) {
 
 inline double to_seconds(Duration span) { return std::chrono::duration<double>(span).count(); }
 
-// Times a polling loop for its time-out, without the time for which the process was suspended.
-// A process is not told of that, but no loop of ours otherwise goes long between two polls.
+// Times a polling loop for its time-out, leaving out time while the process was suspended. A
+// process is not told of a suspension, so a long gap between two polls is taken for one.
 class Stopwatch {
  public:
   explicit Stopwatch(Duration timeout) : timeout_(timeout) {}
@@ -30,7 +30,7 @@ class Stopwatch {
     return gap <= kLongestGap ? gap : std::min(kLongestGap, timeout / 16);
   }
 
-  // The time since the first call. Call it at every poll.
+  // Returns the time since the first call. Call it at every poll.
   Duration read(Time now) {
     if (last_ != Time{}) elapsed_ += time_awake(now - last_, timeout_);
     last_ = now;

@@ -18,9 +18,9 @@ using Complex = std::complex<T>;
 enum class Element : std::uint8_t { MS_ELEMENTS(MS_ENUMERATOR) };
 enum class Op : std::uint8_t { MS_OPS(MS_ENUMERATOR) };
 
-// What a user's op comes to on a type. An average is a sum, and bool is uint8 under a logical op.
+// What a user's op means on a type. An average is a sum, and bool is uint8 under a logical op.
 struct Arithmetic {
-  // Takes the user's name for the op and NumPy's for the type. Throws unless they go together.
+  // Takes the user's name for the op and NumPy's for the type. Throws if the op is undefined.
   static Arithmetic of(std::string_view op, std::string_view element);
 
   Op op;
@@ -28,7 +28,7 @@ struct Arithmetic {
   bool is_average;
 };
 
-// With spaces between them.
+// Returns the names of the ops, with spaces between them.
 std::string op_names();
 
 inline bool is_half(Element element) {

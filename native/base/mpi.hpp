@@ -11,7 +11,7 @@
 
 namespace ms {
 
-// The binding's table of MPI calls, on one private communicator. Errors are thrown.
+// Calls MPI through the binding's table, on one private communicator, and throws MPI's errors.
 class Mpi {
  public:
   using Handle = ms_mpi_handle;

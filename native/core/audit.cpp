@@ -7,7 +7,8 @@
 namespace ms {
 namespace {
 
-// In place, a collective changes its own send buffer. A broadcast's root only reads its output.
+// Returns the memory that must not change during a start. An in-place collective has none, since it
+// writes its own send buffer. For a broadcast's root, that memory is the output.
 Payload::Run only_read_by(const ms_schedule& schedule) {
   const auto bytes = [&](ms_buffer buffer) {
     return std::span(static_cast<std::byte*>(schedule.buffers[buffer]),
@@ -36,7 +37,7 @@ Lane lane_that_runs(Copy copy, std::uint64_t* alarm = nullptr) {
 
 Audit::Audit(const ms_request_spec& spec, const BoundSchedule& bound) {
   if (bound.rounds.empty()) return;
-  // Packing may write what looks like the input.
+  // A schedule with regions may pack them into its input buffer, so that buffer is not checked.
   if (spec.schedule->region_count == 0) sent_.add(only_read_by(*spec.schedule));
   for (const Transfer& send : bound.rounds.front().sends) {
     for (const Region& region : send.payload.regions()) sent_.add(region);

@@ -8,7 +8,7 @@
 namespace ms {
 namespace {
 
-// Up to here a second copy costs less than a handshake.
+// Up to this size, a second copy costs less than a handshake.
 constexpr std::size_t kLargestEager = std::size_t{4} << 10;
 constexpr std::size_t kSmallestStriped = std::size_t{64} << 10;
 constexpr std::size_t kLargestMessage = std::size_t{1} << 40;
@@ -36,7 +36,7 @@ class Operands {
 
   [[nodiscard]] Region region(std::int64_t number) const {
     const ms_region& region = listed(number);
-    auto bytes = static_cast<double>(region.itemsize);  // which cannot overflow
+    auto bytes = static_cast<double>(region.itemsize);  // A double cannot overflow here.
     for (const auto extent : std::span(region.shape, region.ndim))
       bytes *= static_cast<double>(extent);
     if (bytes > kLargestMessage) throw too_large();

@@ -13,11 +13,11 @@ namespace ms {
 class Link;
 
 struct Transfer {
-  Key key;  // a pipe's has a negative tag
+  Key key;  // A pipe's key has a negative tag.
   Mode mode = Mode::kStandard;
   std::string element;
   Payload payload;
-  Link* link = nullptr;  // its own, once it has one
+  Link* link = nullptr;  // set by Connections
 
   [[nodiscard]] bool is_piped() const { return key.tag < 0; }
 };
@@ -29,7 +29,7 @@ struct BoundSchedule {
     Payload target;
   };
 
-  // Its steps run in the order that serves the peers soonest: sends, local work, receives.
+  // A round's steps run in the order that serves the peers soonest: sends, local work, receives.
   struct Round {
     std::vector<Transfer> sends;
     Copy local;

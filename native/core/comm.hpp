@@ -11,7 +11,7 @@
 
 namespace ms {
 
-// A communicator's share of the core: its matcher and its transports.
+// Owns a communicator's matcher and transports.
 class Comm : NonCopyable {
  public:
   struct Routes {
@@ -45,7 +45,7 @@ class Comm : NonCopyable {
   // Throws if a rank has died or failed, or has left the series before that call.
   void check_leavers(std::uint64_t series, std::uint64_t call);
 
-  // Collective; repeat until true.
+  // This is collective. Repeat it until it returns true.
   bool shut_down();
 
   // Throws if the communicator has too many requests.

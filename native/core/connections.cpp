@@ -43,7 +43,7 @@ Connections::Connections(Comm& comm, const ms_request_spec& spec, BoundSchedule&
   comm.admit_request();
 }
 
-// Among themselves, for each direction across the network.
+// Lets the pipes that cross the network share NIC ports with those of the same direction.
 void Connections::let_pipes_share() {
   using Sizes = std::vector<std::size_t>;
   const auto outward = std::make_shared<Sizes>();
@@ -170,7 +170,7 @@ std::string Connections::routes() const {
 
 void Connections::hang_up(std::uint64_t finishes) noexcept {
   for (const auto& link : links_) comm_.matcher().close(*link, finishes);
-  // MPI may yet pass what is in the buffers to any rank, so every one must know.
+  // MPI may yet pass what is in the buffers to any rank, so every rank must be told.
   const bool tells_all = library_ && library_->hang_up();
   std::vector<int> everybody(tells_all ? comm_.size() : 0);
   std::iota(everybody.begin(), everybody.end(), 0);

@@ -16,7 +16,7 @@ Request::Request(Comm& comm, const ms_request_spec& spec)
       bound_(comm.size(), {.sequence = spec.sequence, .space = spec.space}) {
   auto lease = lease::begin(spec.lease);
   for (void* stream : std::span(spec.producers, spec.producer_count)) {
-    // In a record() block: that stream's earlier work comes before its replays anyway.
+    // Inside a record() block, the stream's earlier work comes before the replays anyway.
     if (gpu::On(place_)->is_captured(stream)) continue;
     producers_.push_back(std::make_shared<gpu::Event>(place_, stream));
   }
@@ -89,7 +89,7 @@ bool Request::test_match(std::string& missing) {
     hang_up();
     throw Error(named);
   }
-  matched_.store(executable_.get(), std::memory_order_release);  // orders it before its pointer
+  matched_.store(executable_.get(), std::memory_order_release);  // publishes the executable
   return true;
 }
 
@@ -144,7 +144,7 @@ void Request::settle_on(Place place) {
 
 Rounds Request::lower(BoundSchedule bound) {
   Rounds rounds = connections_->lower(std::move(bound));
-  if (capacity_ && rounds.lanes.empty()) return {{Lane{}}, {1}};  // for a GPU's graph to launch
+  if (capacity_ && rounds.lanes.empty()) return {{Lane{}}, {1}};  // A GPU graph needs a launch.
   return rounds;
 }
 
@@ -177,7 +177,7 @@ void Request::verify() {
 
 void Request::hang_up() noexcept {
   if (!connections_) return;
-  // With no lanes it owes nobody anything, and a GPU's stream does not count its starts.
+  // A request with no lanes owes its peers nothing, and a GPU's stream does not count its starts.
   constexpr auto kAll = std::numeric_limits<std::uint64_t>::max();
   connections_->hang_up(!executable_ ? 0 : (has_lanes_ ? executable_->finishes() : kAll));
 }
@@ -190,7 +190,7 @@ bool Request::is_being_written() const {
       connections_->comm().neighbours().check(link->key().peer);
       return true;
     } catch (const Error&) {
-      continue;  // it has died
+      continue;  // The peer has died.
     }
   }
   return false;

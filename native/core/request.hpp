@@ -15,10 +15,10 @@ namespace ms {
 
 class Queue;
 
-// A schedule on its way from matching to a stream.
+// Matches a schedule with its peers, and then loads it as an executable that a stream can run.
 class Request final : public std::enable_shared_from_this<Request>, NonCopyable {
  public:
-  // Its place on a queue. Belongs to Queue, under the enqueue lock.
+  // Records the request's use on a queue. Queue manages it, under the enqueue lock.
   struct Booking {
     static constexpr std::size_t kNotStarted = -1;
 
@@ -29,8 +29,8 @@ class Request final : public std::enable_shared_from_this<Request>, NonCopyable 
     std::uint64_t starts = 0;
     Revision* revision = nullptr;                        // to be installed before the next start
     std::deque<std::pair<Ticket, Revision*>> installed;  // each is in use until its ticket
-    std::size_t foreign_graphs = 0;  // that others captured it in, and that still exist
-    bool has_final_plan = false;     // such a graph's replays cannot be given another
+    std::size_t foreign_graphs = 0;  // the user's live GPU graphs that captured it
+    bool has_final_plan = false;     // set by such a capture, which fixes the plan
     bool lacks_plan = false;
     bool is_withdrawn = false;
     bool is_freed = false;
@@ -43,9 +43,9 @@ class Request final : public std::enable_shared_from_this<Request>, NonCopyable 
   ~Request() { close(); }
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  // Whether a stream there can run it.
+  // Returns whether a stream at `place` can run the request.
   [[nodiscard]] bool suits(Place place) const { return place == place_ || !has_steps_; }
-  // One with no memory, such as a barrier, takes the place of its first queue.
+  // A request with no memory, such as a barrier, takes the place of its first queue.
   void settle_on(Place place);
   [[nodiscard]] bool has_no_place() const { return has_no_place_; }
   [[nodiscard]] Place place() const { return place_; }
@@ -54,33 +54,33 @@ class Request final : public std::enable_shared_from_this<Request>, NonCopyable 
   [[nodiscard]] bool arrives_early() const;
 
   void offer();
-  // Returns whether it is matched; if not, what is `missing`. Throws if it never will be.
+  // Returns whether the request is matched, or says what is `missing`. Throws if it never will be.
   bool test_match(std::string& missing);
 
-  // Throws if it is known that a peer will never match it.
+  // Throws if it is known that a peer will never match the request.
   void check_peers() const;
 
-  // Null until it is matched.
+  // Returns null until the request is matched.
   [[nodiscard]] Executable* executable() const { return matched_.load(std::memory_order_acquire); }
   [[nodiscard]] std::string routes() const { return connections_->routes(); }
   [[nodiscard]] std::uint64_t message_bytes() const;
   [[nodiscard]] const std::vector<Arming>& armings() const { return armings_; }
 
-  // Over the pipes that it has matched, for the starts after those that it has had.
+  // These turn a new schedule into a revision for later starts, over the pipes already matched.
   [[nodiscard]] Rounds lower(const ms_schedule& schedule);
   Revision* revise(Rounds rounds);
-  // The latest revision is going into a stream, in front of the next start.
+  // Call this when the latest revision goes into a stream, in front of the next start.
   void note_install() { connections_->stats()->adopt_plan(booking.starts); }
 
   [[nodiscard]] bool needs_verifying() const { return needs_verifying_; }
-  // Throws if a start that has finished was not sound.
+  // Throws if a start that has finished lost data or broke a rule.
   void verify();
 
-  // Tells the peers that it will do no more. A stream may still be running it.
+  // Tells the peers that the request will do no more. A stream may still be running it.
   void hang_up() noexcept;
-  // Once it has hung up: whether a live peer's transfer is still writing one of its buffers.
+  // After hang_up(), returns whether a live peer's transfer is still writing one of the buffers.
   [[nodiscard]] bool is_being_written() const;
-  // Gives up its channels and buffers. No stream may be running it.
+  // Gives up the channels and buffers. No stream may be running the request.
   void close() noexcept;
 
   Booking booking;
@@ -97,13 +97,13 @@ class Request final : public std::enable_shared_from_this<Request>, NonCopyable 
   bool has_steps_ = false;
   bool has_lanes_ = false;
   bool sends_ = false;
-  std::optional<std::uint64_t> size_;  // of a collective, in bytes, if all ranks have the same
+  std::optional<std::uint64_t> size_;  // a collective's bytes, if they are the same on all ranks
   std::vector<std::shared_ptr<gpu::Event>> producers_;
   BoundSchedule bound_;  // until it is matched
   std::shared_ptr<Connections> connections_;
   std::unique_ptr<Diagnosis> diagnosis_;
 
-  // Of one that is replanned.
+  // Only a request that can be replanned has these.
   std::optional<std::size_t> capacity_;
   std::vector<BoundSchedule::Round> prologue_;  // local work around every plan
   std::vector<BoundSchedule::Round> epilogue_;

@@ -1,8 +1,8 @@
 /* The native core, as its bindings see it. This header is internal and is not installed.
  *
- * No call blocks for longer than the `seconds` that it is given. One that is not finished returns
- * MS_PENDING and is simply repeated, which leaves time-outs and signals to the binding. A call
- * that fails has changed nothing, and ms_last_error() says why.
+ * No call blocks for longer than the `seconds` that it is given. A call that has not finished
+ * returns MS_PENDING and is simply repeated, which leaves time-outs and signals to the binding. A
+ * call that fails has changed nothing, and ms_last_error() says why.
  */
 #ifndef MPISTREAM_CORE_H
 #define MPISTREAM_CORE_H
@@ -33,8 +33,8 @@ typedef enum {
   MS_ERR_INTERNAL
 } ms_status;
 
-/* Why this thread's last call failed. Like every string returned here, it lasts until the
- * thread's next call. */
+/* Says why this thread's last call failed. Like every string returned here, the text lasts until
+ * the thread's next call. */
 const char* ms_last_error(void);
 
 /* ---- GPUs ---- */
@@ -48,33 +48,33 @@ typedef struct {
 
 typedef struct ms_gpu_memory ms_gpu_memory;
 
-/* Opens the vendor's driver. */
+/* Loads the vendor's driver, and counts its GPUs. */
 ms_status ms_gpu_count(ms_vendor vendor, int* count);
 
-/* Another NVRTC or hipRTC to try, after those on the loader's path. */
+/* Adds an NVRTC or hipRTC library to try after those on the loader's path. */
 ms_status ms_gpu_add_compiler(const char* path);
 
-/* The calling thread's GPU. If it has none, that is the host, and no driver is loaded. */
+/* These set and get the thread's GPU. A thread with none gets the host, and loads no driver. */
 ms_status ms_gpu_select(ms_place place);
 ms_status ms_gpu_current(ms_place* place, const char** pci_address);
 
 ms_status ms_gpu_locate(ms_vendor vendor, void* address, int* device);
 
-/* A stream of ours, for an array's library to order its pending work before. */
+/* Gives a stream of ours. An array library orders its pending work before this stream. */
 ms_status ms_gpu_intake_stream(ms_place place, void** stream);
 
-/* Zero unless the stream is being captured. */
+/* The id is zero unless the stream is being captured. */
 ms_status ms_gpu_capture_id(ms_place place, void* stream, uint64_t* id);
 
-/* Memory that peers write directly, zeroed in `stream`. */
+/* Allocates memory that peers write directly, and zeroes it in `stream`. */
 ms_status ms_gpu_allocate(ms_place place, size_t bytes, void* stream, ms_gpu_memory** owner,
                           void** address);
 void ms_gpu_free(ms_gpu_memory* owner);
 
-/* For a binding's own objects that free GPU memory when they are dropped. */
+/* Ends the lease once a free cannot block. It is for a binding's objects that own GPU memory. */
 void ms_gpu_end_lease_when_quiet(uint64_t lease);
 
-/* Does the frees that were put off because they could have blocked, if they cannot now. */
+/* Runs the frees that were put off because they could have blocked, if that is now safe. */
 void ms_gpu_run_deferred_frees(void);
 
 /* ---- Memory that peers on the node write directly ---- */
@@ -93,7 +93,7 @@ typedef struct {
 /* Holds an MPI handle, be it an int or a pointer. */
 typedef uintptr_t ms_mpi_handle;
 
-/* The MPI calls that the core makes, with MPI's own arguments. Statuses are opaque. */
+/* The core calls MPI through this table, with MPI's own arguments. Statuses are opaque. */
 typedef struct {
   int (*isend)(const void*, int, ms_mpi_handle, int, int, ms_mpi_handle, ms_mpi_handle*);
   int (*issend)(const void*, int, ms_mpi_handle, int, int, ms_mpi_handle, ms_mpi_handle*);
@@ -116,10 +116,10 @@ typedef struct {
 
 typedef enum { MS_PRIORITY_LOW = -1, MS_PRIORITY_NORMAL, MS_PRIORITY_HIGH } ms_priority;
 
-/* How the proxy shares the network. All zeros is the default. */
+/* Says how the proxy shares the network. All zeros is the default. */
 typedef struct {
   ms_priority priority;
-  double slope, intercept; /* MLCC's, which is off unless the intercept is above 0 */
+  double slope, intercept; /* MLCC congestion control is off unless the intercept is above 0 */
 } ms_sharing;
 
 /* ---- Schedules and requests ---- */
@@ -168,11 +168,11 @@ typedef enum {
   MS_LIBRARY_ALLREDUCE
 } ms_library_kind;
 
-/* The MPI library's own collective, for the one MS_STEP_LIBRARY step of a schedule. */
+/* Describes the MPI library's own collective, which a schedule's one MS_STEP_LIBRARY step runs. */
 typedef struct {
   ms_library_kind kind;
   void* function;            /* its nonblocking form; with `counts`, the one for unequal blocks */
-  const ms_mpi_handle* comm; /* this request's alone; it and `counts` are kept by the lease */
+  const ms_mpi_handle* comm; /* private to the request; the lease keeps it and `counts` alive */
   ms_mpi_handle datatype, op;
   void* in_place;    /* MPI_IN_PLACE if the target is the start of the source, or else null */
   const int* counts; /* null, or each rank's block and then each one's displacement */
@@ -188,35 +188,35 @@ typedef struct {
   int tag;        /* is added to the tag of every step */
   const char* op; /* one of ms_op_names(), or null if no step reduces */
 
-  /* The vectors, by ms_buffer. A schedule that has only regions leaves `itemsize` at 0. */
+  /* These are indexed by ms_buffer. A schedule that has only regions leaves `itemsize` at 0. */
   void* buffers[5];
   int64_t lengths[5]; /* in elements */
   int64_t itemsize;
   const char* element;
-  int divisor;           /* at MS_FINAL steps; 0 for none */
-  int64_t wide_itemsize; /* of MS_WIDE, as base/fold.hpp has it; 0 for the same as the others */
-  unsigned headroom;     /* for a sum of floats: the binades that it may go beyond their range */
+  int divisor;           /* MS_FINAL steps divide by this, unless it is 0 */
+  int64_t wide_itemsize; /* of MS_WIDE (see base/fold.hpp); 0 means the same as `itemsize` */
+  unsigned headroom;     /* how many binades a partial sum of floats may exceed their range by */
 
   int is_synchronizing;  /* no rank can finish a start before every rank has begun it */
   int has_common_rounds; /* both ends of each message give it the same round */
-  /* If so, round 1 only declares pipes, and ms_request_replan gives the steps that replace it. */
+  /* If this is set, round 1 only declares pipes, and ms_request_replan gives its real steps. */
   int is_replannable;
   const ms_library_call* library;
   const struct ms_coding* codings; /* base/codec/coding.h; in order, in rounds that no step has */
   size_t coding_count;
 } ms_schedule;
 
-/* With spaces between them. */
+/* Returns the names of the ops, with spaces between them. */
 const char* ms_op_names(void);
 
 /* Fills in `divisor`, `wide_itemsize` and `headroom` for a reduction of so many terms. It fails if
  * the op is not defined on the element type. */
 ms_status ms_schedule_plan_partials(ms_schedule* schedule, int terms);
 
-/* An MPI_User_function that combines this schedule's partial results as its own steps do. */
+/* Gives an MPI_User_function that combines partial results as the schedule's own steps do. */
 ms_status ms_schedule_user_function(const ms_schedule* schedule, void** function);
 
-/* The bytes that a coding needs to select the `kept` largest of `count` elements. */
+/* Returns the bytes that a coding needs to select the `kept` largest of `count` elements. */
 size_t ms_selection_workspace(ms_place place, uint64_t count, unsigned kept);
 
 typedef struct {
@@ -227,10 +227,10 @@ typedef struct {
   const ms_schedule* schedule;
   const char* name;  /* for messages about a collective, such as "halo exchange" */
   uint64_t sequence; /* 0 for point-to-point; collectives count from 1 on their communicator */
-  uint64_t space;    /* requests pair only within one, so communicators can share an ms_comm */
+  uint64_t space;    /* requests pair only within a space, so communicators can share an ms_comm */
   uint64_t lease;    /* comes back from ms_collect_leases once the buffers are no longer used */
-  ms_place place;    /* of all its memory; a barrier, which has none, goes to its first queue's */
-  int is_read_only;  /* some may be on pages that cannot be written, nor pinned for a NIC */
+  ms_place place; /* where its memory is; a barrier has none, and runs where its first queue does */
+  int is_read_only;       /* some buffer may be on read-only pages, which a NIC cannot pin */
   void* const* producers; /* GPU streams whose pending work the first start must follow */
   size_t producer_count;
   const ms_span* spans; /* the user's memory that it uses, for ms_queue_last_use */
@@ -241,23 +241,23 @@ typedef struct {
 
 ms_status ms_request_create(ms_comm* comm, const ms_request_spec* spec, ms_request** request);
 
-/* New steps over a matched request's pipes, for the starts that are enqueued from now on. */
+/* Gives a matched request new steps over its pipes, for the starts enqueued from now on. */
 ms_status ms_request_replan(ms_request* request, const ms_schedule* schedule);
 
-/* A line for each channel: transport, a tab, its description, a tab, why it was chosen. */
+/* Returns a line for each channel, with tabs between its transport, description and reason. */
 const char* ms_request_routes(const ms_request* request);
 
-/* How many starts have been enqueued for it, those of replayed graphs included. */
+/* Counts the request's enqueued starts, including those of replayed graphs. */
 uint64_t ms_request_starts(const ms_request* request);
 
-/* What a matched request sends and receives at each start. */
+/* Returns the bytes that a matched request sends and receives at each start. */
 uint64_t ms_request_message_bytes(const ms_request* request);
 
-/* Whether a ready send may write its buffer before it has started. */
+/* Returns whether a ready send may write this receive's buffer before the receive has started. */
 int ms_request_arrives_early(const ms_request* request);
 
-/* Comes before ms_request_free. Unless it has work that is going to run, this takes its buffers
- * back, and is pending while a transfer that was under way still writes them. */
+/* Call this before ms_request_free. It takes the request's buffers back, unless enqueued work is
+ * still going to use them. It is pending while a transfer that was under way still writes them. */
 ms_status ms_request_withdraw(ms_request* request);
 
 /* Work that is already enqueued still runs. */
@@ -268,13 +268,13 @@ size_t ms_collect_leases(uint64_t* leases, size_t capacity);
 
 /* ---- Queues and graphs ---- */
 
-/* What a kernel leaves for its binding when it returns non-zero. */
+/* A kernel that returns non-zero leaves this for its binding. */
 typedef struct {
   int64_t code;
   void* detail;
   /* The stream adds these. */
   void* kernel;
-  uint64_t replay; /* of the outermost graph, from 1; or 0 */
+  uint64_t replay; /* which replay of the outermost graph, counted from 1; or 0 */
 } ms_fault;
 
 typedef int (*ms_kernel)(void* context, ms_fault* fault);
@@ -285,7 +285,7 @@ ms_place ms_queue_place(const ms_queue* queue);
 
 /* Enqueueing is pending while the backlog is full. Contexts and graphs must stay alive until
  * ms_queue_retired has reached the ticket that ms_queue_ticket gave after enqueueing them. */
-ms_status ms_enqueue(ms_queue* queue, ms_request* const* requests, size_t count); /* both */
+ms_status ms_enqueue(ms_queue* queue, ms_request* const* requests, size_t count); /* start, wait */
 ms_status ms_enqueue_start(ms_queue* queue, ms_request* const* requests, size_t count);
 ms_status ms_enqueue_wait(ms_queue* queue, ms_request* const* requests, size_t count);
 ms_status ms_enqueue_wait_all(ms_queue* queue);
@@ -293,15 +293,15 @@ ms_status ms_enqueue_wait_senders(ms_queue* queue);
 ms_status ms_enqueue_wait_ticket(ms_queue* queue, ms_queue* other, uint64_t ticket);
 ms_status ms_enqueue_event(ms_queue* queue);
 
-/* On a GPU queue it only takes a place in the backlog, for a launch that the caller has made.
+/* On a GPU queue this only takes a place in the backlog, for a launch that the caller has made.
  * `name` is for the trace, and may be null. */
 ms_status ms_enqueue_named_kernel(ms_queue* queue, ms_kernel kernel, void* context,
                                   const char* name);
 
-/* Counts `times` down, waiting up to `seconds` for room. */
+/* Enqueues replays and subtracts them from `times`. It waits up to `seconds` for room. */
 ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t* times, double seconds);
 
-/* What enqueueing one operation would return. */
+/* Returns the status that enqueueing one operation would have. */
 ms_status ms_queue_check_room(ms_queue* queue);
 void ms_queue_await_room(ms_queue* queue, double seconds);
 int ms_queue_has_failed(const ms_queue* queue);
@@ -313,11 +313,11 @@ ms_status ms_queue_begin_graph(ms_queue* queue, int by_caller);
 ms_status ms_queue_end_graph(ms_queue* queue, ms_graph** graph);
 void ms_graph_free(ms_graph* graph);
 
-/* The GPU stream that is captured for a graph: the queue's own, unless that is the default one. */
+/* Returns the GPU stream that a graph captures: the queue's own, unless that is the default one. */
 void* ms_queue_capture_stream(const ms_queue* queue);
 
-/* Starts, waits and kernels also go into a capture that somebody else began. That is a capture of
- * the queue's stream, or of one that is named here, until this is called again with null. */
+/* Starts, waits and kernels also go into a capture that the user began on the queue's stream. This
+ * call makes them go into the capture of another stream, until it is called again with null. */
 void ms_queue_divert(ms_queue* queue, void* stream);
 ms_status ms_queue_end_lease_with_capture(ms_queue* queue, uint64_t lease);
 
@@ -325,29 +325,29 @@ ms_status ms_queue_end_lease_with_capture(ms_queue* queue, uint64_t lease);
 uint64_t ms_queue_ticket(const ms_queue* queue);
 uint64_t ms_queue_retired(const ms_queue* queue);
 
-/* The ticket of the last start or wait of a request that uses some of this memory; or 0. */
+/* Returns the ticket of the last start or wait that uses some of this memory, or 0. */
 uint64_t ms_queue_last_use(const ms_queue* queue, ms_span span);
 
 /* Both lend the calling thread to the stream, and return the queue's failure if it has one. */
 ms_status ms_queue_await(ms_queue* queue, uint64_t ticket, double seconds);
 ms_status ms_queue_synchronize(ms_queue* queue, double seconds);
 
-/* Whether all its work has run and every start has had its wait. */
+/* Returns whether all the queue's work has run and every start has had its wait. */
 int ms_queue_is_idle(const ms_queue* queue);
 
-/* What the stream is doing, for the message of an expired time-out. */
+/* Says what the stream is doing, for the message of a time-out. */
 const char* ms_queue_describe(ms_queue* queue);
 ms_fault ms_queue_fault(const ms_queue* queue);
 
 ms_status ms_queue_abort(ms_queue* queue);
 
-/* Abandons starts that have no wait, and ends the stream. Pending while its work is running. */
+/* Abandons starts that have no wait, and ends the stream. It is pending while work runs. */
 ms_status ms_queue_close(ms_queue* queue);
 
-/* For a closed queue, once no thread and no other queue is waiting for one of its tickets. */
+/* The queue must be closed, and no thread or other queue may be waiting for one of its tickets. */
 void ms_queue_destroy(ms_queue* queue);
 
-/* Whether the calling thread is a stream's own. */
+/* Returns whether the caller is a host stream's thread, and so is inside a kernel. */
 int ms_in_kernel(void);
 
 #ifdef __cplusplus

@@ -17,14 +17,14 @@ typedef struct ms_match ms_match;
 /* Gives the variable's checked value, or its default. `name` has no prefix. */
 ms_status ms_setting(const char* name, const char** value);
 
-/* The values that it may have, with ", " between them. */
+/* Returns the values that the variable may have, with ", " between them. */
 const char* ms_setting_choices(const char* name);
 
-/* Gives MPISTREAM_TIMEOUT. If that is bad, the call fails but still gives the default, for waits
- * that must go ahead. */
+/* Gives MPISTREAM_TIMEOUT. If its value is invalid, the call fails but still gives the default, for
+ * waits that must go ahead. */
 ms_status ms_timeout(double* seconds);
 
-/* Whether some messages may need MPI_THREAD_MULTIPLE. It may be asked before MPI has started. */
+/* Returns whether some messages may need MPI_THREAD_MULTIPLE. It works before MPI has started. */
 int ms_may_need_threads(void);
 
 ms_status ms_fabric_version(const char** version);
@@ -33,7 +33,7 @@ ms_status ms_fabric_version(const char** version);
 
 typedef struct {
   double timeout, yield_seconds; /* the loop yields for `yield_seconds`, and sleeps after that */
-  double waited;                 /* which leaves out the time for which the job was suspended */
+  double waited;                 /* not counting time while the job was suspended */
   int64_t last_poll;
 } ms_wait;
 
@@ -44,16 +44,16 @@ int ms_wait_pause(ms_wait* wait);
 /* ---- Agreement: checks that all ranks made the same collective call ---- */
 
 /* Begins a nonblocking all-reduce on `mpi->comm`. If `status` is an error, then `statement` says
- * what stopped this rank. `rank` names it in the other ranks' messages. */
+ * what stopped this rank. `rank` names this rank in the other ranks' messages. */
 ms_status ms_agreement_propose(const ms_mpi* mpi, int rank, ms_status status, const char* statement,
                                ms_agreement** agreement);
 ms_status ms_agreement_test(ms_agreement* agreement);
 
-/* Once the test has passed: some rank's error, or MS_ERR_MATCH if the statements differ. */
+/* After the test passes, this gives a rank's error, or MS_ERR_MATCH if statements differ. */
 ms_status ms_agreement_verdict(const ms_agreement* agreement);
 void ms_agreement_free(ms_agreement* agreement);
 
-/* Pending while MPI is still working on an agreement on this communicator, or on any if null. */
+/* Is pending while an agreement on `comm` is unfinished. Null stands for every communicator. */
 ms_status ms_agreements_test_all(const ms_mpi_handle* comm);
 
 /* ---- Communicators ---- */
@@ -74,9 +74,9 @@ ms_status ms_comm_options_resolve(ms_comm_options* options, const char** stateme
 typedef struct {
   ms_mpi mpi; /* its communicator is the runtime's alone, and must return errors */
   int rank, size;
-  ms_mpi_handle node; /* the ranks that share this machine, in order; only the call uses it */
+  ms_mpi_handle node; /* this machine's ranks, in order; it may be freed after the call */
   int node_rank, node_size;
-  const int* world_ranks; /* for a trace: each rank's in MPI_COMM_WORLD; null if they are equal */
+  const int* world_ranks; /* maps ranks to MPI_COMM_WORLD for a trace; null if they are equal */
 } ms_group;
 
 /* Surveys the nodes. It is collective and blocks in MPI, but starts no thread and no network. */
@@ -109,7 +109,7 @@ typedef struct {
  * for the MPI library's own collectives. */
 ms_status ms_comm_stats(ms_comm* comm, ms_flow* sent, ms_flow* received);
 
-/* Pending until its requests are gone and every rank has called it. After MS_OK no message is
+/* Is pending until the requests are gone and every rank has called it. After MS_OK no message is
  * left on the MPI communicator, which may be freed. */
 ms_status ms_comm_free(ms_comm* comm);
 
@@ -127,14 +127,14 @@ ms_status ms_request_test_agreement(ms_request* request);
 /* Fails the request's match, for a reason that only the binding knows. */
 void ms_request_refuse(ms_request* request, ms_status status, const char* why);
 
-/* MS_OK once it can be started. While pending, ms_last_error() says what is missing. */
+/* Returns MS_OK once the request is matched. Until then, ms_last_error() says what is missing. */
 ms_status ms_request_test_match(ms_request* request);
 
-/* A match of several requests, for one thread at a time. Adding a request sends its offers. */
+/* Only one thread at a time may use a match. Adding a request to it sends the request's offers. */
 ms_status ms_match_create(ms_match** match);
 ms_status ms_match_add(ms_match* match, ms_request* request);
 
-/* Pending until every request has matched, failed or been freed, or until a second has passed
+/* Is pending until every request has matched, failed or been freed, or until a second has passed
  * since one failed. `settled` lists the requests that have done so, each by the order in which it
  * was added, and only grows. ms_request_test_match gives each one's outcome. */
 ms_status ms_match_test(ms_match* match, const size_t** settled, size_t* count);
@@ -167,7 +167,7 @@ ms_status ms_comm_check_leavers(ms_comm* comm, uint64_t series, uint64_t call);
 void ms_rank_begin(int rank, int size);
 void ms_rank_end(void);
 
-/* MS_ERR_USAGE in a child that was forked between them. */
+/* Returns MS_ERR_USAGE in a child that was forked between ms_rank_begin and ms_rank_end. */
 ms_status ms_rank_check(void);
 
 /* Ends the process with `status` in `seconds`, whatever it is doing, unless that is called off. */

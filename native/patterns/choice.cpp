@@ -10,7 +10,7 @@ namespace {
 constexpr double kIncastShare = 64;
 constexpr std::int64_t kWorstIncast = 16;
 
-// One direction of one rank.
+// Totals what one rank sends, or what it receives.
 struct Port {
   Bytes remote = 0, local = 0;
   std::int64_t remote_peers = 0;
@@ -43,7 +43,7 @@ class Model {
     }
   }
 
-  // No algorithm is quicker than the busiest node's NICs, with the latency of so many rounds.
+  // No algorithm is quicker than the busiest node's NICs, plus the latency of its rounds.
   [[nodiscard]] double floor(int rounds) const {
     return seconds(0, 1, busiest_nic_bytes()) + (rounds - 1) * seconds(0, 1, 0);
   }
@@ -93,14 +93,13 @@ class Model {
     const auto rounds = static_cast<double>(std::max<Bytes>(steps, 1));
     const double each = seconds(static_cast<double>(local) / rounds, widest,
                                 static_cast<double>(bytes) * costs_.nic_sharers / rounds);
-    // Nothing crosses the network while the first step is spread over the node, or the last dealt
-    // out.
+    // The network is idle while the first step is balanced, and while the last is redistributed.
     const double exposed = seconds(static_cast<double>(widest > 1 ? longest_step : 0), 0, 0);
     return rounds * each + 2 * (exposed + seconds(0, widest, 0));
   }
 
  private:
-  // The time of one round. `inter_bytes` are all that pass through the rank's NIC.
+  // Returns the time of one round. `inter_bytes` counts all that passes through the rank's NIC.
   [[nodiscard]] double seconds(double intra_bytes, std::int64_t inter_messages,
                                double inter_bytes) const {
     return round_seconds(costs_.machine, {intra_bytes > 0 ? 1.0 : 0.0, intra_bytes,

@@ -42,7 +42,7 @@ typedef struct {
 void ms_round_seconds(const ms_machine* machine, const ms_load* loads, size_t count,
                       double* seconds);
 
-/* For MS_ALLTOALL_AUTO. `nic_sharers` ranks share a NIC when all of a node's ranks send. */
+/* MS_ALLTOALL_AUTO uses these. `nic_sharers` ranks share a NIC when all of a node's ranks send. */
 typedef struct {
   ms_machine machine;
   double nic_sharers;
@@ -73,10 +73,10 @@ typedef struct {
   size_t count;
 } ms_fast_stages;
 
-/* The exact stages. A plan runs rounded ones, which are fewer. */
+/* Gives the exact stages. A plan runs rounded stages, which are fewer. */
 ms_status ms_fast_decompose(const ms_traffic* traffic, ms_fast_stages* stages);
 
-/* The same by the textbook's method, for `mpistream bench planning` to compare with. */
+/* Does the same by the textbook's method, for `mpistream bench planning` to compare with. */
 ms_status ms_fast_decompose_by_textbook(const ms_traffic* traffic, ms_fast_stages* stages);
 
 #ifdef __cplusplus

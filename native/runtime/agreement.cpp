@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::int64_t kFailedBit = 1 << 30;  // above every hash, so the maximum finds a failure
 
-// The statement that the maximum or the minimum has picked.
+// Decodes the statement that the maximum or the minimum has picked.
 struct Side {
   Side(std::span<const std::int64_t> words, std::int64_t flip)
       : hash((words[0] ^ flip) >> 32),
@@ -32,7 +32,7 @@ struct Side {
 
 // A collective cannot be cancelled, so each agreement stays here while MPI is working on it.
 struct OpenAgreements {
-  // Drops the oldest ones that have arrived.
+  // Drops the oldest agreements that have arrived.
   static void sweep(std::deque<std::shared_ptr<Agreement>>& open) {
     while (!open.empty() && open.front()->has_arrived()) open.pop_front();
   }

@@ -21,10 +21,10 @@ class Agreement {
   [[nodiscard]] const std::string& statement() const { return statement_; }
   bool has_arrived();
 
-  // Once it has arrived, this throws some rank's failure, or a disagreement.
+  // Call this once the result has arrived. It throws a rank's failure, or a disagreement.
   void check() const;
 
-  // Call this when it is known that it will never arrive, so that nothing waits for it any more.
+  // Call this if the result can never arrive, so that nothing waits for it any more.
   void abandon();
 
  private:

@@ -22,7 +22,7 @@ ms_status ms_comm_options_resolve(ms_comm_options* options, const char** stateme
     std::string said = ms::text("transport='", transport, "'");
     for (const ms::TransportKind& kind : ms::kTransports) {
       if (kind.name != transport) continue;
-      options->transport = kind.name;  // which, unlike `transport`, lasts
+      options->transport = kind.name;  // This string outlives the call.
       if (kind.needs == ms::TransportKind::Needs::kNic) said += " on " + settings::read("PROVIDER");
     }
     int& run = options->ranks_per_node;

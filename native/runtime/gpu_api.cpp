@@ -1,4 +1,4 @@
-// The C API's calls about GPUs and their memory.
+// The C interface of GPUs and their memory.
 #include "core/lease.hpp"
 #include "gpu/compiler.hpp"
 #include "gpu/deferred_free.hpp"

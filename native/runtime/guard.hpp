@@ -1,4 +1,4 @@
-// Keeps exceptions inside the C API.
+// Turns exceptions into statuses, so that none crosses the C interface.
 #pragma once
 
 #include <new>
@@ -15,7 +15,7 @@ inline const char* keep(std::string text) {
   return last_text.c_str();
 }
 
-// A body that returns false is pending.
+// Gives MS_PENDING if the body returns false.
 template <class Body>
 ms_status guard(Body body) noexcept {
   try {
@@ -37,7 +37,7 @@ ms_status guard(Body body) noexcept {
   }
 }
 
-// For the calls that would deadlock or reorder a stream if its own kernel made them.
+// Guards a call that would deadlock or reorder a stream if the stream's own kernel made it.
 template <class Body>
 ms_status outside_kernels(Body body) noexcept {
   return guard([&] {

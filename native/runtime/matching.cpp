@@ -76,8 +76,8 @@ void MatchState::check_peers(Agreement& agreement) {
     has_heard_of_it = false;
     request_->check_peers();
   } catch (const Error& error) {
-    // A rank that leaves knows nothing of a series that is one collective's own. It refuses only
-    // its peers in the schedule, so they tell the rest.
+    // A rank that leaves cannot announce a series that belongs to a collective it never made. It
+    // only refuses its peers in the schedule, so those peers must tell the other ranks.
     if (series_ != MS_SERIES_CALLS) {
       agreement.abandon();
       if (!has_heard_of_it)

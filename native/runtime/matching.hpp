@@ -5,7 +5,7 @@
 
 namespace ms {
 
-// A request's progress toward its match. Any thread may call it, even after the request is freed.
+// Tracks a request's match. Any thread may call it, even after the request has been freed.
 class MatchState {
  public:
   MatchState(Comm& comm, Request& request, const ms_library_call* library)
@@ -18,8 +18,8 @@ class MatchState {
   void refuse(const Error& error);
   void forget_request();
 
-  // Each returns whether it has got that far, and otherwise says what is `missing`. Each throws if
-  // it never will.
+  // These return whether the ranks have agreed, and whether the request is matched. If not, they
+  // say what is `missing`, or throw if it will never come.
   bool test_agreement(std::string& missing);
   bool test(std::string& missing);
 

@@ -7,18 +7,18 @@
 
 namespace ms {
 
-// This rank's NIC, and how many ranks of the node share it and so its trigger slots. A C program
-// chooses at its first match, once it has its GPU, and that is no collective call. So each rank
-// tells the node's others when it has chosen.
+// Chooses this rank's NIC, and counts the node's ranks that share its trigger slots. A C program
+// chooses at its first match, when its GPU is known. That is not a collective call, so each rank
+// sends its choice to the node's other ranks.
 class Nic {
  public:
   Nic(const Mpi& mpi, const Node& node, const ms_comm_options& options, int comm_size);
 
   // Takes the NIC that MPISTREAM_NIC names, or else the nearest one, and tells the other ranks.
   void choose();
-  // Tells them, unless that has been done. A rank that has not chosen will use no NIC.
+  // Tells the other ranks, only once. A rank that has not chosen will use no NIC.
   void announce();
-  // Whether all of them have been heard from, and told.
+  // Returns whether every other rank's choice has arrived, and ours has been sent.
   bool test();
 
   // Throws if no NIC could be chosen. A rank that has not been heard from counts as sharing it.

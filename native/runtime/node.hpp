@@ -8,20 +8,20 @@
 
 namespace ms {
 
-// The ranks that share this one's machine.
+// Describes the ranks that share this rank's machine.
 struct Node {
   struct Member {
     int rank;
     ms_memory_name memory;
   };
 
-  // Collective, and blocks in MPI. A `ranks_per_node` of 0 takes the nodes as they are.
+  // This is collective, and blocks in MPI. A `ranks_per_node` of 0 means the physical nodes.
   static Node survey(const ms_group& group, int ranks_per_node);
 
-  std::vector<Member> members;  // in order of rank, and with this one
+  std::vector<Member> members;  // in order of rank, including this rank
   int own_index = 0;
   std::string obstacle;     // why they cannot share memory, if they cannot
-  std::vector<int> labels;  // of each rank's node, as planners should see it
+  std::vector<int> labels;  // each rank's node, as the planners should see it
 };
 
 }  // namespace ms

@@ -12,7 +12,7 @@
 namespace ms {
 namespace {
 
-// Each operation on each type, and each headroom for the five types of floats, are fewer.
+// This is enough for each operation on each type, and each headroom of the five float types.
 constexpr std::size_t kMostKinds = 384;
 
 std::mutex kinds_mutex;

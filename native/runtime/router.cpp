@@ -13,7 +13,7 @@ Router::Router(Comm& comm, const ms_comm_options& options, Node node)
       thread_advice_(options.thread_advice),
       sharing_(options.sharing),
       uses_gpu_ipc_(settings::read("GPU_IPC") == "1") {
-  // A network that is named carries everything, except within nodes that the user declared.
+  // A network that the user names carries everything, except within nodes that the user declared.
   const int run = options.ranks_per_node;
   const bool is_all_network = transport_ != "auto" && transport_ != "shm" && run <= 1;
   for (const auto& [rank, memory] : node_.members) {

@@ -19,7 +19,7 @@ class Router {
   void check_routes() const;
   [[nodiscard]] ms_comm_facts facts() const;
 
-  // Spares the node's other ranks their wait for this one's choice of NIC. Repeat until true.
+  // Stops the node's other ranks from waiting for our choice of NIC. Repeat it until it is true.
   bool leave();
 
  private:
@@ -33,7 +33,7 @@ class Router {
   ms_sharing sharing_;
   bool uses_gpu_ipc_;
   bool reaches_all_by_shm_;
-  Comm::Routes routes_;  // until they are open
+  Comm::Routes routes_;  // moved to the communicator once the transports are open
 
   mutable std::mutex mutex_;
   std::optional<Nic> nic_;

@@ -28,10 +28,10 @@ std::string transport_names() {
   return names;
 }
 
-// docs/settings.md says what each one means. A new setting needs only a row here.
+// docs/settings.md says what each one means. A new setting needs only a row here. The table is
+// never freed, since it may be read after static destructors have run.
 const std::vector<Setting>& table() {
   static const auto* const rows = new std::vector<Setting>{
-      // outlives static destructors
       {"TRANSPORT", Kind::kChoice, "auto", transport_names()},
       {"RANKS_PER_NODE", Kind::kCount},
       {"TIMEOUT", Kind::kSeconds, "600"},
@@ -58,14 +58,14 @@ std::string variable(const std::string& name) {
   return value.erase(0, value.find_first_not_of(kSpace));
 }
 
-// Zero unless all of the text is a number. Unlike strtod, this ignores the locale.
+// Returns zero unless all of the text is a number. Unlike strtod, this ignores the locale.
 double to_number(std::string_view value) {
   value.remove_prefix(value.starts_with('+') ? 1 : 0);
   double number = 0;
   return std::from_chars(value.begin(), value.end(), number).ptr == value.end() ? number : 0;
 }
 
-// A launcher passes "~" on as it is.
+// Expands a leading "~", which a launcher passes on as it is.
 std::string with_home(const std::string& path) {
   if (!path.starts_with('~')) return path;
   const std::string user = path.substr(1, path.find('/') - 1);

@@ -1,5 +1,5 @@
-// The MPISTREAM_* variables, and what launchers say about the job. Every call reads the
-// environment afresh, and throws if a variable has a value that it cannot have.
+// Reads the MPISTREAM_* variables, and what launchers say about the job. Every call reads the
+// environment afresh, and throws if a variable has an invalid value.
 #pragma once
 
 #include <optional>
@@ -8,9 +8,9 @@
 
 namespace ms::settings {
 
-// The value or the default. `name` has no prefix.
+// Returns the value or the default. `name` has no prefix.
 std::string read(std::string_view name);
-// Zero if it is not set and has no default.
+// Returns zero if the variable is not set and has no default.
 double number(std::string_view name);
 // Checks a caller's argument as if it were the variable's value.
 void check_choice(std::string_view name, std::string_view argument, std::string_view value);

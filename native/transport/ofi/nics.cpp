@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The oldest interface with all that we use, and the one that Slingshot systems first shipped.
+// This is the oldest interface with all that we use, and Slingshot systems first shipped with it.
 constexpr std::uint32_t kApiVersion = FI_VERSION(1, 15);
 
 Owned<fi_info> list_nics(const Provider& provider) {
@@ -29,7 +29,7 @@ Owned<fi_info> list_nics(const Provider& provider) {
   hints->caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT | FI_READ | FI_WRITE | FI_REMOTE_READ |
                 FI_REMOTE_WRITE | provider.extra_capabilities;
   hints->tx_attr->size = provider.transmit_size;
-  // Without FI_MR_PROV_KEY, so that we choose the keys.
+  // FI_MR_PROV_KEY is left out, so that we choose the keys.
   hints->domain_attr->mr_mode = FI_MR_ENDPOINT | FI_MR_ALLOCATED;
   hints->domain_attr->threading = FI_THREAD_SAFE;
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
@@ -57,7 +57,7 @@ std::string pci_address(const fi_info& nic) {
   return address.data();
 }
 
-// A device's folder, whose path runs through the bridges above it. Empty if it is not there.
+// Returns a device's sysfs folder, whose path lists the PCI bridges above it, or an empty path.
 fs::path device_path(const char* sysfs, std::string_view address) {
   std::error_code ignored;
   return address.empty() ? fs::path()
@@ -71,7 +71,7 @@ std::string first_line(const fs::path& path) {
   return line;
 }
 
-// How many of the cores that this thread may use are in a list such as "0-7,64-71".
+// Counts the cores that this thread may use in a list such as "0-7,64-71".
 long own_cores_in(const std::string& list) {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 0;
@@ -87,11 +87,11 @@ long own_cores_in(const std::string& list) {
   return count;
 }
 
-// Greater is nearer: bridges shared with the GPU, then its NUMA node, then our own cores.
+// Scores a NIC by the bridges it shares with the GPU, then the GPU's NUMA node, then our cores.
 std::array<long, 3> nearness(const fi_info& nic, const FabricOptions& options) {
   const std::string_view name = nic.domain_attr->name;
   const fs::path path = device_path(options.sysfs, pci_address(nic));
-  // Without a card, the loopback interface suits one host, and only one host.
+  // Among interfaces with no card, prefer loopback if the job has one host, and avoid it if not.
   if (path.empty()) return {0, 0, (name == "lo") == options.is_one_host ? 1 : 0};
 
   std::array<long, 3> score{0, 0, own_cores_in(first_line(path / "local_cpulist"))};
@@ -140,7 +140,7 @@ std::string ms::choose_nic(const FabricOptions& options) {
     if (score >= best) nearest.push_back(nic);
     best = std::max(best, score);
   }
-  // Ranks that are equally near to several take them in turn, so that all of them work.
+  // Ranks that are equally near to several NICs take them in turn, so that all are used.
   const bool is_software = ofi::Provider::named(options.provider).is_software;
   return nearest.at(is_software ? 0 : options.local_rank % nearest.size())->domain_attr->name;
 }

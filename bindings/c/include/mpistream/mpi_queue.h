@@ -59,13 +59,13 @@ int MPI_Enqueue_startall(MPI_Queue* queue, int count, MPI_Request requests[]);
 int MPI_Enqueue_wait(MPI_Queue* queue, MPI_Request* request, MPI_Status* status);
 int MPI_Enqueue_waitall(MPI_Queue* queue, int count, MPI_Request requests[], MPI_Status* statuses);
 
-/* MPI_Enqueue_startall and MPI_Enqueue_waitall together, which on a GPU is one launch. */
+/* Does MPI_Enqueue_startall and MPI_Enqueue_waitall together, which on a GPU is one launch. */
 int MPIX_Enqueue(MPI_Queue* queue, int count, MPI_Request requests[]);
 
-/* A wait for every start on this queue that has none yet. */
+/* Enqueues a wait for every start on this queue that has none yet. */
 int MPIX_Enqueue_wait_started(MPI_Queue* queue);
 
-/* For host queues. The function runs on the queue's thread, and may not call this library.
+/* This needs a host queue. The function runs on the queue's thread, and may not call this library.
  * A result other than 0 fails the queue. */
 typedef int MPIX_Host_function(void* argument);
 int MPIX_Enqueue_host_function(MPI_Queue* queue, MPIX_Host_function* function, void* argument);

@@ -1,4 +1,6 @@
 // Intercepts the making of persistent barriers and all-reduces, and supplies them if MPI cannot.
+#include <tuple>
+
 #include "layout.hpp"
 #include "request.hpp"
 #include "schedules.hpp"
@@ -30,23 +32,14 @@ struct Reduction {
 
 // Gives the runtime's name for the operation, and MPI's.
 std::pair<std::string, const char*> names_of(MPI_Op op) {
-  const auto in_lower_case = [](std::string name) {
-    for (char& letter : name) letter = static_cast<char>(letter - 'A' + 'a');
-    return name;
-  };
-#define MS_KNOWN(name) \
-  if (op == MPI_##name) return {in_lower_case(#name), "MPI_" #name}
-  MS_KNOWN(SUM);
-  MS_KNOWN(PROD);
-  MS_KNOWN(MIN);
-  MS_KNOWN(MAX);
-  MS_KNOWN(LAND);
-  MS_KNOWN(LOR);
-  MS_KNOWN(LXOR);
-  MS_KNOWN(BAND);
-  MS_KNOWN(BOR);
-  MS_KNOWN(BXOR);
-#undef MS_KNOWN
+  const std::tuple<MPI_Op, const char*, const char*> known[]{
+      {MPI_SUM, "sum", "MPI_SUM"},    {MPI_PROD, "prod", "MPI_PROD"}, {MPI_MIN, "min", "MPI_MIN"},
+      {MPI_MAX, "max", "MPI_MAX"},    {MPI_LAND, "land", "MPI_LAND"}, {MPI_LOR, "lor", "MPI_LOR"},
+      {MPI_LXOR, "lxor", "MPI_LXOR"}, {MPI_BAND, "band", "MPI_BAND"}, {MPI_BOR, "bor", "MPI_BOR"},
+      {MPI_BXOR, "bxor", "MPI_BXOR"}};
+  for (const auto& [handle, ours, theirs] : known) {
+    if (handle == op) return {ours, theirs};
+  }
   const char* name = "a user's operation";
 #define MS_NAME(other) name = op == (other) ? #other : name
   MS_NAME(MPI_MINLOC), MS_NAME(MPI_MAXLOC);

@@ -1,9 +1,5 @@
 #include "matching.hpp"
 
-#include <utility>
-
-#include "world.hpp"
-
 namespace ms::c {
 namespace {
 

@@ -51,16 +51,12 @@ static PyObject* exit_before_mpi4py(PyObject* Py_UNUSED(self), PyObject* status)
   Py_RETURN_NONE;
 }
 
-static PyMethodDef interpreter_methods[] = {
-    {"make_exit_raise_instances", make_exit_raise_instances, METH_O, NULL},
-    {"exit_before_mpi4py", exit_before_mpi4py, METH_O, NULL},
-    {NULL, NULL, 0, NULL},
-};
-
-static PyModuleDef interpreter_module = {
-    .m_base = PyModuleDef_HEAD_INIT,
-    .m_name = "mpistream._interpreter",
-    .m_methods = interpreter_methods,
-};
-
-PyMODINIT_FUNC PyInit__interpreter(void) { return PyModule_Create(&interpreter_module); }
+PyMODINIT_FUNC PyInit__interpreter(void) {
+  static PyMethodDef functions[] = {
+      {"make_exit_raise_instances", make_exit_raise_instances, METH_O, NULL},
+      {"exit_before_mpi4py", exit_before_mpi4py, METH_O, NULL},
+      {NULL, NULL, 0, NULL}};
+  static PyModuleDef definition = {
+      .m_base = PyModuleDef_HEAD_INIT, .m_name = "mpistream._interpreter", .m_methods = functions};
+  return PyModule_Create(&definition);
+}

@@ -1,6 +1,5 @@
 #include "base/bulk_copier.hpp"
 
-#include <algorithm>
 #include <cstring>
 
 #ifdef __x86_64__

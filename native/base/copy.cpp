@@ -1,6 +1,5 @@
 #include "base/copy.hpp"
 
-#include <algorithm>
 #include <span>
 
 #include "base/codec/host.hpp"

@@ -1,7 +1,5 @@
 #include "base/payload.hpp"
 
-#include <algorithm>
-
 namespace ms {
 
 void Payload::add(Region region) {

@@ -1,7 +1,5 @@
 #include "core/audit.hpp"
 
-#include <algorithm>
-
 #include "gpu/memory.hpp"
 
 namespace ms {

@@ -1,6 +1,5 @@
 #include "core/bound_schedule.hpp"
 
-#include <algorithm>
 #include <limits>
 #include <set>
 #include <tuple>

@@ -1,8 +1,6 @@
 #include "core/connections.hpp"
 
-#include <algorithm>
 #include <numeric>
-#include <utility>
 
 namespace ms {
 namespace {

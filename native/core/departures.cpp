@@ -1,6 +1,5 @@
 #include "core/departures.hpp"
 
-#include "base/error.hpp"
 #include "mpistream_runtime.h"
 
 namespace ms {

@@ -1,8 +1,5 @@
 #include "core/diagnosis.hpp"
 
-#include <algorithm>
-#include <utility>
-
 namespace ms {
 namespace {
 

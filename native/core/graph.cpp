@@ -1,7 +1,5 @@
 #include "core/graph.hpp"
 
-#include <algorithm>
-
 namespace ms {
 
 // The depth is limited because replaying, arming and freeing a graph all recurse.

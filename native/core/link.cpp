@@ -1,7 +1,5 @@
 #include "core/link.hpp"
 
-#include <algorithm>
-
 #include "base/pages.hpp"
 
 namespace ms {

@@ -1,7 +1,5 @@
 #include "core/matcher.hpp"
 
-#include <utility>
-
 #include "base/rank_process.hpp"
 #include "mpistream_runtime.h"
 

@@ -1,6 +1,5 @@
 #include "core/ports.hpp"
 
-#include <algorithm>
 #include <map>
 #include <set>
 

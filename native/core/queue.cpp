@@ -1,7 +1,5 @@
 #include "core/queue.hpp"
 
-#include <utility>
-
 #include "trace/recorder.hpp"
 
 namespace ms {

@@ -1,8 +1,6 @@
 #include "core/request.hpp"
 
-#include <algorithm>
 #include <limits>
-#include <utility>
 
 #include "core/lease.hpp"
 #include "trace/recorder.hpp"

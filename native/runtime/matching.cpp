@@ -1,6 +1,5 @@
 #include "runtime/matching.hpp"
 
-#include <map>
 #include <tuple>
 
 #include "runtime/guard.hpp"

@@ -1,8 +1,6 @@
 #include "runtime/nic.hpp"
 
-#include <algorithm>
 #include <iterator>
-#include <utility>
 
 #include "runtime/settings.hpp"
 

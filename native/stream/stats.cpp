@@ -1,6 +1,5 @@
 #include "stream/stats.hpp"
 
-#include <algorithm>
 #include <utility>
 
 namespace ms {

@@ -1,6 +1,5 @@
 #include "trace/format.hpp"
 
-#include <algorithm>
 #include <iomanip>
 #include <utility>
 

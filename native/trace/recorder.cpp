@@ -1,7 +1,5 @@
 #include "trace/recorder.hpp"
 
-#include <algorithm>
-
 namespace ms::trace {
 namespace {
 

@@ -1,7 +1,5 @@
 #include "transport/library.hpp"
 
-#include <utility>
-
 namespace ms {
 namespace {
 

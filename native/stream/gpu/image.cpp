@@ -1,8 +1,6 @@
 #include "stream/gpu/image.hpp"
 
-#include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "stream/gpu/kernel.hpp"
 

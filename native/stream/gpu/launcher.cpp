@@ -1,7 +1,5 @@
 #include "stream/gpu/launcher.hpp"
 
-#include <algorithm>
-
 #include "gpu/deferred_free.hpp"
 
 namespace ms::gpu {

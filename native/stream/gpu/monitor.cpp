@@ -1,8 +1,5 @@
 #include "stream/gpu/monitor.hpp"
 
-#include <algorithm>
-#include <utility>
-
 #include "stream/stats.hpp"
 
 namespace ms::gpu {

@@ -1,7 +1,5 @@
 #include "stream/gpu/sampler.hpp"
 
-#include <utility>
-
 namespace ms::gpu {
 
 void Sampler::adopt(const Image& image) {

@@ -1,7 +1,5 @@
 #include "stream/gpu/table_writer.hpp"
 
-#include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "base/pages.hpp"

@@ -1,6 +1,5 @@
 #include "stream/gpu/word_table.hpp"
 
-#include <cstring>
 #include <utility>
 
 #include "transport/packets.hpp"

@@ -1,7 +1,5 @@
 #include "stream/host/execution.hpp"
 
-#include <algorithm>
-
 #include "base/other_process.hpp"
 #include "stream/stats.hpp"
 

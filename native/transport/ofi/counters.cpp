@@ -1,9 +1,7 @@
 #include "transport/ofi/counters.hpp"
 
 #include <thread>
-#include <utility>
 
-#include "base/clock.hpp"
 #include "base/pages.hpp"
 
 namespace ms::ofi {

@@ -3,7 +3,6 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
 
-#include <algorithm>
 #include <limits>
 
 #include "gpu/driver.hpp"

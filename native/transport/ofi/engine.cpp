@@ -1,9 +1,5 @@
 #include "transport/ofi/engine.hpp"
 
-#include <algorithm>
-#include <thread>
-#include <utility>
-
 #include "gpu/deferred_free.hpp"
 #include "gpu/memory.hpp"
 

@@ -1,7 +1,5 @@
 #include "transport/ofi/port.hpp"
 
-#include <utility>
-
 #include "gpu/memory.hpp"
 
 namespace ms::ofi {

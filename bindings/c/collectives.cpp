@@ -1,11 +1,12 @@
-// Sees persistent barriers and all-reduces being made, or makes them for an MPI that has none.
+// Intercepts the making of persistent barriers and all-reduces, and supplies them if MPI cannot.
+#include <tuple>
+
 #include "layout.hpp"
-#include "mpistream_runtime.h"
 #include "request.hpp"
 #include "schedules.hpp"
 #include "world.hpp"
 
-// Weak, since only some libraries of MPI 3 have them, such as Open MPI 5.
+// These are weak, since only some MPI 3 libraries have them, such as Open MPI 5.
 // NOLINTBEGIN(readability-redundant-declaration)
 extern "C" {
 [[gnu::weak]] int PMPI_Barrier_init(MPI_Comm, MPI_Info, MPI_Request*);
@@ -31,23 +32,14 @@ struct Reduction {
 
 // Gives the runtime's name for the operation, and MPI's.
 std::pair<std::string, const char*> names_of(MPI_Op op) {
-  const auto in_lower_case = [](std::string name) {
-    for (char& letter : name) letter = static_cast<char>(letter - 'A' + 'a');
-    return name;
-  };
-#define MS_KNOWN(name) \
-  if (op == MPI_##name) return {in_lower_case(#name), "MPI_" #name}
-  MS_KNOWN(SUM);
-  MS_KNOWN(PROD);
-  MS_KNOWN(MIN);
-  MS_KNOWN(MAX);
-  MS_KNOWN(LAND);
-  MS_KNOWN(LOR);
-  MS_KNOWN(LXOR);
-  MS_KNOWN(BAND);
-  MS_KNOWN(BOR);
-  MS_KNOWN(BXOR);
-#undef MS_KNOWN
+  const std::tuple<MPI_Op, const char*, const char*> known[]{
+      {MPI_SUM, "sum", "MPI_SUM"},    {MPI_PROD, "prod", "MPI_PROD"}, {MPI_MIN, "min", "MPI_MIN"},
+      {MPI_MAX, "max", "MPI_MAX"},    {MPI_LAND, "land", "MPI_LAND"}, {MPI_LOR, "lor", "MPI_LOR"},
+      {MPI_LXOR, "lxor", "MPI_LXOR"}, {MPI_BAND, "band", "MPI_BAND"}, {MPI_BOR, "bor", "MPI_BOR"},
+      {MPI_BXOR, "bxor", "MPI_BXOR"}};
+  for (const auto& [handle, ours, theirs] : known) {
+    if (handle == op) return {ours, theirs};
+  }
   const char* name = "a user's operation";
 #define MS_NAME(other) name = op == (other) ? #other : name
   MS_NAME(MPI_MINLOC), MS_NAME(MPI_MAXLOC);
@@ -65,8 +57,8 @@ bool is_bits(MPI_Datatype datatype) {
 
 class Collective final : public Request {
  public:
-  // A barrier has no reduction. A rank whose arguments are refused, by us or by MPI, still takes
-  // its turn, so that the others fail and do not hang.
+  // A barrier has no reduction. A rank whose arguments are refused, by us or by MPI, still joins
+  // the agreement, so that the others fail and do not hang.
   Collective(MPI_Comm comm, const std::optional<Reduction>& reduction, int mpi_code)
       : Request(comm), is_barrier_(!reduction) {
     if (!mpi_has_collectives()) is_any_ours = is_stand_in = true;
@@ -192,7 +184,7 @@ class Collective final : public Request {
   std::int64_t itemsize_ = 1;
   std::string element_ = "uint8";
   std::string op_ = "sum";
-  ms_schedule partials_{};  // all but its steps and its buffers
+  ms_schedule partials_{};  // the schedule, without its steps and buffers
 };
 
 int adopt_collective(int code, const MPI_Request* handle, MPI_Comm comm,
@@ -207,23 +199,21 @@ int make_stand_in(MPI_Comm comm, MPI_Request* request) {
 }
 
 }  // namespace
-}  // namespace ms::c
 
 extern "C" {
 
 int MPI_Barrier_init(MPI_Comm comm, MPI_Info info, MPI_Request* request) {
-  const int code = ms::c::mpi_has_collectives() ? PMPI_Barrier_init(comm, info, request)
-                                                : ms::c::make_stand_in(comm, request);
-  return ms::c::adopt_collective(code, request, comm, std::nullopt);
+  const int code =
+      mpi_has_collectives() ? PMPI_Barrier_init(comm, info, request) : make_stand_in(comm, request);
+  return adopt_collective(code, request, comm, std::nullopt);
 }
 
 int MPI_Allreduce_init(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype,
                        MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request* request) {
-  const int code =
-      ms::c::mpi_has_collectives()
-          ? PMPI_Allreduce_init(sendbuf, recvbuf, count, datatype, op, comm, info, request)
-          : ms::c::make_stand_in(comm, request);
-  return ms::c::adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
+  const int code = mpi_has_collectives() ? PMPI_Allreduce_init(sendbuf, recvbuf, count, datatype,
+                                                               op, comm, info, request)
+                                         : make_stand_in(comm, request);
+  return adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
 }
 
 #if MPI_VERSION >= 4
@@ -231,8 +221,9 @@ int MPI_Allreduce_init_c(const void* sendbuf, void* recvbuf, MPI_Count count, MP
                          MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request* request) {
   const int code =
       PMPI_Allreduce_init_c(sendbuf, recvbuf, count, datatype, op, comm, info, request);
-  return ms::c::adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
+  return adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
 }
 #endif
 
 }  // extern "C"
+}  // namespace ms::c

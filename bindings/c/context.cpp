@@ -1,9 +1,8 @@
-// Sees every communicator made and freed, and keeps its context in an attribute.
+// Intercepts the making and freeing of communicators, and keeps each one's context in an attribute.
 #include "context.hpp"
 
 #include <array>
 
-#include "mpistream_runtime.h"
 #include "world.hpp"
 
 namespace ms::c {
@@ -15,7 +14,7 @@ enum Ancestor : std::uint64_t { kWorld = 1, kSelf, kFirstRank };
 
 int context_key = MPI_KEYVAL_INVALID;
 
-// SplitMix64's finalizer.
+// This is SplitMix64's finalizer.
 std::uint64_t scramble(std::uint64_t bits) {
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
   bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
@@ -23,7 +22,7 @@ std::uint64_t scramble(std::uint64_t bits) {
 }
 
 // Ranks make a communicator's children in the same order, so they need not talk to number them.
-// The parts of one split share a number, but no two ranks.
+// The parts of one split share a number, which is safe since they have no rank in common.
 std::uint64_t next_child(Context& parent) {
   return scramble(scramble(parent.space) + ++parent.children);
 }
@@ -50,11 +49,9 @@ int on_delete(MPI_Comm comm, int, void* attribute, void*) {
   return MPI_SUCCESS;
 }
 
-class Group {
+class Group : NonCopyable {
  public:
   Group(int (*get)(MPI_Comm, MPI_Group*), MPI_Comm comm) { check_mpi(get(comm, &group_)); }
-  Group(const Group&) = delete;
-  Group& operator=(const Group&) = delete;
   ~Group() { PMPI_Group_free(&group_); }
 
   [[nodiscard]] int world_rank(int rank) const {
@@ -77,7 +74,7 @@ class Group {
   MPI_Group group_ = MPI_GROUP_NULL;
 };
 
-// After a call that is collective on `parent`.
+// Gives the child a context, after a call that is collective on `parent`.
 int inherit(int code, MPI_Comm parent, const MPI_Comm* child) {
   if (code != MPI_SUCCESS) return code;
   return guard(parent, "making a communicator", [&] {
@@ -88,14 +85,14 @@ int inherit(int code, MPI_Comm parent, const MPI_Comm* child) {
   });
 }
 
-// After a call that is not: the new communicator's ranks take the greatest of their proposals.
+// Gives a context to a child with no such parent. Its ranks take the greatest of their proposals.
 int negotiate(int code, const MPI_Comm* child) {
   if (code != MPI_SUCCESS || *child == MPI_COMM_NULL || context_key == MPI_KEYVAL_INVALID) {
     return code;
   }
   return guard(*child, "making a communicator", [comm = *child] {
     const bool is_inter = is_intercommunicator(comm);
-    if (!Group(PMPI_Comm_group, comm).is_in_world()) return;  // the others may not be running us
+    if (!Group(PMPI_Comm_group, comm).is_in_world()) return;  // Others may not link this library.
     if (is_inter && !Group(PMPI_Comm_remote_group, comm).is_in_world()) return;
 
     static Context own(kFirstRank + world_rank(MPI_COMM_SELF, 0));
@@ -156,34 +153,32 @@ bool is_intercommunicator(MPI_Comm comm) {
   return is_inter != 0;
 }
 
-}  // namespace ms::c
-
 extern "C" {
 
 int MPI_Comm_split(MPI_Comm comm, int color, int key, MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Comm_split(comm, color, key, made), comm, made);
+  return inherit(PMPI_Comm_split(comm, color, key, made), comm, made);
 }
 
 int MPI_Comm_split_type(MPI_Comm comm, int type, int key, MPI_Info info, MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Comm_split_type(comm, type, key, info, made), comm, made);
+  return inherit(PMPI_Comm_split_type(comm, type, key, info, made), comm, made);
 }
 
 int MPI_Comm_create(MPI_Comm comm, MPI_Group group, MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Comm_create(comm, group, made), comm, made);
+  return inherit(PMPI_Comm_create(comm, group, made), comm, made);
 }
 
 int MPI_Cart_create(MPI_Comm comm, int ndims, const int dims[], const int periods[], int reorder,
                     MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Cart_create(comm, ndims, dims, periods, reorder, made), comm, made);
+  return inherit(PMPI_Cart_create(comm, ndims, dims, periods, reorder, made), comm, made);
 }
 
 int MPI_Cart_sub(MPI_Comm comm, const int remain_dims[], MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Cart_sub(comm, remain_dims, made), comm, made);
+  return inherit(PMPI_Cart_sub(comm, remain_dims, made), comm, made);
 }
 
 int MPI_Graph_create(MPI_Comm comm, int nodes, const int index[], const int edges[], int reorder,
                      MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Graph_create(comm, nodes, index, edges, reorder, made), comm, made);
+  return inherit(PMPI_Graph_create(comm, nodes, index, edges, reorder, made), comm, made);
 }
 
 int MPI_Dist_graph_create(MPI_Comm comm, int count, const int sources[], const int degrees[],
@@ -191,7 +186,7 @@ int MPI_Dist_graph_create(MPI_Comm comm, int count, const int sources[], const i
                           MPI_Comm* made) {
   const int code = PMPI_Dist_graph_create(comm, count, sources, degrees, destinations, weights,
                                           info, reorder, made);
-  return ms::c::inherit(code, comm, made);
+  return inherit(code, comm, made);
 }
 
 int MPI_Dist_graph_create_adjacent(MPI_Comm comm, int indegree, const int sources[],
@@ -200,27 +195,26 @@ int MPI_Dist_graph_create_adjacent(MPI_Comm comm, int indegree, const int source
                                    MPI_Comm* made) {
   const int code = PMPI_Dist_graph_create_adjacent(comm, indegree, sources, in_weights, outdegree,
                                                    destinations, out_weights, info, reorder, made);
-  return ms::c::inherit(code, comm, made);
+  return inherit(code, comm, made);
 }
 
 int MPI_Intercomm_merge(MPI_Comm comm, int high, MPI_Comm* made) {
-  return ms::c::inherit(PMPI_Intercomm_merge(comm, high, made), comm, made);
+  return inherit(PMPI_Intercomm_merge(comm, high, made), comm, made);
 }
 
 int MPI_Comm_create_group(MPI_Comm comm, MPI_Group group, int tag, MPI_Comm* made) {
-  return ms::c::negotiate(PMPI_Comm_create_group(comm, group, tag, made), made);
+  return negotiate(PMPI_Comm_create_group(comm, group, tag, made), made);
 }
 
 int MPI_Intercomm_create(MPI_Comm local, int local_leader, MPI_Comm bridge, int remote_leader,
                          int tag, MPI_Comm* made) {
   const int code = PMPI_Intercomm_create(local, local_leader, bridge, remote_leader, tag, made);
-  return ms::c::negotiate(code, made);
+  return negotiate(code, made);
 }
 
-int MPI_Comm_free(MPI_Comm* comm) { return ms::c::release(PMPI_Comm_free, comm, __func__); }
+int MPI_Comm_free(MPI_Comm* comm) { return release(PMPI_Comm_free, comm, __func__); }
 
-int MPI_Comm_disconnect(MPI_Comm* comm) {
-  return ms::c::release(PMPI_Comm_disconnect, comm, __func__);
-}
+int MPI_Comm_disconnect(MPI_Comm* comm) { return release(PMPI_Comm_disconnect, comm, __func__); }
 
 }  // extern "C"
+}  // namespace ms::c

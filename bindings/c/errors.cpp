@@ -6,8 +6,6 @@
 #include <mutex>
 #include <vector>
 
-#include "mpistream_runtime.h"
-
 namespace ms::c {
 namespace {
 
@@ -20,10 +18,8 @@ int code_for(int mpi_class, const std::string& message) {
     std::size_t uses = 0;
   };
   static std::mutex mutex;
-  static auto* const rings = new std::map<int, Ring>;  // outlives static destructors
-
   const std::scoped_lock lock(mutex);
-  Ring& ring = (*rings)[mpi_class];
+  Ring& ring = immortal<std::map<int, Ring>>()[mpi_class];
   if (ring.codes.size() < kCodesPerClass) {
     int code = 0;
     if (PMPI_Add_error_code(mpi_class, &code) != MPI_SUCCESS) return mpi_class;
@@ -57,18 +53,11 @@ Error current_error() {
 }  // namespace
 
 Error core_error(ms_status status, int misuse) {
-  switch (status) {
-    case MS_ERR_USAGE:
-      return Error(misuse, ms_last_error());
-    case MS_ERR_MATCH:
-      return Error(MPI_ERR_NOT_SAME, ms_last_error());
-    case MS_ERR_MEMORY:
-      return Error(MPI_ERR_NO_MEM, ms_last_error());
-    case MS_ERR_INTERNAL:
-      return Error(MPI_ERR_INTERN, ms_last_error());
-    default:
-      return Error(MPI_ERR_OTHER, ms_last_error());
-  }
+  int mpi_class = status == MS_ERR_USAGE ? misuse : MPI_ERR_OTHER;
+  if (status == MS_ERR_MATCH) mpi_class = MPI_ERR_NOT_SAME;
+  if (status == MS_ERR_MEMORY) mpi_class = MPI_ERR_NO_MEM;
+  if (status == MS_ERR_INTERNAL) mpi_class = MPI_ERR_INTERN;
+  return Error(mpi_class, ms_last_error());
 }
 
 void check_mpi(int code) {
@@ -103,7 +92,7 @@ int report(MPI_Comm comm, const char* call) noexcept {
     if (!is_running) return error.mpi_class();
     code = code_for(error.mpi_class(), message);
     if (comm != MPI_COMM_NULL) PMPI_Comm_call_errhandler(comm, code);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the bare code is all that is left to give
+  } catch (...) {  // NOLINT(bugprone-empty-catch): only the bare code can be returned
   }
   return code;
 }

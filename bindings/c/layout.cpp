@@ -1,5 +1,6 @@
 #include "layout.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace ms::c {
@@ -44,7 +45,7 @@ struct Envelope {
 };
 
 // The arguments of a constructor that takes one datatype, in the order of its parameters.
-class Contents {
+class Contents : NonCopyable {
  public:
   Contents(MPI_Datatype type, const Envelope& envelope) {
     std::vector<int> integers(envelope.integers);
@@ -63,8 +64,6 @@ class Contents {
     // A large-count type has its arguments in `counts`, except for a subarray's ndims and order.
     numbers.insert(numbers.begin() + (numbers.empty() ? 0 : 1), counts.begin(), counts.end());
   }
-  Contents(const Contents&) = delete;
-  Contents& operator=(const Contents&) = delete;
   ~Contents() {
     if (Envelope(inner).combiner != MPI_COMBINER_NAMED) PMPI_Type_free(&inner);
   }
@@ -83,10 +82,7 @@ std::int64_t extent_of(MPI_Datatype type) {
 // Types of the same kind and size get one name, so that MPI_INT matches MPI_INT32_T.
 std::string element_of(MPI_Datatype type, int size) {
   const auto is_among = [type](std::initializer_list<MPI_Datatype> types) {
-    for (MPI_Datatype other : types) {
-      if (other == type) return true;
-    }
-    return false;
+    return std::ranges::find(types, type) != types.end();
   };
   const std::string bits = std::to_string(8 * size);
   if (is_among({MPI_BYTE, MPI_PACKED, MPI_CHAR})) return "byte";

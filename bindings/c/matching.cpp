@@ -1,9 +1,5 @@
 #include "matching.hpp"
 
-#include <utility>
-
-#include "world.hpp"
-
 namespace ms::c {
 namespace {
 
@@ -62,7 +58,7 @@ MPI_Request Matching::publish(const std::shared_ptr<Matching>& matching) {
   const auto query = [](void*, MPI_Status* status) {
     return guard(MPI_COMM_NULL, "MPI_Imatch", [&] { *status = make_status(); });
   };
-  // This comes before MPI can use the handle again.
+  // MPI calls this before it can reuse the handle.
   const auto forget = [](void* state) -> int {
     Matchings::get().take(static_cast<Matching*>(state)->handle_);
     return MPI_SUCCESS;
@@ -84,7 +80,8 @@ bool Matching::advance() {
     const std::size_t index = settled[taken_];
     const auto request = std::exchange(pending_[index], nullptr);
     try {
-      request->test_match();
+      if (request->test_match()) continue;
+      throw Error(MPI_ERR_REQUEST, request->name(), ": it had failed, and is in a later match");
     } catch (const Error& error) {
       fail(error, request);
     }
@@ -126,26 +123,21 @@ void Matching::settle() {
   if (handle_ != MPI_REQUEST_NULL) check_mpi(PMPI_Grequest_complete(handle_));
 }
 
-}  // namespace ms::c
-
 extern "C" {
 
-int MPI_Match(MPI_Request* request) { return ms::c::match(__func__, 1, request); }
+int MPI_Match(MPI_Request* request) { return match(__func__, 1, request); }
 
-int MPI_Matchall(int count, MPI_Request requests[]) {
-  return ms::c::match(__func__, count, requests);
-}
+int MPI_Matchall(int count, MPI_Request requests[]) { return match(__func__, count, requests); }
 
 int MPI_Imatch(MPI_Request* request, MPI_Request* match) {
-  return ms::c::begin_match(__func__, 1, request, match);
+  return begin_match(__func__, 1, request, match);
 }
 
 int MPI_Imatchall(int count, MPI_Request requests[], MPI_Request* match) {
-  return ms::c::begin_match(__func__, count, requests, match);
+  return begin_match(__func__, count, requests, match);
 }
 
 int MPI_Is_matched(MPI_Request request, int* flag) {
-  using namespace ms::c;
   MPI_Comm comm = MPI_COMM_WORLD;
   return guard(comm, __func__, [&] {
     required(flag, "flag") = 0;
@@ -158,3 +150,4 @@ int MPI_Is_matched(MPI_Request request, int* flag) {
 }
 
 }  // extern "C"
+}  // namespace ms::c

@@ -28,29 +28,12 @@ foreach definition : mpi_definitions
 endforeach
 mpi = declare_dependency(compile_args: mpi_compile_args, link_args: mpi_link_args)
 
-c_api_includes = include_directories('.', 'include')
+c_api_includes = include_directories('.', 'include', '../../native')
 c_api_args = ['-Wno-missing-field-initializers', '-DMPISTREAM_VERSION="@0@"'.format(meson.project_version())]
 
 c_api_objects = static_library(
   'mpistream_c',
-  files(
-    'collectives.cpp',
-    'completion.cpp',
-    'context.cpp',
-    'enqueue.cpp',
-    'errors.cpp',
-    'layout.cpp',
-    'link_order.cpp',
-    'matching.cpp',
-    'memory.cpp',
-    'mpi_table.cpp',
-    'point_to_point.cpp',
-    'queue.cpp',
-    'request.cpp',
-    'schedules.cpp',
-    'startup.cpp',
-    'world.cpp',
-  ),
+  run_command('sh', '-c', 'ls *.cpp', check: true).stdout().split(),
   include_directories: [c_api_includes, core_includes],
   cpp_args: c_api_args,
   dependencies: mpi,

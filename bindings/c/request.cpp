@@ -1,9 +1,6 @@
 #include "request.hpp"
 
-#include "mpistream_runtime.h"
 #include "queue.hpp"
-#include "waiting.hpp"
-#include "world.hpp"
 
 namespace ms::c {
 
@@ -95,14 +92,8 @@ void Request::withdraw() noexcept {
 
 MPI_Status Request::status_for(std::uint64_t) const { return make_status(); }
 
-std::span<MPI_Request> handles(int count, MPI_Request* requests) {
-  if (count < 0) throw Error(MPI_ERR_COUNT, "the count is ", count);
-  if (count > 0) required(requests, "the request argument");
-  return {requests, static_cast<std::size_t>(count)};
-}
-
 void refuse_unknown_request(std::size_t index) {
-  world::check_open();  // which has the better explanation, if we saw nothing at all
+  world::check_open();  // Its error is clearer if we never saw MPI_Init.
   throw Error(MPI_ERR_REQUEST, "request ", index,
               " has been freed, or is not from MPI_Send_init, MPI_Ssend_init, MPI_Rsend_init, "
               "MPI_Recv_init, MPI_Barrier_init or MPI_Allreduce_init");

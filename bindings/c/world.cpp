@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "memory.hpp"
-#include "mpi_table.hpp"
 
 namespace ms::c {
 namespace {
@@ -55,6 +54,13 @@ World& open_world() {
 
 }  // namespace
 
+void call_at_finalize(MPI_Comm_delete_attr_function* callback) {
+  int key = MPI_KEYVAL_INVALID;
+  check_mpi(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, callback, &key, nullptr));
+  check_mpi(PMPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr));
+  check_mpi(PMPI_Comm_free_keyval(&key));
+}
+
 Agreement propose(MPI_Comm comm, const std::string& statement, bool has_failed) {
   const ms_mpi mpi = mpi_table(comm);
   int rank = 0;
@@ -88,7 +94,8 @@ void world::open() {
 void world::check_open() { open_world(); }
 
 ms_comm* world::connected() {
-  // A message that finds too few slots stays on the proxy, so the node's ranks are worth a wait.
+  // Wait for the node's ranks to choose their NICs. Until they have, our share of the trigger slots
+  // is underestimated, and a message that finds too few stays on the proxy.
   constexpr double kPatienceSeconds = 2;
   const World& world = open_world();
   if (world.bad_settings) throw Error(*world.bad_settings);

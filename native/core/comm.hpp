@@ -11,8 +11,8 @@
 
 namespace ms {
 
-// A communicator's share of the core: its matcher and its transports.
-class Comm {
+// Owns a communicator's matcher and transports.
+class Comm : NonCopyable {
  public:
   struct Routes {
     std::unordered_set<int> shm_peers;
@@ -24,8 +24,6 @@ class Comm {
 
   // `checks` is MPISTREAM_CHECK. `world_ranks` is empty unless the communicator is traced.
   Comm(const ms_mpi& mpi, int rank, int size, bool checks, std::vector<int> world_ranks);
-  Comm(const Comm&) = delete;
-  Comm& operator=(const Comm&) = delete;
   ~Comm();
 
   [[nodiscard]] bool shares_memory_with(int peer) const { return routes_.shm_peers.contains(peer); }
@@ -41,13 +39,13 @@ class Comm {
   [[nodiscard]] bool checks() const { return checks_; }
   [[nodiscard]] Routing route(int peer) const;
 
-  // Call this once, before the first request is made.
-  void connect(Routes routes);
+  // Call this once, before the first request is made. If it throws, `routes` is left as it was.
+  void connect(Routes&& routes);
 
   // Throws if a rank has died or failed, or has left the series before that call.
   void check_leavers(std::uint64_t series, std::uint64_t call);
 
-  // Collective; repeat until true.
+  // This is collective. Repeat it until it returns true.
   bool shut_down();
 
   // Throws if the communicator has too many requests.

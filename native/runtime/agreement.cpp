@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::int64_t kFailedBit = 1 << 30;  // above every hash, so the maximum finds a failure
 
-// The statement that the maximum or the minimum has picked.
+// Decodes the statement that the maximum or the minimum has picked.
 struct Side {
   Side(std::span<const std::int64_t> words, std::int64_t flip)
       : hash((words[0] ^ flip) >> 32),
@@ -32,15 +32,9 @@ struct Side {
 
 // A collective cannot be cancelled, so each agreement stays here while MPI is working on it.
 struct OpenAgreements {
-  static OpenAgreements& get() {
-    static auto* const instance = new OpenAgreements;  // outlives static destructors
-    return *instance;
-  }
-
-  // Drops the oldest ones that have arrived, and returns whether that was all of them.
-  static bool sweep(std::deque<std::shared_ptr<Agreement>>& open) {
+  // Drops the oldest agreements that have arrived.
+  static void sweep(std::deque<std::shared_ptr<Agreement>>& open) {
     while (!open.empty() && open.front()->has_arrived()) open.pop_front();
-    return open.empty();
   }
 
   std::mutex mutex;
@@ -82,7 +76,7 @@ void Agreement::check() const {
 }
 
 void Agreement::abandon() {
-  OpenAgreements& all = OpenAgreements::get();
+  auto& all = immortal<OpenAgreements>();
   const std::scoped_lock lock(all.mutex);
   auto& open = all.by_comm[mpi_.comm()];
   const auto own = std::ranges::find(open, this, &std::shared_ptr<Agreement>::get);
@@ -98,7 +92,7 @@ extern "C" {
 ms_status ms_agreement_propose(const ms_mpi* mpi, int rank, ms_status status, const char* statement,
                                ms_agreement** agreement) {
   return ms::guard([&] {
-    ms::OpenAgreements& all = ms::OpenAgreements::get();
+    auto& all = ms::immortal<ms::OpenAgreements>();
     const std::scoped_lock lock(all.mutex);
     auto& open = all.by_comm[mpi->comm];
     ms::OpenAgreements::sweep(open);
@@ -119,13 +113,12 @@ void ms_agreement_free(ms_agreement* agreement) { delete agreement; }
 
 ms_status ms_agreements_test_all(const ms_mpi_handle* comm) {
   return ms::guard([&] {
-    ms::OpenAgreements& all = ms::OpenAgreements::get();
+    auto& all = ms::immortal<ms::OpenAgreements>();
     const std::scoped_lock lock(all.mutex);
-    for (auto entry = all.by_comm.begin(); entry != all.by_comm.end();) {
-      const bool is_asked = comm == nullptr || entry->first == *comm;
-      entry = is_asked && ms::OpenAgreements::sweep(entry->second) ? all.by_comm.erase(entry)
-                                                                   : std::next(entry);
+    for (auto& [handle, open] : all.by_comm) {
+      if (comm == nullptr || handle == *comm) ms::OpenAgreements::sweep(open);
     }
+    std::erase_if(all.by_comm, [](const auto& entry) { return entry.second.empty(); });
     return comm != nullptr ? !all.by_comm.contains(*comm) : all.by_comm.empty();
   });
 }

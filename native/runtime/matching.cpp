@@ -1,6 +1,6 @@
 #include "runtime/matching.hpp"
 
-#include <map>
+#include <tuple>
 
 #include "runtime/guard.hpp"
 
@@ -37,10 +37,17 @@ bool MatchState::test(std::string& missing) {
   if (request_ == nullptr) throw Error(MS_ERR_USAGE, "the request has been freed");
   if (request_->executable() != nullptr) return true;
   if (refusal_) throw Error(*refusal_);
-  if (!has_agreed(missing)) return false;
-  if (library_comm_ == nullptr || *library_comm_ != 0) return request_->test_match(missing);
-  comm_->neighbours().check_all();
-  request_->check_peers();
+  try {
+    if (!has_agreed(missing)) return false;
+    if (library_comm_ == nullptr || *library_comm_ != 0) return request_->test_match(missing);
+    comm_->neighbours().check_all();
+    request_->check_peers();
+  } catch (const Error& error) {
+    // The binding asks again for the outcome, and the matcher hides it while it has records to
+    // send.
+    refusal_ = error;
+    throw;
+  }
   missing = request_->name() + ": some rank has not matched it";
   return false;
 }
@@ -68,8 +75,8 @@ void MatchState::check_peers(Agreement& agreement) {
     has_heard_of_it = false;
     request_->check_peers();
   } catch (const Error& error) {
-    // A rank that leaves knows nothing of a series that is one collective's own. It refuses only
-    // its peers in the schedule, so they tell the rest.
+    // A rank that leaves cannot announce a series that belongs to a collective it never made. It
+    // only refuses its peers in the schedule, so those peers must tell the other ranks.
     if (series_ != MS_SERIES_CALLS) {
       agreement.abandon();
       if (!has_heard_of_it)

@@ -1,9 +1,10 @@
 // MPI Advance's calls that make, match and free requests.
 #include <climits>
 #include <utility>
+#include <vector>
 
 #include "objects.hpp"
-#include "waiting.hpp"
+#include "world.hpp"
 
 namespace ms::c::advance {
 namespace {
@@ -21,7 +22,7 @@ int make(const char* call, const void* data, MPIS_Request* handle, Init init) {
     required(handle, "the request argument") = nullptr;
     MPI_Request request = MPI_REQUEST_NULL;
     pass_on(init(&request));
-    *handle = new MPIS_Request_struct{std::make_shared<Operation>(request, data), false};
+    *handle = new MPIS_Request_struct{Operation::make(request, data), false};
   });
 }
 
@@ -73,13 +74,13 @@ void await(Operations pending) {
 }
 
 int match(const char* call, MPIS_Queue queue, int count, MPIS_Request* requests) {
-  return entry(call, [&] { await(offer(queue, array(count, requests))); });
+  return entry(call, [&] { await(offer(queue, handles(count, requests))); });
 }
 
 int wait_all(const char* call, int count, MPIS_Request* matches) {
   return entry(call, [&] {
     Operations operations;
-    for (MPIS_Request match : array(count, matches)) {
+    for (MPIS_Request match : handles(count, matches)) {
       if (match == nullptr) continue;
       if (!match->is_match) {
         match->operation->refuse(MPIS_UNSUPPORTED_BEHAVIOR,
@@ -88,7 +89,7 @@ int wait_all(const char* call, int count, MPIS_Request* matches) {
       operations.push_back(match->operation.get());
     }
     std::vector<std::unique_ptr<MPIS_Request_struct>> owned;
-    for (MPIS_Request& match : array(count, matches)) {
+    for (MPIS_Request& match : handles(count, matches)) {
       owned.emplace_back(std::exchange(match, nullptr));
     }
     await(operations);
@@ -97,7 +98,7 @@ int wait_all(const char* call, int count, MPIS_Request* matches) {
 
 int free_all(const char* call, int count, MPIS_Request* requests) {
   return entry(call, [&] {
-    for (MPIS_Request& handle : array(count, requests)) {
+    for (MPIS_Request& handle : handles(count, requests)) {
       const std::unique_ptr<MPIS_Request_struct> request(std::exchange(handle, nullptr));
       if (request && !request->is_match) request->operation->free();
     }
@@ -168,7 +169,7 @@ int MPIS_Queue_match(MPIS_Queue queue, MPIS_Request* request, MPI_Status*) {
 int MPIS_Imatch(MPIS_Request* request, MPIS_Request* match) {
   return entry(__func__, [&] {
     required(match, "the match argument");
-    const bool is_null = offer(MPIS_QUEUE_NULL, array(1, request)).empty();
+    const bool is_null = offer(MPIS_QUEUE_NULL, ms::c::handles(1, request)).empty();
     *match = is_null ? nullptr : new MPIS_Request_struct{(*request)->operation, true};
   });
 }

@@ -46,11 +46,12 @@ struct WorkContexts {
   std::optional<Error> error;
 };
 
-class Endpoint {
+// Looks up one of a provider's NICs, by the name of its domain. nics.cpp defines it.
+Owned<fi_info> describe_nic(const Provider& provider, std::string_view name);
+
+class Endpoint : NonCopyable {
  public:
   Endpoint(const Provider& provider, const FabricOptions& options);
-  Endpoint(const Endpoint&) = delete;
-  Endpoint& operator=(const Endpoint&) = delete;
 
   [[nodiscard]] const Provider& provider() const { return provider_; }
   [[nodiscard]] const Bytes& name() const { return name_; }

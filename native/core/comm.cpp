@@ -34,6 +34,7 @@ void Comm::connect(Routes&& routes) {
     liveness_probe_ = std::make_unique<LivenessProbe>(mpi_, rank_, size_);
   }
   routes_ = std::move(routes);
+  matcher_.adopt_thread();
 }
 
 void Comm::check_leavers(std::uint64_t series, std::uint64_t call) {

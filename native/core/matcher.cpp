@@ -17,7 +17,7 @@ std::string describe_partner(const Key& key) {
 }  // namespace
 
 bool Matcher::may_call_mpi() const {
-  return mpi_.thread_multiple() || std::this_thread::get_id() == creator_;
+  return mpi_.thread_multiple() || std::this_thread::get_id() == mpi_thread_;
 }
 
 void Matcher::post(Key key, std::uint64_t id, Record::Body body) {

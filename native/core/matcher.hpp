@@ -2,6 +2,7 @@
 // a rank that has sent its offers holds nobody up, whatever it does next.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -21,6 +22,8 @@ class Matcher {
 
   void offer(Link& link, const Routing& routing);
   void poll();
+  // Below MPI_THREAD_MULTIPLE, only the thread that last called this makes MPI calls unasked.
+  void adopt_thread() { mpi_thread_ = std::this_thread::get_id(); }
 
   // Returns whether all the links are connected and their offers sent. If not, `missing` says what
   // is lacking. Throws the error of a link that has failed.
@@ -78,7 +81,7 @@ class Matcher {
   const Mpi& mpi_;
   const int rank_;
   const int size_;
-  const std::thread::id creator_ = std::this_thread::get_id();
+  std::atomic<std::thread::id> mpi_thread_ = std::this_thread::get_id();
 
   std::mutex mutex_;
   Mailbox mailbox_;

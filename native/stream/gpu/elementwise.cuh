@@ -8,8 +8,16 @@ namespace ms_device {
 
 MS_INLINE bool is_half(Element element) { return element == kFloat16 || element == kBfloat16; }
 MS_INLINE bool is_double(Element element) { return element == kFloat64 || element == kComplex128; }
+
+template <class T>
+constexpr bool kIsSigned = static_cast<T>(-1) < 1;
+template <class T>
+constexpr bool kIsSigned<Complex<T>> = true;
+
 MS_INLINE bool is_signed(Element element) {
-  return element == kInt8 || element == kInt16 || element == kInt32 || element == kInt64;
+#define MS_IF_SIGNED(name, spelling, size, Computed) (element == (name) && kIsSigned<Computed>) ||
+  return MS_ELEMENTS(MS_IF_SIGNED) false;
+#undef MS_IF_SIGNED
 }
 
 MS_INLINE u32 size_of(const Move& move, bool is_wide) {

@@ -141,6 +141,7 @@ site_packages = $$($(1)/bin/python -c 'import site; print(site.getsitepackages()
 $(OPENMPI)/ready: build/installed
 	$(MPICH)/bin/python -m venv --without-pip $(OPENMPI)
 	echo $(call site_packages,$(MPICH)) > $(call site_packages,$(OPENMPI))/borrowed.pth
+	rm -rf $(call site_packages,$(OPENMPI))/mpistream
 	$(PIP) --python $(OPENMPI) $(INSTALL) --ignore-installed --no-deps $(WHEEL)
 	$(PIP) --python $(OPENMPI) $(INSTALL) "$$(ls $(WHEEL))[openmpi]"
 	touch $@

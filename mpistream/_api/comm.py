@@ -19,8 +19,7 @@ from mpistream._requests.binding import Binding, Plan
 from mpistream._runtime import lifetime, mpi_start
 from mpistream._runtime.sharing import MLCC, NOT_ON_A_NIC
 from mpistream.compression import Compressor
-from mpistream.patterns.regions import Region
-from mpistream.patterns.steps import Flag, Kind, RegionWriter
+from mpistream.patterns.steps import Flag, Kind, one_message
 
 if TYPE_CHECKING:  # which would start MPI
     from mpi4py import MPI
@@ -224,12 +223,9 @@ class Comm:
                     f"a request is matched once, so it needs a definite {name}"
                 )
         tag = integer("tag", tag, 0, tag_limit())
-        writer, whom = RegionWriter(), "PROC_NULL"
-        if peer != MPI.PROC_NULL:
-            peer = integer(f"{role} rank", peer, 0, self.size - 1)
-            writer.message(0, kind, peer, [Region(0)], flags)
-            whom = f"rank {peer}"
-        binding = Binding(writer.finish(), [buffer], tag=tag)
+        rank = None if peer == MPI.PROC_NULL else integer(f"{role} rank", peer, 0, self.size - 1)
+        binding = Binding(one_message(kind, rank, flags), [buffer], tag=tag)
+        whom = "PROC_NULL" if rank is None else f"rank {rank}"
         return Request(self, context, binding, f"{verb} {whom}, tag {tag}", sequence=0)
 
     def _collective_init(

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -116,7 +117,14 @@ class Buffer:
         return replace(self, address=self.address + offset, shape=shape)
 
 
+@cache
+def _builtin_name(code: str) -> str:
+    return np.dtype(code).name  # which NumPy works out in Python every time
+
+
 def _element_name(dtype: np.dtype[Any]) -> str:
+    if dtype.isbuiltin == 1 and dtype.kind in "biufc":
+        return _builtin_name(dtype.char)
     try:
         name = str(dtype.descr if dtype.names else dtype)  # equal layouts get equal names
     except ValueError:  # fields that are out of order

@@ -27,6 +27,7 @@ The two have the same total count, and agree on PIPED and STRIPED.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -133,6 +134,15 @@ class RegionWriter:
     def finish(self, scratch_arrays: Sequence[Scratch] = ()) -> StepTable:
         steps = np.array(sorted(self._rows, key=lambda row: row[4]), STEP)
         return StepTable(steps, regions=self._regions, scratch_arrays=scratch_arrays)
+
+
+@lru_cache(maxsize=4096)
+def one_message(kind: Kind, peer: int | None, flags: int) -> StepTable:
+    """Returns the schedule that sends or receives all of array 0. With no peer it is empty."""
+    writer = RegionWriter()
+    if peer is not None:
+        writer.message(0, kind, peer, [Region(0)], flags)
+    return writer.finish()
 
 
 def copy_step(round_number: int, count: int, target: Buffer, source: Buffer) -> Steps:

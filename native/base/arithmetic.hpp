@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include "base/element.hpp"
 
@@ -46,19 +47,31 @@ template <Op Kind, class V>
   if constexpr (Kind == Op::kLxor || Kind == Op::kBxor) a ^= b;
 }
 
+// Multiplies complex numbers, whose real and imaginary parts alternate.
+template <class V, std::size_t... I>
+[[gnu::always_inline]] inline void multiply_pairs(V& a, const V& b, std::index_sequence<I...>) {
+  if constexpr (sizeof...(I) == 2) {
+    a = V{a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]};
+  } else {
+    a = V{a[I & ~1U]...} * b + V{a[I | 1]...} * V{b[I ^ 1]...} * V{(I % 2 == 0 ? -1.0F : 1.0F)...};
+  }
+}
+
 // Sets `to` to Kind(`left`, `right`) over `Bytes` of unaligned T. `to` may be one of the operands.
 template <Op Kind, class T, std::size_t Bytes = sizeof(T)>
 [[gnu::always_inline]] inline void combine(std::byte* to, const std::byte* left,
                                            const std::byte* right) {
   if constexpr (kIsComplex<T> && Kind == Op::kProd) {
     using Real = T::value_type;
-    for (std::size_t at = 0; at < Bytes; at += sizeof(T)) {
-      typename Vector<Real, sizeof(T)>::Type a, b;
-      std::memcpy(&a, left + at, sizeof a);
-      std::memcpy(&b, right + at, sizeof b);
-      decltype(a) product{a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]};
-      settle_nan<Real>(product);
-      std::memcpy(to + at, &product, sizeof product);
+    // For complex128, shuffling a wider vector costs more than it saves.
+    constexpr std::size_t kStep = sizeof(Real) == sizeof(float) ? Bytes : sizeof(T);
+    for (std::size_t at = 0; at < Bytes; at += kStep) {
+      typename Vector<Real, kStep>::Type a, b;
+      std::memcpy(&a, left + at, kStep);
+      std::memcpy(&b, right + at, kStep);
+      multiply_pairs(a, b, std::make_index_sequence<kStep / sizeof(Real)>());
+      settle_nan<Real>(a);
+      std::memcpy(to + at, &a, kStep);
     }
   } else if constexpr (kIsComplex<T>) {
     combine<Kind, typename T::value_type, Bytes>(to, left, right);

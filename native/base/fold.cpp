@@ -47,7 +47,10 @@ class Passes {
     const bool narrows = converts_ && !fold_.is_target_wide;
     const bool multiplies = fold_.multiplies_floats();
     // A product may have to be redone, so it must not overwrite an operand yet.
-    std::byte* result = narrows || multiplies ? result_.data() : target;
+    const bool is_apart = !(has_exponents_ && fold_.is_target_wide) &&
+                          target != address_of(0, first) &&
+                          target != address_of(operands_ - 1, first);
+    std::byte* result = narrows || (multiplies && !is_apart) ? result_.data() : target;
     if (multiplies && std::fetestexcept(kRangeErrors) != 0) std::feclearexcept(kRangeErrors);
     is_in_range_ = true;
 

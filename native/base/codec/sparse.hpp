@@ -57,26 +57,24 @@ MS_PORTABLE void each_arrival(Team team, const ms_coding& step, Span span, Use u
   }
 }
 
-// Sums the messages in rank order. Returns the scale of the sums, which is 1 unless they overflow.
+// Sums all ranks' elements of this tile, times `scale`, into `values`. Every rank gets the same
+// bits. Returns whether all the sums are finite.
 template <class Team>
-MS_PORTABLE float merge(Team team, const ms_coding& step, Span span, Tile& tile) {
+MS_PORTABLE bool merge(Team team, const ms_coding& step, Span span, Tile& tile, float* values,
+                       float scale) {
   float background = 0;
   for (unsigned rank = 0; rank < step.arrival_count; ++rank) {
     background += *message_at(step.arrivals + rank * step.arrival_bytes, step).background;
   }
-  float* values = tile.values;
   unsigned* has_overflowed = &tile.tallies[0][0];
-  team.each(1, [=](int) { *has_overflowed = 0; });
+  // This comes first, so that every thread has read the last call's flag before it is cleared.
   team.each(span.count, [=](int i) { values[i] = background; });
+  team.each(1, [=](int) { *has_overflowed = is_finite(background) ? 0 : 1; });
   each_arrival(team, step, span, [=](int at, float value) {
-    values[at] += value;
+    values[at] += value * scale;
     if (!is_finite(values[at])) *has_overflowed = 1;
   });
-  if (*has_overflowed == 0) return 1;
-  const float scale = step.scale;
-  team.each(span.count, [=](int i) { values[i] = background; });
-  each_arrival(team, step, span, [=](int at, float value) { values[at] += value * scale; });
-  return scale;
+  return *has_overflowed == 0;
 }
 
 }  // namespace ms_codecs

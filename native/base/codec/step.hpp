@@ -42,25 +42,40 @@ MS_PORTABLE bool decode_to_output(Team team, const ms_coding& step, Span span) {
 }
 
 template <class Team>
+MS_PORTABLE void divide(Team team, const ms_coding& step, Span span, float* values) {
+  const auto divisor = static_cast<float>(step.divisor);
+  if (step.divisor > 1) team.each(span.count, [=](int i) { values[i] /= divisor; });
+}
+
+template <class Team>
 MS_PORTABLE void run_tile(Team team, const ms_coding& step, Count number, Tile& tile) {
   const Span span = span_of(step, number);
   float* values = tile.values;
   float scale = step.scale;
   bool has_loss = false;
   if (step.codec == MS_CODEC_TOP_K) {
-    scale = merge(team, step, span, tile);
+    // Finite sums of float32 need no store, and so go straight into the output.
+    const bool is_direct = step.output_type == MS_REAL_FLOAT32;
+    float* sums = is_direct ? static_cast<float*>(step.output) + span.first : values;
+    if (!merge(team, step, span, tile, sums, 1)) {
+      merge(team, step, span, tile, values, scale);
+    } else if (is_direct) {
+      return divide(team, step, span, sums);
+    } else {
+      scale = 1;
+    }
   } else {
     if (decode_to_output(team, step, span)) return;
     if (step.input != nullptr) has_loss = load_scaled(team, step, span, values);
     with_block_of(step.codec, [&](auto* kind) { add_arrivals(team, step, span, values, kind); });
   }
-  const auto divisor = static_cast<float>(step.divisor);
-  if (step.divisor > 1) team.each(span.count, [=](int i) { values[i] /= divisor; });
+  divide(team, step, span, values);
   if (step.encoded == nullptr) return store(team, step, span, values, scale);
 
   // Zeros in the padding change no scale and no sum.
   team.each(span.blocks * kBlock - span.count, [=](int i) { values[span.count + i] = 0; });
   // Errors go straight to the residual, unless they include padding or it holds a scaling loss.
+  const auto divisor = static_cast<float>(step.divisor);
   float* residual = step.residual != nullptr ? step.residual + span.first : nullptr;
   const bool is_direct = residual == nullptr || (!has_loss && span.count % kBlock == 0);
   with_block_of(step.codec, [&](auto* kind) {

@@ -66,7 +66,7 @@ Agreement propose(MPI_Comm comm, const std::string& statement, bool has_failed) 
   int rank = 0;
   check_mpi(PMPI_Comm_rank(MPI_COMM_WORLD, &rank));
   ms_agreement* agreement = nullptr;
-  check(ms_agreement_propose(&mpi, rank, has_failed ? MS_ERR_MATCH : MS_OK, statement.c_str(),
+  check(ms_agreement_propose(&mpi, rank, has_failed ? MS_ERR_MATCH : MS_OK, statement.c_str(), 0,
                              &agreement));
   return {agreement, ms_agreement_free};
 }

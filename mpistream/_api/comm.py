@@ -8,13 +8,14 @@ from mpistream import schedules
 from mpistream._api import stats
 from mpistream._api.alltoallv_request import AlltoallvRequest
 from mpistream._api.request import Request
+from mpistream._api.schedule_request import ScheduleRequest
 from mpistream._arrays import adapters
 from mpistream._arrays.buffers import Buffer, as_buffer
 from mpistream._base.arguments import integer
 from mpistream._base.errors import UsageError
-from mpistream._base.native import lib, refuse_in_kernel
+from mpistream._base.native import refuse_in_kernel
 from mpistream._queues import ending
-from mpistream._requests import alltoall, collectives
+from mpistream._requests import alltoall, collectives, custom
 from mpistream._requests.binding import Binding, Plan
 from mpistream._runtime import lifetime, mpi_start
 from mpistream._runtime.sharing import MLCC, NOT_ON_A_NIC
@@ -169,7 +170,9 @@ class Comm:
         self, schedule: schedules.Schedule, send: Any, recv: Any, op: Any = "sum"
     ) -> Request:
         """A collective of your own, from this rank's `schedule`. An empty buffer may be None."""
-        return self._collective_init("schedule", collectives.custom, schedule, send, recv, op)
+        return self._collective_init(
+            "schedule", custom.plan, schedule, send, recv, op, kind=ScheduleRequest
+        )
 
     def stats(self) -> stats.Stats:
         """The bytes, messages and wait time of this rank's requests so far, by peer.
@@ -245,12 +248,7 @@ class Comm:
         except Exception as error:
             context.propose(error)
             raise
-        agreement = context.propose(statement)
-        lib.ms_request_set_agreement(
-            request._handle(), agreement.handle, lib.MS_SERIES_CALLS, agreement.number
-        )
-        if binding.comm_slot is not None:
-            context.private_comms.claim(agreement, binding.comm_slot)
+        request._await(context.propose(statement, binding.vote))
         return request
 
 

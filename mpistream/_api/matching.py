@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from mpistream._api.request import Request, as_request
 from mpistream._base.arguments import seconds
@@ -11,22 +11,24 @@ from mpistream._base.native import check, ffi, lib, result_of, text_of
 from mpistream._runtime import settings
 from mpistream._runtime.waiting import poll_until
 
-# A request with algorithm="mpi" needs a communicator, which MPI makes only while every rank polls
-# for it. So each Matching advances all such requests, and not only its own.
-_needing_comms: weakref.WeakSet[Request] = weakref.WeakSet()
-_needing_comms_lock = threading.Lock()
+# Some matches advance only while every rank polls them, as when MPI makes a communicator for
+# algorithm="mpi". So each Matching polls all of those, and not only its own.
+_polled: weakref.WeakKeyDictionary[Request, Iterator[None]] = weakref.WeakKeyDictionary()
+_polled_lock = threading.Lock()
 
 
-def _make_private_comms() -> None:
-    with _needing_comms_lock:
-        for request in list(_needing_comms):
+def _poll_all() -> None:
+    with _polled_lock:
+        for request, rest in list(_polled.items()):
             try:
-                slot = request._comm_slot
-                if slot is not None and not request._context.private_comms.grant(slot):
+                if request._address and next(rest, True) is None:
                     continue
-            except Error as error:
+            except (Error, MemoryError) as error:
                 request._refuse_match(error)
-            _needing_comms.discard(request)
+            except BaseException:  # Ctrl-C has ended the generator
+                request._refuse_match(UsageError(f"{request._name}: its match was interrupted"))
+                raise
+            del _polled[request]
 
 
 class Matching:
@@ -39,6 +41,7 @@ class Matching:
         handles = [request._handle() for request in requests]
         self._error: Exception | None = None
         self._lock, self._taken = threading.Lock(), 0
+        self._still_polled: list[int] = []  # the runtime has done its part for these
         self._settled, self._count = ffi.new("size_t**"), ffi.new("size_t*")
         self._native = ffi.gc(result_of("ms_match**", lib.ms_match_create), lib.ms_match_free)
         for request, handle in zip(requests, handles, strict=True):
@@ -47,8 +50,11 @@ class Matching:
                 request._check_memory()
             except UsageError as error:
                 request._refuse_match(error)
-        with _needing_comms_lock:
-            _needing_comms.update(request for request in requests if request._comm_slot)
+            if request._needs_polling:
+                # The proxy lets a request that the user drops be freed.
+                rest = type(request)._rest_of_match(weakref.proxy(request))
+                with _polled_lock:
+                    request._needs_polling, _polled[request] = False, rest
         self._advance()
 
     def test(self) -> bool:
@@ -67,26 +73,34 @@ class Matching:
         if not is_settled:
             with self._lock:
                 missing = text_of(lib.ms_match_describe(self._native))
+            missing = missing or "some rank has not done its part in matching a schedule"
             raise Timeout(f"match timed out after {limit:g} s: {missing}")
 
     def _advance(self) -> bool:
-        if _needing_comms:
-            _make_private_comms()
+        if _polled:
+            _poll_all()
         with self._lock:
             is_over = check(lib.ms_match_test(self._native, self._settled, self._count))
-            # The runtime's list only grows, so Ctrl-C in this loop loses no request.
-            for position in range(self._taken, self._count[0]):
-                self._finish(self._settled[0][position])
-                self._taken = position + 1
-        return is_over
+            # The runtime's list only grows, so Ctrl-C here loses no request.
+            numbers = [
+                *self._still_polled,
+                *map(self._settled[0].__getitem__, range(self._taken, self._count[0])),
+            ]
+            self._still_polled = [number for number in numbers if not self._finish(number)]
+            self._taken = self._count[0]
+        return is_over and (not self._still_polled or self._error is not None)
 
-    def _finish(self, number: int) -> None:
+    def _finish(self, number: int) -> bool:
+        """Returns False if the request has more to do."""
         try:
-            if number in self._pending:
-                self._pending[number]._finish_match()
+            if request := self._pending.get(number):
+                if _polled and request in _polled:
+                    return False
+                request._finish_match()
         except (Error, MemoryError) as error:
             self._error = self._error or error
         self._pending.pop(number, None)
+        return True
 
 
 def imatch(*requests: Request) -> Matching:

@@ -1,9 +1,10 @@
 """Persistent requests."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from mpistream._arrays.buffers import Buffer
-from mpistream._base.errors import Error, Timeout, UsageError
+from mpistream._base.errors import Timeout, UsageError
 from mpistream._base.native import address_of, c_string, check, ffi, lib, status_for, text_of
 from mpistream._fastpath import RequestBase
 from mpistream._queues import pending
@@ -13,6 +14,7 @@ from mpistream._runtime import lifetime, settings
 from mpistream._runtime.waiting import poll_until
 
 if TYPE_CHECKING:  # which would start MPI
+    from mpistream._runtime.calls import Agreement
     from mpistream._runtime.context import Context
 
 
@@ -30,6 +32,7 @@ class Request(RequestBase):
         self._routes: list[list[str]] | None = None
         self._algorithm, self._residual = binding.algorithm, binding.residual
         self._comm_slot = binding.comm_slot
+        self._needs_polling = self._comm_slot is not None  # whether to run `_rest_of_match`
         handle = binding.create_request(context, name, sequence)
         self._buffers = [one for one in binding.buffers if one.length and not one.is_private]
         self._watches = {buffer.watch for buffer in self._buffers if buffer.watch}
@@ -144,7 +147,20 @@ class Request(RequestBase):
         if not pending.thread.recordings and not lib.ms_in_kernel():
             pending.wait_for(self._residual, "the residual")
 
-    def _refuse_match(self, error: Error) -> None:
+    def _await(self, agreement: "Agreement") -> None:
+        """Makes a collective's match wait for the ranks to agree on its arguments."""
+        lib.ms_request_set_agreement(
+            self._handle(), agreement.handle, lib.MS_SERIES_CALLS, agreement.number
+        )
+        if self._comm_slot is not None:
+            self._context.private_comms.claim(agreement, self._comm_slot)
+
+    def _rest_of_match(self) -> Iterator[None]:
+        """Does the part of the match that the runtime cannot, and yields while it waits."""
+        while self._comm_slot and not self._context.private_comms.grant(self._comm_slot):
+            yield
+
+    def _refuse_match(self, error: Exception) -> None:
         lib.ms_request_refuse(self._handle(), status_for(error), c_string(str(error)))
 
     def _finish_match(self) -> None:

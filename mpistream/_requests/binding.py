@@ -55,6 +55,8 @@ class Binding:
 
     algorithm: str | None = None
     residual: Any = None  # set if a compressor uses error feedback
+    vote = False  # goes with the statement, and the ranks learn whether any has set it
+    space = 0  # requests pair only within a space
     comm_slot: Any = None  # receives the communicator, with algorithm="mpi"
 
     def __init__(
@@ -109,6 +111,7 @@ class Binding:
             "schedule": self.native,
             "name": c_string(name),
             "sequence": sequence,
+            "space": self.space,
             "place": places[0],
             "is_read_only": not all(buffer.is_writable for buffer in self.buffers),
             "producers": ffi.new("void*[]", [ffi.cast("void*", one) for one in producers]),

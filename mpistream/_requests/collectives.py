@@ -13,8 +13,6 @@ from mpistream._requests.binding import Plan, VectorBinding
 from mpistream._requests.operands import (
     NO_BUFFER,
     Operands,
-    apart,
-    check_alike,
     check_same_length,
     is_mpis_in_place,
     is_same_view,
@@ -24,9 +22,8 @@ from mpistream._requests.operands import (
     pair,
 )
 from mpistream.compression import Compressor
-from mpistream.patterns import collectives, steps
+from mpistream.patterns import collectives
 from mpistream.patterns.collectives import Call
-from mpistream.schedules import Schedule
 
 if TYPE_CHECKING:  # which would start MPI
     from mpistream._runtime.context import Context
@@ -149,33 +146,3 @@ def allreduce(
     )
     what += f", compressor={compressor!r}, {_choice(algorithm, bound.algorithm)}"
     return bound, what
-
-
-def custom(context: "Context", schedule: Schedule, send: Any, recv: Any, op: object) -> Plan:
-    if not isinstance(schedule, Schedule):
-        raise UsageError(f"schedule must be an ms.schedules.Schedule, not {schedule!r}")
-    if (schedule.rank, schedule.size) != (context.rank, context.size):
-        raise UsageError(
-            f"the schedule is for rank {schedule.rank} of {schedule.size}, "
-            f"but this is rank {context.rank} of {context.size}"
-        )
-    source = NO_BUFFER if send is None else as_buffer(send, "the send buffer", writable=False)
-    target = NO_BUFFER if recv is None else as_buffer(recv, "the receive buffer", writable=True)
-    source = target.run(slice(0, 0)) if send is None else source
-    target = source.run(slice(0, 0)) if recv is None else target
-    table, op, reduction = schedule._table(), reductions.op_name(op), None
-    if op == "avg" or table.steps["with_buffer"].any():
-        source, target = source.as_numbers(), target.as_numbers()
-        reduction = Reduction.of(op, target, context.size)
-    check_alike(source, target)
-    if (source.length, target.length) != schedule._lengths:
-        raise UsageError(
-            "the schedule has an input of {} elements and an output of {}, but the buffers "
-            "have {} and {}".format(*schedule._lengths, source.length, target.length)
-        )
-    if reduction and reduction.divisor:
-        table = steps.in_wide(table, source.length, target.length)
-        reduction = reduction.with_wide_total()
-    operands = apart(source, target, keeps_output=True)
-    bound = VectorBinding(table, operands, reduction=reduction)
-    return bound, f"a schedule on {target.element}, op={op!r}"

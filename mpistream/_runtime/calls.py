@@ -1,6 +1,6 @@
 """The collective calls of one Comm: numbering them, waiting in them, and agreeing on them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -13,13 +13,17 @@ from mpistream._runtime.mpi import MPI
 class Agreement:
     """Tells all ranks what this rank is doing, or which exception stopped it."""
 
-    def __init__(self, table: Any, rank: int, statement: str | Exception, number: int) -> None:
+    def __init__(
+        self, table: Any, rank: int, statement: str | Exception, number: int, vote: bool
+    ) -> None:
         self.number = number  # among the Comm's collective calls
         status = status_for(statement) if isinstance(statement, Exception) else lib.MS_OK
         if status not in (lib.MS_OK, lib.MS_ERR_USAGE, lib.MS_ERR_MATCH, lib.MS_ERR_TRANSPORT):
             status = lib.MS_ERR_INTERNAL  # a Timeout here must not be a Timeout on other ranks
         text = c_string(str(statement))
-        handle = result_of("ms_agreement**", lib.ms_agreement_propose, table, rank, status, text)
+        handle = result_of(
+            "ms_agreement**", lib.ms_agreement_propose, table, rank, status, text, vote
+        )
         self.handle = ffi.gc(handle, lib.ms_agreement_free)
 
     def is_over(self) -> bool:
@@ -29,6 +33,10 @@ class Agreement:
         """Returns some rank's failure or a disagreement. Call it once the agreement is over."""
         return error_for(status) if (status := lib.ms_agreement_verdict(self.handle)) else None
 
+    def has_votes(self) -> bool:
+        """Whether any rank voted yes. Call it once the ranks have agreed."""
+        return bool(lib.ms_agreement_has_votes(self.handle))
+
 
 class CollectiveCalls:
     def __init__(self, comm: MPI.Intracomm) -> None:
@@ -37,6 +45,7 @@ class CollectiveCalls:
         self._table = ffi.new("ms_mpi*", mpi.table(comm))
         self._calls = 0  # all ranks count the collective calls alike
         self._given_up = 0  # the last call that this rank abandoned
+        self._sends: list[MPI.Request] = []  # of objects that have not been received yet
         self._exit_monitor = launcher.ExitMonitor(())  # used until the ms_comm exists
 
     def check_leavers(self, series: int, call: int) -> None:
@@ -53,8 +62,8 @@ class CollectiveCalls:
         self._calls += 1
         return self._calls
 
-    def propose(self, statement: str | Exception) -> Agreement:
-        return Agreement(self._table, self.rank, statement, self.begin_call())
+    def propose(self, statement: str | Exception, vote: bool = False) -> Agreement:
+        return Agreement(self._table, self.rank, statement, self.begin_call(), vote)
 
     @contextmanager
     def agreeing(self, call: str) -> Iterator[Callable[[str], None]]:
@@ -69,6 +78,22 @@ class CollectiveCalls:
         self.wait_for_all(agreement.is_over, call)
         if objection := agreement.objection():
             raise objection
+
+    def send_object(self, thing: object, peer: int, number: int) -> None:
+        """Sends a small object as a part of the call with that number, and does not wait."""
+        self._sends = [request for request in self._sends if not request.Test()]
+        self._sends.append(self.mpi.issend(thing, peer, number % mpi.tag_limit()))
+
+    def receive_object(self, peer: int, number: int) -> Generator[None, None, Any]:
+        while not (message := self.mpi.improbe(peer, number % mpi.tag_limit())):
+            self.check_leavers(lib.MS_SERIES_CALLS, number)
+            yield
+        return message.recv()
+
+    def is_quiet(self) -> bool:
+        """Whether MPI has finished with the communicator. What it has begun cannot be cancelled."""
+        has_agreed = check(lib.ms_agreements_test_all(ffi.addressof(self._table, "comm")))
+        return has_agreed and MPI.Request.Testall(self._sends)
 
     def finish(self, request: MPI.Request, call: str) -> None:
         """Waits for an MPI request of a collective call, under the time-out."""

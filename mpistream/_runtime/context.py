@@ -201,6 +201,7 @@ class Context(CollectiveCalls):
         if self._runtime_comm is not None:
             self._runtime_comm.Free()
             self.private_comms.free()
-        # A collective cannot be cancelled, so one that is still open keeps its communicator.
-        if check(lib.ms_agreements_test_all(ffi.addressof(self._table, "comm"))):
+        if self.is_quiet():
             self.mpi.Free()
+        else:
+            lifetime.keep_for_ever(self._sends)

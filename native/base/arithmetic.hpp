@@ -63,16 +63,12 @@ template <Op Kind, class T, std::size_t Bytes = sizeof(T)>
                                            const std::byte* right) {
   if constexpr (kIsComplex<T> && Kind == Op::kProd) {
     using Real = T::value_type;
-    // For complex128, shuffling a wider vector costs more than it saves.
-    constexpr std::size_t kStep = sizeof(Real) == sizeof(float) ? Bytes : sizeof(T);
-    for (std::size_t at = 0; at < Bytes; at += kStep) {
-      typename Vector<Real, kStep>::Type a, b;
-      std::memcpy(&a, left + at, kStep);
-      std::memcpy(&b, right + at, kStep);
-      multiply_pairs(a, b, std::make_index_sequence<kStep / sizeof(Real)>());
-      settle_nan<Real>(a);
-      std::memcpy(to + at, &a, kStep);
-    }
+    typename Vector<Real, Bytes>::Type a, b;
+    std::memcpy(&a, left, Bytes);
+    std::memcpy(&b, right, Bytes);
+    multiply_pairs(a, b, std::make_index_sequence<Bytes / sizeof(Real)>());
+    settle_nan<Real>(a);
+    std::memcpy(to, &a, Bytes);
   } else if constexpr (kIsComplex<T>) {
     combine<Kind, typename T::value_type, Bytes>(to, left, right);
   } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T> && Kind <= Op::kProd) {

@@ -234,6 +234,14 @@ void Fold::run(std::byte* target, const std::byte* with, const std::byte* source
     return loops::combiner(op, element)(target + at, with + at, source + at,
                                         last * size_of(element) - at);
   }
+  const bool has_partials = is_target_wide || is_with_wide || is_source_wide;
+  if (element == Element::kFloat16 && with != nullptr && divisor == 0 && !has_partials) {
+    if (const loops::Combine combine = loops::float16_combiner(op)) {
+      const std::size_t count = (last - first) / loops::kHalvesAtOnce * loops::kHalvesAtOnce;
+      combine(target + 2 * first, with + 2 * first, source + 2 * first, 2 * count);
+      first += count;
+    }
+  }
   Passes passes(*this, with, source);
   const std::size_t each = passes.block_length();
   for (std::size_t at = first; at < last; at += each) {

@@ -159,15 +159,55 @@ constexpr Exponents kExponents{[](std::byte* to, const std::byte* from, std::siz
   kFloat16.narrow(to, from, count, 1);
 }
 
+template <Op Kind, class>
+struct F16c {
+  [[MS_AVX2]] static void run(std::byte* to, const std::byte* left, const std::byte* right,
+                              std::size_t bytes) {
+    for (std::size_t at = 0; at < bytes; at += kHalvesAtOnce * sizeof(Half)) {
+      __m256 a = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(left + at)));
+      __m256 b = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(right + at)));
+      auto* result = reinterpret_cast<std::byte*>(&a);
+      arithmetic::combine<Kind, float, sizeof a>(result, result, reinterpret_cast<std::byte*>(&b));
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + at),
+                       _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+    }
+  }
+};
+
+// Compilers shuffle vectors of complex128 badly.
+[[MS_AVX2]] void multiply_complex128(std::byte* to, const std::byte* left, const std::byte* right,
+                                     std::size_t bytes) {
+  const __m256d nans = _mm256_set1_pd(std::numeric_limits<double>::quiet_NaN());
+  for (; bytes >= 32; bytes -= 32, to += 32, left += 32, right += 32) {
+    const __m256d a = _mm256_loadu_pd(reinterpret_cast<const double*>(left));
+    const __m256d b = _mm256_loadu_pd(reinterpret_cast<const double*>(right));
+    const __m256d product = _mm256_addsub_pd(_mm256_movedup_pd(a) * b,
+                                             _mm256_permute_pd(a, 15) * _mm256_permute_pd(b, 5));
+    const __m256d is_nan = _mm256_cmp_pd(product, product, _CMP_UNORD_Q);
+    _mm256_storeu_pd(reinterpret_cast<double*>(to), _mm256_blendv_pd(product, nans, is_nan));
+  }
+  combine_all<Op::kProd, std::complex<double>, 16>(to, left, right, bytes);
+}
+
 #endif
 
 }  // namespace
 
 Combine combiner(Op op, Element element) {
+#ifdef __x86_64__
+  if (op == Op::kProd && element == Element::kComplex128 && has_avx2()) return multiply_complex128;
+#endif
   return with_type_of(element, [&]<class T>(T) -> Combine {
     return has_avx2() ? arithmetic::instance_for<Avx2, T>(op)
                       : arithmetic::instance_for<Portable, T>(op);
   });
+}
+
+Combine float16_combiner([[maybe_unused]] Op op) {
+#ifdef __x86_64__
+  if (has_avx2()) return arithmetic::instance_for<F16c, float>(op);
+#endif
+  return nullptr;
 }
 
 AddFinite finite_adder(std::size_t real_size) {

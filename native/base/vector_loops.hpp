@@ -11,6 +11,10 @@ using Combine = void (*)(std::byte* to, const std::byte* left, const std::byte* 
                          std::size_t bytes);
 Combine combiner(Op op, Element element);
 
+// Works on float16 itself, in whole groups of kHalvesAtOnce. It is null on some processors.
+Combine float16_combiner(Op op);
+inline constexpr std::size_t kHalvesAtOnce = 8;
+
 // Computes to = (left + right) / divisor on floats; a divisor of 0 means none. It stops at most
 // kMostSkipped bytes before a sum that is not finite, and returns how many bytes it has done.
 using AddFinite = std::size_t (*)(std::byte* to, const std::byte* left, const std::byte* right,

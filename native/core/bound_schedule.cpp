@@ -201,7 +201,13 @@ std::span<const ms_coding> BoundSchedule::add_before(std::uint32_t round,
   std::size_t at = 0;
   for (; at < codings.size() && codings[at].round < round; ++at) {
     if (at == 0 || codings[at].round != codings[at - 1].round) rounds.emplace_back();
-    rounds.back().local.append(codings[at]);
+    ms_coding coding = codings[at];
+    if (coding.input != nullptr && coding.input_type == MS_REAL_FLOAT64) {
+      if (!alarm) alarm = std::make_shared<Alarm>();
+      coding.alarm = reinterpret_cast<unsigned long long*>(alarm->word());
+      rounds.back().after_local = alarm->gate();
+    }
+    rounds.back().local.append(coding);
   }
   return codings.subspan(at);
 }

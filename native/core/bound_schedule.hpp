@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/payload.hpp"
+#include "core/alarm.hpp"
 #include "core/record.hpp"
 
 namespace ms {
@@ -33,6 +34,7 @@ struct BoundSchedule {
   struct Round {
     std::vector<Transfer> sends;
     Copy local;
+    Gate after_local;  // the alarm's, if the local work may raise it
     std::vector<Transfer> receives;
     std::optional<Library> library;
   };
@@ -47,6 +49,7 @@ struct BoundSchedule {
   void add(const ms_schedule& schedule, std::span<const ms_step> steps, bool only_declares = false);
 
   std::vector<Round> rounds;
+  std::shared_ptr<Alarm> alarm;  // null if no step can raise one
 
  private:
   void add(Transfer transfer);

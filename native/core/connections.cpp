@@ -21,7 +21,8 @@ Connections::Connections(Comm& comm, const ms_request_spec& spec, BoundSchedule&
       name_(spec.name),
       family_(bound.family()),
       place_(to_place(spec.place)),
-      lease_(std::move(lease)) {
+      lease_(std::move(lease)),
+      alarm_(bound.alarm) {
   watchers_.assign(spec.watchers, spec.watchers + spec.watcher_count);
   if (comm.checks()) audit_ = std::make_unique<Audit>(spec, bound);
   for (BoundSchedule::Round& round : bound.rounds) {
@@ -102,6 +103,7 @@ void Connections::enlist_in(Program& program) {
   if (library_) library_lanes_ = {library_->source_lane(), library_->target_lane()};
   for (Lane& lane : library_lanes_) program.enlist(lane);
   if (audit_) audit_->enlist_in(program, links_);
+  if (alarm_) program.host_memory.push_back(alarm_->memory());
   ports_ = Ports(links_, comm_.rank(), comm_.size());
   open_stats();
   program.stats = stats_.get();
@@ -138,7 +140,7 @@ Rounds Connections::lower(BoundSchedule bound) {
     const std::size_t before = lanes.size();
     std::for_each(round.sends.begin(), round.sends.end(), add);
     if (const std::size_t bytes = round.local.bytes(); bytes > 0) {
-      lanes.push_back({.copy = std::move(round.local), .bytes = bytes});
+      lanes.push_back({.copy = std::move(round.local), .close = round.after_local, .bytes = bytes});
     }
     std::for_each(round.receives.begin(), round.receives.end(), add);
     if (round.library) lanes.insert(lanes.end(), library_lanes_.begin(), library_lanes_.end());

@@ -31,6 +31,7 @@ class Connections : NonCopyable {
   [[nodiscard]] std::span<const int> watchers() const { return watchers_; }
   [[nodiscard]] LibraryCall* library() const { return library_.get(); }
   [[nodiscard]] const Audit* audit() const { return audit_.get(); }
+  [[nodiscard]] bool has_alarm() const { return alarm_ && alarm_->is_raised(); }
   [[nodiscard]] bool sends() const;
   // Returns null before enlist_in().
   [[nodiscard]] RequestStats* stats() const { return stats_.get(); }
@@ -71,6 +72,7 @@ class Connections : NonCopyable {
   std::vector<Lane> library_lanes_;
   std::vector<RequestStats::Channel> library_channels_;
   std::unique_ptr<Audit> audit_;
+  std::shared_ptr<Alarm> alarm_;
   std::unique_ptr<RequestStats> stats_;
 };
 

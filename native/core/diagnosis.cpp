@@ -25,6 +25,12 @@ std::string Diagnosis::describe(std::uint32_t channel, std::uint64_t step) const
 }
 
 std::optional<Error> Diagnosis::diagnose(Channels channels, std::uint64_t step) {
+  if (connections_.has_alarm()) {
+    return about(connections_.name(), step,
+                 Error(MS_ERR_USAGE,
+                       "a value is beyond the range of float32, in which compressors work; scale "
+                       "the send buffer down, or use no compressor"));
+  }
   Comm& comm = connections_.comm();
   const Link* suspect = nullptr;
   try {

@@ -44,13 +44,15 @@ int ms_wait_pause(ms_wait* wait);
 /* ---- Agreement: checks that all ranks made the same collective call ---- */
 
 /* Begins a nonblocking all-reduce on `mpi->comm`. If `status` is an error, then `statement` says
- * what stopped this rank. `rank` names this rank in the other ranks' messages. */
+ * what stopped this rank. `rank` names this rank in the other ranks' messages. Ranks may differ in
+ * their `vote`. */
 ms_status ms_agreement_propose(const ms_mpi* mpi, int rank, ms_status status, const char* statement,
-                               ms_agreement** agreement);
+                               int vote, ms_agreement** agreement);
 ms_status ms_agreement_test(ms_agreement* agreement);
 
 /* After the test passes, this gives a rank's error, or MS_ERR_MATCH if statements differ. */
 ms_status ms_agreement_verdict(const ms_agreement* agreement);
+int ms_agreement_has_votes(const ms_agreement* agreement); /* from any rank */
 void ms_agreement_free(ms_agreement* agreement);
 
 /* Is pending while an agreement on `comm` is unfinished. Null stands for every communicator. */

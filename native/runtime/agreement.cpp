@@ -44,9 +44,11 @@ struct OpenAgreements {
 
 }  // namespace
 
-Agreement::Agreement(const ms_mpi& mpi, int rank, ms_status status, std::string statement)
+Agreement::Agreement(const ms_mpi& mpi, int rank, ms_status status, std::string statement,
+                     bool vote)
     : mpi_(mpi), statement_(std::move(statement)) {
-  std::array<std::uint32_t, kWords> payload{static_cast<std::uint32_t>(rank), status};
+  std::array<std::uint32_t, kWords> payload{static_cast<std::uint32_t>(rank),
+                                            status | (vote ? kVote : 0)};
   std::memcpy(&payload[2], statement_.data(), std::min(statement_.size(), 4 * (kWords - 2)));
   const auto digest = static_cast<std::int64_t>(std::hash<std::string>()(statement_) % kFailedBit);
   const std::int64_t hash = digest + (status != MS_OK ? kFailedBit : 0);
@@ -90,13 +92,13 @@ void Agreement::abandon() {
 extern "C" {
 
 ms_status ms_agreement_propose(const ms_mpi* mpi, int rank, ms_status status, const char* statement,
-                               ms_agreement** agreement) {
+                               int vote, ms_agreement** agreement) {
   return ms::guard([&] {
     auto& all = ms::immortal<ms::OpenAgreements>();
     const std::scoped_lock lock(all.mutex);
     auto& open = all.by_comm[mpi->comm];
     ms::OpenAgreements::sweep(open);
-    open.push_back(std::make_shared<ms::Agreement>(*mpi, rank, status, statement));
+    open.push_back(std::make_shared<ms::Agreement>(*mpi, rank, status, statement, vote != 0));
     *agreement = new ms_agreement{open.back()};
   });
 }
@@ -107,6 +109,10 @@ ms_status ms_agreement_test(ms_agreement* agreement) {
 
 ms_status ms_agreement_verdict(const ms_agreement* agreement) {
   return ms::guard([&] { agreement->agreement->check(); });
+}
+
+int ms_agreement_has_votes(const ms_agreement* agreement) {
+  return agreement->agreement->has_votes() ? 1 : 0;
 }
 
 void ms_agreement_free(ms_agreement* agreement) { delete agreement; }

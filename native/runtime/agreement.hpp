@@ -16,7 +16,7 @@ namespace ms {
 
 class Agreement {
  public:
-  Agreement(const ms_mpi& mpi, int rank, ms_status status, std::string statement);
+  Agreement(const ms_mpi& mpi, int rank, ms_status status, std::string statement, bool vote);
 
   [[nodiscard]] const std::string& statement() const { return statement_; }
   bool has_arrived();
@@ -24,11 +24,15 @@ class Agreement {
   // Call this once the result has arrived. It throws a rank's failure, or a disagreement.
   void check() const;
 
+  // After check(), says whether any rank voted yes.
+  [[nodiscard]] bool has_votes() const { return (greatest_[1] & kVote) != 0; }
+
   // Call this if the result can never arrive, so that nothing waits for it any more.
   void abandon();
 
  private:
   static constexpr std::size_t kWords = 256;
+  static constexpr std::uint32_t kVote = 1 << 8;       // shares a word with the status
   using Words = std::array<std::int64_t, 2 * kWords>;  // the second half is the complement
 
   Mpi mpi_;

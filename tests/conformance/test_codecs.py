@@ -229,3 +229,16 @@ def test_descent_needs_error_feedback_to_converge(ctx, compressor):
             mean += weights / 100 * (step >= 200)
         distances.append(np.linalg.norm(mean - targets.mean(0)) / np.linalg.norm(targets.mean(0)))
     assert distances[0] < 0.1 < 0.3 < distances[1], distances
+
+
+@each_compressor
+@pytest.mark.parametrize("has_feedback", [True, False])
+def test_a_float64_that_float32_cannot_hold_fails_every_rank(ctx, compressor, has_feedback):
+    reduce = Reducer(ctx, replace(compressor, error_feedback=has_feedback), 3000, dtype=np.float64)
+    given = np.ones((ctx.size, 3000))
+    given[1, 2500] = np.inf
+    assert not np.isfinite(reduce(given)[2500])
+    given[1, 2500] = -1e39
+    error, text = (ms.UsageError, "range of float32") if ctx.rank == 1 else (ms.PeerError, "rank 1")
+    with pytest.raises(error, match=text):
+        reduce(given)

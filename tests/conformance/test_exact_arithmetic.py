@@ -212,14 +212,101 @@ def test_no_kind_of_nan_is_taken_for_a_number(ctx):
 def test_the_average_of_your_own_schedule(ctx, dtype):
     info = np.finfo(dtype) if "float" in dtype else np.iinfo(dtype)
     given = np.array([info.max, info.min, 3], dtype)
-    schedule = ms.schedules.Schedule(ctx.rank, ctx.size, input=3, output=3)
-    schedule.copy(schedule.output, schedule.input)
-    for shift in range(1, ctx.size):
-        schedule.next_round()
-        schedule.send(schedule.input, (ctx.rank + shift) % ctx.size)
-        schedule.recv(schedule.output, (ctx.rank - shift) % ctx.size, combine=schedule.output)
+    schedule = passing_on(ctx, 3)
     result = ctx.array(0 * given)
     ms.match(request := ctx.comm.schedule_init(schedule, ctx.array(given), result, "avg"))
     ctx.run(request)
     rounding = 2 * float(info.eps) if dtype == "float64" else 0
     assert ctx.read(result).tolist() == pytest.approx(given.tolist(), rel=rounding, abs=0)
+
+
+def passing_on(ctx, length):
+    """Each rank adds the others' inputs to its output, one at a time."""
+    schedule = ms.schedules.Schedule(ctx.rank, ctx.size, input=length, output=length)
+    schedule.copy(schedule.output, schedule.input)
+    for shift in range(1, ctx.size):
+        schedule.next_round()
+        schedule.send(schedule.input, (ctx.rank + shift) % ctx.size)
+        schedule.recv(schedule.output, (ctx.rank - shift) % ctx.size, combine=schedule.output)
+    return schedule
+
+
+def along_a_chain(ctx, length):
+    """Rank 0 only sends and receives. Each message down the chain also has a plain input in it."""
+    schedule = ms.schedules.Schedule(ctx.rank, ctx.size, input=length, output=length)
+    arrived, total = schedule.scratch(length + 1), schedule.output
+    if ctx.rank == 0:
+        total = schedule.input
+    else:
+        schedule.recv(arrived, ctx.left, piped=True)
+        schedule.next_round()
+        schedule.copy(total, arrived[:length], combine=schedule.input)
+    schedule.next_round()
+    if ctx.right:
+        schedule.send([total, schedule.input[:1]], ctx.right, piped=True)
+        schedule.next_round()
+        schedule.recv(schedule.output, ctx.right)
+        schedule.next_round()
+    if ctx.rank:
+        schedule.send(schedule.output, ctx.left)
+    return schedule
+
+
+def by_doubling(ctx, length):
+    """Ranks past the largest power of two hand in their inputs, and get the result."""
+    schedule = ms.schedules.Schedule(ctx.rank, ctx.size, input=length, output=length)
+    rank, half, total = ctx.rank, 1 << ctx.size.bit_length() - 1, schedule.input
+    if rank >= half:
+        schedule.send(total, rank - half)
+        schedule.recv(schedule.output, rank - half)
+        return schedule
+    extra = [rank + half] * (rank + half < ctx.size)
+    for peer in extra + [rank ^ 1 << bit for bit in range(half.bit_length() - 1)]:
+        if peer < half:
+            schedule.send(total, peer)
+        schedule.recv(result := schedule.scratch(length), peer, combine=total)
+        schedule.next_round()
+        total = result
+    schedule.copy(schedule.output, total)
+    for peer in extra:
+        schedule.send(total, peer)
+    return schedule
+
+
+def run_schedule(ctx, schedule, own, op):
+    result = ctx.array(np.zeros_like(own))
+    with ctx.comm.schedule_init(schedule, ctx.array(own), result, op) as request:
+        ms.match(request)
+        ctx.run(request)
+    return ctx.read(result).astype(float).tolist()
+
+
+@pytest.mark.parametrize("name", FLOATS)
+@pytest.mark.parametrize("op", ["sum", "prod"])
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_your_own_schedule(ctx, name, op):
+    given = (float_columns if op == "sum" else factor_columns)(ctx, FLOATS[name])
+    info = ml_dtypes.finfo(FLOATS[name])
+    for build in (passing_on, along_a_chain, by_doubling):
+        result = run_schedule(ctx, build(ctx, len(given)), given[:, ctx.rank].copy(), op)
+        for got, one in zip(result, given.astype(float).tolist(), strict=True):
+            is_good = is_right(got, one, 1, info) if op == "sum" else is_product(got, one, info)
+            assert is_good, (build.__name__, one, got)
+
+
+def test_a_schedule_whose_results_have_different_numbers_of_terms(ctx):
+    """A running sum of each rank's three inputs, from rank to rank."""
+    schedule = ms.schedules.Schedule(ctx.rank, ctx.size, input=3, output=3)
+    before = schedule.scratch(1) if ctx.rank else None
+    if before:
+        schedule.recv(before, ctx.left)
+    for at in range(3):
+        schedule.next_round()
+        schedule.copy(schedule.output[at : at + 1], schedule.input[at : at + 1], combine=before)
+        before = schedule.output[at : at + 1]
+    schedule.next_round()
+    if ctx.right:
+        schedule.send(before, ctx.right)
+    own = np.array([60000, 60000, -60000], np.float16) * (-1) ** ctx.rank
+    expected = [0, -60000, 0] if ctx.rank % 2 else [60000, math.inf, 60000]
+    assert run_schedule(ctx, schedule, own, "sum") == expected

@@ -40,6 +40,8 @@ typedef struct ms_coding {
   float scale;                           /* a power of two, below 1 */
   int is_input_scaled, is_output_scaled; /* set for a node's partial sums, which stay scaled */
   int is_average;
+  unsigned long long*
+      alarm; /* the core sets this; raised if a float64 input does not fit float32 */
 
   /* For top-k. The host selects in one step, and a GPU in MS_SELECTION_PASSES. */
   unsigned kept, pass;

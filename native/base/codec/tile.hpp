@@ -76,19 +76,39 @@ MS_PORTABLE float input_at(const void* input, ms_real type, Count index) {
   return type == MS_REAL_FLOAT16 ? ms_halves::from_float16(half) : ms_halves::from_bfloat16(half);
 }
 
-// Sets `values` to the input plus the residual.
-template <class Team>
-MS_PORTABLE void load(Team team, const ms_coding& step, Span span, float* values) {
+// Raises the alarm (core/alarm.hpp) if a finite float64 input has become the infinite `value`.
+MS_PORTABLE void check_range(const ms_coding& step, Count index, float value) {
+  if (is_finite(value) || step.input_type != MS_REAL_FLOAT64) return;
+  if (static_cast<const double*>(step.input)[index] * 0 != 0) return;
+  *static_cast<volatile Count*>(step.alarm) = Count{3} << 62;
+}
+
+// Sets `values` to the input, times `input_scale`, plus the residual, times `scale`. Returns
+// whether that may have overflowed or underflowed, and a team may then have skipped it.
+template <class Team, class Type>
+MS_PORTABLE bool load_quickly(Team team, const ms_coding& step, Span span, Type type, float* values,
+                              float input_scale, float scale) {
   const void* input = step.input;
   const float* residual = step.residual;
-  team.with_type(step.input_type, [=](auto type) {
+  return team.leaves_range(values, [=] {
     if (residual == nullptr) {
-      team.each(span.count, [=](int i) { values[i] = input_at(input, type, span.first + i); });
-    } else {
-      team.each(span.count, [=](int i) {
-        values[i] = input_at(input, type, span.first + i) + residual[span.first + i];
-      });
+      team.each(span.count,
+                [=](int i) { values[i] = input_at(input, type, span.first + i) * input_scale; });
+      return;
     }
+    team.each(span.count, [=](int i) {
+      values[i] =
+          input_at(input, type, span.first + i) * input_scale + residual[span.first + i] * scale;
+    });
+  });
+}
+
+// Sets `values` to the input plus the residual. It is only for the host, which skips no loop.
+template <class Team>
+MS_PORTABLE void load(Team team, const ms_coding& step, Span span, float* values) {
+  team.with_type(step.input_type, [&](auto type) {
+    if (!load_quickly(team, step, span, type, values, 1, 1) || type != MS_REAL_FLOAT64) return;
+    team.each(span.count, [&](int i) { check_range(step, span.first + i, values[i]); });
   });
 }
 
@@ -106,23 +126,16 @@ MS_PORTABLE bool load_scaled(Team team, const ms_coding& step, Span span, float*
   const float inverse = 1 / scale;
   const float input_scale = step.is_input_scaled != 0 ? 1 : scale;
   bool may_lose = false;
-  team.with_type(step.input_type, [=, &may_lose](auto type) {
-    if (residual == nullptr) {
-      team.each(span.count,
-                [=](int i) { values[i] = input_at(input, type, span.first + i) * input_scale; });
-      return;
-    }
-    may_lose = team.leaves_range(values, [=] {
-      team.each(span.count, [=](int i) {
-        values[i] =
-            input_at(input, type, span.first + i) * input_scale + residual[span.first + i] * scale;
-      });
-    });
-    if (!may_lose) return;
-    team.each(span.count, [=](int i) {
+  team.with_type(step.input_type, [&](auto type) {
+    if (!load_quickly(team, step, span, type, values, input_scale, scale)) return;
+    may_lose = residual != nullptr;
+    team.each(span.count, [&](int i) {
       const float given = input_at(input, type, span.first + i);
+      if (type == MS_REAL_FLOAT64) check_range(step, span.first + i, given);
+      values[i] = given * input_scale;
+      if (residual == nullptr) return;
       const float kept = residual[span.first + i];
-      values[i] = given * input_scale + kept * scale;
+      values[i] += kept * scale;
       const float lost = given * (input_scale * inverse) + kept - values[i] * inverse;
       residual[span.first + i] = finite_or_zero(lost);
     });

@@ -40,8 +40,10 @@ class Selector {
 
   [[nodiscard]] __device__ float value_at(u64 index) const {
     if (step_.residual != nullptr && step_.pass > 0) return step_.residual[index];
-    const float value = ms_codecs::input_at(step_.input, step_.input_type, index);
-    return step_.residual != nullptr ? step_.residual[index] += value : value;
+    float value = ms_codecs::input_at(step_.input, step_.input_type, index);
+    if (step_.residual != nullptr) value = step_.residual[index] += value;
+    ms_codecs::check_range(step_, index, value);
+    return value;
   }
 
   __device__ static u32 tally(float value, u32 cut) {

@@ -165,7 +165,11 @@ device::Move TableWriter::lower(const Copy::Move& move, const Lane& lane) {
     lowered.axes[lowered.axis_count++] = axis_of(axis->count, axis->to_stride, axis->from_stride);
   }
   if (move.fold) describe_fold(lowered, *move.fold, move.with);
-  if (move.coding) lowered.coding = append(std::vector{*move.coding});
+  if (move.coding) {
+    ms_coding coding = *move.coding;
+    coding.alarm = mapped(reinterpret_cast<std::uint64_t*>(coding.alarm));
+    lowered.coding = append(std::vector{coding});
+  }
   return lowered;
 }
 

@@ -106,7 +106,7 @@ void Queue::call(MPIX_Host_function* function, void* argument) {
   }
   const auto call = std::make_shared<HostCall>(HostCall{function, argument, {}});
   enqueue(
-      [&] { return ms_enqueue_named_kernel(core_, HostCall::run, call.get(), "host function"); });
+      [&] { return ms_enqueue_kernel(core_, HostCall::run, call.get(), "host function", nullptr); });
   keep(call);
 }
 

@@ -32,7 +32,7 @@ dlpack_folder = run_command(python, '-c', find_dlpack, check: true).stdout().str
 foreach name : ['dlpack', 'fastpath', 'interpreter']
   python.extension_module(
     '_' + name,
-    name + '.c',
+    [name + '.c'] + (name == 'fastpath' ? ['numba_frames.c'] : []),
     c_args: ['-isystem', dlpack_folder],
     include_directories: core_includes,
     limited_api: '3.11',

@@ -5,6 +5,7 @@ from typing import Any
 
 from mpistream._api.request import Request
 from mpistream._base.errors import UsageError
+from mpistream._queues import kernels
 from mpistream._runtime import lifetime
 
 
@@ -17,6 +18,14 @@ class Graph:
         self._movable: set[Request] = set()  # the requests whose arrays may be reallocated
         self._may_draw = False  # whether it may use Numba's random generators
         self._launch: Callable[[], None] | None = None  # replays it, if torch captured it
+        self._replays = 0
+
+    def _note_replay(self) -> None:
+        """A graph that is enqueued again and again is probably being waited for each time."""
+        self._replays += 1
+        for part in self._parts if self._replays == 3 else ():
+            if isinstance(part, kernels.Call):
+                kernels.note_call(part, is_replayed=True)
 
     def _handle(self) -> Any:
         if self._native is None:

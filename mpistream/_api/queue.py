@@ -38,8 +38,8 @@ class Queue(QueueBase):
     512 on a GPU. Leaving a `with` block waits for the work, or aborts it after an exception.
     """
 
-    # QueueBase has enqueue, enqueue_start, enqueue_wait and synchronize. When its fast path does
-    # not apply, it calls the method here that has the same name with a leading underscore.
+    # QueueBase has enqueue, enqueue_start, enqueue_wait, enqueue_kernel and synchronize. When its
+    # fast path does not apply, it calls the method here that has that name after an underscore.
 
     def __init__(self, stream: Any = None) -> None:
         self._recording: Graph | None = None
@@ -55,6 +55,8 @@ class Queue(QueueBase):
             self._gpu_stream = self._captured_stream = UserStream(place, handle, stream)
             if (captured := address_of(lib.ms_queue_capture_stream(self._stream.handle))) != handle:
                 self._captured_stream = UserStream(place, captured)
+        if not self._stream.is_traced:
+            self._kernels = self._stream.kernels
         self._open_fast_path()
         queue = weakref.ref(self)
         self._stream.on_refusal = lambda: setattr(queue(), "_address", 0) if queue() else None
@@ -63,33 +65,6 @@ class Queue(QueueBase):
     def stream(self) -> Any:
         """The GPU stream that it was made with; None on the host."""
         return self._gpu_stream.stream if self._gpu_stream else None
-
-    def enqueue_kernel(self, fn: Callable[..., object], *args: Any) -> None:
-        """Call `fn(*args)` in stream order. It may not call mpistream.
-
-        On the host, a Numba function runs without the GIL, and an exception fails the queue. On a
-        GPU, `fn` is a launcher: it is called at once, with the queue's stream current. Scalars are
-        bound now: pass a changing value as a one-element array.
-        """
-        self._stream.check_usable()
-        if not callable(fn):
-            raise UsageError(f"a kernel must be callable, not {type(fn).__name__}")
-        if stream := self._captured_stream if self._recording else self._gpu_stream:
-            with self._in_foreign_capture() as captured:
-                launch = partial(self._launch, captured or stream, fn, args)
-                if captured is None:
-                    self._hold(kernels.Call(fn, args), launch)
-                else:
-                    lease = lifetime.lease((fn, args))
-                    check(lib.ms_queue_end_lease_with_capture(self._stream.handle, lease))
-                    launch()
-            return
-        call = kernels.bind(fn, args)
-        if self._change_detector is not None:
-            self._change_detector.watch_arguments(args)
-        if call.may_draw:
-            self._lend_generators()
-        self._enqueue_call(call)
 
     def enqueue_graph(self, graph: Graph, times: int = 1) -> None:
         """Replay a graph that this queue recorded, with no Python between its steps."""
@@ -101,6 +76,7 @@ class Queue(QueueBase):
             request._check_memory()
         if graph._may_draw:
             self._lend_generators()
+        graph._note_replay()
         with self._in_foreign_capture():
             self._hold(graph, partial(self._replay, graph, times))
         if self._recording is not None:
@@ -183,6 +159,7 @@ class Queue(QueueBase):
     @lifetime.finalizer
     def __del__(self) -> None:
         stream = getattr(self, "_stream", None)
+        del self._kernels
         if stream in streams:
             orphans.add(self._stream)
             lifetime.collect_in_finalizer()
@@ -205,9 +182,40 @@ class Queue(QueueBase):
             self._recording._parts += requests
             self._recording._movable.update(movable)
 
+    def _enqueue_kernel(self, fn: Callable[..., object], *args: Any, **kwargs: Any) -> None:
+        self._stream.check_usable()
+        if not callable(fn):
+            raise UsageError(f"a kernel must be callable, not {type(fn).__name__}")
+        if self._change_detector is not None:
+            self._change_detector.watch_arguments((*args, *kwargs.values()))
+        if stream := self._captured_stream if self._recording else self._gpu_stream:
+            self._enqueue_launcher(stream, partial(fn, **kwargs) if kwargs else fn, args)
+            return
+        if kwargs:
+            fn, args = kernels.without_keywords(fn, args, kwargs)
+        call = kernels.bind(fn, args)
+        if call.may_draw:
+            self._lend_generators()
+        if self._recording is None:
+            kernels.note_call(call)
+        self._enqueue_call(call)
+
+    def _enqueue_launcher(
+        self, stream: UserStream, fn: Callable[..., object], args: tuple[Any, ...]
+    ) -> None:
+        with self._in_foreign_capture() as captured:
+            launch = partial(self._launch, captured or stream, fn, args)
+            if captured is None:
+                self._hold(kernels.Call(fn, args), launch)
+            else:
+                lease = lifetime.lease((fn, args))
+                check(lib.ms_queue_end_lease_with_capture(self._stream.handle, lease))
+                launch()
+
     def _enqueue_call(self, call: kernels.Call) -> None:
         name = trace.name_of(call.function) if self._stream.is_traced else ffi.NULL
-        arguments = lib.ms_enqueue_named_kernel, call.native, call.context, name
+        time = ffi.from_buffer("int[]", call.time) if call.time else ffi.NULL
+        arguments = lib.ms_enqueue_kernel, call.native, call.context, name, time
         self._hold(call, partial(self._stream.enqueue, *arguments))
 
     def _lend_generators(self) -> None:
@@ -290,7 +298,7 @@ class Queue(QueueBase):
                 fn(*args)
         finally:  # the arguments are held until this empty kernel, behind the launch, has run
             name = trace.name_of(fn) if self._stream.is_traced else ffi.NULL
-            self._stream.enqueue(lib.ms_enqueue_named_kernel, ffi.NULL, ffi.NULL, name)
+            self._stream.enqueue(lib.ms_enqueue_kernel, ffi.NULL, ffi.NULL, name, ffi.NULL)
 
     def _hold(self, thing: object, enqueue: Callable[[], None]) -> None:
         if self._recording is None:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from mpistream._base.errors import Error, MatchError, PeerError, Timeout, TransportError, UsageError
 
 try:
@@ -72,5 +74,13 @@ def address_of(pointer: Any) -> int:
     return int(ffi.cast("uintptr_t", pointer))
 
 
-_FAST_CALLS = "enqueue enqueue_start enqueue_wait enqueue_wait_all queue_synchronize has_leases"
-_fastpath.bind(*(address_of(ffi.addressof(lib, f"ms_{name}")) for name in _FAST_CALLS.split()))
+_FAST_CALLS = (
+    "enqueue enqueue_start enqueue_wait enqueue_wait_all queue_synchronize has_leases "
+    "enqueue_kernel queue_ticket queue_retired"
+)
+_addresses = (address_of(ffi.addressof(lib, f"ms_{name}")) for name in _FAST_CALLS.split())
+# These are the two kernels of bindings/python/numba_frames.h.
+CALL_FRAME, CALL_WITH_SETTINGS = (
+    ffi.cast("ms_kernel", address)
+    for address in _fastpath.bind(np.ndarray, np.generic, *_addresses)
+)

@@ -21,6 +21,7 @@ class Call(NamedTuple):
     context: Any = ffi.NULL
     owner: object = None  # keeps `context` alive
     may_draw: bool = False  # whether it may use Numba's random generators
+    time: bytearray | None = None  # a Numba function's ms_kernel_time
 
 
 _PYTHON_FAULT = 1 << 40  # beyond Numba's status codes
@@ -54,15 +55,32 @@ def _may_call_numba(function: Any, args: tuple[Any, ...]) -> bool:
 
 
 def bind(function: Callable[..., object], args: tuple[Any, ...]) -> Call:
-    has_numba = "numba" in sys.modules
-    if has_numba:
+    if is_compiled(function):
         from mpistream._queues import numba_kernels
 
         if bound := numba_kernels.bind(function, args):
             return Call(function, args, *bound)
     handle = ffi.new_handle((partial(as_if_called_now(function), *args), function))
-    may_draw = has_numba and _may_call_numba(function, args)
+    may_draw = "numba" in sys.modules and _may_call_numba(function, args)
     return Call(function, args, lib.ms_call_python, handle, handle, may_draw)
+
+
+def without_keywords(
+    function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Callable[..., object], tuple[Any, ...]]:
+    if not is_compiled(function):
+        return partial(function, **kwargs), args
+    from mpistream._queues import numba_kernels
+
+    return function, numba_kernels.as_positional(function, args, kwargs)
+
+
+def note_call(call: Call, *, is_replayed: bool = False) -> None:
+    """Call this for a kernel that the caller may soon wait for."""
+    if call.time is not None:
+        from mpistream._queues import numba_kernels
+
+        numba_kernels.note_call(call, is_replayed)
 
 
 def take_exception(fault: Any) -> BaseException:
@@ -70,10 +88,10 @@ def take_exception(fault: Any) -> BaseException:
     if fault.code >= _PYTHON_FAULT:
         error, function = _raised.pop(fault.code)
     else:
-        from mpistream._queues import numba_kernels
+        from mpistream._queues import numba_kernels, numba_trampolines
 
-        error = numba_kernels.take_exception(fault)
-        function = numba_kernels.function_at(address_of(fault.kernel))
+        error = numba_trampolines.take_exception(fault)
+        function = numba_kernels.functions_by_address[address_of(fault.kernel)]
     replay = f", in replay {fault.replay} of its graph" if fault.replay else ""
     error.add_note(f"raised by the kernel {trace.name_of(function).decode()}{replay}")
     return error

@@ -1,170 +1,170 @@
-"""Calls Numba functions from the host stream, with no interpreter and no GIL.
+"""Binds Numba functions, so that the host stream calls them with no interpreter and no GIL."""
 
-Numba itself unboxes the arguments, once, into a frame on its own heap. A trampoline, compiled for
-that signature, reads the frame and calls the function. If it raises, the trampoline hands Numba's
-status and exception record to the stream, and `take_exception` later lets Numba raise it for real.
-"""
-
-from collections.abc import Callable
-from typing import Any
+import ctypes
+import inspect
+import sys
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numba
+import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core.errors import ForceLiteralArg
 from numba.core.registry import CPUDispatcher
-from numba.extending import intrinsic
 
-from mpistream._base.native import address_of, ffi
+from mpistream._base.native import CALL_FRAME, CALL_WITH_SETTINGS, ffi, lib
+from mpistream._fastpath import known_kernels, numba_frame
 from mpistream._queues.caller_state import numbas_threads
 
 types: Any = numba.types  # whose stubs lack the names that extensions need
 
-_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
-_POINTER = cgutils.voidptr_t
-_FAULT = ir.LiteralStructType([_INT64, _POINTER])  # ms_fault
+_CALLS_BEFORE_STUDY = 3  # Studying a kernel's loops takes milliseconds.
+_MOST_KEYS = 1024
 
-_binders: dict[CPUDispatcher, "_Binder | None"] = {}
-
-
-def _define(module: ir.Module, name: str, result: ir.Type, arguments: list[ir.Type]) -> Any:
-    function = ir.Function(module, ir.FunctionType(result, arguments), module.get_unique_name(name))
-    function.linkage = "internal"
-    return function, ir.IRBuilder(function.append_basic_block())
+_binders: dict[CPUDispatcher, "_Binder"] = {}
+functions_by_address: dict[int, CPUDispatcher] = {}  # for naming a kernel that has failed
 
 
-def _load_frame(context: Any, builder: Any, frame: Any, args_type: Any) -> Any:
-    return builder.load(builder.bitcast(frame, context.get_value_type(args_type).as_pointer()))
+class Bound(NamedTuple):
+    """The last fields of a Call."""
+
+    native: Any
+    context: Any
+    owner: object
+    may_draw: bool
+    time: bytearray
 
 
-def _define_trampoline(context: Any, module: ir.Module, args_type: Any, address: int) -> Any:
-    """Defines an ms_kernel that calls the compiled function at `address` with the frame's tuple."""
-    function, builder = _define(module, "trampoline", _INT32, [_POINTER, _FAULT.as_pointer()])
-    frame, fault = function.args
-    callee_type = context.call_conv.get_function_type(types.none, [args_type])
-    callee = builder.inttoptr(_INT64(address), callee_type.as_pointer())
-    callee.args = [cgutils.get_null_value(kind) for kind in callee_type.args]
-    args = _load_frame(context, builder, frame, args_type)
-    status, _ = context.call_conv.call_function(builder, callee, types.none, [args_type], [args])
-    with builder.if_then(status.is_error, likely=False):
-        record = [builder.sext(status.code, _INT64), builder.bitcast(status.excinfoptr, _POINTER)]
-        builder.store(cgutils.make_anonymous_struct(builder, record), fault)
-    builder.ret(builder.zext(status.is_error, _INT32))
-    return function
+def _new_time(time: int = lib.MS_TIME_UNKNOWN) -> bytearray:
+    return bytearray(ctypes.c_int(time))
 
 
-def _define_destructor(context: Any, module: ir.Module, args_type: Any) -> Any:
-    arguments = [_POINTER, cgutils.intp_t, _POINTER]
-    function, builder = _define(module, "drop_frame", ir.VoidType(), arguments)
-    context.nrt.decref(
-        builder, args_type, _load_frame(context, builder, function.args[0], args_type)
-    )
-    builder.ret_void()
-    return function
+def _has_array(argument: object) -> bool:
+    if isinstance(argument, tuple):
+        return any(map(_has_array, argument))
+    return isinstance(argument, np.ndarray)
 
 
-def _make_framer(body: Callable[[Any], None], inspect: Callable[[str], None]) -> Any:
-    """Compiles on demand a function from `body`'s tuple to (trampoline, frame, the frame's owner).
-
-    `inspect` is called with the LLVM code of each signature that is compiled.
-    """
-    call = numba.njit(body, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-    @intrinsic
-    def new_frame(_: Any, args_type: Any) -> Any:
-        call.compile((args_type,))
-        compiled = call.overloads[(args_type,)]
-        inspect(compiled.library.get_llvm_str())
-        address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-        result = types.Tuple([types.uintp, types.uintp, types.MemInfoPointer(types.voidptr)])
-
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            frame_type = context.get_value_type(args_type)
-            owner = context.nrt.meminfo_alloc_dtor(
-                builder,
-                cgutils.intp_t(max(1, context.get_abi_sizeof(frame_type))),
-                _define_destructor(context, builder.module, args_type),
-            )
-            frame = context.nrt.meminfo_data(builder, owner)
-            context.nrt.incref(builder, args_type, values[0])
-            builder.store(values[0], builder.bitcast(frame, frame_type.as_pointer()))
-            trampoline = _define_trampoline(context, builder.module, args_type, address)
-            addresses = [builder.ptrtoint(value, cgutils.intp_t) for value in (trampoline, frame)]
-            return context.make_tuple(builder, result, [*addresses, owner])
-
-        return result(args_type), generate
-
-    return numba.njit(lambda args: new_frame(args), no_cfunc_wrapper=True)
+def _takes(wanted: Any, given: Any) -> bool:
+    """Whether an argument needs no conversion. Arrays of any layout are passed alike."""
+    if not isinstance(wanted, types.Array) or not isinstance(given, types.Array):
+        return bool(wanted == given)
+    return wanted in (given, given.copy(layout="A"))
 
 
 class _Binder:
     def __init__(self, kernel: CPUDispatcher) -> None:
-        def call(args: Any) -> None:  # Numba's own call handles defaults, casts and the result
-            kernel(*args)
-
-        def call_with_threads(given: Any) -> None:
-            numba.set_num_threads(given[0][0])
-            numba.set_parallel_chunksize(given[0][1])
-            kernel(*given[1])
-
-        self.trampolines: set[int] = set()
+        self._kernel, self._calls = kernel, 0
         self._is_parallel = self._may_draw = False
-        self._plainly = _make_framer(call, self._inspect)
-        self._with_threads = _make_framer(call_with_threads, self._inspect)
+        self._addresses: dict[tuple[Any, ...], int] = {}  # by signature; 0 if it needs a trampoline
 
-    def _inspect(self, code: str) -> None:
-        self._is_parallel |= "get_num_threads" in code
-        self._may_draw |= "_random_state" in code
+    def bind(self, args: tuple[Any, ...]) -> Bound:
+        sketch = numba_frame(0, 0, *args)
+        if sketch and (address := self._address_for(args, *sketch[2:])):
+            owner: Any = (numba_frame(address, 0, *args) or ())[0]
+            native, context = CALL_FRAME, ffi.from_buffer(owner)
+        else:
+            address, frame, owner = self._framer(args)
+            native, context = ffi.cast("ms_kernel", address), ffi.cast("void*", frame)
+        functions_by_address[address] = self._kernel
+        if self._is_parallel:
+            context = _with_threads(native, context)
+            native = CALL_WITH_SETTINGS
+        return Bound(native, context, (owner, address), self._may_draw, _new_time())
 
-    def bind(self, args: tuple[Any, ...]) -> tuple[Any, Any, object, bool]:
-        if not self._is_parallel:
-            trampoline, frame, owner = self._plainly(args)
-        if self._is_parallel:  # compiling in the call above may have just set this
-            threads = numbas_threads() or (numba.get_num_threads(), 0)
-            trampoline, frame, owner = self._with_threads((threads, args))
-        self.trampolines.add(trampoline)
-        return ffi.cast("ms_kernel", trampoline), ffi.cast("void*", frame), owner, self._may_draw
+    def note_call(self, args: tuple[Any, ...], bound: Any, is_replayed: bool) -> None:
+        """Says whether a call that keeps coming takes a fixed time, and opens the fast path to it."""
+        self._calls += 1
+        if self._calls < _CALLS_BEFORE_STUDY and not is_replayed:
+            return
+        if bound.native != CALL_FRAME or self._may_draw:
+            return
+        counted = self._counted
+        is_fixed = counted is not None and not any(
+            _has_array(args[at]) for at in counted if at < len(args)
+        )
+        if is_fixed and not any(bound.time):
+            bound.time[:] = _new_time(lib.MS_TIME_FIXED)
+        mask = sum(1 << at for at in counted or () if at < 64)
+        if not is_replayed and (frame := numba_frame(0, mask, *args)):
+            _, by_key = known_kernels.setdefault(self._kernel, (mask, {}))
+            if len(by_key) == _MOST_KEYS:
+                by_key.clear()
+            by_key.setdefault(frame[1], (bound.owner[1], bound.time))
+
+    @cached_property
+    def _counted(self) -> frozenset[int] | None:
+        from mpistream._queues.numba_loops import counted_arguments
+
+        return counted_arguments(self._kernel)
+
+    @cached_property
+    def _framer(self) -> Any:
+        from mpistream._queues.numba_trampolines import make_framer
+
+        return make_framer(self._kernel, self._inspect)
+
+    def _inspect(self, compiled: Any) -> None:
+        names = " ".join(one.name for one in compiled.library._get_module_for_linking().functions)
+        self._is_parallel |= "get_num_threads" in names
+        self._may_draw |= "_random_state" in names
+
+    def _address_for(self, args: tuple[Any, ...], words: int, reals: int) -> int:
+        signature = tuple(map(self._kernel.typeof_pyval, args))
+        if signature not in self._addresses:
+            self._addresses[signature] = self._compile(signature, words, reals)
+        return self._addresses[signature]
+
+    def _compile(self, signature: tuple[Any, ...], words: int, reals: int) -> int:
+        """Returns 0 if the call needs a cast, or its result has memory to free."""
+        with suppress(ForceLiteralArg):
+            given = self._kernel.get_call_template(signature, {})[2]
+            overloads = self._kernel.overloads
+            exact = overloads.get(tuple(given))
+            for compiled in [exact] if exact else overloads.values():
+                wanted, result = compiled.signature.args, compiled.signature.return_type
+                is_number = isinstance(result, types.NoneType | types.Number | types.Boolean)
+                if compiled.objectmode or not is_number or not all(map(_takes, wanted, given)):
+                    continue
+                kinds = compiled.target_context.call_conv.get_function_type(result, wanted).args[2:]
+                floats = sum(isinstance(kind, ir.FloatType | ir.DoubleType) for kind in kinds)
+                if (len(kinds) - floats, floats) == (words, reals):
+                    self._inspect(compiled)
+                    return int(
+                        compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+                    )
+        return 0
 
 
-def bind(function: Any, args: tuple[Any, ...]) -> tuple[Any, Any, object, bool] | None:
-    """Returns the remaining fields of a Call, or None if the call needs the interpreter."""
-    if not isinstance(function, CPUDispatcher):
+def _with_threads(native: Any, context: Any) -> Any:
+    """Returns the context of a CALL_WITH_SETTINGS that gives the queue the caller's threads."""
+    threads = numbas_threads() or (numba.get_num_threads(), 0)
+    parallel: Any = sys.modules["numba.np.ufunc.parallel"]
+    setters = parallel._set_num_threads, parallel._set_parallel_chunksize
+    addresses = [ctypes.cast(setter, ctypes.c_void_p).value for setter in setters]
+    words = [addresses[0], threads[0], addresses[1], threads[1], native, context]
+    return ffi.new("void*[]", [ffi.cast("void*", word) for word in words])
+
+
+def bind(function: Any, args: tuple[Any, ...]) -> Bound | None:
+    """Returns None if the call needs the interpreter."""
+    if not isinstance(function, CPUDispatcher) or function.targetoptions.get("forceobj"):
+        return None
+    # Numba works on a copy of a list or a set, and only the interpreter can write it back.
+    if any(type(argument) in (list, set) for argument in args):
         return None
     if function not in _binders:
-        is_object_mode = function.targetoptions.get("forceobj")
-        _binders[function] = None if is_object_mode else _Binder(function)
-    binder = _binders[function]
-    # Numba works on a copy of a list or a set, and only the interpreter can write it back.
-    if binder is None or any(type(argument) in (list, set) for argument in args):
-        return None
-    return binder.bind(args)
+        _binders[function] = _Binder(function)
+    return _binders[function].bind(args)
 
 
-def function_at(trampoline: int) -> CPUDispatcher:
-    binders = list(_binders.items())
-    return next(key for key, binder in binders if binder and trampoline in binder.trampolines)
+def note_call(call: Any, is_replayed: bool) -> None:
+    _binders[call.function].note_call(call.args, call, is_replayed)
 
 
-@intrinsic
-def _return_status(_: Any, code: Any, record: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        convention = context.call_conv
-        destination = convention._get_excinfo_argument(builder.function)
-        with builder.if_then(builder.icmp_signed("!=", values[0], _INT64(0))):
-            builder.store(builder.inttoptr(values[1], destination.type.pointee), destination)
-            builder.ret(builder.trunc(values[0], _INT32))
-        return context.get_dummy_value()
-
-    return types.none(types.int64, types.int64), generate
-
-
-@numba.njit
-def _raise(code: int, record: int) -> None:
-    _return_status(code, record)
-
-
-def take_exception(fault: Any) -> BaseException:
-    try:
-        _raise(fault.code, address_of(fault.detail))
-    except BaseException as error:
-        return error.with_traceback(None)
-    raise AssertionError("a kernel failed with a status that means success")
+def as_positional(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """Numba takes any argument by position, even a keyword-only one."""
+    bound = inspect.signature(function.py_func).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return *bound.args, *bound.kwargs.values()

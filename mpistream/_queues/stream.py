@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from mpistream._arrays import gpu
 from mpistream._base.errors import Timeout, UsageError
 from mpistream._base.native import check, error_for, ffi, lib, result_of, text_of
+from mpistream._fastpath import release_kernels
 from mpistream._queues import kernels
 from mpistream._runtime import lifetime, settings, trace
 from mpistream._runtime.waiting import block_until
@@ -43,6 +44,7 @@ class Stream:
         self.refusal: str | None = None  # why the queue takes no more work
         self.on_refusal: Callable[[], None] = lambda: None
         self._held: deque[list[Any]] = deque()  # [ticket, object], oldest first
+        self.kernels: deque[Any] = deque()  # those that the fast path holds, and alone removes
         self._release_lock = threading.Lock()
         self._failure: BaseException | None = None
         self._expired_at: int | None = None  # the ticket that a caller last gave up waiting for
@@ -68,7 +70,8 @@ class Stream:
         """Returns [ticket, object] for each kernel or graph that may not have run yet."""
         if not lib.ms_queue_has_failed(self.handle):
             self.release()
-        return list(self._held)
+        quick = ([ticket, kernels.Call(fn, args)] for fn, args, _, _, ticket in list(self.kernels))
+        return sorted([*self._held, *quick], key=lambda entry: entry[0])
 
     def enqueue(self, function: Any, *args: Any) -> None:
         """Calls an ms_enqueue function, waiting for room in the backlog if need be."""
@@ -131,6 +134,8 @@ class Stream:
 
     def release(self) -> bool:
         """Drops the objects of finished work, and returns whether any are still held."""
+        if self.kernels:
+            release_kernels(self.kernels, lib.ms_queue_retired(self.handle))
         if self._held and self._release_lock.acquire(blocking=False):
             try:
                 retired = lib.ms_queue_retired(self.handle)
@@ -213,6 +218,7 @@ class Stream:
             streams.discard(self)
             orphans.discard(self)
             self._held.clear()
+            self.kernels.clear()
         else:
             orphans.add(self)
 

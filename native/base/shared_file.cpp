@@ -238,4 +238,35 @@ bool SharedFile::is_marked(Extent extent) const {
   return pread(descriptor_, &mark, 1, static_cast<off_t>(extent.offset)) == 1 && mark != 0;
 }
 
+Presence SharedFile::appear() {
+  const std::scoped_lock lock(words_mutex_);
+  if (free_words_.empty()) {
+    const Extent page = reserve(page_size());
+    commit(page);
+    free_words_.reserve(words_ += page.bytes / sizeof(std::uint64_t));
+    for (std::uint64_t at = 0; at < page.bytes; at += sizeof at) {
+      free_words_.push_back(page.offset + at);
+    }
+  }
+  const Presence presence{free_words_.back(), ++last_id_};
+  if (pwrite(descriptor_, &presence.id, sizeof presence.id, static_cast<off_t>(presence.offset)) < 0) {
+    throw out_of_memory(sizeof presence.id, errno_text(errno));
+  }
+  free_words_.pop_back();
+  return presence;
+}
+
+void SharedFile::vanish(Presence presence) noexcept {
+  const std::uint64_t nobody = 0;
+  if (pwrite(descriptor_, &nobody, sizeof nobody, static_cast<off_t>(presence.offset)) < 0) return;
+  const std::scoped_lock lock(words_mutex_);
+  free_words_.push_back(presence.offset);
+}
+
+bool SharedFile::shows(Presence presence) const {
+  std::uint64_t id = 0;
+  return pread(descriptor_, &id, sizeof id, static_cast<off_t>(presence.offset)) > 0 &&
+         id == presence.id;
+}
+
 }  // namespace ms

@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <vector>
 
 #include "base/lifetime.hpp"
 #include "mpistream_core.h"
@@ -18,6 +19,12 @@ namespace ms {
 struct Extent {
   std::uint64_t offset = 0;
   std::uint64_t bytes = 0;
+};
+
+// A word in a shared file, which holds `id` for as long as something is open.
+struct Presence {
+  std::uint64_t offset = 0;
+  std::uint64_t id = 0;
 };
 
 // Owns mapped pages. Only the process that made it unmaps them; a forked child's copy does not.
@@ -78,11 +85,20 @@ class SharedFile : NonCopyable {
   void mark(Extent extent) const;
   [[nodiscard]] bool is_marked(Extent extent) const;
 
+  // The first two are only for the process's own file. Words are used again, but ids are not.
+  Presence appear();
+  void vanish(Presence presence) noexcept;
+  [[nodiscard]] bool shows(Presence presence) const;
+
  private:
   int descriptor_;
   ms_memory_name name_;
   std::mutex size_mutex_;
   std::uint64_t size_ = 0;
+  std::mutex words_mutex_;
+  std::vector<std::uint64_t> free_words_;  // has room for all the words, so vanish() cannot fail
+  std::uint64_t words_ = 0;
+  std::uint64_t last_id_ = 0;
 };
 
 }  // namespace ms

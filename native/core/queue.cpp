@@ -296,10 +296,10 @@ bool Queue::follow(const Queue& other, Ticket ticket) {
   return submit_one(Command::follow(other.stream_.get(), ticket));
 }
 
-bool Queue::call(ms_kernel kernel, void* context, const char* name) {
+bool Queue::call(ms_kernel kernel, void* context, const char* name, int* time) {
   trace::Recorder* recorder = trace::Recorder::get();
   const bool is_named = recorder != nullptr && name != nullptr;
-  return submit_one(Command::call(kernel, context, is_named ? recorder->name(name) : 0));
+  return submit_one(Command::call(kernel, context, is_named ? recorder->name(name) : 0, time));
 }
 
 bool Queue::mark_event() { return submit_one(Command::event()); }

@@ -31,7 +31,7 @@ class Queue : NonCopyable {
   // Enqueues as many replays as fit in the backlog, and subtracts them from `times`.
   bool replay(const Graph& graph, std::uint64_t& times);
   bool follow(const Queue& other, Ticket ticket);
-  bool call(ms_kernel kernel, void* context, const char* name);
+  bool call(ms_kernel kernel, void* context, const char* name, int* time);
   bool mark_event();
   bool has_room_for_one();
   // Keeps `thing` alive until the graph that the user is now capturing has been destroyed.

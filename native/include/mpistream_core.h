@@ -272,12 +272,15 @@ size_t ms_collect_leases(uint64_t* leases, size_t capacity);
 typedef struct {
   int64_t code;
   void* detail;
-  /* The stream adds these. */
-  void* kernel;
-  uint64_t replay; /* which replay of the outermost graph, counted from 1; or 0 */
+  void* kernel; /* identifies the function that failed */
+  uint64_t replay; /* the stream adds which replay of the outermost graph, counted from 1; or 0 */
 } ms_fault;
 
 typedef int (*ms_kernel)(void* context, ms_fault* fault);
+
+/* What is known of a kernel's time. A binding sets MS_TIME_FIXED if every run does about the same
+ * work. The stream times the next run, and a waiting caller may itself run a brief kernel. */
+typedef enum { MS_TIME_UNKNOWN, MS_TIME_FIXED, MS_TIME_BRIEF } ms_kernel_time;
 
 /* A wait that is stuck for `timeout` seconds fails the queue. */
 ms_status ms_queue_create(double timeout, ms_vendor vendor, void* stream, ms_queue** queue);
@@ -294,9 +297,10 @@ ms_status ms_enqueue_wait_ticket(ms_queue* queue, ms_queue* other, uint64_t tick
 ms_status ms_enqueue_event(ms_queue* queue);
 
 /* On a GPU queue this only takes a place in the backlog, for a launch that the caller has made.
- * `name` is for the trace, and may be null. */
-ms_status ms_enqueue_named_kernel(ms_queue* queue, ms_kernel kernel, void* context,
-                                  const char* name);
+ * `name` is for the trace. `time` is an ms_kernel_time, and lives as the context does. Either may be
+ * null. */
+ms_status ms_enqueue_kernel(ms_queue* queue, ms_kernel kernel, void* context, const char* name,
+                            int* time);
 
 /* Enqueues replays and subtracts them from `times`. It waits up to `seconds` for room. */
 ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t* times, double seconds);

@@ -44,8 +44,8 @@ struct Command {
   }
   static Command wait(Executable* executable) { return {Op::kWait, 0, {executable}, {}}; }
   // Runs a kernel on the host. On a GPU the user launches the kernel, and this only counts it.
-  static Command call(ms_kernel kernel, void* context, trace::Name name) {
-    return {Op::kKernel, name, {.kernel = kernel}, {.context = context}};
+  static Command call(ms_kernel kernel, void* context, trace::Name name, int* time) {
+    return {Op::kKernel, name, {.kernel = kernel}, {.context = context}, time};
   }
   static Command replay(const Recording* recording, std::uint64_t times) {
     return {Op::kReplay, 0, {.recording = recording}, {.times = times}};
@@ -70,6 +70,7 @@ struct Command {
     Ticket ticket;
     Revision* revision;
   };
+  int* time;  // a kernel's ms_kernel_time, or null
 };
 
 using Sequence = std::vector<Command>;

@@ -70,7 +70,7 @@ CASE(a_kernels_fault_skips_later_work_and_fails_its_followers) {
     Queue queue, follower;
     queue.start({message.end.get()});
     const auto faulty = [](void*, ms_fault* fault) { return static_cast<int>(fault->code = 7); };
-    ok(ms_enqueue_named_kernel(queue, faulty, nullptr, nullptr));
+    ok(ms_enqueue_kernel(queue, faulty, nullptr, nullptr, nullptr));
     queue.wait();
     ok(ms_enqueue_event(queue));
     ok(ms_enqueue_wait_ticket(follower, queue, ms_queue_ticket(queue)));

@@ -180,7 +180,7 @@ void Queue::kernel(std::function<void()> body) {
     (*static_cast<std::function<void()>*>(context))();
     return 0;
   };
-  ok(ms_enqueue_named_kernel(queue_, call, &kernels_.emplace_back(std::move(body)), nullptr));
+  ok(ms_enqueue_kernel(queue_, call, &kernels_.emplace_back(std::move(body)), nullptr, nullptr));
 }
 
 Graph Queue::record(const std::function<void()>& enqueue) {

@@ -1,7 +1,7 @@
 // The host stream is a ring of commands, which one thread at a time drives. That is usually its
 // worker. But ranks tend to be pinned to one core, where a thread switch costs more than a message,
-// so a caller that would only wait drives the stream itself. A caller never runs a kernel, which
-// could outlast its time-out.
+// so a caller that would only wait drives the stream itself. A caller runs a kernel only if it is
+// known to be brief, since nothing can interrupt it.
 #include "stream/stream.hpp"
 
 #include <algorithm>
@@ -30,6 +30,10 @@ constexpr Ticket kNoTicket = std::numeric_limits<Ticket>::max();
 constexpr std::size_t kAwaitBytes = std::size_t{64} << 20;
 constexpr std::size_t kNudgeBytes = std::size_t{1} << 20;
 
+// A caller drives this many kernels and replayed commands at most, and each kernel is this brief.
+constexpr std::uint64_t kCallersSteps = 128;
+constexpr Duration kBrief = 200us;
+
 // Between bursts the worker naps, and finds new commands when it wakes. Waking it for each command
 // would cost the caller a system call, and then its core.
 constexpr Duration kShortestDoze = 100us;
@@ -47,6 +51,27 @@ struct HostRecording final : Recording {
 
   Sequence commands;
 };
+
+const Sequence& commands_of(const Command& replay) {
+  return static_cast<const HostRecording*>(replay.recording)->commands;
+}
+
+int time_of(const Command& kernel) {
+  return kernel.time != nullptr ? __atomic_load_n(kernel.time, __ATOMIC_RELAXED) : MS_TIME_UNKNOWN;
+}
+
+// Whether a caller may run the command. A kernel or a replay uses up some of its `steps`.
+bool suits_caller(const Command& command, std::size_t most_bytes, std::uint64_t& steps) {
+  const auto is_short = [most_bytes](const Command& one) {
+    if (one.op == Op::kKernel) return time_of(one) == MS_TIME_BRIEF;
+    return one.op <= Op::kWait && execution_of(one).bytes() <= most_bytes;
+  };
+  if (command.op != Op::kReplay) return is_short(command) && (command.op != Op::kKernel || steps-- > 0);
+  const Sequence& commands = commands_of(command);
+  if (command.times > steps || command.times * commands.size() > steps) return false;
+  steps -= command.times * commands.size();
+  return command.times == 0 || std::ranges::all_of(commands, is_short);
+}
 
 class HostStream final : public Stream {
  public:
@@ -87,11 +112,13 @@ class HostStream final : public Stream {
     }
     // Orders the commands before the count, and the count before the load of asleep_.
     submitted_.store(tail, std::memory_order_seq_cst);
-    const bool is_long = was_empty && commands.front().op == Op::kReplay;
+    std::uint64_t steps = kCallersSteps;
+    const bool is_long = was_empty && commands.front().op == Op::kReplay && (tracer_ || !suits_caller(commands.front(), kAwaitBytes, steps));
     if (asleep_.load(std::memory_order_seq_cst) || is_long) wake_worker();
     // nudge() may run the starts on the caller's thread, but not the waits, which could block.
     const auto waits = std::ranges::count(commands, Op::kWait, &Command::op);
-    nudge_until_.store(was_empty ? tail - waits : 0, std::memory_order_relaxed);
+    const bool may_nudge = was_empty && commands.front().op <= Op::kWait;
+    nudge_until_.store(may_nudge ? tail - waits : 0, std::memory_order_relaxed);
   }
 
   void nudge() override {
@@ -151,8 +178,9 @@ class HostStream final : public Stream {
     if (!try_drive()) return false;
     bool is_suitable = true;
     Time deadline{};
+    std::uint64_t steps = tracer_ ? 0 : kCallersSteps;  // A replay's span could not be resumed.
     drain(ticket, patience, deadline, [&](const Command& command) {
-      is_suitable = command.op <= Op::kWait && execution_of(command).bytes() <= most_bytes;
+      is_suitable = suits_caller(command, most_bytes, steps);
       return is_suitable;
     });
     stop_driving();
@@ -206,7 +234,7 @@ class HostStream final : public Stream {
       case Op::kKernel:
         return call(command);
       case Op::kReplay:
-        return tracer_ ? replay<true>(command) : replay<false>(command);
+        return tracer_ ? replay<true>(command, patience, deadline) : replay<false>(command, patience, deadline);
       case Op::kFollow:
         return follow(*command.other, command.ticket);
       case Op::kEvent:
@@ -242,31 +270,43 @@ class HostStream final : public Stream {
     if (has_work_to_park) in_flight_.park();
     // Release: orders our copies before the flag, which has_left_requests() reads.
     is_in_kernel_.store(true, std::memory_order_release);
-    const int outcome = command.kernel(command.context, &fault_);
+    const int outcome = time_of(command) == MS_TIME_FIXED ? call_timed(command) : command.kernel(command.context, &fault_);
     is_in_kernel_.store(false, std::memory_order_relaxed);
     if (has_work_to_park) in_flight_.unpark();
     if (outcome != 0) [[unlikely]] {
-      fault_.kernel = reinterpret_cast<void*>(command.kernel);
+      if (fault_.kernel == nullptr) fault_.kernel = reinterpret_cast<void*>(command.kernel);
       fault_.replay = replay_;
       fail(Error(MS_ERR_KERNEL, "a kernel raised an exception"));
     }
     return outcome == 0;
   }
 
+  [[gnu::noinline]] int call_timed(const Command& command) {
+    const Time began = Clock::now();
+    const int outcome = command.kernel(command.context, &fault_);
+    if (Clock::now() - began < kBrief) __atomic_store_n(command.time, MS_TIME_BRIEF, __ATOMIC_RELAXED);
+    return outcome;
+  }
+
+  // If a caller's patience runs out, the next driver resumes. Callers get no nested graphs.
   template <bool kIsTraced>
-  [[gnu::noinline]] bool replay(const Command& graph) {
-    const Sequence& sequence = static_cast<const HostRecording*>(graph.recording)->commands;
+  [[gnu::noinline]] bool replay(const Command& graph, Duration patience, Time& deadline) {
+    const Sequence& sequence = commands_of(graph);
     if (sequence.empty()) return true;
-    Time no_deadline{};
-    const bool is_outermost = replay_ == 0;
-    for (std::uint64_t number = 1; number <= graph.times; ++number) {
+    const Command* command = std::exchange(resumption_, nullptr);
+    const bool is_outermost = replay_ == 0 || command != nullptr;
+    const Command* const end = sequence.data() + sequence.size();
+    for (std::uint64_t number = command != nullptr ? replay_ : 1; number <= graph.times; ++number) {
       if (is_outermost) replay_ = number;
-      for (const Command& command : sequence) {
+      for (command = command != nullptr ? command : sequence.data(); command != end; ++command) {
         if (failure() != nullptr) return false;
-        const bool is_done = kIsTraced ? run_traced(command, kForever, no_deadline)
-                                       : execute(command, kForever, no_deadline);
-        if (!is_done) return false;
+        const bool is_done = kIsTraced ? run_traced(*command, patience, deadline)
+                                       : execute(*command, patience, deadline);
+        if (is_done) continue;
+        resumption_ = command;
+        return false;
       }
+      command = nullptr;
     }
     if (is_outermost) replay_ = 0;
     return true;
@@ -383,6 +423,7 @@ class HostStream final : public Stream {
   Stall stall_;
   ms_fault fault_{};
   std::uint64_t replay_ = 0;  // the current replay of the outermost graph, counted from 1
+  const Command* resumption_ = nullptr;  // where that replay has stopped, if it is unfinished
   std::atomic<bool> is_in_kernel_{false};
 
   std::atomic<bool> stopped_{false};

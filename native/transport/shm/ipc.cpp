@@ -119,7 +119,7 @@ std::byte* IpcEnd::map(const Memory& memory, std::size_t bytes) {
 }
 
 Lane IpcEnd::connect(const Terms& terms, std::string_view peer_address,
-                     std::shared_ptr<SharedFile> peer, Extent presence) {
+                     std::shared_ptr<SharedFile> peer, Presence presence) {
   const Address theirs(peer_address);
   if (message_.is_send()) path_ = theirs.path;
   peer_file_ = std::move(peer);
@@ -128,7 +128,7 @@ Lane IpcEnd::connect(const Terms& terms, std::string_view peer_address,
   }
   // Either the peer sees the mark before it frees its memory, or we see that it has gone.
   peer_file_->mark(peer_mapping_mark_.emplace(theirs.mapping_mark));
-  const bool is_there = peer_file_->is_marked(presence);
+  const bool is_there = peer_file_->shows(presence);
   if (!is_there && message_.is_send()) {
     Lane lane;
     lane.gate.flag = inbox() + kIntent;  // The gate stays shut, so a start stalls and says why.

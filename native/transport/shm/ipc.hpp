@@ -25,9 +25,9 @@ class IpcEnd : NonCopyable {
   // Whether the two GPUs can write each other's memory. Both ends give the same answer.
   [[nodiscard]] bool can_reach(std::string_view peer_address, bool is_same_process) const;
 
-  // The peer keeps `presence` marked in its shared file for as long as its end is open.
+  // The peer's shared file shows `presence` for as long as its end is open.
   Lane connect(const Terms& terms, std::string_view peer_address, std::shared_ptr<SharedFile> peer,
-               Extent presence);
+               Presence presence);
 
   [[nodiscard]] std::string method() const;
 

@@ -5,6 +5,7 @@
 #include "base/pages.hpp"
 #include "base/shared_file.hpp"
 #include "base/shared_heap.hpp"
+#include "transport/shm/arena.hpp"
 #include "transport/shm/ipc.hpp"
 #include "transport/shm/shared_layout.hpp"
 #include "transport/shm/shm.hpp"
@@ -27,6 +28,7 @@ constexpr std::size_t kLargestKernelCopy = std::size_t{64} << 20;
 
 // The head of a channel's block, which lies in the sender's shared file. The slots follow it.
 struct Flags {
+  Arena::Head head;
   alignas(kApart) std::uint64_t started;  // the receiver's starts: clear to send
   alignas(kApart) std::uint64_t filled;   // pieces that the sender has written
   alignas(kApart) std::uint64_t drained;  // pieces that the receiver has copied out
@@ -64,7 +66,8 @@ struct Staging {
 
 struct Address {
   ms_memory_name file;
-  Extent presence;  // marked for as long as this end is open
+  Presence presence;  // shown for as long as this end is open
+  Extent arena;  // set if the block lies in the sender's arena
   Extent block;     // set only by a sender
   Extent buffer;    // set if the peer may write or read the payload in place
   std::uint64_t is_on_gpu;
@@ -79,7 +82,7 @@ bool suits_kernel_copy(const Message& message) {
 
 class ShmChannel final : public Channel {
  public:
-  ShmChannel(const Message& message, bool uses_ipc) : message_(message) {
+  ShmChannel(const Message& message, bool uses_ipc, std::shared_ptr<Arena> arena) : message_(message), arena_(std::move(arena)) {
     // A barrier's messages have no buffer, and may yet run on the host.
     const bool has_buffer = message.bytes > 0 || !message.payload.regions().empty();
     if (uses_ipc && message.place.is_gpu() && has_buffer) ipc_.emplace(message);
@@ -87,7 +90,12 @@ class ShmChannel final : public Channel {
     own_.file = file.name();
     if (message.is_send()) {
       const Staging staging({message.bytes, message.mode, message.is_pipe});
-      own_.block = file.reserve(staging.block_bytes());
+      // A halo lives long, and would only keep its block from others.
+      const bool is_halo = message.mode == Mode::kAlternating && !message.may_be_pulled;
+      const auto block = ipc_ || is_halo ? std::nullopt : arena_->take(staging.block_bytes());
+      own_.block = block ? *block : file.reserve(staging.block_bytes());
+      if (block) own_.arena = arena_->extent();
+      if (block) in_arena_ = arena_->find(SharedFile::own(), own_.arena, own_.block);
     }
     if (message.mode == Mode::kAlternating) {
       // A halo's two ends have the same shapes.
@@ -99,17 +107,19 @@ class ShmChannel final : public Channel {
         own_.private_buffer = reinterpret_cast<std::uintptr_t>(run->data());
     }
     own_.is_on_gpu = message.place.is_gpu() ? 1 : 0;
-    own_.presence = file.reserve(1);
-    file.mark(own_.presence);
+    own_.presence = file.appear();
   }
 
   // The block may hold a message that is still to be read, so the last end to close releases it.
   ~ShmChannel() override {
     hang_up();
-    if (peer_file_ && peer_file_->is_marked(peer_.presence)) return;
-    if (message_.is_send()) {
+    if (in_arena_ != nullptr) {
+      Arena::leave(in_arena_);
+    } else if (peer_file_ && peer_file_->shows(peer_.presence)) {
+      return;
+    } else if (message_.is_send()) {
       SharedFile::own()->release(own_.block);
-    } else if (peer_file_) {
+    } else if (peer_file_ && peer_.arena.bytes == 0) {
       peer_file_->release(peer_.block);
     }
   }
@@ -124,6 +134,9 @@ class ShmChannel final : public Channel {
     const Bytes peer_ipc = reader.get_text();
     if (message_.is_send()) layout_ = reader.get_text();
     peer_file_ = open_peer_file(terms);
+    if (!message_.is_send() && peer_.arena.bytes != 0) {
+      in_arena_ = arena_->find(peer_file_, peer_.arena, peer_.block);
+    }
     if (ipc_ && ipc_->can_reach(peer_ipc, peer_file_ == SharedFile::own())) {
       return ipc_->connect(terms, peer_ipc, peer_file_, peer_.presence);
     }
@@ -147,13 +160,18 @@ class ShmChannel final : public Channel {
     Extent block = sender.block;
     block.bytes = path_ == Path::kStaged ? staging.block_bytes() : sizeof(Flags);
     const SharedFile& home = message_.is_send() ? *SharedFile::own() : *peer_file_;
-    home.commit(block);
-    block_ = home.map(block);
+    // A GPU maps pages only once, so both ends in one process need addresses of their own.
+    if (in_arena_ != nullptr && !involves_gpu()) {
+      block_ = {in_arena_, round_up(block.bytes, page_size())};
+    } else {
+      home.commit(block);
+      block_ = mappings_.emplace_back(home.map(block)).pages();
+    }
 
     if (path_ == Path::kPulled) return pulled_lane(terms);
     const bool is_staged = path_ == Path::kStaged;
     Lane lane = is_staged ? staged_lane(terms, staging) : direct_lane(terms);
-    lane.host_memory.push_back({block_.pages()});
+    lane.host_memory.push_back({block_});
     lane.is_read_by_peer = message_.is_send();
     if (terms.is_pipe && is_staged) return lane;  // The ring is a pipe's flow control.
     // A halo that is written in place has no second buffer to alternate with.
@@ -170,7 +188,7 @@ class ShmChannel final : public Channel {
   }
 
   void check() override {
-    if (!peer_file_->is_marked(peer_.presence)) throw peer_hung_up(message_.peer);
+    if (!peer_file_->shows(peer_.presence)) throw peer_hung_up(message_.peer);
     if (!peer_file_->owner_is_alive())
       throw Error(MS_ERR_PEER, "rank ", message_.peer, " has died");
     if (!is_pulled_by_kernel_ || message_.is_send()) return;
@@ -184,7 +202,7 @@ class ShmChannel final : public Channel {
 
   bool hang_up() noexcept override {
     if (block_.data() != nullptr) withdraw_buffer();
-    if (!hung_up_.exchange(true)) SharedFile::own()->release(own_.presence);
+    if (!hung_up_.exchange(true)) SharedFile::own()->vanish(own_.presence);
     return true;
   }
 
@@ -238,15 +256,15 @@ class ShmChannel final : public Channel {
       lane.gate.flag = &flags().filled;
       return lane;
     }
-    if (!peer_file_->is_marked(peer_.presence)) {
+    if (!peer_file_->shows(peer_.presence)) {
       lane.gate.flag = &flags().started;  // The peer has gone, so a start stalls and says why.
       return lane;
     }
     if (layout_.empty()) {
-      targets_.push_back(peer_file_->map({peer_.buffer.offset, terms.bytes}));
-      lane.copy = message_.payload.pack(targets_.back().data());
+      mappings_.push_back(peer_file_->map({peer_.buffer.offset, terms.bytes}));
+      lane.copy = message_.payload.pack(mappings_.back().data());
     } else {
-      lane.copy = shared_layout::write_into(layout_, *peer_file_, message_, targets_);
+      lane.copy = shared_layout::write_into(layout_, *peer_file_, message_, mappings_);
     }
     lane.bytes = terms.bytes;
     lane.guard = &flags().guard;
@@ -264,13 +282,13 @@ class ShmChannel final : public Channel {
     // The receiver rechecks `filled` after reading, in case the sender has withdrawn its buffer.
     lane.gate.flag = lane.close.flag = &flags().filled;
     lane.signal.flag = &flags().drained;
-    if (!peer_file_->is_marked(peer_.presence)) return lane;  // A start will stall and say why.
+    if (!peer_file_->shows(peer_.presence)) return lane;  // A start will stall and say why.
     auto* source = reinterpret_cast<std::byte*>(peer_.private_buffer);
     if (is_pulled_by_kernel_) {
       lane.source_process = message_.peer_process;
       lane.copy.append(reinterpret_cast<std::byte*>(own_.private_buffer), source, terms.bytes);
     } else {
-      source = targets_.emplace_back(peer_file_->map({peer_.buffer.offset, terms.bytes})).data();
+      source = mappings_.emplace_back(peer_file_->map({peer_.buffer.offset, terms.bytes})).data();
       lane.copy = message_.payload.unpack(source);
     }
     lane.bytes = terms.bytes;
@@ -314,12 +332,14 @@ class ShmChannel final : public Channel {
   }
 
   Message message_;
+  std::shared_ptr<Arena> arena_;
   Address own_{};
   Address peer_{};
   std::shared_ptr<SharedFile> peer_file_;
-  Mapping block_;
+  std::span<std::byte> block_;
+  std::byte* in_arena_ = nullptr;  // the block, if it lies in an arena
   Bytes layout_;  // the receiver's regions, from shared_layout::describe
-  std::vector<Mapping> targets_;
+  std::vector<Mapping> mappings_;
   std::optional<IpcEnd> ipc_;
   Path path_ = Path::kStaged;
   bool is_pulled_by_kernel_ = false;
@@ -333,11 +353,12 @@ class ShmTransport final : public Transport {
   [[nodiscard]] std::string_view name() const override { return "shm"; }
 
   std::shared_ptr<Channel> open(const Message& message) override {
-    return std::make_shared<ShmChannel>(message, uses_ipc_);
+    return std::make_shared<ShmChannel>(message, uses_ipc_, arena_);
   }
 
  private:
   bool uses_ipc_;
+  std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
 };
 
 }  // namespace

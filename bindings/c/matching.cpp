@@ -75,7 +75,7 @@ bool Matching::advance() {
   if (is_settled_) return true;
   const std::size_t* settled = nullptr;
   std::size_t count = 0;
-  const bool is_over = check(ms_match_test(match_.get(), &settled, &count));
+  const bool is_over = check(ms_match_test(match_.get(), 0, &settled, &count));
   for (; taken_ < count; ++taken_) {
     const std::size_t index = settled[taken_];
     const auto request = std::exchange(pending_[index], nullptr);

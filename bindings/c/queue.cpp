@@ -105,8 +105,9 @@ void Queue::call(MPIX_Host_function* function, void* argument) {
                 "it needs a host queue; on a GPU use cudaLaunchHostFunc or hipLaunchHostFunc");
   }
   const auto call = std::make_shared<HostCall>(HostCall{function, argument, {}});
-  enqueue(
-      [&] { return ms_enqueue_kernel(core_, HostCall::run, call.get(), "host function", nullptr); });
+  enqueue([&] {
+    return ms_enqueue_kernel(core_, HostCall::run, call.get(), "host function", nullptr);
+  });
   keep(call);
 }
 

@@ -54,7 +54,8 @@ static PyObject* call_with_keywords(PyObject* self, const char* name, PyObject* 
   PyObject* positional = method ? tuple_of(args, count) : NULL;
   PyObject* keywords = positional ? PyDict_New() : NULL;
   for (Py_ssize_t i = 0; keywords && names && i < PyTuple_Size(names); ++i) {
-    if (PyDict_SetItem(keywords, PyTuple_GetItem(names, i), args[count + i]) != 0) Py_CLEAR(keywords);
+    if (PyDict_SetItem(keywords, PyTuple_GetItem(names, i), args[count + i]) != 0)
+      Py_CLEAR(keywords);
   }
   PyObject* result = keywords ? PyObject_Call(method, positional, keywords) : NULL;
   Py_XDECREF(keywords);
@@ -138,10 +139,12 @@ static int try_kernel(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   frame.function = PyLong_AsVoidPtr(PyTuple_GetItem(entry, 0));
   PyObject* time = PyTuple_GetItem(entry, 1);
   PyObject* context = PyBytes_FromStringAndSize((const char*)&frame, (Py_ssize_t)size);
-  PyObject* held = Py_BuildValue("(ONNOO)", args[0], tuple_of(args + 1, count - 1), context, time, Py_None);
+  PyObject* held =
+      Py_BuildValue("(ONNOO)", args[0], tuple_of(args + 1, count - 1), context, time, Py_None);
   ms_queue* queue = native(self); /* A finalizer may have closed the fast path since. */
   const int is_done = held && queue &&
-                      core.kernel(queue, call_frame, PyBytes_AsString(context), NULL, (int*)PyByteArray_AsString(time)) == MS_OK;
+                      core.kernel(queue, call_frame, PyBytes_AsString(context), NULL,
+                                  (int*)PyByteArray_AsString(time)) == MS_OK;
   if (is_done) {
     PyObject* ticket = PyLong_FromUnsignedLongLong(core.ticket(queue));
     PyObject* outcome = ticket && PyTuple_SetItem(held, 4, ticket) == 0
@@ -155,13 +158,16 @@ static int try_kernel(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   return is_done;
 }
 
-static PyObject* enqueue_kernel(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+static PyObject* enqueue_kernel(PyObject* self, PyObject* const* args, Py_ssize_t count,
+                                PyObject* names) {
   const int is_done = !names && try_kernel(self, args, count);
   PyErr_Clear();
-  return is_done ? Py_NewRef(Py_None) : call_with_keywords(self, "_enqueue_kernel", args, count, names);
+  return is_done ? Py_NewRef(Py_None)
+                 : call_with_keywords(self, "_enqueue_kernel", args, count, names);
 }
 
-static PyObject* synchronize(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+static PyObject* synchronize(PyObject* self, PyObject* const* args, Py_ssize_t count,
+                             PyObject* names) {
   ms_queue* queue = native(self);
   if (queue && count == 0 && !names && !((Handle*)self)->holds_objects) {
     PyThreadState* thread = PyEval_SaveThread();
@@ -184,7 +190,8 @@ static PyObject* release_kernels(PyObject* Py_UNUSED(module), PyObject* args) {
 static PyObject* numba_frame(PyObject* Py_UNUSED(module), PyObject* const* args, Py_ssize_t count) {
   Frame frame;
   Key key;
-  const size_t size = fill_frame(&frame, &key, args + 2, count - 2, PyLong_AsUnsignedLongLong(args[1]));
+  const size_t size =
+      fill_frame(&frame, &key, args + 2, count - 2, PyLong_AsUnsignedLongLong(args[1]));
   if (size == 0) return Py_NewRef(Py_None);
   frame.function = PyLong_AsVoidPtr(args[0]);
   return Py_BuildValue("y#y#ii", &frame, (Py_ssize_t)size, key.bytes, (Py_ssize_t)key.size,
@@ -194,7 +201,8 @@ static PyObject* numba_frame(PyObject* Py_UNUSED(module), PyObject* const* args,
 static PyObject* bind(PyObject* Py_UNUSED(module), PyObject* args) {
   unsigned long long at[9];
   PyObject *array = NULL, *scalar = NULL;
-  if (!PyArg_ParseTuple(args, "OOKKKKKKKKK", &array, &scalar, &at[0], &at[1], &at[2], &at[3], &at[4], &at[5], &at[6], &at[7], &at[8]))
+  if (!PyArg_ParseTuple(args, "OOKKKKKKKKK", &array, &scalar, &at[0], &at[1], &at[2], &at[3],
+                        &at[4], &at[5], &at[6], &at[7], &at[8]))
     return NULL;
   set_numpy_types(array, scalar);
   core.start_and_wait = (Enqueue)at[0];
@@ -206,7 +214,8 @@ static PyObject* bind(PyObject* Py_UNUSED(module), PyObject* args) {
   core.kernel = (ms_status (*)(ms_queue*, ms_kernel, void*, const char*, int*))at[6];
   core.ticket = (uint64_t (*)(const ms_queue*))at[7];
   core.retired = (uint64_t (*)(const ms_queue*))at[8];
-  return Py_BuildValue("NN", PyLong_FromVoidPtr(call_frame), PyLong_FromVoidPtr(call_with_settings));
+  return Py_BuildValue("NN", PyLong_FromVoidPtr(call_frame),
+                       PyLong_FromVoidPtr(call_with_settings));
 }
 
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
@@ -251,7 +260,10 @@ static PyObject* add_type(PyObject* module, const char* name, PyMethodDef* metho
 }
 
 PyMODINIT_FUNC PyInit__fastpath(void) {
-  static PyMethodDef functions[] = {{"bind", bind, METH_VARARGS, NULL}, {"release_kernels", release_kernels, METH_VARARGS, NULL}, {"numba_frame", AS_METHOD(numba_frame), METH_FASTCALL, NULL}, {NULL, NULL, 0, NULL}};
+  static PyMethodDef functions[] = {{"bind", bind, METH_VARARGS, NULL},
+                                    {"release_kernels", release_kernels, METH_VARARGS, NULL},
+                                    {"numba_frame", AS_METHOD(numba_frame), METH_FASTCALL, NULL},
+                                    {NULL, NULL, 0, NULL}};
   static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
                                    .m_name = "mpistream._fastpath",
                                    .m_size = -1,
@@ -263,7 +275,8 @@ PyMODINIT_FUNC PyInit__fastpath(void) {
   popleft_name = PyUnicode_InternFromString("popleft");
   known_kernels = PyDict_New();
   if (!request_type || !append_name || !popleft_name ||
-      PyModule_AddObjectRef(module, "known_kernels", known_kernels) != 0 || !add_type(module, "mpistream._fastpath.QueueBase", queue_methods)) {
+      PyModule_AddObjectRef(module, "known_kernels", known_kernels) != 0 ||
+      !add_type(module, "mpistream._fastpath.QueueBase", queue_methods)) {
     Py_CLEAR(module);
   }
   return module;

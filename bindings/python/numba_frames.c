@@ -106,7 +106,8 @@ static int add_argument(Writer* writer, PyObject* argument, int depth) {
   return 1;
 }
 
-size_t fill_frame(Frame* frame, Key* key, PyObject* const* args, Py_ssize_t count, uint64_t counted) {
+size_t fill_frame(Frame* frame, Key* key, PyObject* const* args, Py_ssize_t count,
+                  uint64_t counted) {
 #if (defined(__x86_64__) || defined(__aarch64__)) && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
   const int knows_convention = 1;
 #else
@@ -133,7 +134,7 @@ size_t fill_frame(Frame* frame, Key* key, PyObject* const* args, Py_ssize_t coun
 #define INT64(n) int64_t
 #define REAL(n) frame->reals[n]
 #define WORD(n) frame->words[n]
-#define CALL(WORDS)                                                              \
+#define CALL(WORDS)                                                             \
   ((int (*)(void*, void**, EIGHT(DOUBLE, 0), WORDS(INT64, 0)))frame->function)( \
       result, &fault->detail, EIGHT(REAL, 0), WORDS(WORD, 0))
 

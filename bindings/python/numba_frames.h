@@ -30,11 +30,13 @@ void set_numpy_types(PyObject* array, PyObject* scalar);
 
 /* Returns the frame's size, or 0 if some argument is not plain. It sets no exception. `counted`
  * has a bit for each argument whose value belongs in the key. */
-size_t fill_frame(Frame* frame, Key* key, PyObject* const* args, Py_ssize_t count, uint64_t counted);
+size_t fill_frame(Frame* frame, Key* key, PyObject* const* args, Py_ssize_t count,
+                  uint64_t counted);
 
 int call_frame(void* frame, ms_fault* fault);
 
-/* Its context is six words: two pairs of a setter and its value, and then a kernel and a context. */
+/* Its context is six words: two pairs of a setter and its value, and then a kernel and a context.
+ */
 int call_with_settings(void* words, ms_fault* fault);
 
 #endif

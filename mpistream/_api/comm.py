@@ -17,6 +17,7 @@ from mpistream._base.native import refuse_in_kernel
 from mpistream._queues import ending
 from mpistream._requests import alltoall, collectives, custom
 from mpistream._requests.binding import Binding, Plan
+from mpistream._requests.repeats import Repeats
 from mpistream._runtime import lifetime, mpi_start
 from mpistream._runtime.sharing import MLCC, NOT_ON_A_NIC
 from mpistream.compression import Compressor
@@ -58,6 +59,7 @@ class Comm:
         if not mpi_comm or mpi_comm.Is_inter():
             raise UsageError("mpi_comm must be an intracommunicator that has not been freed")
         self._mpi, self._rank, self._size = mpi_comm, mpi_comm.rank, mpi_comm.size
+        self._repeats = Repeats()
         ending.watch_mpi()
         self._context: Context | None = context.Context(
             mpi_comm, transport, ranks_per_node, priority, congestion_control
@@ -236,14 +238,14 @@ class Comm:
     ) -> Request:
         """Calls `plan(context, *arguments)`. A rank on which that raises still joins the
         agreement, so that the other ranks fail and do not hang."""
-        from mpistream._runtime import duplicates
-
         context = self._open_context()
         context.collectives += 1
         try:
-            binding, statement = plan(context, *arguments)
+            binding, statement = self._repeats.plan(plan, context, arguments)
             request = kind(self, context, binding, name, context.collectives)
             if binding.comm_slot is not None:
+                from mpistream._runtime import duplicates
+
                 duplicates.check_room()
         except Exception as error:
             context.propose(error)

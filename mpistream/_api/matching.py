@@ -15,6 +15,7 @@ from mpistream._runtime.waiting import poll_until
 # algorithm="mpi". So each Matching polls all of those, and not only its own.
 _polled: weakref.WeakKeyDictionary[Request, Iterator[None]] = weakref.WeakKeyDictionary()
 _polled_lock = threading.Lock()
+_USUAL_SECONDS = 0.0002  # The runtime waits this long itself, since it polls faster than Python.
 
 
 def _poll_all() -> None:
@@ -34,8 +35,8 @@ def _poll_all() -> None:
 class Matching:
     """A match in progress, from `imatch`."""
 
-    def __init__(self, requests: Sequence[Request]) -> None:
-        self._pending = dict(enumerate(as_request(request, "match") for request in requests))
+    def __init__(self, requests: Sequence[Request], patience: float = 0.0) -> None:
+        self._pending = {at: as_request(request, "match") for at, request in enumerate(requests)}
         if len(set(requests)) < len(requests):
             raise UsageError("match was given the same request twice")
         handles = [request._handle() for request in requests]
@@ -55,7 +56,7 @@ class Matching:
                 rest = type(request)._rest_of_match(weakref.proxy(request))
                 with _polled_lock:
                     request._needs_polling, _polled[request] = False, rest
-        self._advance()
+        self._advance(patience)
 
     def test(self) -> bool:
         """Whether every request is matched. Raises if one never will be."""
@@ -76,17 +77,20 @@ class Matching:
             missing = missing or "some rank has not done its part in matching a schedule"
             raise Timeout(f"match timed out after {limit:g} s: {missing}")
 
-    def _advance(self) -> bool:
+    def _advance(self, patience: float = 0.0) -> bool:
         if _polled:
             _poll_all()
         with self._lock:
-            is_over = check(lib.ms_match_test(self._native, self._settled, self._count))
+            is_over = check(lib.ms_match_test(self._native, patience, self._settled, self._count))
             # The runtime's list only grows, so Ctrl-C here loses no request.
-            numbers = [
-                *self._still_polled,
-                *map(self._settled[0].__getitem__, range(self._taken, self._count[0])),
+            settled = (
+                ffi.unpack(self._settled[0] + self._taken, self._count[0] - self._taken)
+                if self._count[0]
+                else []
+            )
+            self._still_polled = [
+                one for one in self._still_polled + settled if not self._finish(one)
             ]
-            self._still_polled = [number for number in numbers if not self._finish(number)]
             self._taken = self._count[0]
         return is_over and (not self._still_polled or self._error is not None)
 
@@ -116,4 +120,6 @@ def match(*requests: Request, timeout: float | None = None) -> None:
     """
     if timeout is not None:
         seconds("timeout", timeout)
-    Matching(requests).wait(timeout)
+    matching = Matching(requests, _USUAL_SECONDS)
+    if matching._pending or matching._error:
+        matching.wait(timeout)

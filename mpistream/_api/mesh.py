@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mpistream._runtime.context import Context
 
 _HASH_MODULUS = 1 << 40  # leaves room for the sum over millions of ranks
+_AT_ONCE = 1 << 17  # indices, so that checking them takes little memory
 
 
 def _lists(name: str, lists: Any, size: int) -> dict[int, Rows]:
@@ -43,7 +44,7 @@ def _lists(name: str, lists: Any, size: int) -> dict[int, Rows]:
                 f"{name}[{rank}] must be a list of integers, "
                 f"not {indices.dtype} of shape {indices.shape}"
             )
-        indices = indices.astype(np.int64)
+        indices = indices.astype(np.int64, copy=not isinstance(values, list | tuple | range))
         if indices.size and indices.min() < 0:
             raise UsageError(f"{name}[{rank}] has the negative index {indices.min()}")
         if indices.size:
@@ -103,12 +104,15 @@ class Mesh:
 
     def _check_roles(self) -> None:
         lists = (rows.indices for rows in self._ghosts.values())
-        ghosts = np.sort(np.concatenate([np.empty(0, np.int64), *lists]))
+        ghosts = np.concatenate([np.empty(0, np.int64), *lists])
+        ghosts.sort()
         if (repeats := ghosts[1:][ghosts[1:] == ghosts[:-1]]).size:
             raise UsageError(f"index {repeats[0]} is listed as a ghost twice")
-        for rank, rows in self._shared.items():
-            if (both := rows.indices[np.isin(rows.indices, ghosts)]).size:
-                raise UsageError(f"index {both[0]} is both a ghost and in shared[{rank}]")
+        for rank, rows in self._shared.items() if ghosts.size else ():
+            for start in range(0, len(rows), _AT_ONCE):
+                own = np.sort(rows.indices[start : start + _AT_ONCE])
+                if (both := own[ghosts.take(ghosts.searchsorted(own), mode="clip") == own]).size:
+                    raise UsageError(f"index {both[0]} is both a ghost and in shared[{rank}]")
 
     def _init(self, name: str, fields: Sequence[Any], planner: halos.Planner) -> Request:
         def plan(_: object) -> Plan:

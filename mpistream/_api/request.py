@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from mpistream._arrays.buffers import Buffer
 from mpistream._base.errors import Timeout, UsageError
-from mpistream._base.native import address_of, c_string, check, ffi, lib, status_for, text_of
+from mpistream._base.native import address_of, c_string, check, ffi, lib, status_for
 from mpistream._fastpath import RequestBase
 from mpistream._queues import pending
 from mpistream._requests.binding import Binding
@@ -29,12 +29,12 @@ class Request(RequestBase):
     ) -> None:
         self._owner = owner  # the Comm, which must not be collected before its requests
         self._context, self._name = context, name
-        self._routes: list[list[str]] | None = None
+        self._routes: bytes | None = None  # as ms_request_routes gives them, once it is matched
         self._algorithm, self._residual = binding.algorithm, binding.residual
         self._comm_slot = binding.comm_slot
         self._needs_polling = self._comm_slot is not None  # whether to run `_rest_of_match`
         handle = binding.create_request(context, name, sequence)
-        self._buffers = [one for one in binding.buffers if one.length and not one.is_private]
+        self._buffers = [one for one in binding.buffers if not (one.is_private or 0 in one.shape)]
         self._watches = {buffer.watch for buffer in self._buffers if buffer.watch}
         self._may_move = bool(self._watches)
         self._address = address_of(handle)
@@ -48,7 +48,7 @@ class Request(RequestBase):
         """
         if self._routes is None:
             return None
-        return "+".join(sorted({transport for transport, _, _ in self._routes})) or "none"
+        return "+".join(sorted({transport for transport, _, _ in self._channels()})) or "none"
 
     @property
     def algorithm(self) -> str | None:
@@ -79,7 +79,7 @@ class Request(RequestBase):
         """A line for each of its messages: the transport, how the bytes travel, and why."""
         if not self._routes:
             return f"{self._name}: {'not matched' if self._routes is None else 'no messages'}"
-        return "\n".join(f"{what}: {name}, as {why}" for name, what, why in self._routes)
+        return "\n".join(f"{what}: {name}, as {why}" for name, what, why in self._channels())
 
     def free(self) -> None:
         """Give up the request. It is local, safe to repeat, and lets enqueued work finish.
@@ -89,13 +89,10 @@ class Request(RequestBase):
         if not self._address or lifetime.is_forked_child():
             return
         address, self._address = self._address, 0
-        handle, timeout = ffi.cast("ms_request*", address), settings.timeout_or_default()
+        handle = ffi.cast("ms_request*", address)
         try:
-            if not poll_until(lambda: check(lib.ms_request_withdraw(handle)), timeout):
-                raise Timeout(
-                    f"{self._name}: a transfer that was given up is still writing its buffer "
-                    f"after {timeout:g} s (MPISTREAM_TIMEOUT)"
-                )
+            if not check(lib.ms_request_withdraw(handle)):
+                self._await_last_write(handle)
         finally:
             self._address = address
             self._give_up()
@@ -116,6 +113,14 @@ class Request(RequestBase):
         state = (self.transport or "not matched") if self._address else "freed"
         return f"<mpistream.Request: {self._name}, {state}>"
 
+    def _await_last_write(self, handle: Any) -> None:
+        timeout = settings.timeout_or_default()
+        if not poll_until(lambda: check(lib.ms_request_withdraw(handle)), timeout):
+            raise Timeout(
+                f"{self._name}: a transfer that was given up is still writing its buffer "
+                f"after {timeout:g} s (MPISTREAM_TIMEOUT)"
+            )
+
     def _give_up(self) -> bool:
         """Returns whether there was anything to free."""
         address, self._address, self._comm_slot = self._address, 0, None
@@ -134,7 +139,7 @@ class Request(RequestBase):
         return ffi.cast("ms_request*", self._address)
 
     def _check_memory(self) -> None:
-        if any(has_moved() for has_moved in self._watches):
+        if self._watches and any(has_moved() for has_moved in self._watches):
             raise UsageError(
                 f"{self._name}: an array has changed its memory or its shape since the request "
                 "was made, as by `.double()`, `share_memory_()` or a resize; make a new request"
@@ -169,8 +174,11 @@ class Request(RequestBase):
         if self._routes is None:
             self._check_memory()
             check(lib.ms_request_test_match(handle))
-            lines = text_of(lib.ms_request_routes(handle)).splitlines()
-            self._routes = [line.split("\t", 2) for line in lines]
+            self._routes = ffi.string(lib.ms_request_routes(handle))
+
+    def _channels(self) -> list[list[str]]:
+        lines = (self._routes or b"").decode(errors="replace").splitlines()
+        return [line.split("\t", 2) for line in lines]
 
 
 def as_request(value: object, call: str) -> Request:

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ LIBRARIES: list[Library] = [
     for module in pkgutil.iter_modules(libraries.__path__)
 ]
 _ANY_OTHER = Library()
+_SCALARS = np.generic, int, float, complex
 
 
 @lru_cache(maxsize=1024)
@@ -29,7 +30,8 @@ def _library_of(kind: Any) -> Library:
 
 
 def library_of(array: object) -> Library:
-    return _library_of(cast(Any, type(array)))
+    kind: Any = type(array)
+    return _library_of(kind)
 
 
 def on_gpu() -> Iterator[Library]:
@@ -47,14 +49,15 @@ def is_array(thing: object) -> bool:
 
 
 def adapt(array: Any, name: str, *, writable: bool) -> Adapted:
-    if isinstance(array, np.generic | int | float | complex):
+    if isinstance(array, _SCALARS):
         raise UsageError(
             f"{name} is a scalar, and no later start could see a new value in it; "
             "use an array of one element"
         )
-    data, is_replaced = library_of(array).unwrap(array, name)
+    library = library_of(array)
+    data, is_replaced = library.unwrap(array, name)
     if is_replaced is None:
-        return library_of(array).adapt(array, name, writable)
+        return library.adapt(array, name, writable)
     inner = adapt(data, name, writable=writable)
     return inner._replace(
         has_moved=lambda: is_replaced() or bool(inner.has_moved and inner.has_moved())

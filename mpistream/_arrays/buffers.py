@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, replace
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import numpy as np
 from mpistream._arrays import adapters, dlpack, gpu
 from mpistream._arrays.library import Adapted, Watch
 from mpistream._base.errors import UsageError
+from mpistream._base.native import address_of, ffi
 
 _LONGEST_ELEMENT_NAME = 200
 _LEGACY_STREAM = 1
@@ -27,8 +27,7 @@ class Span(NamedTuple):
         return max(self.begin, other.begin) < min(self.end, other.end)
 
 
-@dataclass(frozen=True)
-class Buffer:
+class Buffer(NamedTuple):
     address: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes
@@ -56,11 +55,15 @@ class Buffer:
 
     @property
     def span(self) -> Span:
-        if self.length == 0:
-            return Span(0, 0)
-        ends = [(extent - 1) * step for extent, step in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(end for end in ends if end < 0), sum(end for end in ends if end > 0)
-        return Span(self.address + low, self.address + high + self.itemsize)
+        low, high = self.address, self.address + self.itemsize
+        for extent, step in zip(self.shape, self.strides, strict=False):
+            if extent == 0:
+                return Span(0, 0)
+            if step < 0:
+                low += (extent - 1) * step
+            else:
+                high += (extent - 1) * step
+        return Span(low, high)
 
     def has_moved(self) -> bool:
         return self.watch is not None and self.watch()
@@ -83,22 +86,23 @@ class Buffer:
     def is_contiguous(self) -> bool:
         """Whether it is C-contiguous and needs no byte swap, so that no private copy is needed."""
         packed = dlpack.c_strides(self.shape, self.itemsize)
-        axes = zip(self.shape, self.strides, packed, strict=True)
-        is_packed = all(extent == 1 or a == b for extent, a, b in axes)
-        return self.length == 0 or (is_packed and not self.is_swapped)
+        is_packed = self.strides == packed or all(
+            extent == 1 or a == b
+            for extent, a, b in zip(self.shape, self.strides, packed, strict=True)
+        )
+        return (is_packed and not self.is_swapped) or self.length == 0
 
     def as_numbers(self) -> "Buffer":
         """Marks a foreign byte order, since a reduction needs the machine's own."""
         if not self.element.startswith(("<", ">")):
             return self
-        return replace(self, element=np.dtype(self.element).name, is_swapped=True)
+        return self._replace(element=np.dtype(self.element).name, is_swapped=True)
 
     def as_bytes(self, axis: int) -> "Buffer":
         """Views it as bytes in the machine's order, with new axes for complex parts and bytes."""
         parts = 2 if self.element.startswith("complex") else 1
         size, step = self.itemsize // parts, -1 if self.is_swapped else 1
-        return replace(
-            self,
+        return self._replace(
             address=self.address + (size - 1) * self.is_swapped,
             shape=(*self.shape[:axis], parts, size, *self.shape[axis:]),
             strides=(*self.strides[:axis], size, step, *self.strides[axis:]),
@@ -107,14 +111,17 @@ class Buffer:
 
     def run(self, part: slice) -> "Buffer":
         """Returns some elements of a contiguous buffer, counted in C index order."""
-        whole = replace(self, shape=(self.length,), strides=(self.itemsize,))
+        whole = self._replace(shape=(self.length,), strides=(self.itemsize,))
         return whole.window((part,))
 
     def window(self, box: tuple[slice, ...]) -> "Buffer":
         """Selects by slices of the leading axes, which must have explicit bounds and no steps."""
         offset = sum(part.start * stride for part, stride in zip(box, self.strides, strict=False))
         shape = tuple(part.stop - part.start for part in box) + self.shape[len(box) :]
-        return replace(self, address=self.address + offset, shape=shape)
+        return self._replace(address=self.address + offset, shape=shape)
+
+
+_OWNER = Buffer._fields.index("owner")  # `_replace` would take several times as long
 
 
 @cache
@@ -142,14 +149,11 @@ def _from_numpy(array: np.ndarray[Any, Any], name: str) -> Buffer:
         )
     if array.itemsize == 0:
         raise UsageError(f"{name} has dtype {array.dtype}, whose elements have no size")
+    flags, element = array.flags, _element_name(array.dtype)
+    is_quick = flags.c_contiguous and array.dtype.kind in "iufc"
+    address = address_of(ffi.from_buffer(array)) if is_quick else array.ctypes.data
     return Buffer(
-        address=array.ctypes.data,
-        shape=array.shape,
-        strides=array.strides,
-        itemsize=array.itemsize,
-        element=_element_name(array.dtype),
-        is_writable=array.flags.writeable,
-        owner=array,
+        address, array.shape, array.strides, array.itemsize, element, flags.writeable, array
     )
 
 
@@ -231,13 +235,13 @@ def as_buffer(array: Any, name: str, *, writable: bool) -> Buffer:
             "convert the result"
         )
     buffer = _describe(adapted, name)
-    buffer = replace(
-        buffer,
-        element=adapted.element or buffer.element,
-        is_writable=buffer.is_writable and not adapted.is_immutable,
-        owner=(buffer.owner, adapted.pins),
-        watch=adapted.has_moved,
-    )
+    if adapted.element or adapted.is_immutable or adapted.has_moved:
+        buffer = buffer._replace(
+            element=adapted.element or buffer.element,
+            is_writable=buffer.is_writable and not adapted.is_immutable,
+            watch=adapted.has_moved,
+        )
+    buffer = Buffer._make((*buffer[:_OWNER], (buffer.owner, adapted.pins), *buffer[_OWNER + 1 :]))
     if not writable:
         return buffer
     if not buffer.is_writable:
@@ -246,7 +250,7 @@ def as_buffer(array: Any, name: str, *, writable: bool) -> Buffer:
         raise UsageError(
             f"{name} would be written whole, with the fields that it leaves out: {hidden}"
         )
-    if _may_overlap(buffer):
+    if not buffer.is_contiguous and _may_overlap(buffer):
         raise UsageError(
             f"{name} would be written, but its elements overlap: "
             f"shape {buffer.shape}, strides {buffer.strides}"

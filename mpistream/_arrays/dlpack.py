@@ -1,6 +1,7 @@
 """Describes an array that has DLPack's protocol."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 from mpistream import _dlpack
@@ -16,6 +17,7 @@ _WHOLE_NAMES = {6: "bool"} | {7 + index: f"float8_{kind}" for index, kind in enu
 _UNORDERED = -1  # asks for no ordering, which would pull our stream into a capture
 
 
+@lru_cache(maxsize=256)
 def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

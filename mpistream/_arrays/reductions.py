@@ -3,6 +3,7 @@ types and the ops."""
 
 import sys
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from mpistream._arrays.buffers import Buffer
 from mpistream._base.arguments import one_of
@@ -13,7 +14,7 @@ _OPS = text_of(lib.ms_op_names()).split()
 
 def op_name(op: object) -> str:
     """Takes a string, or one of mpi4py's ops."""
-    mpi = sys.modules.get("mpi4py.MPI")
+    mpi = None if type(op) is str else sys.modules.get("mpi4py.MPI")
     if mpi and isinstance(op, mpi.Op):
         known = (name for name in _OPS if op == getattr(mpi, name.upper(), None))
         op = next(known, "MPI.MINLOC, MPI.MAXLOC or an op of your own")
@@ -30,13 +31,10 @@ class Reduction:
     widening: int = 1  # the size of a partial result, in elements
     headroom: int = 0
 
-    @classmethod
-    def of(cls, op: str, buffer: Buffer, terms: int) -> "Reduction":
+    @staticmethod
+    def of(op: str, buffer: Buffer, terms: int) -> "Reduction":
         """Raises if the op is not defined on the buffer's dtype."""
-        names = {"op": c_string(op), "element": c_string(buffer.element)}
-        check(lib.ms_schedule_plan_partials(plan := ffi.new("ms_schedule*", names), terms))
-        widening = plan.wide_itemsize // buffer.itemsize
-        return cls(op, buffer.element, plan.divisor, widening, plan.headroom)
+        return _reduction(op, buffer.element, buffer.itemsize, terms)
 
     def with_wide_total(self) -> "Reduction":
         """Adds headroom for a schedule that also holds the complete sum as a partial result."""
@@ -45,3 +43,10 @@ class Reduction:
     def is_wide(self, ranks: int) -> bool:
         """Whether partial results need a format of their own. Two ranks' sum has no partials."""
         return self.widening > 1 or (self.headroom > 0 and ranks > 2)
+
+
+@lru_cache(maxsize=256)
+def _reduction(op: str, element: str, itemsize: int, terms: int) -> Reduction:
+    names = {"op": c_string(op), "element": c_string(element)}
+    check(lib.ms_schedule_plan_partials(plan := ffi.new("ms_schedule*", names), terms))
+    return Reduction(op, element, plan.divisor, plan.wide_itemsize // itemsize, plan.headroom)

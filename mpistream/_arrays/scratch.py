@@ -1,19 +1,20 @@
 """Private buffers on the same device as a user's array."""
 
-from dataclasses import replace
+import numpy as np
 
 from mpistream._arrays import dlpack, gpu
 from mpistream._arrays.allocation import GpuAllocation, shared_zeros
 from mpistream._arrays.buffers import Buffer
 from mpistream._base.native import address_of, ffi, lib
 
+_LARGEST_PRIVATE = 1024  # Sharing so few bytes saves less than it costs to set up.
+
 
 def scratch_like(model: Buffer) -> Buffer:
     """Makes a contiguous buffer in the model's place, which peers write and read directly."""
     shape, itemsize = model.shape, model.itemsize
     strides = dlpack.c_strides(shape, itemsize)
-    model = replace(
-        model,
+    model = model._replace(
         strides=strides,
         is_writable=True,
         producer=None,
@@ -22,11 +23,14 @@ def scratch_like(model: Buffer) -> Buffer:
         is_private=True,
     )
     if model.length == 0:
-        return replace(model, address=0, owner=None)
+        return model._replace(address=0, owner=None)
+    if model.place == gpu.HOST and model.nbytes <= _LARGEST_PRIVATE:
+        private = np.zeros(model.nbytes, np.uint8)
+        return model._replace(address=address_of(ffi.from_buffer(private)), owner=private)
     if model.place == gpu.HOST:
         memory = shared_zeros(model.nbytes)
         lib.ms_memory_withhold_from_children(start := ffi.from_buffer(memory))
-        return replace(model, address=address_of(start), owner=memory)
+        return model._replace(address=address_of(start), owner=memory)
     stream = gpu.intake_stream(model.place)
     on_gpu = GpuAllocation(model.place, shape, itemsize, stream)
-    return replace(model, address=on_gpu.address, owner=on_gpu, producer=stream)
+    return model._replace(address=on_gpu.address, owner=on_gpu, producer=stream)

@@ -1,5 +1,6 @@
 """The native core, and the translation of its statuses into exceptions."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ def text_of(pointer: Any) -> str:
     return str(ffi.string(pointer).decode(errors="replace"))
 
 
+@lru_cache(maxsize=256)
 def c_string(text: str) -> Any:
     return ffi.new("char[]", text.encode(errors="replace"))
 

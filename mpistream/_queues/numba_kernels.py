@@ -62,7 +62,7 @@ class _Binder:
     def bind(self, args: tuple[Any, ...]) -> Bound:
         sketch = numba_frame(0, 0, *args)
         if sketch and (address := self._address_for(args, *sketch[2:])):
-            owner: Any = (numba_frame(address, 0, *args) or ())[0]
+            owner: Any = (numba_frame(address, 0, *args) or sketch)[0]
             native, context = CALL_FRAME, ffi.from_buffer(owner)
         else:
             address, frame, owner = self._framer(args)
@@ -74,7 +74,7 @@ class _Binder:
         return Bound(native, context, (owner, address), self._may_draw, _new_time())
 
     def note_call(self, args: tuple[Any, ...], bound: Any, is_replayed: bool) -> None:
-        """Says whether a call that keeps coming takes a fixed time, and opens the fast path to it."""
+        """Opens the fast path to a call that keeps coming, and says if its time is fixed."""
         self._calls += 1
         if self._calls < _CALLS_BEFORE_STUDY and not is_replayed:
             return

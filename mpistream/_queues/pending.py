@@ -48,7 +48,8 @@ def _may_touch(work: object, span: Span | None, is_thorough: bool, spared: set[i
     if (key := hash(tuple(map(id, (work.function, *work.args))))) in spared:
         return False
     spared.add(key)
-    things = reach(work.function, *work.args) if is_thorough else work.args
+    given = *work.args, *getattr(work.function, "keywords", {}).values()
+    things = reach(work.function, *given) if is_thorough else given
     return things is None or any(_overlaps(thing, span) for thing in things)
 
 

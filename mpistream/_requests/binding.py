@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,26 @@ from mpistream.patterns import steps
 from mpistream.patterns.regions import Region, Rows, Scratch
 from mpistream.patterns.steps import Kind, RegionWriter, StepTable
 
+_NOBODY = ffi.new("int[]", 0)
+_NO_STREAMS = ffi.new("void*[]", 0)
+
+
+@lru_cache(maxsize=64)
+def _at_powers_of_two(rank: int, size: int) -> Any:
+    """With these watchers, a failure reaches all ranks in log2(size) hops."""
+    return ffi.new("int[]", [(rank + 2**power) % size for power in range((size - 1).bit_length())])
+
+
+@lru_cache(maxsize=64)
+def _a_round_later(table: StepTable) -> StepTable:
+    later = table.steps.copy()
+    later["round"] += 1
+    return StepTable(later)
+
 
 def _scratch_for(scratch: Scratch, like: Buffer) -> Buffer:
     like = like.as_numbers() if scratch.is_numeric else like
-    return scratch_like(replace(like, shape=(scratch.cells, *like.shape[scratch.axes :])))
+    return scratch_like(like._replace(shape=(scratch.cells, *like.shape[scratch.axes :])))
 
 
 def _window(region: Region, array: Buffer) -> Buffer:
@@ -29,11 +46,11 @@ def _window(region: Region, array: Buffer) -> Buffer:
     if region.view is not None:
         shape = (*region.view, *array.shape[1:])
         address = array.address + region.start * array.strides[0]
-        array = replace(
-            array, address=address, shape=shape, strides=c_strides(shape, array.itemsize)
+        array = array._replace(
+            address=address, shape=shape, strides=c_strides(shape, array.itemsize)
         )
     if isinstance(region.box, Rows):
-        return replace(array, shape=(len(region.box), *array.shape[1:]))
+        return array._replace(shape=(len(region.box), *array.shape[1:]))
     return array.window(region.box) if region.box else array
 
 
@@ -55,79 +72,97 @@ class Binding:
 
     algorithm: str | None = None
     residual: Any = None  # set if a compressor uses error feedback
+    may_repeat = False  # it has no state, so several requests may share it
+    owners: object = None  # if it is shared, the arrays of the next request
     vote = False  # goes with the statement, and the ranks learn whether any has set it
     space = 0  # requests pair only within a space
+    _spec: tuple[Any, object] | None = None
     comm_slot: Any = None  # receives the communicator, with algorithm="mpi"
 
     def __init__(
         self, table: StepTable, arrays: Sequence[Buffer], op: str | None = None, **fields: Any
     ) -> None:
-        self.buffers = [
-            *arrays,
-            *(_scratch_for(one, arrays[one.like]) for one in table.scratch_arrays),
-        ]
+        self.buffers = list(arrays)
         # A struct does not keep alive what it points to. The runtime copies the regions when it
         # makes the request, but may read the other fields later.
-        self._fields, self._layouts = fields, list[Any]()
+        self._fields = fields
+        self._layouts: list[Any] = []
+        self._indices: list[Any] = []  # which the request reads in place, for as long as it lives
+        fields["steps"] = ffi.from_buffer("ms_step[]", np.ascontiguousarray(table.steps))
+        fields["step_count"] = len(table.steps)
+        if op:
+            fields["op"] = c_string(op)
+        self.native: Any = ffi.new("ms_schedule*", fields)
+        if table.regions:
+            self._bind_regions(table, arrays)
+
+    def _bind_regions(self, table: StepTable, arrays: Sequence[Buffer]) -> None:
+        self.buffers += [_scratch_for(one, arrays[one.like]) for one in table.scratch_arrays]
         windows = [_window(region, self.buffers[region.array]) for region in table.regions]
         if any(array.as_numbers().is_swapped for array in arrays):
             _reverse_bytes(table, windows)
-        regions = list(map(self._region, windows, table.regions))
-        fields |= {
-            "steps": ffi.from_buffer("ms_step[]", np.ascontiguousarray(table.steps)),
-            "step_count": len(table.steps),
-            "regions": ffi.new("ms_region[]", regions),
-            "region_count": len(regions),
-            "op": c_string(op) if op else ffi.NULL,
-        }
-        self.native: Any = ffi.new("ms_schedule*", fields)
+        regions = ffi.new("ms_region[]", list(map(self._region, windows, table.regions)))
+        self._layouts.append(regions)
+        self.native.regions, self.native.region_count = regions, len(regions)
 
     def _region(self, window: Buffer, region: Region) -> tuple[Any, ...]:
         axes, rows = len(window.shape), ffi.NULL
         layout = ffi.new("int64_t[]", [*window.shape, *window.strides])
         if isinstance(region.box, Rows):
             rows = ffi.from_buffer("int64_t[]", np.ascontiguousarray(region.box.indices))
+            self._indices.append(rows)
         base, element = ffi.cast("void*", window.address), c_string(window.element)
-        self._layouts += layout, rows, element
+        self._layouts += layout, element
         return base, window.itemsize, axes, layout, layout + axes, rows, element
 
-    def watchers(self, rank: int, size: int) -> list[int]:
+    def watchers(self, rank: int, size: int) -> Any:
         """Returns the ranks, besides its peers, to tell when this rank gives the request up."""
-        return []
+        return _NOBODY
 
     def create_request(self, context: Any, name: str, sequence: int) -> Any:
         """Returns an ms_request, which keeps the buffers alive."""
+        if self._spec is None:
+            self._spec = self._specify(context, name)
+        spec = self._spec[0]
+        spec.sequence, spec.lease = sequence, lifetime.lease((self, self.owners))
+        self.owners = None
+        handle = result_of("ms_request**", lib.ms_request_create, context.handle, spec)
+        if self._layouts:
+            self._layouts.clear()
+            self.native.regions, self.native.region_count = ffi.NULL, 0
+        return handle
+
+    def _specify(self, context: Any, name: str) -> tuple[Any, object]:
+        """Returns an ms_request_spec, and what it points to."""
         # An empty array may have no address, and then its GPU is unknown.
-        filled = [buffer for buffer in self.buffers if buffer.length]
-        places = sorted({buffer.place for buffer in filled or self.buffers[:1]})
-        if len(places) > 1:
-            raise UsageError(
-                f"{name}: its arrays are on {places[0]} and on {places[1]}; use one place"
-            )
-        producers = {buffer.producer for buffer in filled} - {None}
-        spans = [buffer.span for buffer in filled if not buffer.is_private]
+        filled = [buffer for buffer in self.buffers if 0 not in buffer.shape]
+        place, is_read_only, producers, spans = (filled or self.buffers)[0].place, False, set(), []
+        for buffer in filled:
+            if buffer.place != place:
+                first, second = sorted([place, buffer.place])
+                raise UsageError(
+                    f"{name}: its arrays are on {first} and on {second}; use one place"
+                )
+            if buffer.producer is not None:
+                producers.add(ffi.cast("void*", buffer.producer))
+            if not buffer.is_private:
+                spans.append(buffer.span)
+            is_read_only |= not buffer.is_writable
         watchers = self.watchers(context.rank, context.size)
         fields = {
             "schedule": self.native,
             "name": c_string(name),
-            "sequence": sequence,
             "space": self.space,
-            "place": places[0],
-            "is_read_only": not all(buffer.is_writable for buffer in self.buffers),
-            "producers": ffi.new("void*[]", [ffi.cast("void*", one) for one in producers]),
+            "place": place,
+            "is_read_only": is_read_only,
+            "producers": ffi.new("void*[]", list(producers)) if producers else _NO_STREAMS,
             "producer_count": len(producers),
             "spans": ffi.new("ms_span[]", spans),
             "span_count": len(spans),
-            "watchers": ffi.new("int[]", watchers),
+            "watchers": watchers,
             "watcher_count": len(watchers),
-            "lease": lifetime.lease(self),
         }
-        spec = ffi.new("ms_request_spec*", fields)
-        handle = result_of("ms_request**", lib.ms_request_create, context.handle, spec)
-        self._layouts.clear()
-        self.native.regions, self.native.region_count = ffi.NULL, 0
-        del self._fields["regions"]
-        return handle
+        return ffi.new("ms_request_spec*", fields), fields
 
 
 class VectorBinding(Binding):
@@ -148,39 +183,45 @@ class VectorBinding(Binding):
         **fields: Any,
     ) -> None:
         self.algorithm = algorithm
-        model = replace(operands.output, place=operands.place)
+        source, model = operands.input, operands.output
         itemsize = 1 if in_bytes else model.itemsize
         wide_size = itemsize * (reduction.widening if reduction else 1)
-        arrays = [
-            operands.input,
-            operands.output,
-            scratch_like(replace(model, shape=(table.scratch,), itemsize=itemsize)),
-            scratch_like(replace(model, shape=(table.wide,), itemsize=wide_size)),
+        arrays, addresses = [source, model], [ffi.NULL] * 5
+        for index, length, size in ((3, table.scratch, itemsize), (4, table.wide, wide_size)):
+            if length:
+                room = model._replace(shape=(length,), itemsize=size, place=operands.place)
+                arrays.append(scratch_like(room))
+                addresses[index] = ffi.cast("void*", arrays[-1].address)
+        addresses[1:3] = ffi.cast("void*", source.address), ffi.cast("void*", model.address)
+        scale = model.itemsize // itemsize
+        fields["buffers"] = addresses
+        fields["lengths"] = [
+            0,
+            source.length * scale,
+            model.length * scale,
+            table.scratch,
+            table.wide,
         ]
-        lengths = [array.length * model.itemsize // itemsize for array in arrays[:2]]
-        fields |= {
-            "buffers": [ffi.NULL, *(ffi.cast("void*", array.address) for array in arrays)],
-            "lengths": [0, *lengths, table.scratch, table.wide],
-            "itemsize": itemsize,
-            "element": c_string("uint8" if in_bytes else model.element),
-            "wide_itemsize": wide_size,
-        }
+        fields["itemsize"], fields["wide_itemsize"] = itemsize, wide_size
+        fields["element"] = c_string("uint8" if in_bytes else model.element)
         if reduction:
             fields.update(op=reduction.op, divisor=reduction.divisor, headroom=reduction.headroom)
 
-        writer, copies = RegionWriter(), (operands.before, operands.finishing, operands.after)
-        for when, pairs in zip((0, 2**32 - 2, 2**32 - 1), copies, strict=True):
-            for pair in pairs:
-                writer.copy(when, Region(len(arrays)), Region(len(arrays) + 1))
-                arrays += pair
-        around, own = writer.finish(), table.steps.copy()
-        own["round"] += 1
-        rows = np.insert(around.steps, len(operands.before), own) if any(copies) else own
-        super().__init__(replace(around, steps=rows), arrays, **fields)
+        table, copies = _a_round_later(table), (operands.before, operands.finishing, operands.after)
+        if any(copies):
+            writer = RegionWriter()
+            for when, pairs in zip((0, 2**32 - 2, 2**32 - 1), copies, strict=True):
+                for pair in pairs:
+                    writer.copy(when, Region(len(arrays)), Region(len(arrays) + 1))
+                    arrays += pair
+            around = writer.finish()
+            table = replace(
+                around, steps=np.insert(around.steps, len(operands.before), table.steps)
+            )
+        super().__init__(table, arrays, **fields)
 
-    def watchers(self, rank: int, size: int) -> list[int]:
-        """Their distances are powers of two, so a failure reaches all ranks in log2(size) hops."""
-        return [(rank + 2**power) % size for power in range((size - 1).bit_length())]
+    def watchers(self, rank: int, size: int) -> Any:
+        return _at_powers_of_two(rank, size)
 
 
 # A collective's binding, and a statement of the arguments that all ranks must agree on.

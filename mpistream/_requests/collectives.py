@@ -1,6 +1,8 @@
 """Checks the arguments of a collective, chooses its algorithm, and binds its schedule."""
 
+import math
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from mpistream._arrays import gpu, reductions
@@ -21,18 +23,50 @@ from mpistream._requests.operands import (
     of_whole_vectors,
     pair,
 )
+from mpistream._tuning.dispatcher import Dispatcher
 from mpistream.compression import Compressor
 from mpistream.patterns import collectives
 from mpistream.patterns.collectives import Call
+from mpistream.patterns.steps import StepTable
+from mpistream.patterns.topology import Topology
 
 if TYPE_CHECKING:  # which would start MPI
     from mpistream._runtime.context import Context
 
 _ALGORITHMS = ("auto", *collectives.ALGORITHMS, "mpi")
+_LEAST_SYNCHRONIZING = {"barrier": 0, "allreduce": 1, "bcast": math.inf}
+_call = lru_cache(maxsize=64)(Call)  # which takes longer to make than to find
 
 
 def _choice(algorithm: str, chosen: str | None) -> str:
     return f"algorithm={algorithm!r}" + (f" ({chosen})" if chosen != algorithm else "")
+
+
+@lru_cache(maxsize=64)
+def _decide(
+    call: Call,
+    algorithm: str,
+    reduction: Reduction | None,
+    on_gpu: bool,
+    dispatcher: Dispatcher,
+    topology: Topology,
+    rank: int,
+    has_mlcc: bool,
+) -> tuple[Call, str, StepTable | None]:
+    """Returns the whole call, its algorithm, and its table unless that algorithm is "mpi"."""
+    from mpistream._requests import mpi_collectives
+
+    if reduction is not None:
+        call = replace(call, is_wide=reduction.is_wide(topology.size), widening=reduction.widening)
+    obstacle = mpi_collectives.obstacle(call)
+    if algorithm == "auto":
+        # MPI's own collective would bypass MLCC's congestion window.
+        algorithm = dispatcher.choose(call, topology, on_gpu, obstacle is None and not has_mlcc)
+    if algorithm != "mpi":
+        return call, algorithm, collectives.schedule(call, algorithm, topology, rank)
+    if obstacle is not None:
+        raise UsageError(f"algorithm='mpi' cannot be used: {obstacle}")
+    return call, algorithm, None
 
 
 def _plan(
@@ -43,29 +77,19 @@ def _plan(
     what: str,
     reduction: Reduction | None = None,
 ) -> Plan:
-    from mpistream._requests import mpi_collectives
-
-    if reduction is not None:
-        call = replace(call, is_wide=reduction.is_wide(context.size), widening=reduction.widening)
     one_of("algorithm", algorithm, _ALGORITHMS)
-    obstacle = mpi_collectives.obstacle(call)
-    chosen = algorithm
-    if algorithm == "auto":
-        on_gpu = operands.place != gpu.HOST
-        # MPI's own collective would bypass MLCC's congestion window.
-        may_use_mpi = obstacle is None and context.mlcc is None
-        chosen = context.dispatcher.choose(call, context.topology, on_gpu, may_use_mpi)
+    setting = context.dispatcher, context.topology, context.rank, context.mlcc is not None
+    call, chosen, table = _decide(call, algorithm, reduction, operands.place != gpu.HOST, *setting)
     # Where every rank's result needs every other's data, none can finish before all have begun.
-    least = {"barrier": 0, "allreduce": 1}.get(call.collective, context.size)
-    is_synchronizing = call.collective != "bcast" and call.length >= least
-    options: dict[str, Any] = {"algorithm": chosen, "is_synchronizing": is_synchronizing}
-    if chosen != "mpi":
-        schedule = collectives.schedule(call, chosen, context.topology, context.rank)
-        bound = VectorBinding(schedule, operands, reduction=reduction, **options)
-    elif obstacle is None:
-        bound = mpi_collectives.bind(context, call, operands, reduction, **options)
+    least = _LEAST_SYNCHRONIZING.get(call.collective, context.size)
+    options: dict[str, Any] = {"algorithm": chosen, "is_synchronizing": call.length >= least}
+    if table is not None:
+        bound = VectorBinding(table, operands, reduction=reduction, **options)
+        bound.may_repeat = True
     else:
-        raise UsageError(f"algorithm='mpi' cannot be used: {obstacle}")
+        from mpistream._requests import mpi_collectives
+
+        bound = mpi_collectives.bind(context, call, operands, reduction, **options)
     return bound, f"{what}, {_choice(algorithm, chosen)}"
 
 
@@ -80,7 +104,7 @@ def bcast(context: "Context", buf: Any, root: int, algorithm: str) -> Plan:
     operands = Operands(NO_BUFFER, buffer)
     if not buffer.is_contiguous:
         operands.stage_output(is_read=is_root, is_written=not is_root)
-    call = Call("bcast", buffer.length, buffer.itemsize, root)
+    call = _call("bcast", buffer.length, buffer.itemsize, root)
     what = f"a broadcast of {buffer.length} x {buffer.element}, root={root}"
     return _plan(context, call, operands, algorithm, what)
 
@@ -101,7 +125,7 @@ def _with_blocks(context: "Context", send: Buffer, recv: Buffer, gathers: bool) 
 def allgather(context: "Context", send: Any, recv: Any, algorithm: str) -> Plan:
     source, target = pair(send, recv)
     operands = _with_blocks(context, source, target, gathers=True)
-    call = Call("allgather", target.length, target.itemsize, in_place=operands.is_in_place)
+    call = _call("allgather", target.length, target.itemsize, in_place=operands.is_in_place)
     what = f"an all-gather into {target.length} x {target.element}"
     return _plan(context, call, operands, algorithm, what)
 
@@ -115,7 +139,7 @@ def reduce_scatter(context: "Context", send: Any, recv: Any, op: object, algorit
     else:
         operands = _with_blocks(context, source, target, gathers=False)
     what = f"a reduce-scatter of {source.length} x {source.element}, op={op!r}"
-    call = Call("reduce_scatter", source.length, source.itemsize, in_place=operands.is_in_place)
+    call = _call("reduce_scatter", source.length, source.itemsize, in_place=operands.is_in_place)
     return _plan(context, call, operands, algorithm, what, Reduction.of(op, source, context.size))
 
 
@@ -135,7 +159,7 @@ def allreduce(
     operands = of_whole_vectors(source, target)
     what = f"an all-reduce of {source.length} x {source.element}, op={op!r}"
     if compressor is None:
-        call = Call("allreduce", source.length, source.itemsize, in_place=operands.is_in_place)
+        call = _call("allreduce", source.length, source.itemsize, in_place=operands.is_in_place)
         reduction = Reduction.of(op, source, context.size)
         return _plan(context, call, operands, algorithm, what, reduction)
     one_of("algorithm", algorithm, _ALGORITHMS)

@@ -1,6 +1,5 @@
 """Binds a compressed all-reduce to its buffers."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mpistream import compression
@@ -86,8 +85,8 @@ class CompressedBinding(VectorBinding):
         # No message reads the input. It is bound only for MPISTREAM_CHECK, unless it is in place.
         watched = encoded
         if not vectors.is_in_place:
-            watched = replace(
-                vectors.input, shape=(vectors.input.nbytes,), strides=(1,), itemsize=1
+            watched = vectors.input._replace(
+                shape=(vectors.input.nbytes,), strides=(1,), itemsize=1
             )
         super().__init__(
             plan.schedule,
@@ -100,7 +99,7 @@ class CompressedBinding(VectorBinding):
         self.buffers += [vectors.input, vectors.output, self._workspace, self._sums]
         if compressor.error_feedback:
             self.residual = residual.zeros(
-                length, like, replace(vectors.output, place=vectors.place)
+                length, like, vectors.output._replace(place=vectors.place)
             )
             self.buffers.append(as_buffer(self.residual, "the residual", writable=True))
             self._residual_address = self.buffers[-1].address
@@ -110,7 +109,7 @@ class CompressedBinding(VectorBinding):
     def _bytes(self, count: int) -> Buffer:
         model, place = self._vectors.output, self._vectors.place
         return scratch_like(
-            replace(model, shape=(count,), itemsize=1, element="uint8", place=place)
+            model._replace(shape=(count,), itemsize=1, element="uint8", place=place)
         )
 
     def _vector(self, name: str | None, first: int) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Gives a collective what it needs: contiguous vectors that are disjoint or exactly in place."""
 
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from mpistream._arrays import dlpack, gpu
@@ -110,9 +110,10 @@ def of_whole_vectors(send: Buffer, recv: Buffer) -> Operands:
         operands.stage_output()
         if not send.is_contiguous:
             strides = dlpack.c_strides(send.shape, send.itemsize)
-            operands.input = replace(operands.output, shape=send.shape, strides=strides)
+            operands.input = operands.output._replace(shape=send.shape, strides=strides)
             operands.before.append((operands.input, send))
-    operands.pack()
+    elif not send.is_contiguous:
+        operands.stage_input()
     operands.is_in_place = operands.input.address == operands.output.address
     if not operands.is_in_place:
         operands.separate()

@@ -1,6 +1,5 @@
 """The array in which error feedback keeps what a compressor has left out."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,7 @@ def zeros(length: int, like: Any, model: Buffer) -> Any:
         return adapters.zeros(length, np.float32, like)
     if model.place == gpu.HOST:
         return adapters.zeros(length, np.float32, None)
-    return _DeviceArray(scratch_like(replace(model, shape=(length,), itemsize=4)))
+    return _DeviceArray(scratch_like(model._replace(shape=(length,), itemsize=4)))
 
 
 def restore(residual: Any, values: Any) -> None:

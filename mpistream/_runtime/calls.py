@@ -9,6 +9,8 @@ from mpistream._base.native import c_string, check, error_for, ffi, lib, result_
 from mpistream._runtime import launcher, lifetime, mpi, waiting
 from mpistream._runtime.mpi import MPI
 
+_SHARED_STATUSES = lib.MS_OK, lib.MS_ERR_USAGE, lib.MS_ERR_MATCH, lib.MS_ERR_TRANSPORT
+
 
 class Agreement:
     """Tells all ranks what this rank is doing, or which exception stopped it."""
@@ -18,7 +20,7 @@ class Agreement:
     ) -> None:
         self.number = number  # among the Comm's collective calls
         status = status_for(statement) if isinstance(statement, Exception) else lib.MS_OK
-        if status not in (lib.MS_OK, lib.MS_ERR_USAGE, lib.MS_ERR_MATCH, lib.MS_ERR_TRANSPORT):
+        if status not in _SHARED_STATUSES:
             status = lib.MS_ERR_INTERNAL  # a Timeout here must not be a Timeout on other ranks
         text = c_string(str(statement))
         handle = result_of(

@@ -89,9 +89,9 @@ def collect() -> None:
         collector()
     lib.ms_gpu_run_deferred_frees()
     while lib.ms_has_leases():
-        numbers = ffi.new("uint64_t[64]")
-        for number in numbers[0 : lib.ms_collect_leases(numbers, len(numbers))]:
-            del _leases[number]
+        numbers = ffi.new("uint64_t[16]")
+        for index in range(lib.ms_collect_leases(numbers, len(numbers))):
+            del _leases[numbers[index]]
 
 
 def collect_in_finalizer() -> None:

@@ -79,9 +79,14 @@ def gather(traffic: Traffic[Parts], rank: int, fields: int, ready: bool) -> Step
     return writer.finish()
 
 
+def _has_repeats(rows: Rows) -> bool:
+    ordered = np.sort(rows.indices)
+    return bool((ordered[1:] == ordered[:-1]).any())
+
+
 def _reductions(target: Region, source: Region) -> Iterator[Reduction]:
     """Splits a reduction into steps, so that no step lists a target row twice."""
-    if not isinstance(target.box, Rows):
+    if not isinstance(target.box, Rows) or not _has_repeats(target.box):
         yield target, source
         return
     rows, left = target.box.indices, np.arange(len(target.box))

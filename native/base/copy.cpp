@@ -73,29 +73,37 @@ void walk_part(const Move& move, std::span<const Axis> axes, std::byte* to, cons
   }
 }
 
+// `rows` is a copy, so that the compiler can see that the stores leave it alone.
 template <std::size_t Run>
-void copy_listed(std::span<const Row> rows, std::byte* to, const std::byte* from) {
-  for (const Row row : rows) std::memcpy(to + row.to, from + row.from, Run);
-}
-
-void walk_rows(const Move& move, std::span<const Row> rows, std::byte* to, const std::byte* from) {
-  if (move.axes.empty() && !move.reduction) {
-    if (move.run == 4) return copy_listed<4>(rows, to, from);
-    if (move.run == 8) return copy_listed<8>(rows, to, from);
+void copy_listed(const Rows rows, std::int64_t first, std::int64_t last, std::byte* to,
+                 const std::byte* from) {
+  for (std::int64_t index = first; index < last; ++index) {
+    std::memcpy(to + rows[index].to, from + rows[index].from, Run);
   }
-  for (const Row row : rows) walk_all(move, move.axes, to + row.to, from + row.from);
 }
 
-void walk_part_of_rows(const Move& move, const std::vector<Row>& rows, std::byte* to,
-                       const std::byte* from, std::size_t begin, std::size_t end) {
-  const std::size_t slab = move.bytes / rows.size();
+void walk_rows(const Move& move, const Rows& rows, std::int64_t first, std::int64_t last,
+               std::byte* to, const std::byte* from) {
+  if (move.axes.empty() && !move.reduction) {
+    if (move.run == 4) return copy_listed<4>(rows, first, last, to, from);
+    if (move.run == 8) return copy_listed<8>(rows, first, last, to, from);
+  }
+  for (std::int64_t index = first; index < last; ++index) {
+    walk_all(move, move.axes, to + rows[index].to, from + rows[index].from);
+  }
+}
+
+void walk_part_of_rows(const Move& move, const Rows& rows, std::byte* to, const std::byte* from,
+                       std::size_t begin, std::size_t end) {
+  const std::size_t slab = move.bytes / rows.count;
   while (begin < end) {
     const std::size_t skip = begin % slab;
+    const auto index = static_cast<std::int64_t>(begin / slab);
     if (const std::size_t whole = skip == 0 ? (end - begin) / slab : 0; whole > 0) {
-      walk_rows(move, std::span(rows).subspan(begin / slab, whole), to, from);
+      walk_rows(move, rows, index, index + static_cast<std::int64_t>(whole), to, from);
       begin += whole * slab;
     } else {
-      const Row row = rows[begin / slab];
+      const Row row = rows[index];
       const std::size_t taken = std::min(slab - skip, end - begin);
       walk_part(move, move.axes, to + row.to, from + row.from, slab, skip, skip + taken);
       begin += taken;
@@ -109,16 +117,12 @@ void fold_part(const Move& move, const Fold& fold, Shift shift, std::size_t begi
   fold.run(move.to + shift.to, move.with, move.from + shift.from, begin / size, end / size);
 }
 
-std::shared_ptr<const std::vector<Row>> list_rows(const Region& to, const Region& from) {
-  if (to.rows.empty() && from.rows.empty()) return nullptr;
-  const auto offset = [](const Region& region, std::int64_t index) {
-    return (region.rows.empty() ? index : region.rows[index]) * region.strides[0];
+std::optional<Rows> list_rows(const Region& to, const Region& from) {
+  if (to.rows.empty() && from.rows.empty()) return std::nullopt;
+  const auto list = [](const Region& region) {
+    return region.rows.empty() ? nullptr : region.rows.data();
   };
-  auto rows = std::make_shared<std::vector<Row>>();
-  for (std::int64_t index = 0; index < to.shape[0]; ++index) {
-    rows->push_back({offset(to, index), offset(from, index)});
-  }
-  return rows;
+  return Rows{list(to), list(from), to.strides[0], from.strides[0], to.shape[0]};
 }
 
 void merge_axes(Move& move, const Region& to, const Region& from) {
@@ -142,6 +146,12 @@ void merge_axes(Move& move, const Region& to, const Region& from) {
 }
 
 }  // namespace
+
+std::vector<Row> Rows::all() const {
+  std::vector<Row> rows(count);
+  for (std::int64_t index = 0; index < count; ++index) rows[index] = (*this)[index];
+  return rows;
+}
 
 void Copy::append(const Region& to, const Region& from, std::optional<Reduction> reduction) {
   if (to.shape != from.shape || to.itemsize != from.itemsize) {
@@ -186,7 +196,9 @@ void Copy::add(Move move) {
 
 void Copy::run_strided(const Move& move, Shift shift) {
   if (move.fold) return fold_part(move, *move.fold, shift, 0, move.bytes);
-  if (move.rows) return walk_rows(move, *move.rows, move.to + shift.to, move.from + shift.from);
+  if (move.rows)
+    return walk_rows(move, *move.rows, 0, move.rows->count, move.to + shift.to,
+                     move.from + shift.from);
   if (move.coding) return run_coding(*move.coding, 0, move.bytes);
   const auto walk = move.twin_kernel != nullptr ? walk_twins : walk_all;
   walk(move, move.axes, move.to + shift.to, move.from + shift.from);

@@ -20,17 +20,33 @@ struct Row {
   std::int64_t from = 0;
 };
 
+// The indexed rows of a copy. A side with no list takes its rows in order.
+struct Rows {
+  const std::int64_t* to = nullptr;
+  const std::int64_t* from = nullptr;
+  std::int64_t to_stride = 0;
+  std::int64_t from_stride = 0;
+  std::int64_t count = 0;
+
+  Row operator[](std::int64_t index) const {
+    return {(to != nullptr ? to[index] : index) * to_stride,
+            (from != nullptr ? from[index] : index) * from_stride};
+  }
+
+  [[nodiscard]] std::vector<Row> all() const;
+};
+
 class Copy {
  public:
   // Copies one strided array onto another of the same shape. Axes are merged wherever possible.
   struct Move {
     std::byte* to = nullptr;
     const std::byte* from = nullptr;
-    std::size_t offset = 0;                        // where the move begins in the whole copy
-    std::size_t bytes = 0;                         // of the source
-    std::size_t run = 0;                           // bytes that are contiguous on both sides
-    std::vector<Axis> axes;                        // outermost first
-    std::shared_ptr<const std::vector<Row>> rows;  // If set, `run` and `axes` describe one row.
+    std::size_t offset = 0;    // where the move begins in the whole copy
+    std::size_t bytes = 0;     // of the source
+    std::size_t run = 0;       // bytes that are contiguous on both sides
+    std::vector<Axis> axes;    // outermost first
+    std::optional<Rows> rows;  // If set, `run` and `axes` describe one row.
     std::optional<Reduction> reduction;
     std::optional<Fold> fold;  // A move with a fold has no axes.
     const std::byte* with = nullptr;

@@ -10,11 +10,23 @@
 
 namespace ms {
 
+// A stream takes half a microsecond to make, and every match writes several names.
+template <class Part>
+void append_text(std::string& out, const Part& part) {
+  if constexpr (requires { out.append(part); } || std::is_same_v<Part, char>) {
+    out += part;
+  } else if constexpr (std::is_integral_v<Part>) {
+    out += std::to_string(part);
+  } else {
+    out += (std::ostringstream() << part).str();
+  }
+}
+
 template <class... Parts>
 std::string text(const Parts&... parts) {
-  std::ostringstream out;
-  (out << ... << parts);
-  return out.str();
+  std::string out;
+  (append_text(out, parts), ...);
+  return out;
 }
 
 inline std::string errno_text(int code) { return std::generic_category().message(code); }

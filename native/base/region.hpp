@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace ms {
@@ -11,8 +12,8 @@ struct Region {
   std::byte* base = nullptr;
   std::int64_t itemsize = 1;
   std::vector<std::int64_t> shape;
-  std::vector<std::int64_t> strides;  // in bytes
-  std::vector<std::int64_t> rows;     // if not empty, index i of the first axis means rows[i]
+  std::vector<std::int64_t> strides;   // in bytes
+  std::span<const std::int64_t> rows;  // if not empty, index i of the first axis means rows[i]
 
   [[nodiscard]] std::size_t bytes() const;
   [[nodiscard]] bool is_contiguous() const;

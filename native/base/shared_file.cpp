@@ -249,7 +249,8 @@ Presence SharedFile::appear() {
     }
   }
   const Presence presence{free_words_.back(), ++last_id_};
-  if (pwrite(descriptor_, &presence.id, sizeof presence.id, static_cast<off_t>(presence.offset)) < 0) {
+  if (pwrite(descriptor_, &presence.id, sizeof presence.id, static_cast<off_t>(presence.offset)) <
+      0) {
     throw out_of_memory(sizeof presence.id, errno_text(errno));
   }
   free_words_.pop_back();

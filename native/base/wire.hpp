@@ -57,6 +57,8 @@ class Reader {
     return static_cast<Enum>(value);
   }
 
+  [[nodiscard]] bool is_done() const { return rest_.empty(); }
+
   static Error damaged() { return Error(MS_ERR_TRANSPORT, "a peer sent a damaged match record"); }
 
  private:

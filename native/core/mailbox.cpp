@@ -2,12 +2,18 @@
 
 namespace ms {
 
-void Mailbox::post(int peer, Bytes message) {
+void Mailbox::post(int peer, const Bytes& message) {
+  constexpr std::size_t kEagerBytes = 3584;  // A longer message might wait for its receiver.
   correspondents_.insert(peer);
-  outgoing_.push_back({peer, std::move(message), false, {}});
+  ControlMessage*& batch = unsent_[peer];
+  if (batch == nullptr || batch->bytes.size() + message.size() > kEagerBytes) {
+    batch = &outgoing_.emplace_back(ControlMessage{peer});
+  }
+  batch->bytes += Writer().put_text(message).take();
 }
 
 bool Mailbox::flush() {
+  unsent_.clear();
   auto unsent = outgoing_.end();
   while (unsent != outgoing_.begin() && !std::prev(unsent)->request) --unsent;
   for (; unsent != outgoing_.end(); ++unsent) {
@@ -22,6 +28,17 @@ bool Mailbox::flush() {
     outgoing_.pop_front();
   }
   return true;
+}
+
+std::optional<Bytes> Mailbox::receive() {
+  if (arrived_.empty()) {
+    const std::optional<Bytes> batch = receive(tag_);
+    if (!batch) return std::nullopt;
+    for (Reader reader(*batch); !reader.is_done();) arrived_.push_back(reader.get_text());
+  }
+  Bytes message = std::move(arrived_.front());
+  arrived_.pop_front();
+  return message;
 }
 
 std::optional<Bytes> Mailbox::receive(int tag) {

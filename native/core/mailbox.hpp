@@ -1,7 +1,10 @@
 // Carries small control messages over MPI, in order and without blocking. Not thread-safe.
+// Those for one peer travel together, since MPI slows down with the number of messages under way.
 #pragma once
 
+#include <deque>
 #include <list>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -15,12 +18,12 @@ class Mailbox {
   Mailbox(const Mpi& mpi, int tag) : mpi_(mpi), tag_(tag) {}
 
   // Only queues the message and makes no MPI call. The next flush() sends it.
-  void post(int peer, Bytes message);
+  void post(int peer, const Bytes& message);
 
   // Returns whether every send has completed.
   bool flush();
 
-  std::optional<Bytes> receive() { return receive(tag_); }
+  std::optional<Bytes> receive();
 
   // This call is collective. Repeat it until it returns true, when every rank has called it.
   bool agree_to_close();
@@ -44,7 +47,9 @@ class Mailbox {
   const Mpi& mpi_;
   int tag_;
   std::list<ControlMessage> outgoing_;
+  std::map<int, ControlMessage*> unsent_;  // by peer, the one that may still grow
   std::optional<ControlMessage> incoming_;
+  std::deque<Bytes> arrived_;
   std::set<int> correspondents_;
   bool all_are_closing_ = false;
   std::optional<Mpi::Handle> barrier_;

@@ -31,7 +31,6 @@ void Matcher::post(Key key, std::uint64_t id, Record::Body body) {
 void Matcher::offer(Link& link, const Routing& routing) {
   rank_process::refuse_in_child();
   const std::scoped_lock lock(mutex_);
-  read_records();  // so as not to pair with an offer that is already withdrawn
   link.id = ++last_id_;
   Offer offer = link.open(routing);
   offer.records_seen = record_counts_[link.key().peer].seen;

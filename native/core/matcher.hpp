@@ -20,6 +20,7 @@ class Matcher {
   Matcher(const Mpi& mpi, int rank, int size)
       : mpi_(mpi), rank_(rank), size_(size), mailbox_(mpi, Mpi::kMatchTag), departures_(rank) {}
 
+  // Poll first, so as not to pair with an offer that is already withdrawn.
   void offer(Link& link, const Routing& routing);
   void poll();
   // Below MPI_THREAD_MULTIPLE, only the thread that last called this makes MPI calls unasked.

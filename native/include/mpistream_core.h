@@ -133,8 +133,8 @@ typedef struct {
   size_t ndim;
   const int64_t* shape;
   const int64_t* strides; /* in bytes */
-  const int64_t* rows;    /* null, or the shape[0] indices that the first axis takes */
-  const char* element;    /* the type's name, as NumPy spells it; "byte" pairs with any */
+  const int64_t* rows; /* null, or the shape[0] indices of the first axis; the lease keeps them */
+  const char* element; /* the type's name, as NumPy spells it; "byte" pairs with any */
 } ms_region;
 
 typedef enum { MS_NO_BUFFER, MS_INPUT, MS_OUTPUT, MS_SCRATCH, MS_WIDE, MS_REGION } ms_buffer;
@@ -272,7 +272,7 @@ size_t ms_collect_leases(uint64_t* leases, size_t capacity);
 typedef struct {
   int64_t code;
   void* detail;
-  void* kernel; /* identifies the function that failed */
+  void* kernel;    /* identifies the function that failed */
   uint64_t replay; /* the stream adds which replay of the outermost graph, counted from 1; or 0 */
 } ms_fault;
 
@@ -297,8 +297,8 @@ ms_status ms_enqueue_wait_ticket(ms_queue* queue, ms_queue* other, uint64_t tick
 ms_status ms_enqueue_event(ms_queue* queue);
 
 /* On a GPU queue this only takes a place in the backlog, for a launch that the caller has made.
- * `name` is for the trace. `time` is an ms_kernel_time, and lives as the context does. Either may be
- * null. */
+ * `name` is for the trace. `time` is an ms_kernel_time, and lives as the context does. Either may
+ * be null. */
 ms_status ms_enqueue_kernel(ms_queue* queue, ms_kernel kernel, void* context, const char* name,
                             int* time);
 

@@ -138,8 +138,9 @@ ms_status ms_match_add(ms_match* match, ms_request* request);
 
 /* Is pending until every request has matched, failed or been freed, or until a second has passed
  * since one failed. `settled` lists the requests that have done so, each by the order in which it
- * was added, and only grows. ms_request_test_match gives each one's outcome. */
-ms_status ms_match_test(ms_match* match, const size_t** settled, size_t* count);
+ * was added, and only grows. ms_request_test_match gives each one's outcome. It polls for up to
+ * `seconds`. */
+ms_status ms_match_test(ms_match* match, double seconds, const size_t** settled, size_t* count);
 
 /* Says what the match is waiting for, for the message of a time-out. */
 const char* ms_match_describe(const ms_match* match);

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <thread>
 
 #include "runtime/guard.hpp"
 
@@ -37,6 +38,24 @@ struct OpenAgreements {
     while (!open.empty() && open.front()->has_arrived()) open.pop_front();
   }
 
+  // Every MPI call visits every open collective, so a rank that runs far ahead would take quadratic
+  // time. It waits for the others instead, but only for as long as they are seen to follow.
+  void keep_in_step(std::deque<std::shared_ptr<Agreement>>& open) {
+    constexpr std::size_t kMostAhead = 32;
+    for (Time moved = Clock::now();
+         open.size() > kMostAhead && open.front() != given_up_on.lock();) {
+      if (open.front()->has_arrived()) {
+        open.pop_front();
+        moved = Clock::now();
+      } else if (Clock::now() - moved > 20ms) {
+        given_up_on = open.front();
+      } else {
+        std::this_thread::yield();
+      }
+    }
+  }
+
+  std::weak_ptr<Agreement> given_up_on;
   std::mutex mutex;
   std::map<Mpi::Handle, std::deque<std::shared_ptr<Agreement>>> by_comm;
   std::vector<std::shared_ptr<Agreement>> abandoned;
@@ -66,12 +85,13 @@ bool Agreement::has_arrived() {
 }
 
 void Agreement::check() const {
+  const std::int64_t highest = greatest_[0] >> 32;
+  if (highest < kFailedBit && highest == ~greatest_[kWords] >> 32) return;
   const std::span words(greatest_);
   Side high(words.first(kWords), 0);
   Side low(words.last(kWords), ~0);
   if (high.hash >= kFailedBit)
     throw Error(high.status, "on rank ", high.rank, ": ", high.statement);
-  if (high.hash == low.hash) return;
   if (high.rank < low.rank) std::swap(high, low);
   throw Error(MS_ERR_MATCH, "the ranks disagree: rank ", low.rank, " has ", low.statement,
               ", but rank ", high.rank, " has ", high.statement);
@@ -98,6 +118,7 @@ ms_status ms_agreement_propose(const ms_mpi* mpi, int rank, ms_status status, co
     const std::scoped_lock lock(all.mutex);
     auto& open = all.by_comm[mpi->comm];
     ms::OpenAgreements::sweep(open);
+    all.keep_in_step(open);
     open.push_back(std::make_shared<ms::Agreement>(*mpi, rank, status, statement, vote != 0));
     *agreement = new ms_agreement{open.back()};
   });

@@ -123,7 +123,8 @@ ms_status ms_enqueue_wait_ticket(ms_queue* queue, ms_queue* other, uint64_t tick
   return outside_kernels([&] { return queue->follow(*other, ticket); });
 }
 
-ms_status ms_enqueue_kernel(ms_queue* queue, ms_kernel kernel, void* context, const char* name, int* time) {
+ms_status ms_enqueue_kernel(ms_queue* queue, ms_kernel kernel, void* context, const char* name,
+                            int* time) {
   return outside_kernels([&] { return queue->call(kernel, context, name, time); });
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/matching.hpp"
 
+#include <thread>
 #include <tuple>
 
 #include "runtime/guard.hpp"
@@ -92,9 +93,10 @@ void MatchState::check_peers(Agreement& agreement) {
 struct ms_match {
  public:
   void add(const ms_request& request) {
+    if (pollers_.insert_or_assign(request.match->comm(), request.match).second)
+      request.match->poll();
     request.request->offer();
     pending_.push_back({added_++, request.match});
-    pollers_[request.match->comm()] = request.match;
   }
 
   bool test() {
@@ -175,8 +177,15 @@ ms_status ms_match_add(ms_match* match, ms_request* request) {
   return ms::guard([&] { match->add(*request); });
 }
 
-ms_status ms_match_test(ms_match* match, const size_t** settled, size_t* count) {
-  const ms_status status = ms::outside_kernels([&] { return match->test(); });
+ms_status ms_match_test(ms_match* match, double seconds, const size_t** settled, size_t* count) {
+  const ms_status status = ms::outside_kernels([&] {
+    const ms::Time deadline = ms::Clock::now() + ms::from_seconds(seconds);
+    while (!match->test()) {
+      if (ms::Clock::now() >= deadline) return false;
+      std::this_thread::yield();
+    }
+    return true;
+  });
   *settled = match->settled.data();
   *count = match->settled.size();
   return status;

@@ -27,10 +27,12 @@ class NumPy(Library):
         root = array
         while isinstance(root.base, np.ndarray):
             root = root.base
-        if torch.LIBRARY.owns(type(root.base)):
-            return Adapted(array, has_moved=torch.watch(root.base))
         # A weak reference forbids even `resize(refcheck=False)`. A view keeps an mmap open.
         pins: list[object] = [weakref.ref(root)]
+        if root.base is None:
+            return Adapted(array, pins=pins)
+        if torch.LIBRARY.owns(type(root.base)):
+            return Adapted(array, has_moved=torch.watch(root.base))
         with suppress(TypeError, ValueError, BufferError):
             pins.append(memoryview(root.base))
         return Adapted(array, pins=pins)

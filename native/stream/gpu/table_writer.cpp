@@ -23,7 +23,7 @@ std::uint32_t unit_of(const device::Move& lowered, const Copy::Move& move, const
                        reinterpret_cast<std::uintptr_t>(lowered.from) | move.run;
   for (const Axis& axis : move.axes) bits |= axis.to_stride | axis.from_stride;
   if (move.rows) {
-    for (const Row& row : *move.rows) bits |= row.to | row.from;
+    for (const Row& row : move.rows->all()) bits |= row.to | row.from;
   }
   if (!lane.copy.reduces() && !move.fold) bits |= lowered.offset;
   if (lane.bytes < lane.copy.bytes()) bits |= lane.bytes;
@@ -72,7 +72,7 @@ std::size_t TableWriter::bytes_for(const Rounds& rounds) {
   for (const Lane& lane : rounds.lanes) {
     bytes += sizeof(device::Lane);
     for (const Copy::Move& move : lane.copy.moves()) {
-      bytes += sizeof(device::Move) + (move.rows ? move.rows->size() * sizeof(device::Row) : 0);
+      bytes += sizeof(device::Move) + (move.rows ? move.rows->count * sizeof(device::Row) : 0);
       if (move.coding) bytes += sizeof(ms_coding);
     }
   }
@@ -147,7 +147,7 @@ device::Move TableWriter::lower(const Copy::Move& move, const Lane& lane) {
   lowered.bytes = move.bytes;
   if (move.rows) {
     std::vector<device::Row> rows;
-    for (const Row& row : *move.rows) rows.push_back({row.to, row.from});
+    for (const Row& row : move.rows->all()) rows.push_back({row.to, row.from});
     lowered.rows = append(rows);
   }
   lowered.unit = unit_of(lowered, move, lane);

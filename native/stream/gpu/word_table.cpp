@@ -60,7 +60,8 @@ Sides list_bytes(const Lane& lane) {
   Sides sides;
   const std::vector<Row> one_row(1);
   for (const Copy::Move& move : lane.copy.moves()) {
-    for (const Row row : move.rows ? *move.rows : one_row) list_bytes(move, move.axes, row, sides);
+    for (const Row row : move.rows ? move.rows->all() : one_row)
+      list_bytes(move, move.axes, row, sides);
   }
   sides.to.resize(lane.bytes);  // a receive may be larger than its message
   sides.from.resize(lane.bytes);

@@ -66,7 +66,8 @@ bool suits_caller(const Command& command, std::size_t most_bytes, std::uint64_t&
     if (one.op == Op::kKernel) return time_of(one) == MS_TIME_BRIEF;
     return one.op <= Op::kWait && execution_of(one).bytes() <= most_bytes;
   };
-  if (command.op != Op::kReplay) return is_short(command) && (command.op != Op::kKernel || steps-- > 0);
+  if (command.op != Op::kReplay)
+    return is_short(command) && (command.op != Op::kKernel || steps-- > 0);
   const Sequence& commands = commands_of(command);
   if (command.times > steps || command.times * commands.size() > steps) return false;
   steps -= command.times * commands.size();
@@ -113,7 +114,8 @@ class HostStream final : public Stream {
     // Orders the commands before the count, and the count before the load of asleep_.
     submitted_.store(tail, std::memory_order_seq_cst);
     std::uint64_t steps = kCallersSteps;
-    const bool is_long = was_empty && commands.front().op == Op::kReplay && (tracer_ || !suits_caller(commands.front(), kAwaitBytes, steps));
+    const bool is_long = was_empty && commands.front().op == Op::kReplay &&
+                         (tracer_ || !suits_caller(commands.front(), kAwaitBytes, steps));
     if (asleep_.load(std::memory_order_seq_cst) || is_long) wake_worker();
     // nudge() may run the starts on the caller's thread, but not the waits, which could block.
     const auto waits = std::ranges::count(commands, Op::kWait, &Command::op);
@@ -234,7 +236,8 @@ class HostStream final : public Stream {
       case Op::kKernel:
         return call(command);
       case Op::kReplay:
-        return tracer_ ? replay<true>(command, patience, deadline) : replay<false>(command, patience, deadline);
+        return tracer_ ? replay<true>(command, patience, deadline)
+                       : replay<false>(command, patience, deadline);
       case Op::kFollow:
         return follow(*command.other, command.ticket);
       case Op::kEvent:
@@ -270,7 +273,9 @@ class HostStream final : public Stream {
     if (has_work_to_park) in_flight_.park();
     // Release: orders our copies before the flag, which has_left_requests() reads.
     is_in_kernel_.store(true, std::memory_order_release);
-    const int outcome = time_of(command) == MS_TIME_FIXED ? call_timed(command) : command.kernel(command.context, &fault_);
+    const int outcome = time_of(command) == MS_TIME_FIXED
+                            ? call_timed(command)
+                            : command.kernel(command.context, &fault_);
     is_in_kernel_.store(false, std::memory_order_relaxed);
     if (has_work_to_park) in_flight_.unpark();
     if (outcome != 0) [[unlikely]] {
@@ -284,7 +289,8 @@ class HostStream final : public Stream {
   [[gnu::noinline]] int call_timed(const Command& command) {
     const Time began = Clock::now();
     const int outcome = command.kernel(command.context, &fault_);
-    if (Clock::now() - began < kBrief) __atomic_store_n(command.time, MS_TIME_BRIEF, __ATOMIC_RELAXED);
+    if (Clock::now() - began < kBrief)
+      __atomic_store_n(command.time, MS_TIME_BRIEF, __ATOMIC_RELAXED);
     return outcome;
   }
 

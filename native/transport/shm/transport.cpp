@@ -67,9 +67,9 @@ struct Staging {
 struct Address {
   ms_memory_name file;
   Presence presence;  // shown for as long as this end is open
-  Extent arena;  // set if the block lies in the sender's arena
-  Extent block;     // set only by a sender
-  Extent buffer;    // set if the peer may write or read the payload in place
+  Extent arena;       // set if the block lies in the sender's arena
+  Extent block;       // set only by a sender
+  Extent buffer;      // set if the peer may write or read the payload in place
   std::uint64_t is_on_gpu;
   std::uint64_t private_buffer;  // the payload's address, if this end allows process_vm_readv
 };
@@ -82,7 +82,8 @@ bool suits_kernel_copy(const Message& message) {
 
 class ShmChannel final : public Channel {
  public:
-  ShmChannel(const Message& message, bool uses_ipc, std::shared_ptr<Arena> arena) : message_(message), arena_(std::move(arena)) {
+  ShmChannel(const Message& message, bool uses_ipc, std::shared_ptr<Arena> arena)
+      : message_(message), arena_(std::move(arena)) {
     // A barrier's messages have no buffer, and may yet run on the host.
     const bool has_buffer = message.bytes > 0 || !message.payload.regions().empty();
     if (uses_ipc && message.place.is_gpu() && has_buffer) ipc_.emplace(message);
@@ -338,7 +339,7 @@ class ShmChannel final : public Channel {
   std::shared_ptr<SharedFile> peer_file_;
   std::span<std::byte> block_;
   std::byte* in_arena_ = nullptr;  // the block, if it lies in an arena
-  Bytes layout_;  // the receiver's regions, from shared_layout::describe
+  Bytes layout_;                   // the receiver's regions, from shared_layout::describe
   std::vector<Mapping> mappings_;
   std::optional<IpcEnd> ipc_;
   Path path_ = Path::kStaged;

@@ -4,9 +4,10 @@
 PYTHON ?= $(shell .ci/find-python)
 PYTHON := $(PYTHON)
 
-# One wheel serves two environments. The second adds Open MPI, and borrows all else from the first.
+# One wheel serves every environment. The others add an MPI, and borrow all else from the first.
 MPICH := $(CURDIR)/.venv
 OPENMPI := $(CURDIR)/.venv-openmpi
+INTEL := $(if $(filter x86_64,$(shell uname -m)),$(CURDIR)/.venv-intel)
 WHEEL := build/dist/*.whl
 PIP := $(MPICH)/bin/python -m pip --quiet --disable-pip-version-check
 export PATH := $(MPICH)/bin:$(PATH)
@@ -32,8 +33,8 @@ SOURCES := $(NATIVE) meson.build meson.options pyproject.toml \
 AT_ONCE := --jobs --output-sync=target --no-print-directory WERROR=$(WERROR)
 LANES := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo dist test test-all test-dist test-gpu gpu-costs soak lint format bench clean
-.PHONY: test-packages built-and-linted sanitized doubles lint-python lint-native
+.PHONY: install demo dist test test-all test-dist test-gpu test-intel gpu-costs soak lint format bench
+.PHONY: clean test-packages built-and-linted sanitized doubles lint-python lint-native
 
 install: build/installed
 
@@ -92,11 +93,15 @@ format: $(MPICH)/has-lint
 	ruff check --fix
 	@clang-format -i $(FORMATTED)
 
-bench: test-packages $(MPICH)/has-test $(OPENMPI)/ready
+bench: test-packages $(MPICH)/has-test $(OPENMPI)/ready $(INTEL:%=%/ready)
 	PYTHONPATH=tests python -P -m benchmarks $(BENCH_ARGS)
+	$(if $(and $(INTEL),$(if $(BENCH_ARGS),,all)),$(MAKE) test-intel)
+
+test-intel: test-packages $(MPICH)/has-test $(INTEL)/ready
+	MPISTREAM_TEST_INTEL=1 pytest $(LANES) tests/conformance $(PYTEST_ARGS)
 
 clean:
-	rm -rf build dist $(MPICH) $(OPENMPI)
+	rm -rf build dist $(MPICH) $(OPENMPI) $(INTEL)
 
 test-packages:
 	PYTHON=$(PYTHON) .ci/system-packages test
@@ -138,12 +143,13 @@ $(MPICH)/imported: $(MPICH)/has-test build/installed
 
 site_packages = $$($(1)/bin/python -c 'import site; print(site.getsitepackages()[0])')
 
-$(OPENMPI)/ready: build/installed
-	$(MPICH)/bin/python -m venv --without-pip $(OPENMPI)
-	echo $(call site_packages,$(MPICH)) > $(call site_packages,$(OPENMPI))/borrowed.pth
-	rm -rf $(call site_packages,$(OPENMPI))/mpistream
-	$(PIP) --python $(OPENMPI) $(INSTALL) --ignore-installed --no-deps $(WHEEL)
-	$(PIP) --python $(OPENMPI) $(INSTALL) "$$(ls $(WHEEL))[openmpi]"
+# Intel's headers and compiler wrappers, for the C benchmarks, are a package of their own.
+$(CURDIR)/.venv-%/ready: build/installed
+	$(MPICH)/bin/python -m venv --without-pip $(@D)
+	echo $(call site_packages,$(MPICH)) > $(call site_packages,$(@D))/borrowed.pth
+	rm -rf $(call site_packages,$(@D))/mpistream
+	$(PIP) --python $(@D) $(INSTALL) --ignore-installed --no-deps $(WHEEL)
+	$(PIP) --python $(@D) $(INSTALL) "$$(ls $(WHEEL))[$*]" $(if $(filter intel,$*),impi-devel)
 	touch $@
 
 .PRECIOUS: $(MPICH)/has-%

@@ -27,7 +27,7 @@ def print_table(rows: Rows, *, is_printer: bool = True) -> None:
         if not is_printer:
             continue
         layouts = [
-            "<14" if isinstance(value, str | None) else f">{max(len(name), 8)}"
+            "<14" if isinstance(value, str) else f">{max(len(name), 8)}"
             for name, value in row.items()
         ]
         cells = [_cell(value) for value in row.values()]

@@ -91,10 +91,14 @@ void BulkCopier::learn(std::size_t method, double seconds, std::size_t bytes) {
   tried.seconds_per_byte =
       tried.seconds_per_byte == 0 ? rate : std::min(rate, 1.5 * tried.seconds_per_byte);
 
+  const std::size_t before = best_;
   for (std::size_t other = 0; other < count_; ++other) {
     const double cost = methods_[other].seconds_per_byte;
     if (cost != 0 && cost < methods_[best_].seconds_per_byte) best_ = other;
   }
+  // A trial of a bad method is dear, so trials grow rarer for as long as they change little.
+  const bool is_new = methods_[best_].slows_reader != methods_[before].slows_reader;
+  if (is_new) turns_per_trial_ = kFewestTurns;
 }
 
 }  // namespace ms

@@ -5,6 +5,7 @@
 // holds depends on the placement, and in a virtual machine it changes as the job runs.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -26,7 +27,11 @@ class BulkCopier {
   // Calls `copy(function)`, which must move one piece of `bytes` with that BulkCopy function.
   template <class Copy>
   void run(std::size_t bytes, Copy copy) {
-    const std::uint32_t turn = turns_++ % kTurnsPerTrial;
+    if (turns_ >= turns_per_trial_) {
+      turns_ = 0;
+      turns_per_trial_ = std::min(2 * turns_per_trial_, kMostTurns);
+    }
+    const std::uint32_t turn = turns_++;
     // Each method is tried twice, as its first run finds the caches as the last method left them.
     const std::size_t method = turn < 2 * count_ ? turn / 2 : best_;
     if (turn < 2 * count_ ? turn % 2 == 0 : turn % kTurnsPerSample != 0) {
@@ -39,7 +44,8 @@ class BulkCopier {
   }
 
  private:
-  static constexpr std::uint32_t kTurnsPerTrial = 256;
+  static constexpr std::uint32_t kFewestTurns = 128;  // from one trial to the next
+  static constexpr std::uint32_t kMostTurns = 2048;
   static constexpr std::uint32_t kTurnsPerSample = 16;
 
   struct Method {
@@ -53,6 +59,7 @@ class BulkCopier {
   std::array<Method, 4> methods_{};
   std::uint32_t count_ = 0;
   std::uint32_t turns_ = 0;
+  std::uint32_t turns_per_trial_ = kFewestTurns;
   std::size_t best_ = 0;
 };
 

@@ -3,57 +3,38 @@
 #include <sched.h>
 #include <string.h>
 
-static void echo(const ms_bench_buffers* buffers) {
-  memcpy(buffers->outgoing, buffers->incoming, buffers->bytes);
-}
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
-/* Each receive is posted before the send that provokes its message, so that MPI never has to
- * buffer one as unexpected. */
-int ms_bench_mpi_pingpong(const ms_bench_buffers* buffers, const ms_bench_mpi* mpi,
-                          uint64_t trips) {
-  uint64_t status[8]; /* larger than any library's MPI_Status */
-  int error = trips > 0 && buffers->rank == 1 ? mpi->start(mpi->recv) : 0;
-  for (uint64_t trip = 0; trip < trips && !error; ++trip) {
-    if (buffers->rank == 0) {
-      error |= mpi->start(mpi->recv);
-      error |= mpi->start(mpi->send);
-      error |= mpi->wait(mpi->send, status);
-      error |= mpi->wait(mpi->recv, status);
-      echo(buffers);
-    } else {
-      error |= mpi->wait(mpi->recv, status);
-      echo(buffers);
-      if (trip + 1 < trips) error |= mpi->start(mpi->recv);
-      error |= mpi->start(mpi->send);
-      error |= mpi->wait(mpi->send, status);
+typedef uintptr_t Word;
+typedef int (*Function)(Word, Word, Word, Word, Word, Word, Word, Word, Word);
+
+int ms_bench_loop(const ms_bench_call* calls, size_t count, uint64_t times) {
+  for (uint64_t time = 0; time < times; ++time) {
+    for (const ms_bench_call* call = calls; call != calls + count; ++call) {
+      const Word* w = call->words;
+      const int result =
+          ((Function)call->function)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8]);
+      if (call->returns_error && result != 0) return result;
     }
   }
-  return error;
+  return 0;
 }
 
-static void put(const ms_bench_buffers* buffers, const ms_bench_limit* limit) {
-  memcpy(limit->peer_incoming, buffers->outgoing, buffers->bytes);
-  /* Release: orders the copy before the flag. */
-  __atomic_store_n(limit->peer_flag, limit->trips_done, __ATOMIC_RELEASE);
+void ms_bench_copy(void* target, const void* source, size_t bytes) {
+  memcpy(target, source, bytes);
 }
 
-static void take(const ms_bench_buffers* buffers, const ms_bench_limit* limit) {
-  /* Acquire: orders the flag before we read the buffer. */
-  for (unsigned polls = 1; __atomic_load_n(limit->own_flag, __ATOMIC_ACQUIRE) < limit->trips_done;
-       ++polls) {
-    if (polls % (1U << 20) == 0) sched_yield(); /* in case the ranks share a core */
+void ms_bench_stream(char* target, const char* source, size_t bytes) {
+  size_t at = 0;
+#ifdef __x86_64__
+  for (; (uintptr_t)target % 16 == 0 && at + 16 <= bytes; at += 16) {
+    _mm_stream_si128((__m128i*)(target + at), _mm_loadu_si128((const __m128i*)(source + at)));
   }
-  echo(buffers);
-}
-
-void ms_bench_limit_pingpong(const ms_bench_buffers* buffers, ms_bench_limit* limit,
-                             uint64_t trips) {
-  for (uint64_t trip = 0; trip < trips; ++trip) {
-    ++limit->trips_done;
-    if (buffers->rank == 0) put(buffers, limit);
-    take(buffers, limit);
-    if (buffers->rank == 1) put(buffers, limit);
-  }
+  _mm_sfence(); /* Orders the streaming stores before any flag that follows. */
+#endif
+  memcpy(target + at, source + at, bytes - at);
 }
 
 #if defined(__x86_64__) && defined(__GLIBC__)
@@ -63,14 +44,40 @@ static void add(float* target, const float* left, const float* right, size_t cou
   for (size_t i = 0; i < count; ++i) target[i] = left[i] + right[i];
 }
 
-void ms_bench_bare_work(float* target, const float* source, size_t summed, size_t terms,
-                        size_t copied, uint64_t times) {
-  for (uint64_t time = 0; time < times; ++time) {
-    if (terms == 1) memcpy(target, source, summed * sizeof(float));
-    for (size_t term = 1; term < terms; ++term) {
-      add(target, term == 1 ? source : target, source + term * summed, summed);
-    }
-    memcpy(target + summed, source + terms * summed, copied * sizeof(float));
-    __asm__ volatile("" ::: "memory"); /* or the compiler could do it only once */
+void ms_bench_add(float* target, const float* left, const float* right, size_t count) {
+  add(target, left, right, count);
+}
+
+void ms_bench_signal(uint64_t* flag, uint64_t* count) {
+  __atomic_store_n(flag, ++*count, __ATOMIC_RELEASE); /* Orders a copy before its flag. */
+}
+
+static void await_value(const uint64_t* flag, uint64_t value) {
+  /* Acquire: orders the flag before we use the buffer. */
+  for (unsigned polls = 1; __atomic_load_n(flag, __ATOMIC_ACQUIRE) < value; ++polls) {
+    if (polls % (1U << 20) == 0) sched_yield(); /* in case the ranks share a core */
+  }
+}
+
+void ms_bench_await(const uint64_t* flag, uint64_t* count) { await_value(flag, ++*count); }
+
+void ms_bench_fill(ms_bench_ring* ring, const char* source, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += ring->piece_bytes) {
+    const size_t size = bytes - at < ring->piece_bytes ? bytes - at : ring->piece_bytes;
+    char* slot = ring->slots + ring->count % ring->slot_count * ring->piece_bytes;
+    if (at >= ring->slot_count * ring->piece_bytes)
+      await_value(ring->drained, ring->count + 1 - ring->slot_count);
+    ring->streams ? ms_bench_stream(slot, source + at, size)
+                  : ms_bench_copy(slot, source + at, size);
+    ms_bench_signal(ring->filled, &ring->count);
+  }
+}
+
+void ms_bench_drain(ms_bench_ring* ring, char* target, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += ring->piece_bytes) {
+    const size_t size = bytes - at < ring->piece_bytes ? bytes - at : ring->piece_bytes;
+    await_value(ring->filled, ring->count + 1);
+    memcpy(target + at, ring->slots + ring->count % ring->slot_count * ring->piece_bytes, size);
+    ms_bench_signal(ring->drained, &ring->count);
   }
 }

@@ -1,43 +1,40 @@
-/* The C loops that `mpistream bench` measures itself against. In a ping-pong, rank 0 sends first,
- * and both ranks copy what they received into their send buffer. */
+/* The compiled loop from which `mpistream bench` calls its baselines, and the parts of its limits.
+ */
 #ifndef MPISTREAM_BASELINES_H
 #define MPISTREAM_BASELINES_H
 
 #include <stddef.h>
 #include <stdint.h>
 
+/* A call of a C function whose arguments are all integers, handles or pointers. */
 typedef struct {
-  int rank;
-  void* outgoing;
-  const void* incoming;
-  size_t bytes;
-} ms_bench_buffers;
+  void* function;
+  uintptr_t words[9];
+  int returns_error;
+} ms_bench_call;
 
-/* Persistent MPI. The requests are the addresses of two MPI_Request variables. */
+/* Makes the calls in order, `times` over. Returns the first error, or 0. */
+int ms_bench_loop(const ms_bench_call* calls, size_t count, uint64_t times);
+
+void ms_bench_copy(void* target, const void* source, size_t bytes);
+/* Copies past the cache, where the processor can. That is faster if no shared cache holds it. */
+void ms_bench_stream(char* target, const char* source, size_t bytes);
+void ms_bench_add(float* target, const float* left, const float* right, size_t count);
+
+/* Each adds one to `count`. The first then sets the flag to it, and the second waits for that. */
+void ms_bench_signal(uint64_t* flag, uint64_t* count);
+void ms_bench_await(const uint64_t* flag, uint64_t* count);
+
+/* One end of a ring, through which a message passes in pieces. The counts grow across messages. */
 typedef struct {
-  int (*start)(void* request);
-  int (*wait)(void* request, void* status);
-  void* send;
-  void* recv;
-} ms_bench_mpi;
+  char* slots;
+  size_t slot_count, piece_bytes;
+  uint64_t *filled, *drained;
+  uint64_t count;
+  int streams;
+} ms_bench_ring;
 
-/* Returns MPI's error code. */
-int ms_bench_mpi_pingpong(const ms_bench_buffers* buffers, const ms_bench_mpi* mpi, uint64_t trips);
-
-/* The limit: copy into the peer's buffer, and set its flag. */
-typedef struct {
-  void* peer_incoming;
-  uint64_t* peer_flag;
-  const uint64_t* own_flag;
-  uint64_t trips_done;
-} ms_bench_limit;
-
-void ms_bench_limit_pingpong(const ms_bench_buffers* buffers, ms_bench_limit* limit,
-                             uint64_t trips);
-
-/* The limit of a collective or a halo, with no peer. The target gets `summed` sums of `terms` runs
- * of the source, and then a copy of the `copied` elements that follow those. */
-void ms_bench_bare_work(float* target, const float* source, size_t summed, size_t terms,
-                        size_t copied, uint64_t times);
+void ms_bench_fill(ms_bench_ring* ring, const char* source, size_t bytes);
+void ms_bench_drain(ms_bench_ring* ring, char* target, size_t bytes);
 
 #endif

@@ -74,7 +74,6 @@ void Connections::add_link(Transfer& transfer, const ms_request_spec& spec, Turn
     Message message =
         message_with(key.direction, is_piped ? Payload() : std::move(transfer.payload));
     message.peer = key.peer;
-    message.peer_process = comm_.neighbours().process_of(key.peer);
     message.mode = transfer.mode;
     message.is_read_only = spec.is_read_only != 0;
     message.is_in_first_round = turn.is_first;

@@ -17,13 +17,6 @@ class Neighbours {
     known_[rank] = {name, {}};
   }
 
-  // Returns the rank's process id, or zero if the rank is not on this machine.
-  int process_of(int rank) {
-    const std::scoped_lock lock(mutex_);
-    const auto entry = known_.find(rank);
-    return entry == known_.end() ? 0 : static_cast<int>(entry->second.name.pid);
-  }
-
   // Both checks throw if a rank has died. They limit their own rate, so a tight loop may call them.
   void check(int rank) {
     const std::scoped_lock lock(mutex_);

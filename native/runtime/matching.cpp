@@ -101,8 +101,7 @@ struct ms_match {
 
   bool test() {
     for (const auto& [comm, state] : pollers_) state->poll();
-    const ms::Time began = ms::Clock::now();
-    if (began < next_test_) return false;
+    if (ms::Clock::now() < next_test_) return false;
     std::erase_if(pending_, [this](Pending& one) { return settles(one); });
     pollers_.clear();
     for (const Pending& one : pending_) pollers_.try_emplace(one.state->comm(), one.state);
@@ -110,8 +109,7 @@ struct ms_match {
     // MPI moves only a few offers at each poll, so a large match polls more often than it tests.
     constexpr std::size_t kMany = 256;
     const ms::Time now = ms::Clock::now();
-    if (pending_.size() > kMany)
-      next_test_ = now + std::min(4 * (now - began), ms::from_seconds(1));
+    if (pending_.size() > kMany) next_test_ = now + std::chrono::microseconds(2 * pending_.size());
     return pending_.empty() || (has_failure_ && grace_.has_expired(now));
   }
 

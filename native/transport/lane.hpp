@@ -89,7 +89,6 @@ struct Lane {
   Slots slots;
   bool is_read_by_peer = false;  // the copy's target is read next on another core
   WriteGuard* guard = nullptr;   // set if that target is the peer's own buffer
-  int source_process = 0;        // the source's pid, if another's; the copy is then a single run
 
   std::byte* first_slot = nullptr;  // for a pipe, whose own lane has no copy yet
   std::uint64_t* length = nullptr;  // gets each piece's bytes, before its signal

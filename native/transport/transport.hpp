@@ -29,7 +29,6 @@ enum class Direction : std::uint8_t { kSend, kReceive };
 struct Message {
   Direction direction = Direction::kSend;
   int peer = 0;
-  int peer_process = 0;         // the peer's pid, if it is known to be on this machine
   Mode mode = Mode::kStandard;  // a receive learns of a ready send only from the Terms
   bool is_in_first_round = true;
   bool is_in_last_round = true;

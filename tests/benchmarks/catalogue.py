@@ -1,5 +1,6 @@
 """What `make bench` runs, in order."""
 
+import platform
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +15,7 @@ class Benchmark(NamedTuple):
     name: str
     shown: str  # the command, for the reader
     run: Callable[[str], list[dict]]  # under one MPI
-    mpis: tuple[str, ...] = tuple(MPIS)
+    mpis: tuple[str, ...] = (*MPIS, "intel") if platform.machine() == "x86_64" else tuple(MPIS)
     needs_namespaces: bool = False
 
 
@@ -58,6 +59,7 @@ _KOKKOS = (
 BENCHMARKS = (
     _on_one_node("pingpong"),
     _on_one_node("calls"),
+    _on_one_node("everyday"),
     _on_one_node("life"),
     Benchmark("scaling", _SCALING, partial(launches.scaling, _SCALING), mpis=("mpich",)),
     Benchmark("trace", _TRACED, partial(launches.tracing, _TRACED), mpis=("mpich",)),

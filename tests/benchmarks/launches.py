@@ -85,7 +85,8 @@ def tracing(line, mpi):
 
 
 def _pinned(mpi, program, *arguments):
-    return _output(mpi, "mpiexec", "-n", 2, "--bind-to", "core", program, *arguments).splitlines()
+    binding = () if mpi == "intel" else ("--bind-to", "core")  # Intel MPI pins its ranks itself.
+    return _output(mpi, "mpiexec", "-n", 2, *binding, program, *arguments).splitlines()
 
 
 def c_pingpong(mpi):

@@ -37,7 +37,7 @@ _PICTURES = {
         (
             "Life",
             "side",
-            [Line(f"--comm {mode}", "life", f"{mode}/mpi") for mode in ("ready", "standard")],
+            [Line(f"--comm {mode}", "life", f"{mode}/mpi_c") for mode in ("ready", "standard")],
         ),
         (
             "All-to-allv on one node",
@@ -61,7 +61,8 @@ def _points(results, line, x):
     points = {}
     for result in results:
         for row in result["rows"] if result["benchmark"] == line.benchmark else ():
-            if line.only is None or row[line.only[0]] == line.only[1]:
+            is_its = line.only is None or row[line.only[0]] == line.only[1]
+            if is_its and row.get(line.column):
                 points[row[x]] = max(points.get(row[x], 0), row[line.column])
     return dict(sorted(points.items()))
 

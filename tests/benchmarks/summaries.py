@@ -1,5 +1,6 @@
 """The tables of docs/performance.md: for each benchmark one, from its results under all MPIs."""
 
+import itertools
 from typing import NamedTuple
 
 from benchmarks.tables import cell, is_ratio, markdown
@@ -9,9 +10,10 @@ def _merged(results):
     """Each ratio is the worst of the MPIs', and the times are from the launch of the first one."""
     merged = []
     for rows in zip(*(result["rows"] for result in results), strict=True):
-        ratios = [column for column in rows[0] if is_ratio(column)]
-        worst = max(rows, key=lambda row: row[ratios[0]]) if ratios else rows[0]
-        merged.append(worst | {column: max(row[column] for row in rows) for column in ratios})
+        ratios = list(dict.fromkeys(filter(is_ratio, itertools.chain(*rows))))
+        worst = max(rows, key=lambda row: row.get(ratios[0]) or 0) if ratios else rows[0]
+        found = {name: [row[name] for row in rows if row.get(name) is not None] for name in ratios}
+        merged.append(worst | {name: max(values, default=None) for name, values in found.items()})
     return merged
 
 
@@ -82,20 +84,22 @@ _FORMS = {
         mpi4py_us: mpi4py; enqueued/mpi4py: Ratio, at the end;
         synchronized/mpi4py: Ratio, after each"""
     ),
+    "everyday": _listed("work: Work; ours_us: Time; baseline_us: Baseline; ours/baseline: Ratio"),
     "life": _listed(
-        """side: Cells a side; ready_us: `--comm ready`; mpi_us: `--comm mpi`; limit_us: Limit;
-        ready/mpi: Ratio to MPI; ready/limit: Ratio to the limit"""
+        """side: Cells a side; ready_us: `--comm ready`; mpi_c_us: MPI; limit_us: Limit;
+        ready/mpi_c: Ratio to MPI; ready/mpi: Ratio to mpi4py; ready/limit: Ratio to the limit"""
     ),
     "trace": _listed("off_us: A generation; on_us: With `MPISTREAM_TRACE`; slowdown: Ratio"),
     "halo": _listed(
-        """side: A rank's cells a side; mpistream_us: mpistream; subarray_us: mpi4py, subarrays;
-        packed_us: mpi4py, packed; mpistream/better: Ratio to the better;
-        mpistream/limit: Ratio to the limit"""
+        """side: A rank's cells a side; mpistream_us: mpistream; mpistream/better: Ratio to MPI;
+        mpistream/mpi4py: To mpi4py; mpistream/ghex: To GHEX; mpistream/petsc: To PETSc;
+        mpistream/limit: To the limit"""
     ),
     "collectives": BySize(
         {
             "zeros/mpi": "`{collective}`, `comm.zeros`",
             "numpy/mpi": "`{collective}`, NumPy",
+            "zeros/mpi4py": "`{collective}`, `comm.zeros` over mpi4py",
             "zeros/limit": "`{collective}`, `comm.zeros` over the limit",
         }
     ),

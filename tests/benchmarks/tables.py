@@ -56,7 +56,7 @@ def worst(results, to_limits):
             for column, value in row.items():
                 is_wanted = is_ratio(column) and column.endswith(_LIMITS) == to_limits
                 name = result["benchmark"]
-                if is_wanted and value > found.get(name, {"ratio": 0})["ratio"]:
+                if is_wanted and (value or 0) > found.get(name, {"ratio": 0})["ratio"]:
                     where = {"benchmark": name, "mpi": result["mpi"], "case": _case(row)}
                     found[name] = where | {"of": column, "ratio": float(value)}
     return sorted(found.values(), key=lambda entry: -entry["ratio"])

@@ -74,4 +74,5 @@ def test_it_has_every_benchmark_of_the_command():
         if flags := benchmark.shown.partition("mpistream bench ")[2].split():
             _parser().parse_args(["bench", *flags])
             named.add(flags[0])
+    assert "everyday" in named
     assert named >= {"pingpong", "calls", "life", "halo", "collectives", "alltoallv", "planning"}

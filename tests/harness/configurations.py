@@ -174,5 +174,11 @@ if REAL_GPU:
     GPUS, NETWORKED_GPUS = ([_for_gpu_cases(row)] for row in CONFIGURATIONS)
     TORCH_GPUS = [replace(GPUS[0], name="gpu-real-torch")]
 
+if os.environ.get("MPISTREAM_TEST_INTEL"):
+    CONFIGURATIONS = [
+        Configuration("intel-shm", "intel", "shm"),
+        Configuration("intel-proxy", "intel", "proxy", PROXY, takes=_what_mpi_affects),
+    ]
+
 # The model is there, but ctx.comm uses shm. So each case can open the NIC with its own settings.
 IDLE_NIC = Configuration("mpich-nic", "mpich", "shm", cxi_model.ENVIRONMENT)

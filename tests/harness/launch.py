@@ -13,14 +13,18 @@ TESTS = Path(__file__).resolve().parents[1]
 ROOT = TESTS.parent
 
 _HOME = Path(os.environ.get("MPISTREAM_TEST_ENVIRONMENTS", ROOT))
-_PROGRAMS = {"mpich": _HOME / ".venv/bin", "openmpi": _HOME / ".venv-openmpi/bin"}
-_MPIEXEC_OPTIONS = {"mpich": [], "openmpi": ["--oversubscribe", "--bind-to", "none"]}
-MPIS = list(_PROGRAMS)
+MPIS = ["mpich", "openmpi"]  # Only `make bench` and `make test-intel` add "intel".
+_PROGRAMS = {mpi: _HOME / f".venv-{mpi}/bin" for mpi in ("openmpi", "intel")}
+_PROGRAMS["mpich"] = _HOME / ".venv/bin"
+_MPIEXEC_OPTIONS = {"mpich": [], "openmpi": ["--oversubscribe", "--bind-to", "none"], "intel": []}
 # Ranks outnumber cores, so one that spins inside MPI only delays those that it waits for.
 _YIELD_IN_MPI = {
     "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
     "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "500",
     "OMPI_MCA_mpi_yield_when_idle": "1",
+    "I_MPI_PIN": "0",
+    "I_MPI_THREAD_YIELD": "2",
+    "I_MPI_SPIN_COUNT": "100",
 }
 # For a game of Life whose test is of something else: compiling takes each rank three seconds.
 UNCOMPILED = {"NUMBA_DISABLE_JIT": "1"}
@@ -51,6 +55,7 @@ def _environment(mpi, folder):
         "TMPDIR": str(folder),
         "CXI_MODEL_DIR": str(folder),
         "FI_SOCKETS_IFACE": "lo",
+        "I_MPI_FABRICS": "shm",
         "OMP_NUM_THREADS": "1",
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

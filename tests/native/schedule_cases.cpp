@@ -1,7 +1,6 @@
 // Flat schedules: folds, pulled messages, pipes, replanning and MPI's own collectives.
 #include <unistd.h>
 
-#include "base/other_process.hpp"
 #include "rig.hpp"
 
 namespace {
@@ -86,15 +85,12 @@ CASE(receives_fold_what_arrives) {
   });
 }
 
-static void swap_long_private_messages(Route route, bool is_kernel_quick) {
+CASE(long_private_messages_are_swapped) {
   constexpr std::int64_t kCount = 100'000;
-  ms::kernel_copy_cost = is_kernel_quick ? 1 : 100;
   Job(route, 2).run([&](const Rank& rank) {
     const Plan plan{swap_with(rank.next(), kCount, 0), Array(kCount), Array(kCount)};
     const Request swap = rank.collective(plan, plan.flat(), 1);
     rank.match({swap.get()});
-    CHECK(travels(swap, "by the kernel") ==
-          (is_kernel_quick && route == Route::kShm && ms::may_read_process(getpid())));
     Queue queue;
     std::uint32_t step = 0;
     const Graph graph = queue.record([&] {
@@ -107,12 +103,7 @@ static void swap_long_private_messages(Route route, bool is_kernel_quick) {
     ok(queue.finish());
     CHECK(step == 4);
   });
-  ms::kernel_copy_cost = 0;
 }
-
-CASE(a_quick_kernel_pulls_long_private_messages) { swap_long_private_messages(route, true); }
-
-CASE(a_slow_kernel_does_not) { swap_long_private_messages(route, false); }
 
 CASE(a_request_is_replanned_while_its_old_plans_run) {
   constexpr std::int64_t kMost = 600'000;  // over a piece, on every transport

@@ -8,20 +8,21 @@ import numpy as np
 
 import mpistream as ms
 from mpistream._tools import parsing
-from mpistream._tools.bench.support import job
-from mpistream._tools.bench.support.limits import beside_bare_work
-from mpistream._tools.bench.support.timing import Run, interleave, repeating, require
+from mpistream._tools.bench.support import compiled, job, limits
+from mpistream._tools.bench.support.racing import Entry, race
+from mpistream._tools.bench.support.timing import Run, replaying
 from mpistream._tools.model.traffic import LOADS, make_counts
 from mpistream._tools.tables import Row, Rows
 from mpistream.patterns.alltoall import ALGORITHMS
 from mpistream.patterns.topology import Indices, Topology
 
 _LEGEND = """\
-Time of an all-to-allv, with set_counts on every step. `kept` is auto without it, as MPI_Alltoallv
-is given its counts. `counting` is MPI that first exchanges them, with MPI_Alltoall.
+Time of a step that rewrites its input and runs an all-to-allv, with set_counts. `kept` is auto with
+no new counts, replayed from a graph, and `zeros` is that with comm.zeros buffers. MPI is called
+from C: `mpi` is MPI_Alltoallv, and `counting` first exchanges the counts, with MPI_Alltoall.
   uniform  blocks of random size     hot    one rank of each node sends 90% of its traffic
   zipf     block k has size k^-0.8   bound  the busiest node's bytes over its links (--link)
-On one node, `limit` is a bare copy of the bytes that a rank receives."""
+On one node, `limit` is the rewriting and a bare copy of the bytes that a rank receives."""
 _ITEMSIZE = 8
 _MOST_ELEMENTS = (1 << 31) - 1  # The counts of MPI 3 are ints.
 _SAMPLE_SECONDS = 0.02
@@ -42,65 +43,81 @@ def _labels(sender: int, first: int, count: int) -> Indices:
     return np.arange(first, first + count) + (sender << 32)
 
 
-def _streamed(queue: ms.Queue, request: Any, send_counts: Indices | None) -> Run:
+def _recounting(queue: ms.Queue, request: Any, counts: Indices, rewriting: tuple[Any, ...]) -> Run:
     def run(steps: int) -> None:
         for _ in range(steps):
-            if send_counts is not None:
-                request.set_counts(send_counts)
+            request.set_counts(counts)
+            queue.enqueue_kernel(*rewriting)
             queue.enqueue(request)
             queue.synchronize()
 
     return run
 
 
-def _baselines(comm: ms.Comm, send: Indices, recv: Indices, counts: Indices) -> dict[str, Run]:
+def _mpi_calls(comm: ms.Comm, send: Indices, recv: Indices, counts: Indices) -> list[compiled.Call]:
+    """Returns the exchange of the counts, and that of the data."""
     from mpistream._runtime.mpi import MPI
 
-    mpi, send_counts, recv_counts = comm.mpi, counts[comm.rank], np.empty_like(counts[comm.rank])
+    sent, received = (own.astype(np.intc) for own in (counts[comm.rank], counts[:, comm.rank]))
     outgoing, incoming = (
-        [buffer, (own.tolist(), (own.cumsum() - own).tolist()), MPI.INT64_T]
-        for buffer, own in ((send, send_counts), (recv, counts[:, comm.rank]))
+        (buffer, own, own.cumsum(dtype=np.intc) - own, MPI.INT64_T)
+        for buffer, own in ((send, sent), (recv, received))
     )
-
-    def counting(steps: int) -> None:
-        """A program whose counts change must exchange them first. mpi4py derives the offsets."""
-        for _ in range(steps):
-            mpi.Alltoall(send_counts, recv_counts)
-            mpi.Alltoallv(
-                [send, send_counts.tolist(), MPI.INT64_T], [recv, recv_counts.tolist(), MPI.INT64_T]
-            )
-
-    return {"mpi": repeating(mpi.Alltoallv, outgoing, incoming), "counting": counting}
+    return [
+        compiled.mpi("Alltoall", sent, 1, MPI.INT, received, 1, MPI.INT, comm.mpi),
+        compiled.mpi("Alltoallv", *outgoing, *incoming, comm.mpi),
+    ]
 
 
 def _row(comm: ms.Comm, counts: Indices, bound: float, rounds: int) -> Row:
-    # Any rank may be the busy one on the next step, so all have buffers of the same size.
-    send = _labels(comm.rank, 0, int(counts.sum(1).max()))
-    recv = np.zeros(counts.sum(0).max(), np.int64)
-    firsts = counts[:, : comm.rank].sum(1)
+    from mpistream._tools.bench.support.copies import copy, copy_in_a_loop
+
+    own, firsts = counts[comm.rank], counts[:, : comm.rank].sum(1)
+    source = _labels(comm.rank, 0, own.sum())
     expected = np.concatenate(list(map(_labels, range(comm.size), firsts, counts[:, comm.rank])))
-    with ExitStack() as stack:
-        requests = {
-            name: stack.enter_context(comm.alltoallv_init(send, recv, name)) for name in ALGORITHMS
-        }
-        ms.match(*requests.values())
-        queue = stack.enter_context(ms.Queue())
-        runs = {name: _streamed(queue, one, counts[comm.rank]) for name, one in requests.items()}
-        runs["kept"] = _streamed(queue, requests["auto"], None)
-        runs |= _baselines(comm, send, recv, counts)
-        # MPI's incast loses packets, and TCP then slows whichever run comes next.
-        recovery = {"recovery": runs["kept"]}
-        timings = interleave(comm.mpi, runs | recovery, rounds, _SAMPLE_SECONDS)
-        limit = {}
-        if comm._open_context().topology.nodes == 1:
-            kept, words = ("kept", runs["kept"]), 2 * len(expected)
-            limit = beside_bare_work(comm, kept, rounds, _SAMPLE_SECONDS, copied=words)
-        for name, run in runs.items():
-            recv[:] = -1
+    # Any rank may be the busy one on the next step, so all have buffers of the same size.
+    sent, received = (int(counts.sum(axis).max()) for axis in (1, 0))
+    plain = np.zeros(sent, np.int64), np.zeros(received, np.int64)
+    shared = comm.zeros(sent, np.int64), comm.zeros(received, np.int64)
+
+    def entry(buffers: tuple[Indices, Indices], run: Run) -> Entry:
+        def is_right() -> bool:
+            buffers[0][:] = buffers[1][:] = -1
             run(1)
-            is_right = np.array_equal(recv[: len(expected)], expected)
-            require(comm.mpi, is_right, f"the {name} all-to-allv")
-    row = timings.times(runs) | timings.ratios("auto/mpi", "fast/mpi", "kept/mpi", "auto/counting")
+            return bool(np.array_equal(buffers[1][: len(expected)], expected))
+
+        return Entry(run, is_right)
+
+    with ExitStack() as stack:
+        requests = {name: comm.alltoallv_init(*plain, name) for name in ALGORITHMS}
+        requests["zeros"] = comm.alltoallv_init(*shared)
+        ms.match(*map(stack.enter_context, requests.values()))
+        queue, rewriting = stack.enter_context(ms.Queue()), (copy, plain[0], source)
+        ours = {
+            name: entry(
+                plain, _recounting(queue, requests[name], own, (copy_in_a_loop, plain[0], source))
+            )
+            for name in ALGORITHMS
+        }
+        requests["zeros"].set_counts(own)
+        ours["zeros"] = entry(
+            shared, replaying(queue, requests["zeros"], (copy, shared[0], source))
+        )
+        ours["kept"] = entry(plain, replaying(queue, requests["auto"], rewriting))
+        before, calls = compiled.copy(plain[0], source), _mpi_calls(comm, *plain, counts)
+        peers = {
+            "mpi": lambda: entry(plain, compiled.loop(before, calls[1])),
+            "counting": lambda: entry(plain, compiled.loop(before, *calls)),
+        }
+        if is_one_node := comm._open_context().topology.nodes == 1:
+            ours |= limits.bare_work([before], copied=2 * len(expected))
+        else:  # MPI's incast loses packets, and TCP then slows whichever run comes next.
+            peers["recovery"] = lambda: ours["kept"]
+        timings = race(comm, "the all-to-allv", ours, peers, rounds, _SAMPLE_SECONDS)
+    timings = timings.with_fastest(limit=limits.METHODS)
+    row = timings.times([*ALGORITHMS, "kept", "zeros", "mpi", "counting"])
+    row |= timings.ratios("auto/mpi", "fast/mpi", "kept/mpi", "zeros/mpi", "auto/counting")
+    limit = timings.times(["limit"]) | timings.ratios("kept/limit") if is_one_node else {}
     if bound:
         row["bound_us"] = round(1e6 * bound)
         row |= {f"{name}/bound": row[f"{name}_us"] / 1e6 / bound for name in ("auto", "fast")}

@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,75 +10,114 @@ import numpy as np
 import mpistream as ms
 from mpistream._tools import parsing
 from mpistream._tools.bench.support import collectives_gloo as gloo
-from mpistream._tools.bench.support import job
-from mpistream._tools.bench.support.collectives_case import Buffers, Case, Contender, race, replayed
-from mpistream._tools.bench.support.limits import beside_bare_work
-from mpistream._tools.bench.support.timing import repeating
+from mpistream._tools.bench.support import compiled, job, limits
+from mpistream._tools.bench.support.collectives_case import Buffers, Case
+from mpistream._tools.bench.support.racing import Entry, race
+from mpistream._tools.bench.support.timing import replaying
 from mpistream._tools.tables import Row, Rows
 from mpistream._tuning.model_file import CANDIDATES
 
 _LEGEND = """\
-Time of a collective of float32, replayed from a graph. `bytes` is the whole vector.
-  zeros  mpistream, comm.zeros buffers    mpi   the faster of mpi4py's blocking and persistent calls
-  numpy  mpistream, ordinary arrays       gloo  torch.distributed, if installed, on one host
-  limit  a rank's own copying and adding, with no messages
-The algorithm and bus bandwidths are those of `zeros`, as nccl-tests defines them."""
+Time of a step that rewrites its input and runs a collective of float32. `bytes` is the vector.
+  zeros  mpistream, comm.zeros buffers    mpi     the faster of blocking and persistent MPI, from C
+  numpy  mpistream, ordinary arrays       mpi4py  blocking MPI, from Python
+  limit  a rank's own copying and adding  gloo    torch.distributed, if installed, on one host
+mpistream replays a graph. The bandwidths are those of `zeros`, as nccl-tests defines them."""
 _SAMPLE_SECONDS = 0.01
 _MPI_NAMES = {"reduce_scatter": "Reduce_scatter_block"}
 
 
-def _baselines(comm: ms.Comm, case: Case, pair: Buffers, stack: ExitStack) -> dict[str, Contender]:
-    from mpistream._runtime.mpi import MPI
+class _Step:
+    """Copies `source` into the send buffer, and then runs the collective."""
 
-    name = _MPI_NAMES.get(case.collective, case.collective.title())
-    arguments = [[buffer, MPI.FLOAT] for buffer in case.arguments(*pair)]
-    blocking = {"blocking": Contender(*pair, repeating(getattr(comm.mpi, name), *arguments))}
-    try:
-        request = getattr(comm.mpi, f"{name}_init")(*arguments)
-    except NotImplementedError:  # Persistent collectives came with MPI 4.
-        return blocking
-    stack.callback(request.Free)
-    start, wait = request.Start, request.Wait
+    def __init__(self, comm: ms.Comm, case: Case, pair: Buffers, stack: ExitStack) -> None:
+        self._comm, self._case, self._pair, self._stack = comm, case, pair, stack
+        self._source = np.zeros_like(pair[0])
+        self._copies = [(pair[0], self._source)] if case.has_input(comm.rank) else []
+        self.rewriting = [compiled.copy(*arrays) for arrays in self._copies]
+        self._entry = partial(case.entry, comm.rank, self._source, pair[1])
+        self._name = _MPI_NAMES.get(case.collective, case.collective.title())
 
-    def run(times: int) -> None:
-        for _ in range(times):
-            start()
-            wait()
+    def streamed(self, queue: ms.Queue, algorithm: str) -> Entry:
+        from mpistream._tools.bench.support.copies import copy
 
-    return blocking | {"persistent": Contender(*pair, run)}
+        request = self._stack.enter_context(self._case.request(self._comm, self._pair, algorithm))
+        self.algorithm = request.algorithm
+        return self._entry(replaying(queue, request, *((copy, *two) for two in self._copies)))
+
+    def blocking(self) -> Entry:
+        from mpistream._runtime.mpi import MPI
+
+        send, recv = self._pair
+        arguments = {
+            "barrier": (),
+            "bcast": (send, send.size, MPI.FLOAT, 0),
+            "allgather": (send, send.size, MPI.FLOAT, recv, send.size, MPI.FLOAT),
+        }.get(self._case.collective, (send, recv, recv.size, MPI.FLOAT, MPI.SUM))
+        call = compiled.mpi(self._name, *arguments, self._comm.mpi)
+        return self._entry(compiled.loop(*self.rewriting, call))
+
+    def persistent(self) -> Entry:
+        from mpistream._runtime.mpi import MPI
+
+        # In 2021.19, that call alone gives stale blocks, and then a segmentation fault.
+        if self._case.collective == "allgather" and MPI.get_vendor()[0] == "Intel MPI":
+            raise NotImplementedError("Intel MPI's MPI_Allgather_init is faulty")
+        request = getattr(self._comm.mpi, f"{self._name}_init")(*self._typed())
+        self._stack.callback(request.Free)
+        calls = *self.rewriting, compiled.start(request), compiled.wait(request)
+        return self._entry(compiled.loop(*calls))
+
+    def mpi4py(self) -> Entry:
+        call, arguments = getattr(self._comm.mpi, self._name), self._typed()
+
+        def run(times: int) -> None:
+            for _ in range(times):
+                for send, source in self._copies:
+                    send[...] = source
+                call(*arguments)
+
+        return self._entry(run)
+
+    def _typed(self) -> list[Any]:
+        from mpistream._runtime.mpi import MPI
+
+        return [[buffer, MPI.FLOAT] for buffer in self._case.arguments(*self._pair)]
 
 
 def _row(comm: ms.Comm, case: Case, algorithm: str, with_gloo: bool, rounds: int) -> Row:
     with ExitStack() as stack:
         queue = stack.enter_context(ms.Queue())
-        direct, chosen = replayed(comm, queue, case, algorithm, case.buffers(comm.zeros), stack)
-        # The other contenders share these arrays, so that placement in memory favours none.
-        ordinary = case.buffers(np.zeros)
+        shared, plain = (
+            _Step(comm, case, case.buffers(make), stack) for make in (comm.zeros, np.zeros)
+        )
         ours = {
-            "zeros": direct,
-            "numpy": replayed(comm, queue, case, algorithm, ordinary, stack)[0],
+            "zeros": shared.streamed(queue, algorithm),
+            "numpy": plain.streamed(queue, algorithm),
         }
-        theirs = _baselines(comm, case, ordinary, stack)
-        timings = race(comm, case, ours | theirs, rounds, _SAMPLE_SECONDS)
+        if comm._open_context().topology.nodes == 1:  # Between nodes, the link is the limit.
+            summed = case.length // comm.size if "reduce" in case.collective else 0
+            copied = 0 if case.collective == "reduce_scatter" else case.length - summed
+            ours |= limits.bare_work(plain.rewriting, copied, summed, comm.size)
+        # The peers share our arrays, so that placement in memory favours none.
+        peers = {name: getattr(plain, name) for name in ("blocking", "persistent", "mpi4py")}
+        timings = race(comm, str(case), ours, peers, rounds, _SAMPLE_SECONDS)
+        timings = timings.with_fastest(mpi=("blocking", "persistent"), limit=limits.METHODS)
 
-        faster = min(theirs, key=timings.microseconds)
         bandwidth = case.bytes / timings.microseconds("zeros") / 1e3
         row: Row = {"collective": case.collective, "bytes": case.bytes}
-        row |= timings.times(ours) | {"mpi_us": timings.microseconds(faster)}
-        row |= {f"{name}/mpi": timings.ratio(name, faster) for name in ours}
-        summed = case.length // comm.size if "reduce" in case.collective else 0
-        copied = 0 if case.collective == "reduce_scatter" else case.length - summed
-        if comm._open_context().topology.nodes == 1:  # Between nodes, the link is the limit.
-            row |= beside_bare_work(
-                comm, ("zeros", direct.run), rounds, _SAMPLE_SECONDS, copied=copied, summed=summed
-            )
+        row |= timings.times(["zeros", "numpy", "mpi", "mpi4py"])
+        row |= timings.ratios("zeros/mpi", "numpy/mpi", "zeros/mpi4py")
+        if "limit" in timings.samples:
+            row |= timings.times(["limit"]) | timings.ratios("zeros/limit")
         row |= {"algbw_GB/s": bandwidth, "busbw_GB/s": bandwidth * case.bus_factor}
-        if with_gloo:
-            with gloo.contender(comm, case) as rival:  # Gloo's threads end with this block.
-                contenders = {"zeros": direct, "gloo": rival}
-                timings = race(comm, case, contenders, rounds, _SAMPLE_SECONDS)
+        if with_gloo:  # Gloo's threads would slow the others, and end with the stack.
+            peers = {"gloo": lambda: stack.enter_context(gloo.entry(comm, case))}
+            timings = race(
+                comm, str(case), {"zeros": ours["zeros"]}, peers, rounds, _SAMPLE_SECONDS
+            )
             row |= timings.times(["gloo"]) | timings.ratios("zeros/gloo")
-        return row | {"algorithm": chosen}
+        return row | {"algorithm": shared.algorithm}
 
 
 def _measure(comm: ms.Comm, options: argparse.Namespace) -> Rows:

@@ -8,15 +8,16 @@ import numpy as np
 
 import mpistream as ms
 from mpistream._tools import parsing
-from mpistream._tools.bench.support import job
-from mpistream._tools.bench.support.timing import interleave_evenly, repeating, replaying, require
+from mpistream._tools.bench.support import compiled, job
+from mpistream._tools.bench.support.racing import Entry, race
+from mpistream._tools.bench.support.timing import replaying
 from mpistream._tools.tables import Rows
 
 _LEGEND = """\
 Time of an all-reduce of float32 with each compressor and error feedback, replayed from a graph.
   plain  mpistream with no compressor    sent_bytes  by the busiest rank, in one step
-  mpi    mpi4py's Allreduce              error       of the first step, relative, on Gaussian noise
-Compression pays where the link is the limit, and not in shared memory."""
+  mpi    MPI_Allreduce, from C           error       of the first step, relative, on Gaussian noise
+Each step rewrites its input. Compression pays where the link is the limit."""
 _SAMPLE_SECONDS = 0.02
 
 COMPRESSORS = {
@@ -33,24 +34,26 @@ class _Contender:
     def __init__(
         self, comm: ms.Comm, queue: ms.Queue, name: str, length: int, stack: ExitStack
     ) -> None:
-        self.comm, self.name = comm, name
+        from mpistream._tools.bench.support.copies import copy
+
+        self.comm, self.steps = comm, list[tuple[int, float]]()
         self.send, self.recv = comm.zeros((2, length), np.float32)
-        np.random.default_rng(comm.rank).standard_normal(out=self.send, dtype=np.float32)
+        self.source = np.random.default_rng(comm.rank).standard_normal(length, np.float32)
         self.request = stack.enter_context(
             comm.allreduce_init(self.send, self.recv, compressor=COMPRESSORS[name])
         )
         ms.match(self.request)
-        self.run = replaying(queue, self.request)
+        self.run = replaying(queue, self.request, (copy, self.send, self.source))
 
-    def check(self) -> tuple[int, float]:
-        """Collective. Runs one step, and returns the most bytes that a rank sent, and the error.
+    def is_right(self) -> bool:
+        """Collective. Runs one step. It notes the most bytes that a rank sent, and the error.
 
         Every rank must get the same result: the sum of the inputs, less what the residuals gained.
         """
         from mpistream._runtime.mpi import MPI
 
         mpi, residual = self.comm.mpi, self.request.residual
-        given = self.send.astype(float) + (0 if residual is None else residual)
+        given = self.source.astype(float) + (0 if residual is None else residual)
         before = self.comm.stats()
         self.run(1)
         sent = int((self.comm.stats() - before).bytes_sent.sum())
@@ -61,23 +64,33 @@ class _Contender:
         mpi.Bcast(first)
         error = float(np.linalg.norm(self.recv - given) / np.linalg.norm(given))
         is_close = np.abs(self.recv - expected).max() <= 1e-5 * max(np.abs(given).max(), mpi.size)
-        require(mpi, bool(is_close) and np.array_equal(self.recv, first), self.name)
-        return mpi.allreduce(sent, op=MPI.MAX), error
+        self.steps.append((mpi.allreduce(sent, op=MPI.MAX), error))
+        return bool(is_close and np.array_equal(self.recv, first))
+
+
+def _with_mpi(comm: ms.Comm, plain: _Contender) -> Entry:
+    from mpistream._runtime.mpi import MPI
+
+    send, recv = np.zeros((2, len(plain.source)), np.float32)
+    call = compiled.mpi("Allreduce", send, recv, len(send), MPI.FLOAT, MPI.SUM, comm.mpi)
+    run = compiled.loop(compiled.copy(send, plain.source), call)
+
+    def is_right() -> bool:
+        run(1)
+        return bool(np.allclose(recv, plain.recv, atol=1e-5 * comm.size))
+
+    return Entry(run, is_right)
 
 
 def _rows(comm: ms.Comm, length: int, rounds: int) -> Rows:
     with ExitStack() as stack:
         queue = stack.enter_context(ms.Queue())
         ours = {name: _Contender(comm, queue, name, length, stack) for name in COMPRESSORS}
-        send, recv = ours["plain"].send.copy(), np.zeros(length, np.float32)
-        with_mpi = repeating(comm.mpi.Allreduce, send, recv)
-        first_steps = {name: one.check() for name, one in ours.items()}
-        runs = {name: one.run for name, one in ours.items()}
-        timings = interleave_evenly(comm.mpi, runs | {"mpi": with_mpi}, rounds, _SAMPLE_SECONDS)
-        for one in ours.values():
-            one.check()
-        require(comm.mpi, np.allclose(recv, ours["plain"].recv, atol=1e-5 * comm.size), "MPI")
+        entries = {name: Entry(one.run, one.is_right) for name, one in ours.items()}
+        peers = {"mpi": lambda: _with_mpi(comm, ours["plain"])}
+        timings = race(comm, "the all-reduce", entries, peers, rounds, _SAMPLE_SECONDS)
 
+    first_steps = {name: one.steps[0] for name, one in ours.items()}
     for name, (sent, error) in first_steps.items():
         yield {
             "compressor": name,

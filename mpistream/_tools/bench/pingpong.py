@@ -1,19 +1,19 @@
 """Ping-pong between two ranks. Each copies what it received into its send buffer."""
 
 import argparse
-import os
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import mpistream as ms
-from mpistream._base import memfd
-from mpistream._base.native import ffi, lib
 from mpistream._tools import parsing
-from mpistream._tools.bench.support import job
-from mpistream._tools.bench.support.round_trips import check, persistent_pair, replayed
-from mpistream._tools.bench.support.timing import Run, interleave
+from mpistream._tools.bench.support import compiled, job, pingpong_limits
+from mpistream._tools.bench.support.racing import Entry, race
+from mpistream._tools.bench.support.round_trips import entry, in_turn, persistent_pair, replayed
+from mpistream._tools.bench.support.timing import Run
 from mpistream._tools.life.game import DEVICES
 from mpistream._tools.life.gpu_support import mpi_knows_gpus
 from mpistream._tools.tables import Row, Rows
@@ -22,46 +22,39 @@ Bytes = np.ndarray[Any, Any]
 
 _LEGEND = """\
 One-way time of a ping-pong between two ranks, replayed from a graph.
-  direct  mpistream, comm.zeros buffers    mpi_c   persistent MPI, called from C
-  numpy   mpistream, ordinary arrays       mpi4py  persistent MPI, called from Python
-  limit   a bare copy and a flag, on one node"""
+  direct  mpistream, comm.zeros buffers    mpi_c   the faster of blocking and persistent MPI, from C
+  numpy   mpistream, ordinary arrays       mpi4py  persistent MPI, from Python
+  limit   the fastest of five ways with bare copies and flags, on one node"""
 _ON_GPUS = """\
 One-way time of a ping-pong between two GPUs.
   mpistream  replayed from a graph    nccl  send and receive in the stream, where it can run
   mpi4py     synchronize the stream, then persistent MPI, which {}"""
 _SAMPLE_SECONDS = 0.01
-_PAGE = 4096
-
-
-def _pointer(array: Bytes) -> Any:
-    return ffi.cast("void*", array.ctypes.data)
-
-
-def _c_buffers(rank: int, outgoing: Bytes, incoming: Bytes) -> Any:
-    return ffi.new(
-        "ms_bench_buffers*", (rank, _pointer(outgoing), _pointer(incoming), incoming.size)
-    )
 
 
 def _streamed(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
-    from mpistream._tools.bench.support.echo import echo
+    from mpistream._tools.bench.support.copies import copy
 
-    return replayed(comm, stack.enter_context(ms.Queue()), echo, outgoing, incoming, stack)
+    return replayed(comm, stack.enter_context(ms.Queue()), copy, outgoing, incoming, stack)
 
 
-def _mpi_from_c(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
-    from mpistream._runtime import mpi
+def _blocking(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, _: ExitStack) -> Run:
+    from mpistream._runtime.mpi import MPI
 
-    requests = persistent_pair(comm, outgoing, incoming, stack)
-    addresses = [ffi.cast("void*", mpi.MPI._addressof(request)) for request in requests]
-    calls = ffi.new("ms_bench_mpi*", (*map(mpi.function, ("MPI_Start", "MPI_Wait")), *addresses))
-    buffers = _c_buffers(comm.rank, outgoing, incoming)
+    envelope = outgoing.size, MPI.BYTE, 1 - comm.rank, 0, comm.mpi
+    recv = compiled.mpi("Recv", incoming, *envelope, np.zeros(8, np.uint64))
+    send = compiled.mpi("Send", outgoing, *envelope)
+    return in_turn(comm.rank, [send], [recv, compiled.copy(outgoing, incoming)])
 
-    def run(trips: int) -> None:
-        if error := lib.ms_bench_mpi_pingpong(buffers, calls, trips):
-            raise mpi.MPI.Exception(error)
 
-    return run
+def _persistent(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
+    """Each receive is posted before the send that provokes its message."""
+    send, recv = persistent_pair(comm, outgoing, incoming, stack)
+    sending = compiled.start(send), compiled.wait(send)
+    receiving = compiled.wait(recv), compiled.copy(outgoing, incoming)
+    ping = compiled.loop(compiled.start(recv), *sending, *receiving)
+    first, last = compiled.loop(compiled.start(recv), *receiving), compiled.loop(*sending)
+    return ping if comm.rank == 0 else lambda trips: (first(1), ping(trips - 1), last(1))
 
 
 def _mpi4py(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -> Run:
@@ -89,45 +82,25 @@ def _mpi4py(comm: ms.Comm, outgoing: Bytes, incoming: Bytes, stack: ExitStack) -
     return run
 
 
-def _limit(comm: ms.Comm, size: int) -> tuple[Bytes, Bytes, Run]:
-    """Uses only memcpy and a flag. Each rank shares a page for its flag, and then its buffer."""
-    descriptor = memfd.create("limit")
-    os.ftruncate(descriptor, _PAGE + size)
-    paths = comm.mpi.allgather(f"/proc/{os.getpid()}/fd/{descriptor}")
-    own, peers = (np.memmap(paths[rank], np.uint8, "r+") for rank in (comm.rank, 1 - comm.rank))
-    comm.mpi.Barrier()
-    os.close(descriptor)
-    outgoing, incoming = comm.zeros(size, np.uint8), own[_PAGE : _PAGE + size]
-    buffers = _c_buffers(comm.rank, outgoing, incoming)
-    state = ffi.new("ms_bench_limit*", (_pointer(peers[_PAGE:]), _pointer(peers), _pointer(own), 0))
-
-    def run(trips: int, _keeps_mapped: Bytes = peers) -> None:
-        lib.ms_bench_limit_pingpong(buffers, state, trips)
-
-    return outgoing, incoming, run
-
-
 def _row(comm: ms.Comm, size: int, rounds: int) -> Row:
     with ExitStack() as stack:
-        contenders = {}
-        for name, zeros, build in (
-            ("direct", comm.zeros, _streamed),
-            ("numpy", np.zeros, _streamed),
-            ("mpi_c", np.zeros, _mpi_from_c),
-            ("mpi4py", np.zeros, _mpi4py),
-        ):
-            outgoing, incoming = zeros(size, np.uint8), zeros(size, np.uint8)
-            contenders[name] = outgoing, incoming, build(comm, outgoing, incoming, stack)
-        if comm._open_context().is_one_host:
-            contenders["limit"] = _limit(comm, size)
-        check(comm, contenders)
-        runs = {name: run for name, (_, _, run) in contenders.items()}
-        timings = interleave(comm.mpi, runs, rounds, _SAMPLE_SECONDS)
-        check(comm, contenders)
 
-    ratios = timings.ratios("direct/mpi_c", "numpy/mpi_c", "numpy/mpi4py")
-    limit = timings.ratios("direct/limit") if "limit" in runs else {}
-    return {"bytes": size} | timings.times(runs, divisor=2) | ratios | limit
+        def build(make: Callable[..., Run], zeros: Any = np.zeros) -> Entry:
+            outgoing, incoming = zeros(size, np.uint8), zeros(size, np.uint8)
+            return entry(comm, outgoing, incoming, make(comm, outgoing, incoming, stack))
+
+        ours = {"direct": build(_streamed, comm.zeros), "numpy": build(_streamed)}
+        if comm._open_context().is_one_host:
+            ours |= pingpong_limits.limits(comm, size)
+        makers = {"blocking": _blocking, "persistent": _persistent, "mpi4py": _mpi4py}
+        peers = {name: partial(build, make) for name, make in makers.items()}
+        timings = race(comm, f"the ping-pong of {size} bytes", ours, peers, rounds, _SAMPLE_SECONDS)
+
+    timings = timings.with_fastest(mpi_c=("blocking", "persistent"), limit=pingpong_limits.METHODS)
+    limit = ["limit"] if "limit" in timings.samples else []
+    times = timings.times(["direct", "numpy", "mpi_c", "mpi4py", *limit], divisor=2)
+    ratios = "direct/mpi_c", "numpy/mpi_c", "numpy/mpi4py", *(f"direct/{one}" for one in limit)
+    return {"bytes": size} | times | timings.ratios(*ratios)
 
 
 def _measure(comm: ms.Comm, options: argparse.Namespace) -> Rows:

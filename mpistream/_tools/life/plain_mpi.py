@@ -32,7 +32,7 @@ def _copy(target: Cells, to: int, to_step: int, source: Cells, at: int, step: in
 
 
 @numba.njit
-def _pack(cells: Cells, packed: Cells, runs: Cells, ghosts: int) -> None:
+def pack(cells: Cells, packed: Cells, runs: Cells, ghosts: int) -> None:
     """A run is (offset in `packed`, offset in `cells`, stride, length). Ghost runs are first."""
     flat = cells.reshape(cells.size)
     for run in range(ghosts, len(runs)):
@@ -48,7 +48,7 @@ def _generation_for(rule: Rule) -> Callable[..., None]:
         for run in range(ghosts):
             _copy(flat, runs[run, 1], runs[run, 2], packed, runs[run, 0], 1, runs[run, 3])
         step(cells, following)
-        _pack(following, packed, runs, ghosts)
+        pack(following, packed, runs, ghosts)
 
     compiled: Callable[..., None] = numba.njit(generation)
     return compiled
@@ -114,7 +114,7 @@ class PlainMpiLife:
         cells, following, generation = self._cells, self._following, self._generation
         requests, packed, runs, ghosts = self._requests, self._packed, self._runs, self._ghosts
         start_all, wait_all = MPI.Prequest.Startall, MPI.Request.Waitall
-        _pack(cells, packed, runs, ghosts)
+        pack(cells, packed, runs, ghosts)
         for _ in range(generations):
             start_all(requests)
             wait_all(requests)

@@ -1,6 +1,5 @@
 #include "stream/host/execution.hpp"
 
-#include "base/other_process.hpp"
 #include "stream/stats.hpp"
 
 namespace ms {
@@ -17,6 +16,18 @@ void audit(const Lane& lane, std::uint64_t start) {
   }
 }
 
+// A long local copy would hold up its round's messages. They also often have the same source, which
+// is then still in the cache.
+bool cut_if_long(Lane& lane) {
+  constexpr std::size_t kPiece = std::size_t{512} << 10;
+  const bool is_plain = std::ranges::all_of(lane.copy.moves(), &Copy::Move::is_one_memcpy);
+  if (lane.channel != Lane::kLocal || lane.alarm != nullptr || !is_plain || lane.bytes < 8 * kPiece)
+    return false;
+  lane.piece_bytes = kPiece;
+  lane.pieces = (lane.bytes + kPiece - 1) / kPiece;
+  return true;
+}
+
 }  // namespace
 
 Execution::RoundTables::RoundTables(Rounds source, const std::uint64_t* waits)
@@ -28,7 +39,9 @@ Execution::RoundTables::RoundTables(Rounds source, const std::uint64_t* waits)
     for (const Lane& lane : round) round_bytes += lane.bytes;
     for (Lane& lane : round) {
       if (lane.closes_at_wait) lane.close.flag = waits;
+      const bool takes_turns = round.size() > 1 && cut_if_long(lane);
       aim(cursors.emplace_back(), lane, round_bytes);
+      cursors.back().takes_turns = takes_turns;
     }
     bytes += round_bytes;
   }
@@ -42,7 +55,7 @@ void Execution::aim(Cursor& cursor, const Lane& lane, std::size_t round_bytes) {
     cursor.copier.emplace(fills_slots ? lane.bytes : round_bytes, lane.is_read_by_peer);
   }
   cursor.is_simple = !cursor.copier && lane.pieces == 1 && lane.bytes == lane.copy.bytes() &&
-                     lane.alarm == nullptr && lane.source_process == 0;
+                     lane.alarm == nullptr;
 }
 
 Execution::Execution(Program source, Rounds rounds)
@@ -78,15 +91,8 @@ void Execution::signal_on_pipe(const Lane& lane, const Cursor& cursor) {
   if (lane.driver != nullptr) lane.driver->drive();
 }
 
-bool Execution::copy_piece(const Lane& lane, Cursor& cursor) {
-  if (lane.source_process != 0) {
-    const Copy::Move& move = lane.copy.moves().front();
-    return read_from_process(lane.source_process, move.to, move.from, move.bytes);
-  }
-  if (lane.alarm != nullptr) {
-    audit(lane, cursor.count + 1);
-    return true;
-  }
+void Execution::copy_piece(const Lane& lane, Cursor& cursor) {
+  if (lane.alarm != nullptr) return audit(lane, cursor.count + 1);
   const std::size_t begin = cursor.piece * lane.piece_bytes;
   const bool is_last = cursor.piece + 1 == lane.pieces;
   const std::size_t end = is_last ? lane.bytes : begin + lane.piece_bytes;
@@ -98,7 +104,6 @@ bool Execution::copy_piece(const Lane& lane, Cursor& cursor) {
   } else {
     copy(nullptr);
   }
-  return true;
 }
 
 void Execution::charge(Duration idle) const {

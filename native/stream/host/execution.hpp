@@ -1,5 +1,5 @@
 // Runs a program's lanes on the host, for one thread at a time. Every replayed step runs this code,
-// so it does not allocate, lock or make system calls, except in a Driver and in process_vm_readv.
+// so it does not allocate, lock or make system calls, except in a Driver.
 #pragma once
 
 #include <atomic>
@@ -103,7 +103,8 @@ class Execution final : public Executable {
     std::uint64_t piece = 0;  // the next piece of this start
     std::uint64_t slot = 0;
     bool is_done = true;
-    bool is_simple = false;  // the copy runs whole, in one piece, with no BulkCopier
+    bool is_simple = false;    // the copy runs whole, in one piece, with no BulkCopier
+    bool takes_turns = false;  // the other lanes advance after each piece
     std::optional<BulkCopier> copier;
   };
 
@@ -152,8 +153,8 @@ class Execution final : public Executable {
       if (lane.guard != nullptr && !begin_write(*lane.guard)) return moved;
       if (cursor.is_simple) {
         lane.copy.run(shift_to_slot(lane, cursor));
-      } else if (!copy_piece(lane, cursor)) {
-        return moved;
+      } else {
+        copy_piece(lane, cursor);
       }
       ++cursor.count;
       ++cursor.piece;
@@ -165,6 +166,7 @@ class Execution final : public Executable {
       if (lane.guard != nullptr) end_write(*lane.guard);
       cursor.slot = cursor.slot + 1 == lane.slots.count ? 0 : cursor.slot + 1;
       moved = true;
+      if (cursor.takes_turns && cursor.piece < lane.pieces) return true;
     }
     if (lane.driver != nullptr && lane.gate.flag == nullptr) moved |= lane.driver->drive();
     if (!is_open(lane.close, 0, lane.is_piped ? cursor.count : starts_)) return moved;
@@ -180,8 +182,7 @@ class Execution final : public Executable {
             lane.staging == Lane::Staging::kSource ? shift : 0};
   }
 
-  // Returns false if the source process cannot be read. The stalled wait then diagnoses why.
-  static bool copy_piece(const Lane& lane, Cursor& cursor);
+  static void copy_piece(const Lane& lane, Cursor& cursor);
   void take_turn_on_pipe(const Lane& lane, Cursor& cursor);
   static void signal_on_pipe(const Lane& lane, const Cursor& cursor);
 

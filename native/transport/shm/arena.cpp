@@ -1,5 +1,6 @@
 #include "transport/shm/arena.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/pages.hpp"
@@ -14,48 +15,69 @@ std::uint64_t* ends_gone(std::byte* block) {
 
 }  // namespace
 
-Arena::~Arena() {
-  if (extent_.bytes != 0) SharedFile::own()->release(extent_);
+std::size_t private_cache_bytes() {
+  constexpr long kUsual = 1 << 20;
+  static const long reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return reported > 0 ? std::clamp(reported, kUsual / 2, 2 * kUsual) : kUsual;
 }
 
-std::optional<Extent> Arena::take(std::size_t bytes) {
-  if (bytes > kBlockBytes) return std::nullopt;
-  const std::scoped_lock lock(mutex_);
-  const std::size_t stride = round_up(kBlockBytes, page_size());  // A GPU maps whole pages.
-  if (extent_.bytes == 0) extent_ = SharedFile::own()->reserve(kBlocks * stride);
-  std::byte* first = view(SharedFile::own(), extent_);
-  for (std::size_t index = 0; index < kBlocks; ++index) {
-    std::byte* block = first + index * stride;
-    // Acquire: orders both ends' last use of the block before we clear it.
-    if (was_taken_[index] && __atomic_load_n(ends_gone(block), __ATOMIC_ACQUIRE) < 2) continue;
-    was_taken_[index] = true;
-    std::memset(block, 0, bytes);
-    return Extent{extent_.offset + index * stride, round_up(bytes, page_size())};
+Arena::~Arena() {
+  for (const Pool* pool : {&small_, &rings_}) {
+    for (std::size_t at = 0; at < pool->blocks.size(); at += pool->slab_blocks) {
+      SharedFile::own()->release(pool->blocks[at].slab);
+    }
   }
-  return std::nullopt;
+}
+
+std::optional<Arena::Block> Arena::take_small(std::size_t bytes) {
+  constexpr std::size_t kLargest = std::size_t{12} << 10;
+  if (bytes > kLargest) return std::nullopt;
+  auto block = take(small_, round_up(kLargest, page_size()), bytes);  // A GPU maps whole pages.
+  if (block) block->extent.bytes = round_up(bytes, page_size());
+  return block;
+}
+
+std::optional<Arena::Block> Arena::take_ring() {
+  return take(rings_, 2 * private_cache_bytes(), page_size());
+}
+
+std::optional<Arena::Block> Arena::take(Pool& pool, std::size_t stride, std::size_t zeroed) {
+  const std::scoped_lock lock(mutex_);
+  for (const Block& block : pool.blocks) {
+    std::byte* address = locate(SharedFile::own(), block);
+    // Acquire: orders both ends' last use of the block before we clear it.
+    if (__atomic_load_n(ends_gone(address), __ATOMIC_ACQUIRE) < 2) continue;
+    std::memset(address, 0, zeroed);
+    return block;
+  }
+  if (pool.blocks.size() == pool.most_blocks) return std::nullopt;
+  const std::size_t index = pool.blocks.size() % pool.slab_blocks;
+  const Extent slab =
+      index > 0 ? pool.blocks.back().slab : SharedFile::own()->reserve(pool.slab_blocks * stride);
+  return pool.blocks.emplace_back(Block{slab, {slab.offset + index * stride, stride}});
 }
 
 void Arena::leave(std::byte* block) {
   __atomic_fetch_add(ends_gone(block), 1, __ATOMIC_RELEASE);  // pairs with take()
 }
 
-std::byte* Arena::find(const std::shared_ptr<SharedFile>& file, Extent arena, Extent block) {
-  const std::uint64_t offset = block.offset - arena.offset;
-  if (arena.bytes != kBlocks * round_up(kBlockBytes, page_size()) || offset > arena.bytes ||
-      block.bytes > arena.bytes - offset) {
-    throw Reader::damaged();
-  }
+std::byte* Arena::find(const std::shared_ptr<SharedFile>& file, Block block) {
   const std::scoped_lock lock(mutex_);
-  return view(file, arena) + offset;
+  return locate(file, block);
 }
 
-std::byte* Arena::view(const std::shared_ptr<SharedFile>& file, Extent arena) {
-  const std::pair key(file.get(), arena.offset);
+std::byte* Arena::locate(const std::shared_ptr<SharedFile>& file, Block block) {
+  const std::pair key(file.get(), block.slab.offset);
   if (!views_.contains(key)) {
-    file->commit(arena);
-    views_.emplace(key, View{file, file->map(arena)});
+    if (block.slab.bytes > kLongestRing || !file->contains(block.slab)) throw Reader::damaged();
+    file->commit(block.slab);
+    views_.emplace(key, View{file, file->map(block.slab)})
+        .first->second.mapping.prefer_huge_pages();
   }
-  return views_.at(key).mapping.data();
+  const std::span pages = views_.at(key).mapping.pages();
+  const std::uint64_t offset = block.extent.offset - block.slab.offset;
+  if (offset > pages.size() || block.extent.bytes > pages.size() - offset) throw Reader::damaged();
+  return pages.data() + offset;
 }
 
 }  // namespace ms

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include "base/other_process.hpp"
 #include "base/pages.hpp"
 #include "base/shared_file.hpp"
 #include "base/shared_heap.hpp"
@@ -21,11 +20,6 @@ constexpr std::size_t kInlineBytes = kCacheLine - sizeof(std::uint64_t);
 
 constexpr int kRingSlots = 8;
 
-// In a collective each core both packs and unpacks, so the two copies do not overlap, and a single
-// process_vm_readv may be faster. That call cannot be interrupted, so its size is limited.
-constexpr std::size_t kSmallestKernelCopy = std::size_t{256} << 10;
-constexpr std::size_t kLargestKernelCopy = std::size_t{64} << 20;
-
 // The head of a channel's block, which lies in the sender's shared file. The slots follow it.
 struct Flags {
   Arena::Head head;
@@ -35,9 +29,10 @@ struct Flags {
   alignas(kApart) WriteGuard guard;
 };
 
-// Says how a message passes through the slots. Both ends work it out from the terms.
+// Says how a message passes through the slots. Both ends work it out from the terms, and from the
+// bytes of the sender's long ring, if it has one.
 struct Staging {
-  explicit Staging(const Terms& terms) {
+  explicit Staging(const Terms& terms, std::size_t ring_bytes = 0) {
     // Pieces are small enough to stay in cache, and to let packing and unpacking overlap.
     constexpr std::size_t kSmallestPiece = std::size_t{8} << 10;
     constexpr std::size_t kLargestPiece = std::size_t{64} << 10;
@@ -52,6 +47,9 @@ struct Staging {
     // sends are at most one message ahead. Pipes and long standard sends use a ring of slots.
     is_ring = terms.is_pipe || (terms.mode == Mode::kStandard && 2 * pieces > kRingSlots);
     slots.count = is_ring ? kRingSlots : (terms.mode == Mode::kReady ? pieces : 2 * pieces);
+    if (ring_bytes == 0) return;
+    slots.count = (ring_bytes - sizeof(Flags)) / slots.stride;
+    is_ring = terms.is_pipe || 2 * pieces > slots.count;
   }
 
   [[nodiscard]] std::size_t block_bytes() const {
@@ -67,17 +65,19 @@ struct Staging {
 struct Address {
   ms_memory_name file;
   Presence presence;  // shown for as long as this end is open
-  Extent arena;       // set if the block lies in the sender's arena
+  Extent slab;        // set if the block lies in the sender's arena
   Extent block;       // set only by a sender
   Extent buffer;      // set if the peer may write or read the payload in place
+  std::uint64_t has_long_ring;
   std::uint64_t is_on_gpu;
-  std::uint64_t private_buffer;  // the payload's address, if this end allows process_vm_readv
 };
 
-bool suits_kernel_copy(const Message& message) {
-  return message.may_be_pulled && !message.is_pipe && !message.place.is_gpu() &&
-         message.bytes >= kSmallestKernelCopy && message.bytes <= kLargestKernelCopy &&
-         (message.is_send() || (may_read_process(message.peer_process) && kernel_copy_pays()));
+// Writing a line that the reader still has in its own cache is several times slower than a copy. So
+// slots come round only after twice that cache's size, and for shorter messages this also beats
+// writing the peer's buffer, or letting it read ours.
+bool wants_long_ring(const Message& message) {
+  constexpr std::size_t kSmallest = std::size_t{4} << 10;
+  return message.bytes > kSmallest && message.mode == Mode::kStandard && !message.place.is_gpu();
 }
 
 class ShmChannel final : public Channel {
@@ -89,23 +89,13 @@ class ShmChannel final : public Channel {
     if (uses_ipc && message.place.is_gpu() && has_buffer) ipc_.emplace(message);
     SharedFile& file = *SharedFile::own();
     own_.file = file.name();
-    if (message.is_send()) {
-      const Staging staging({message.bytes, message.mode, message.is_pipe});
-      // A halo lives long, and would only keep its block from others.
-      const bool is_halo = message.mode == Mode::kAlternating && !message.may_be_pulled;
-      const auto block = ipc_ || is_halo ? std::nullopt : arena_->take(staging.block_bytes());
-      own_.block = block ? *block : file.reserve(staging.block_bytes());
-      if (block) own_.arena = arena_->extent();
-      if (block) in_arena_ = arena_->find(SharedFile::own(), own_.arena, own_.block);
-    }
+    if (message.is_send()) take_block();
     if (message.mode == Mode::kAlternating) {
       // A halo's two ends have the same shapes.
       if (!message.is_send()) layout_ = shared_layout::describe(message);
     } else if (const auto run = message.payload.as_one_run();
                run && (!message.is_send() || message.may_be_pulled)) {
       own_.buffer = shared_heap::locate(*run).value_or(Extent{});
-      if (suits_kernel_copy(message))
-        own_.private_buffer = reinterpret_cast<std::uintptr_t>(run->data());
     }
     own_.is_on_gpu = message.place.is_gpu() ? 1 : 0;
     own_.presence = file.appear();
@@ -120,7 +110,7 @@ class ShmChannel final : public Channel {
       return;
     } else if (message_.is_send()) {
       SharedFile::own()->release(own_.block);
-    } else if (peer_file_ && peer_.arena.bytes == 0) {
+    } else if (peer_file_ && peer_.slab.bytes == 0) {
       peer_file_->release(peer_.block);
     }
   }
@@ -135,27 +125,28 @@ class ShmChannel final : public Channel {
     const Bytes peer_ipc = reader.get_text();
     if (message_.is_send()) layout_ = reader.get_text();
     peer_file_ = open_peer_file(terms);
-    if (!message_.is_send() && peer_.arena.bytes != 0) {
-      in_arena_ = arena_->find(peer_file_, peer_.arena, peer_.block);
+    if (!message_.is_send() && peer_.slab.bytes != 0) {
+      in_arena_ = arena_->find(peer_file_, {peer_.slab, peer_.block});
     }
     if (ipc_ && ipc_->can_reach(peer_ipc, peer_file_ == SharedFile::own())) {
       return ipc_->connect(terms, peer_ipc, peer_file_, peer_.presence);
     }
     ipc_.reset();
-    const Staging staging(terms);
     const Address& sender = message_.is_send() ? own_ : peer_;
     const Address& receiver = message_.is_send() ? peer_ : own_;
+    const bool has_long_ring = sender.has_long_ring != 0 && !involves_gpu();
+    const Staging staging(terms, has_long_ring ? sender.block.bytes : 0);
     if (involves_gpu()) layout_.clear();
-    const auto is_in_reach = [&](const Address& end) {
-      return end.buffer.bytes >= terms.bytes && !staging.is_inline && !involves_gpu();
+    const auto is_in_reach = [&](const Address& end, std::size_t ring_wins_up_to) {
+      return end.buffer.bytes >= terms.bytes && !staging.is_inline && !involves_gpu() &&
+             !(has_long_ring && terms.bytes <= ring_wins_up_to);
     };
-    if (is_in_reach(receiver) || !layout_.empty()) {
+    // In a collective both cores are busy, so one copy beats two that would otherwise overlap.
+    const std::size_t least_written = message_.may_be_pulled ? 0 : sender.block.bytes / 4;
+    if (is_in_reach(receiver, least_written) || !layout_.empty()) {
       path_ = Path::kWritten;
-    } else if (is_in_reach(sender)) {
+    } else if (is_in_reach(sender, sender.block.bytes)) {
       path_ = Path::kPulled;
-    } else if (sender.private_buffer != 0 && receiver.private_buffer != 0) {
-      path_ = Path::kPulled;
-      is_pulled_by_kernel_ = true;
     }
 
     Extent block = sender.block;
@@ -183,8 +174,7 @@ class ShmChannel final : public Channel {
   [[nodiscard]] std::string method() const override {
     if (ipc_) return ipc_->method();
     if (path_ == Path::kWritten) return "written directly";
-    if (path_ == Path::kPulled)
-      return is_pulled_by_kernel_ ? "read by the kernel" : "read directly";
+    if (path_ == Path::kPulled) return "read directly";
     return involves_gpu() ? "staged through host memory" : "staged";
   }
 
@@ -192,13 +182,6 @@ class ShmChannel final : public Channel {
     if (!peer_file_->shows(peer_.presence)) throw peer_hung_up(message_.peer);
     if (!peer_file_->owner_is_alive())
       throw Error(MS_ERR_PEER, "rank ", message_.peer, " has died");
-    if (!is_pulled_by_kernel_ || message_.is_send()) return;
-    std::byte first{};
-    const auto* source = reinterpret_cast<const std::byte*>(peer_.private_buffer);
-    if (!read_from_process(message_.peer_process, &first, source, 1)) {
-      throw Error(MS_ERR_TRANSPORT, "the kernel cannot read rank ", message_.peer, "'s buffer (",
-                  errno_text(errno), "); use memory from comm.zeros");
-    }
   }
 
   bool hang_up() noexcept override {
@@ -216,6 +199,21 @@ class ShmChannel final : public Channel {
  private:
   enum class Path : std::uint8_t { kStaged, kWritten, kPulled };
 
+  void take_block() {
+    const std::size_t bytes =
+        Staging({message_.bytes, message_.mode, message_.is_pipe}).block_bytes();
+    // A halo lives long, and would only keep its block from others.
+    const bool is_halo = message_.mode == Mode::kAlternating && !message_.may_be_pulled;
+    std::optional<Arena::Block> block;
+    if (wants_long_ring(message_)) block = arena_->take_ring();
+    own_.has_long_ring = block ? 1 : 0;
+    if (!block && !ipc_ && !is_halo) block = arena_->take_small(bytes);
+    own_.block = block ? block->extent : SharedFile::own()->reserve(bytes);
+    if (!block) return;
+    own_.slab = block->slab;
+    in_arena_ = arena_->find(SharedFile::own(), *block);
+  }
+
   // Validates the peer's address first, since we later commit and release the block that it names.
   [[nodiscard]] std::shared_ptr<SharedFile> open_peer_file(const Terms& terms) const {
     constexpr std::size_t kHugePiece = std::size_t{1} << 30;
@@ -223,7 +221,8 @@ class ShmChannel final : public Channel {
     const Extent block = message_.is_send() ? own_.block : peer_.block;
     const std::size_t least = Staging(terms).block_bytes();
     // The sender of a pipe may have allowed for larger pieces.
-    const std::size_t most = terms.is_pipe ? Staging({kHugePiece, {}, true}).block_bytes() : least;
+    std::size_t most = terms.is_pipe ? Staging({kHugePiece, {}, true}).block_bytes() : least;
+    if ((message_.is_send() ? own_ : peer_).has_long_ring != 0) most = Arena::kLongestRing;
     if (block.bytes < least || block.bytes > round_up(most, page_size()) ||
         block.offset % page_size() != 0 || !(message_.is_send() || file->contains(block)) ||
         (terms.is_pipe && peer_.buffer.bytes != 0) ||
@@ -284,14 +283,9 @@ class ShmChannel final : public Channel {
     lane.gate.flag = lane.close.flag = &flags().filled;
     lane.signal.flag = &flags().drained;
     if (!peer_file_->shows(peer_.presence)) return lane;  // A start will stall and say why.
-    auto* source = reinterpret_cast<std::byte*>(peer_.private_buffer);
-    if (is_pulled_by_kernel_) {
-      lane.source_process = message_.peer_process;
-      lane.copy.append(reinterpret_cast<std::byte*>(own_.private_buffer), source, terms.bytes);
-    } else {
-      source = mappings_.emplace_back(peer_file_->map({peer_.buffer.offset, terms.bytes})).data();
-      lane.copy = message_.payload.unpack(source);
-    }
+    const Mapping& source =
+        mappings_.emplace_back(peer_file_->map({peer_.buffer.offset, terms.bytes}));
+    lane.copy = message_.payload.unpack(source.data());
     lane.bytes = terms.bytes;
     return lane;
   }
@@ -309,7 +303,9 @@ class ShmChannel final : public Channel {
     lane.slots = staging.slots;
     lane.first_slot = slots;
     if (message_.is_send()) {
-      if (staging.is_ring) lane.gate = {.flag = &flags().drained, .lag = kRingSlots};
+      if (staging.is_ring)
+        lane.gate = {.flag = &flags().drained,
+                     .lag = static_cast<std::int64_t>(staging.slots.count)};
       lane.copy = message_.payload.pack(slots);
       lane.staging = Lane::Staging::kTarget;
       lane.signal = {filled, filled_stride};
@@ -343,7 +339,6 @@ class ShmChannel final : public Channel {
   std::vector<Mapping> mappings_;
   std::optional<IpcEnd> ipc_;
   Path path_ = Path::kStaged;
-  bool is_pulled_by_kernel_ = false;
   std::atomic<bool> hung_up_{false};
 };
 

@@ -1,21 +1,15 @@
 """One collective at one size: its float32 data, its right result, and mpistream's run of it."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 import mpistream as ms
-from mpistream._tools.bench.support.timing import (
-    Run,
-    Timings,
-    interleave_evenly,
-    replaying,
-    require,
-)
+from mpistream._tools.bench.support.racing import Entry
+from mpistream._tools.bench.support.timing import Run
 
 Vector = npt.NDArray[np.float32]
 Zeros = Callable[[int, Any], Any]
@@ -23,12 +17,6 @@ Buffers = tuple[Any, Any]
 
 ITEMSIZE = 4
 _PERIOD, _RANK_PERIOD = 251, 127  # These are small, so that sums over 40,000 ranks are exact.
-
-
-class Contender(NamedTuple):
-    send: Any
-    recv: Any
-    run: Run
 
 
 @dataclass(frozen=True)
@@ -64,6 +52,9 @@ class Case:
             share if self.collective == "reduce_scatter" else self.length, np.float32
         )
 
+    def has_input(self, rank: int) -> bool:
+        return self.collective != "bcast" or rank == 0
+
     def arguments(self, send: Any, recv: Any) -> tuple[Any, ...]:
         """Returns the buffers that the collective's call takes."""
         return {"barrier": (), "bcast": (send,)}.get(self.collective, (send, recv))
@@ -82,36 +73,23 @@ class Case:
             total = total.reshape(self.ranks, -1)[rank]
         return ramp + marks[rank], total
 
+    def entry(self, rank: int, source: Any, recv: Any, run: Run) -> Entry:
+        """`source` takes the input. On a GPU, the queue's stream must be current."""
 
-def replayed(
-    comm: ms.Comm, queue: ms.Queue, case: Case, algorithm: str, pair: Buffers, stack: ExitStack
-) -> tuple[Contender, str]:
-    """Returns mpistream's contender, and the algorithm that its request chose."""
-    send, recv = pair
-    init = getattr(comm, f"{case.collective}_init")
-    request = stack.enter_context(init(*case.arguments(send, recv), algorithm=algorithm))
-    ms.match(request)
-    return Contender(send, recv, replaying(queue, request)), request.algorithm
+        def is_right() -> bool:
+            (given, expected), is_on_host = self.data(rank), isinstance(recv, np.ndarray)
+            recv.fill(-1)
+            np.copyto(source, given) if is_on_host else source.set(given)
+            run(1)
+            return bool(np.array_equal(recv if is_on_host else recv.get(), expected))
 
+        return Entry(run, is_right)
 
-def _check(comm: ms.Comm, case: Case, contenders: Mapping[str, Contender]) -> None:
-    """Collective. GPU arrays are set in the current stream, which must be the queue's."""
-    given, expected = case.data(comm.rank)
-    for name, (send, recv, run) in contenders.items():
-        is_on_host = isinstance(recv, np.ndarray)
-        recv.fill(-1)
-        np.copyto(send, given) if is_on_host else send.set(given)
-        run(1)
-        is_right = np.array_equal(recv if is_on_host else recv.get(), expected)
-        require(comm.mpi, is_right, f"{case.collective} of {case.bytes} bytes by {name}")
+    def request(self, comm: ms.Comm, pair: Buffers, algorithm: str) -> ms.Request:
+        init = getattr(comm, f"{self.collective}_init")
+        request: ms.Request = init(*self.arguments(*pair), algorithm=algorithm)
+        ms.match(request)
+        return request
 
-
-def race(
-    comm: ms.Comm, case: Case, contenders: Mapping[str, Contender], rounds: int, seconds: float
-) -> Timings:
-    """Collective. Times the contenders, and checks their results before and after."""
-    _check(comm, case, contenders)
-    runs = {name: contender.run for name, contender in contenders.items()}
-    timings = interleave_evenly(comm.mpi, runs, rounds, seconds)
-    _check(comm, case, contenders)
-    return timings
+    def __str__(self) -> str:
+        return f"{self.collective} of {self.bytes} bytes"

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 import mpistream as ms
-from mpistream._tools.bench.support.collectives_case import Case, Contender
+from mpistream._tools.bench.support.collectives_case import Case
+from mpistream._tools.bench.support.racing import Entry
 from mpistream._tools.bench.support.timing import repeating
 
 
@@ -47,7 +48,7 @@ def process_group(comm: ms.Comm) -> Iterator[None]:
 
 
 @contextmanager
-def contender(comm: ms.Comm, case: Case) -> Iterator[Contender]:
+def entry(comm: ms.Comm, case: Case) -> Iterator[Entry]:
     """Collective."""
     import torch
     import torch.distributed as dist
@@ -66,5 +67,12 @@ def contender(comm: ms.Comm, case: Case) -> Iterator[Contender]:
         "bcast": partial(dist.broadcast, target, 0),
         "barrier": dist.barrier,
     }
+    given, call = np.zeros_like(send), calls[case.collective]
+
+    def step() -> None:
+        if case.has_input(comm.rank):
+            send[:] = given
+        call()
+
     with process_group(comm):
-        yield Contender(send, recv, repeating(calls[case.collective]))
+        yield case.entry(comm.rank, given, recv, repeating(step))

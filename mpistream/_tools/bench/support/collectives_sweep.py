@@ -11,7 +11,9 @@ from mpi4py import MPI
 
 import mpistream as ms
 from mpistream._requests import mpi_collectives
-from mpistream._tools.bench.support.collectives_case import ITEMSIZE, Case, Zeros, race, replayed
+from mpistream._tools.bench.support.collectives_case import ITEMSIZE, Case, Zeros
+from mpistream._tools.bench.support.racing import race
+from mpistream._tools.bench.support.timing import replaying
 from mpistream._tools.tuning.timings import Timing
 from mpistream._tuning.model import Point, Subject
 from mpistream.patterns.collectives import ALGORITHMS, Call, schedule
@@ -83,11 +85,11 @@ def _time(comm: ms.Comm, case: Case, on_gpu: bool, rounds: int) -> list[Timing]:
             stream = stack.enter_context(cupy.cuda.Stream(non_blocking=True))
             zeros = partial(comm.zeros, like=cupy.zeros(1))
         queue = stack.enter_context(ms.Queue(stream))
-        contenders = {
-            name: replayed(comm, queue, case, name, case.buffers(zeros), stack)[0]
-            for name in dict.fromkeys(stand_ins.values())
-        }
-        timings = race(comm, case, contenders, rounds, _SAMPLE_SECONDS)
+        entries = {}
+        for name in dict.fromkeys(stand_ins.values()):
+            request = stack.enter_context(case.request(comm, pair := case.buffers(zeros), name))
+            entries[name] = case.entry(comm.rank, *pair, replaying(queue, request))
+        timings = race(comm, str(case), entries, {}, rounds, _SAMPLE_SECONDS)
     subject = Subject("gpu" if on_gpu else "host", case.collective)
     point = Point(comm.size, topology_of(comm).nodes, case.bytes)
     return [

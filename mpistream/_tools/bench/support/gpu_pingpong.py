@@ -10,8 +10,9 @@ import numpy as np
 
 import mpistream as ms
 from mpistream._tools.bench.support import gpu_peers
-from mpistream._tools.bench.support.round_trips import check, persistent_pair, replayed
-from mpistream._tools.bench.support.timing import Run, interleave
+from mpistream._tools.bench.support.racing import Entry, race
+from mpistream._tools.bench.support.round_trips import entry, persistent_pair, replayed
+from mpistream._tools.bench.support.timing import Run
 from mpistream._tools.life.gpu_support import MpiBuffer
 from mpistream._tools.tables import Rows
 
@@ -67,20 +68,21 @@ def _nccl(
 
 
 def measure(comm: ms.Comm, sizes: Sequence[int], rounds: int, seconds: float) -> Rows:
-    builders: dict[str, Callable[..., Run]] = {"mpistream": _streamed, "mpi4py": _mpi4py}
+    builders: dict[str, Callable[..., Run]] = {"mpi4py": _mpi4py}
     if group := gpu_peers.open_nccl(comm):
         builders["nccl"] = partial(_nccl, group)
     stream = cupy.cuda.Stream(non_blocking=True)
     for size in sizes:
         with stream, ExitStack() as stack:
-            contenders = {}
-            for name, build in builders.items():
+
+            def make(build: Callable[..., Run], size: int = size) -> Entry:
                 outgoing, incoming = cupy.zeros(size, np.uint8), cupy.zeros(size, np.uint8)
                 cupy.copyto(outgoing, incoming)  # This loads the kernel before any wait.
                 run = build(comm, stream, outgoing, incoming, stack)
-                contenders[name] = outgoing, incoming, run
-            runs = {name: run for name, (_, _, run) in contenders.items()}
-            timings = interleave(comm.mpi, runs, rounds, seconds)
-            check(comm, contenders, stream)
-        ratios = timings.ratios(*(f"mpistream/{baseline}" for baseline in list(runs)[1:]))
-        yield {"bytes": size} | timings.times(runs, divisor=2) | ratios
+                return entry(comm, outgoing, incoming, run, stream)
+
+            ours = {"mpistream": make(_streamed)}
+            peers = {name: partial(make, build) for name, build in builders.items()}
+            timings = race(comm, f"the ping-pong of {size} bytes", ours, peers, rounds, seconds)
+        ratios = timings.ratios(*(f"mpistream/{baseline}" for baseline in peers))
+        yield {"bytes": size} | timings.times([*ours, *peers], divisor=2) | ratios

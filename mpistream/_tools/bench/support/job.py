@@ -8,10 +8,10 @@ from typing import Any
 
 import mpistream as ms
 from mpistream._tools import parsing
-from mpistream._tools.bench.support import gpu_peers
+from mpistream._tools.bench.support import gpu_peers, racing
 from mpistream._tools.bench.support.timing import pin_to_core
 from mpistream._tools.life.gpu_support import open_gpu
-from mpistream._tools.tables import Rows, print_table
+from mpistream._tools.tables import Row, Rows, print_table
 
 Measure = Callable[[ms.Comm, argparse.Namespace], Rows]
 
@@ -57,7 +57,7 @@ def _run(
     if options.device != "host":
         notes = gpu_peers.notes(comm)
         text = "\n".join([options.gpu_legend(), *notes])
-    rows = measure(comm, options)
+    rows = map(_without_nans, measure(comm, options))
     if options.json:
         result = {
             "format": 1,
@@ -66,8 +66,8 @@ def _run(
             "ranks": world.size,
             "device": options.device,
             "pinned": is_pinned,
-            "notes": notes,
             "rows": list(rows),
+            "notes": notes + racing.notes,
         }
         if world.rank == 0:
             print(json.dumps(result))
@@ -78,3 +78,10 @@ def _run(
         print(f"{text}\n{mpi.library_name()}, {world.size} ranks, {placement}.", end=" ")
         print(f"Medians of {options.rounds} interleaved rounds; a ratio below 1 is faster.\n")
     print_table(rows, is_printer=world.rank == 0)
+    for note in racing.notes if world.rank == 0 else ():
+        print(f"Note: {note}.")
+
+
+def _without_nans(row: Row) -> Row:
+    """NaN stands for a peer that was left out, but JSON has no such number."""
+    return {name: None if value != value else value for name, value in row.items()}

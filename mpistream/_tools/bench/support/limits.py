@@ -2,33 +2,32 @@
 
 import numpy as np
 
-import mpistream as ms
-from mpistream._base.native import ffi, lib
-from mpistream._tools.bench.support.timing import Run, interleave_evenly, require
+from mpistream._tools.bench.support import compiled
+from mpistream._tools.bench.support.racing import Entry
+
+METHODS = ("copy", "stream")  # The limit is the faster of these.
 
 
-def beside_bare_work(
-    comm: ms.Comm,
-    ours: tuple[str, Run],
-    rounds: int,
-    seconds: float,
-    *,
-    copied: int,
-    summed: int = 0,
-) -> dict[str, float]:
-    """Collective. Returns the columns that compare `ours`, a name and its run, with the bound.
+def bare_work(
+    before: list[compiled.Call], copied: int, summed: int = 0, terms: int = 1
+) -> dict[str, Entry]:
+    """Returns a run for each method. After the calls that rewrite the input, it copies `copied`
+    float32 values, and computes `summed` sums of so many terms."""
+    addends, source = np.ones((terms, summed), np.float32), np.ones(copied, np.float32)
+    total, target = np.zeros(summed, np.float32), np.zeros(copied, np.float32)
+    adding = [compiled.copy(total, addends[0])] if terms == 1 else []
+    for term in range(1, terms if summed else 0):
+        left = addends[0] if term == 1 else total
+        adding.append(compiled.bare("add", total, left, addends[term], summed))
 
-    The bound copies `copied` float32 values, and computes `summed` sums with a term for each rank.
-    """
-    terms, (name, run) = comm.size, ours
-    source = np.ones(summed * terms + copied, np.float32)
-    target = np.zeros(summed + copied, np.float32)
-    arrays = [ffi.from_buffer("float[]", array) for array in (target, source)]
+    def entry(method: str) -> Entry:
+        run = compiled.loop(*before, *adding, compiled.copy(target, source, method))
 
-    def bare(times: int) -> None:
-        lib.ms_bench_bare_work(*arrays, summed, terms, copied, times)
+        def is_right() -> bool:
+            total[:] = target[:] = 0
+            run(1)
+            return bool((total == terms).all() and (target == 1).all())
 
-    timings = interleave_evenly(comm.mpi, {name: run, "limit": bare}, rounds, seconds / 2)
-    is_right = bool((target[:summed] == terms).all() and (target[summed:] == 1).all())
-    require(comm.mpi, is_right, "the limit")
-    return timings.times(["limit"]) | timings.ratios(f"{name}/limit")
+        return Entry(run, is_right)
+
+    return {method: entry(method) for method in METHODS}

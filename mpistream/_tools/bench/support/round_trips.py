@@ -1,15 +1,15 @@
 """What the ping-pongs on the host and on GPUs have in common."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 import mpistream as ms
-from mpistream._tools.bench.support.timing import Run, require
-
-Contender = tuple[Any, Any, Run]  # The outgoing array, the incoming array, and the run.
+from mpistream._tools.bench.support import compiled
+from mpistream._tools.bench.support.racing import Entry
+from mpistream._tools.bench.support.timing import Run
 
 
 def replayed(
@@ -43,6 +43,10 @@ def replayed(
     return run
 
 
+def in_turn(rank: int, send: list[compiled.Call], recv: list[compiled.Call]) -> Run:
+    return compiled.loop(*(send + recv if rank == 0 else recv + send))
+
+
 def persistent_pair(comm: ms.Comm, outgoing: Any, incoming: Any, stack: ExitStack) -> list[Any]:
     """Returns mpi4py's persistent send to the other rank, and its receive."""
     peer = 1 - comm.rank
@@ -52,9 +56,10 @@ def persistent_pair(comm: ms.Comm, outgoing: Any, incoming: Any, stack: ExitStac
     return pair
 
 
-def check(comm: ms.Comm, contenders: Mapping[str, Contender], stream: Any = None) -> None:
-    """Collective. Rank 0's bytes must reach rank 1, and come back. GPU arrays need `stream`."""
-    for name, (outgoing, incoming, run) in contenders.items():
+def entry(comm: ms.Comm, outgoing: Any, incoming: Any, run: Run, stream: Any = None) -> Entry:
+    """Rank 0's bytes must reach rank 1, and come back. GPU arrays need `stream`."""
+
+    def is_right() -> bool:
         message = np.random.default_rng(outgoing.size).integers(1, 256, outgoing.size, np.uint8)
         given = message if comm.rank == 0 else np.zeros_like(message)
         incoming.fill(0)
@@ -65,5 +70,6 @@ def check(comm: ms.Comm, contenders: Mapping[str, Contender], stream: Any = None
             stream.synchronize()
         comm.mpi.Barrier()
         run(3)
-        is_right = np.array_equal(incoming if stream is None else incoming.get(), message)
-        require(comm.mpi, is_right, f"the {name} ping-pong")
+        return bool(np.array_equal(incoming if stream is None else incoming.get(), message))
+
+    return Entry(run, is_right)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mpistream import Error, Queue, Request
 
@@ -30,9 +31,11 @@ def repeating(call: Callable[..., object], *arguments: object) -> Run:
     return run
 
 
-def replaying(queue: Queue, request: Request) -> Run:
-    """Returns a run that replays the start and wait of a matched request from a graph."""
+def replaying(queue: Queue, request: Request, *kernels: tuple[Any, ...]) -> Run:
+    """Returns a run that replays a graph: each kernel with its arguments, and then the request."""
     with queue.record() as graph:
+        for kernel in kernels:
+            queue.enqueue_kernel(*kernel)
         queue.enqueue(request)
 
     def run(times: int) -> None:
@@ -47,10 +50,21 @@ class Timings:
     samples: dict[str, list[float]]  # For each run, the seconds of one repetition in each round.
 
     def microseconds(self, name: str) -> float:
-        return 1e6 * statistics.median(self.samples[name])
+        """Like `ratio`, it returns NaN for a run that was left out."""
+        return 1e6 * statistics.median(self.samples.get(name, [math.nan]))
+
+    def with_fastest(self, **groups: Iterable[str]) -> Timings:
+        """Gives the fastest run of each group that group's name too."""
+        samples = dict(self.samples)
+        for group, names in groups.items():
+            if present := [name for name in names if name in self.samples]:
+                samples[group] = self.samples[min(present, key=self.microseconds)]
+        return Timings(samples)
 
     def ratio(self, name: str, baseline: str) -> float:
         """Takes the ratio within each round, so that drift cancels, and returns the median."""
+        if name not in self.samples or baseline not in self.samples:
+            return math.nan
         pairs = zip(self.samples[name], self.samples[baseline], strict=True)
         return statistics.median(ours / theirs for ours, theirs in pairs)
 

@@ -25,6 +25,7 @@ class Installation:
         self.prefix = self.folder / "moved"
         tools = [launch._PROGRAMS[mpi], launch._PROGRAMS["mpich"], os.environ["PATH"]]
         self.environment = os.environ | {"PATH": os.pathsep.join(map(str, tools))}
+        self.environment["I_MPI_ROOT"] = str(launch._PROGRAMS["intel"].parent)  # for its wrappers
         self._install()
         self.libdir = self.prefix / "lib"
         self.environment["PKG_CONFIG_PATH"] = str(self.libdir / "pkgconfig")

@@ -29,13 +29,6 @@ def _at_powers_of_two(rank: int, size: int) -> Any:
     return ffi.new("int[]", [(rank + 2**power) % size for power in range((size - 1).bit_length())])
 
 
-@lru_cache(maxsize=64)
-def _a_round_later(table: StepTable) -> StepTable:
-    later = table.steps.copy()
-    later["round"] += 1
-    return StepTable(later)
-
-
 def _scratch_for(scratch: Scratch, like: Buffer) -> Buffer:
     like = like.as_numbers() if scratch.is_numeric else like
     return scratch_like(like._replace(shape=(scratch.cells, *like.shape[scratch.axes :])))
@@ -207,7 +200,7 @@ class VectorBinding(Binding):
         if reduction:
             fields.update(op=reduction.op, divisor=reduction.divisor, headroom=reduction.headroom)
 
-        table, copies = _a_round_later(table), (operands.before, operands.finishing, operands.after)
+        table, copies = table.a_round_later, (operands.before, operands.finishing, operands.after)
         if any(copies):
             writer = RegionWriter()
             for when, pairs in zip((0, 2**32 - 2, 2**32 - 1), copies, strict=True):

@@ -23,17 +23,16 @@ from mpistream._requests.operands import (
     of_whole_vectors,
     pair,
 )
-from mpistream._tuning.dispatcher import Dispatcher
 from mpistream.compression import Compressor
 from mpistream.patterns import collectives
 from mpistream.patterns.collectives import Call
 from mpistream.patterns.steps import StepTable
-from mpistream.patterns.topology import Topology
 
 if TYPE_CHECKING:  # which would start MPI
     from mpistream._runtime.context import Context
 
 _ALGORITHMS = ("auto", *collectives.ALGORITHMS, "mpi")
+_MOST_DECISIONS = 64
 _LEAST_SYNCHRONIZING = {"barrier": 0, "allreduce": 1, "bcast": math.inf}
 _call = lru_cache(maxsize=64)(Call)  # which takes longer to make than to find
 
@@ -42,28 +41,22 @@ def _choice(algorithm: str, chosen: str | None) -> str:
     return f"algorithm={algorithm!r}" + (f" ({chosen})" if chosen != algorithm else "")
 
 
-@lru_cache(maxsize=64)
 def _decide(
-    call: Call,
-    algorithm: str,
-    reduction: Reduction | None,
-    on_gpu: bool,
-    dispatcher: Dispatcher,
-    topology: Topology,
-    rank: int,
-    has_mlcc: bool,
+    context: "Context", call: Call, algorithm: str, reduction: Reduction | None, on_gpu: bool
 ) -> tuple[Call, str, StepTable | None]:
     """Returns the whole call, its algorithm, and its table unless that algorithm is "mpi"."""
     from mpistream._requests import mpi_collectives
 
+    topology = context.topology
     if reduction is not None:
         call = replace(call, is_wide=reduction.is_wide(topology.size), widening=reduction.widening)
     obstacle = mpi_collectives.obstacle(call)
     if algorithm == "auto":
         # MPI's own collective would bypass MLCC's congestion window.
-        algorithm = dispatcher.choose(call, topology, on_gpu, obstacle is None and not has_mlcc)
+        may_use_mpi = obstacle is None and context.mlcc is None
+        algorithm = context.dispatcher.choose(call, topology, on_gpu, may_use_mpi)
     if algorithm != "mpi":
-        return call, algorithm, collectives.schedule(call, algorithm, topology, rank)
+        return call, algorithm, collectives.schedule(call, algorithm, topology, context.rank)
     if obstacle is not None:
         raise UsageError(f"algorithm='mpi' cannot be used: {obstacle}")
     return call, algorithm, None
@@ -78,8 +71,12 @@ def _plan(
     reduction: Reduction | None = None,
 ) -> Plan:
     one_of("algorithm", algorithm, _ALGORITHMS)
-    setting = context.dispatcher, context.topology, context.rank, context.mlcc is not None
-    call, chosen, table = _decide(call, algorithm, reduction, operands.place != gpu.HOST, *setting)
+    key = call, algorithm, reduction, operands.place != gpu.HOST
+    if (decision := context.decisions.get(key)) is None:
+        if len(context.decisions) == _MOST_DECISIONS:
+            context.decisions.clear()
+        decision = context.decisions[key] = _decide(context, *key)
+    call, chosen, table = decision
     # Where every rank's result needs every other's data, none can finish before all have begun.
     least = _LEAST_SYNCHRONIZING.get(call.collective, context.size)
     options: dict[str, Any] = {"algorithm": chosen, "is_synchronizing": call.length >= least}

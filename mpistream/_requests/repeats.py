@@ -10,7 +10,7 @@ from mpistream._arrays.libraries.numpy import LIBRARY as NUMPY
 from mpistream._base.native import ffi
 from mpistream._requests.binding import Binding, Plan
 
-_MOST = 64
+_MOST = 16
 _SCALARS = (str, int, type(None))
 
 

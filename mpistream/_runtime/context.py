@@ -44,6 +44,7 @@ class Context(CollectiveCalls):
         super().__init__(duplicates.of_users(user_comm, "Comm()"))
         self.requests: weakref.WeakSet[Any] = weakref.WeakSet()
         self.collectives = 0
+        self.decisions: dict[Any, Any] = {}  # the algorithms and tables of recent collectives
         self.lines = Lines(self.size)
         self._runtime_comm: MPI.Comm | None = None
         self._is_stuck_in_mpi = self._has_left = False

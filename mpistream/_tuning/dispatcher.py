@@ -11,7 +11,7 @@ from mpistream.patterns.collectives import ALGORITHMS, Call
 from mpistream.patterns.topology import Topology
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Dispatcher:
     model: Model
 

@@ -50,12 +50,12 @@ def _of_rows(steps: Sequence[Reduction], targets: list[Rows]) -> Iterator[Fold]:
 
     folds: dict[int, Fold] = {}
     for (target, source), place in zip(steps, places, strict=True):
-        assert isinstance(source.box, Rows)
+        listed = source.box.indices if isinstance(source.box, Rows) else np.arange(len(place))
         order = np.lexsort((place, groups[place]))
         for run in np.split(order, np.flatnonzero(np.diff(groups[place[order]])) + 1):
             fold = Fold(target._replace(box=Rows(rows[place[run]])), [])
             fold = folds.setdefault(int(groups[place[run[0]]]), fold)
-            fold.sources.append(source._replace(box=Rows(source.box.indices[run])))
+            fold.sources.append(source._replace(box=Rows(listed[run])))
     yield from folds.values()
 
 

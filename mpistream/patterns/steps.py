@@ -27,7 +27,7 @@ The two have the same total count, and agree on PIPED and STRIPED.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -102,6 +102,12 @@ class StepTable:
     wide: int = 0
     regions: Sequence[Region] = ()
     scratch_arrays: Sequence[Scratch] = ()  # these are numbered after the user's arrays
+
+    @cached_property
+    def a_round_later(self) -> "StepTable":
+        later = self.steps.copy()
+        later["round"] += 1
+        return StepTable(later)
 
 
 class RegionWriter:

@@ -34,7 +34,11 @@ std::optional<Bytes> Mailbox::receive() {
   if (arrived_.empty()) {
     const std::optional<Bytes> batch = receive(tag_);
     if (!batch) return std::nullopt;
-    for (Reader reader(*batch); !reader.is_done();) arrived_.push_back(reader.get_text());
+    std::deque<Bytes> messages;  // A damaged batch gives none.
+    for (Reader reader(*batch); !reader.is_done();) {
+      if (messages.emplace_back(reader.get_text()).empty()) throw Reader::damaged();
+    }
+    arrived_ = std::move(messages);
   }
   Bytes message = std::move(arrived_.front());
   arrived_.pop_front();

@@ -9,7 +9,7 @@ import mpistream as ms
 @pytest.mark.only(stream="host")
 @pytest.mark.parametrize("kind", ["send", "ring", "mpi"])
 def test_later_contents_are_never_received_as_a_success(ctx, kind):
-    data, result = ctx.array(np.ones(400_000), "comm"), np.zeros(200_000)
+    data, result = ctx.array(np.ones(1_200_000), "comm"), np.zeros(600_000)
     request = (
         ctx.one_way(data)
         if kind == "send"

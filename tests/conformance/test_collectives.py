@@ -1,6 +1,7 @@
 """The collectives, against NumPy on every rank's input."""
 
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -95,8 +96,8 @@ def test_a_few_huge_elements(ctx):
 @pytest.mark.only(transport="shm", stream="host")
 @pytest.mark.parametrize("source", ["comm", "ordinary"])
 @pytest.mark.parametrize("target", ["comm", "ordinary"])
-def test_every_path_on_a_node(ctx, source, target):
-    length = 200_001
+@pytest.mark.parametrize("length", [200_001, 2_200_001])
+def test_every_path_on_a_node(ctx, source, target, length):
     mine, part = (
         ctx.array(a, source)
         for a in (vector(ctx.rank, length), block(ctx, vector(ctx.rank, length)))
@@ -110,7 +111,8 @@ def test_every_path_on_a_node(ctx, source, target):
         assert np.array_equal(whole, gathered(ctx, length) + step)
         mine += 1
         part += 1
-    assert ("read directly" in requests[0].explain()) == (source == "comm")
+    is_long = length > 2**21  # Shorter shares are faster through a ring.
+    assert ("read directly" in requests[0].explain()) == (source == "comm" and is_long)
 
 
 @pytest.mark.ranks(2, 4)
@@ -295,3 +297,19 @@ def test_bad_arguments_on_one_rank_are_an_error_on_all(ctx, call, message):
         with pytest.raises(ms.MatchError, match=f"on rank 0: .*{message}"):
             ms.match(ctx.comm.allreduce_init(data, data))
     ctx.assert_usable()
+
+
+def test_a_collective_that_is_made_again_and_again(ctx):
+    """New arrays often have the last ones' addresses, and must still be kept alive."""
+    for step in range(12):
+        length, op = 1 + step // 8, "max" if step == 6 else "sum"
+        send, recv = ctx.array(np.full(length, step + ctx.rank, float)), ctx.array(np.zeros(length))
+        ms.match(request := ctx.comm.allreduce_init(send, recv, op))
+        is_alive = weakref.ref(send)
+        del send
+        assert is_alive() is not None
+        ctx.run(request)
+        values = np.arange(ctx.size) + step
+        assert ctx.read(recv).tolist() == [values.max() if op == "max" else values.sum()] * length
+        request.free()
+        assert is_alive() is None or ctx.transport_to(ctx.right) != "shm" or ctx.queue.stream

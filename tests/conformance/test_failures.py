@@ -234,7 +234,7 @@ def test_a_send_to_a_rank_that_has_freed_its_comm_does_not_succeed(ctx):
 
 @pytest.mark.only(transport="shm")
 def test_a_late_sender_does_not_write_a_receive_that_was_given_up(ctx):
-    buffer = ctx.array(np.full(10_000, 5 - ctx.rank), "comm")
+    buffer = ctx.array(np.full(140_000, 5 - ctx.rank), "comm")  # too long to be staged
     request = ctx.matched_one_way(buffer)
     if ctx.rank == 1:
         start_and_wait(ctx.queue, request)

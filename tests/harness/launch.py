@@ -99,6 +99,8 @@ class Job:
         elif ranks is not None:
             command = [_PROGRAMS[mpi] / "mpiexec", *_MPIEXEC_OPTIONS[mpi], "-n", ranks, *command]
         variables = _environment(mpi, self._folder) | self.mpi_settings | (environment or {})
+        if mpi == "intel":  # Its wrappers give a program no path to the library.
+            variables["LD_LIBRARY_PATH"] = str(_PROGRAMS[mpi].parent / "lib")
         if rocm := (environment or {}).get("ROCM_HOME"):  # CuPy looks for hipcc only on the PATH
             variables["PATH"] = f"{rocm}/bin{os.pathsep}{variables['PATH']}"
         with (self._folder / "stdout").open("w") as out, (self._folder / "stderr").open("w") as err:

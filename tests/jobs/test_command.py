@@ -4,7 +4,7 @@ import json
 
 import pytest
 from harness import references
-from harness.launch import MPIS, ROOT, run
+from harness.launch import MPIS, ROOT, run, run_function
 
 each_mpi = pytest.mark.parametrize("mpi", MPIS)
 
@@ -67,8 +67,12 @@ def test_info_names_the_library_and_the_transport(mpi):
 
 @pytest.mark.parametrize(
     ("mpi", "arguments", "rows"),
-    [("openmpi", "pingpong --sizes 8,16K", 2), ("mpich", "life --sizes 32", 1)],
-    ids=["pingpong", "life"],
+    [
+        ("openmpi", "pingpong --sizes 8,16K", 2),
+        ("mpich", "life --sizes 32", 1),
+        ("openmpi", "halo --sizes 6", 1),
+    ],
+    ids=["pingpong", "life", "halo"],
 )
 def test_a_benchmark_reports_a_row_for_each_size(mpi, arguments, rows):
     outcome = run(
@@ -77,6 +81,31 @@ def test_a_benchmark_reports_a_row_for_each_size(mpi, arguments, rows):
     result = json.loads(outcome.output())
     assert len(result["rows"]) == rows
     assert all(value > 0 for row in result["rows"] for value in row.values())
+
+
+def test_the_everyday_benchmark():
+    outcome = run("mpistream", "bench", "everyday", "--rounds", 1, "--json", ranks=2)
+    rows = json.loads(outcome.output())["rows"]
+    assert [row["work"] for row in rows][:3] == ["bind", "step", "life-cycle"]
+    assert all(row["ours_us"] > 0 for row in rows)
+
+
+def bench_with_faulty_peers():
+    from mpistream._tools import cli
+    from mpistream._tools.bench import collectives
+    from mpistream._tools.bench.support import compiled
+
+    collectives._Step.persistent = lambda self: self._entry(compiled.loop())
+    collectives._Step.mpi4py = lambda self: 1 / self._comm.rank and self.blocking()
+    flags = "--collectives allreduce --sizes 8,1K --rounds 1 --no-gloo --json"
+    assert cli.main(["bench", "collectives", *flags.split()]) == 0
+
+
+def test_a_peers_failure_only_leaves_it_out():
+    result = json.loads(run_function(bench_with_faulty_peers, ranks=2).output())
+    assert [row["zeros/mpi"] > 0 and row["mpi4py_us"] for row in result["rows"]] == [None, None]
+    assert "allreduce of 8 bytes by mpi4py failed (division by zero)" in result["notes"][0]
+    assert "allreduce of 8 bytes by persistent gave a wrong result" in result["notes"][1]
 
 
 def test_a_reader_that_has_had_enough_is_no_error():

@@ -123,7 +123,10 @@ ms_status match_damaged(Route route, std::uint64_t seed) {
   Damage damage(~seed);
   Job job(route, 2);
   job.world.tamper = [&](std::string& message) {
-    damage.below(8) == 0 ? damage.to_bytes(message) : damage.to_fields(message);
+    if (damage.below(8) == 0) return damage.to_bytes(message);
+    std::string record = ms::Reader(message).get_text();
+    damage.to_fields(record);
+    message = ms::Writer().put_text(record).take();
   };
   std::vector<Request> ends;
   for (const Rank& rank : job.ranks) {

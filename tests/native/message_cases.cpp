@@ -14,11 +14,12 @@ struct Path {
 
 constexpr Path kPaths[] = {
     {0, Memory::kPrivate, "staged"},
-    {14, Memory::kPrivate, "staged"},       // beside its flag
-    {5000, Memory::kPrivate, "staged"},     // in three pieces
-    {5000, Memory::kStrided, "staged"},     // and packed on every transport
-    {150'000, Memory::kPrivate, "staged"},  // more than once round the ring
-    {5000, Memory::kShared, "written directly"},
+    {14, Memory::kPrivate, "staged"},         // beside its flag
+    {5000, Memory::kPrivate, "staged"},       // in three pieces
+    {5000, Memory::kStrided, "staged"},       // and packed on every transport
+    {1'100'000, Memory::kPrivate, "staged"},  // more than once round the ring
+    {2000, Memory::kShared, "written directly"},
+    {300'000, Memory::kShared, "written directly"},
 };
 
 // Rank 0 sends, and nothing but the protocol holds it back.

@@ -110,6 +110,7 @@ Request Rank::collective(const Plan& plan, const ms_schedule& flat, int sequence
 }
 
 ms_status Rank::try_match(const std::vector<ms_request*>& requests) const {
+  ok(ms_comm_poll(comm));
   for (ms_request* request : requests) request->request->offer();
   ms_status status = MS_OK;
   for (ms_request* request : requests) {

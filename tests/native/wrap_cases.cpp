@@ -63,7 +63,10 @@ void cross_on_shm(std::uint64_t edge, const Shape& shape) {
                                   message_of(ms::Direction::kReceive, in, shape.mode)};
   const ms::Terms terms{shape.is_pipe ? 8192 : messages[0].bytes, shape.mode, shape.is_pipe};
   const auto transport = ms::make_shm_transport(false);
-  std::vector<std::shared_ptr<ms::Channel>> channels;
+  std::vector<std::shared_ptr<ms::Channel>> channels, others;
+  // A long ring's number of slots depends on the machine, so other channels take those.
+  for (int count = 0; count < 8; ++count)
+    others.push_back(transport->open({.is_pipe = true, .bytes = 16384}));
   for (const ms::Message& message : messages) {
     const ms::Message pipe{.direction = message.direction, .is_pipe = true, .bytes = terms.bytes};
     channels.push_back(transport->open(shape.is_pipe ? pipe : message));

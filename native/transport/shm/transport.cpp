@@ -76,7 +76,7 @@ struct Address {
 // slots come round only after twice that cache's size, and for shorter messages this also beats
 // writing the peer's buffer, or letting it read ours.
 bool wants_long_ring(const Message& message) {
-  constexpr std::size_t kSmallest = std::size_t{4} << 10;
+  constexpr std::size_t kSmallest = std::size_t{8} << 10;
   return message.bytes > kSmallest && message.mode == Mode::kStandard && !message.place.is_gpu();
 }
 

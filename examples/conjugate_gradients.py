@@ -1,5 +1,5 @@
 """Conjugate gradients for Poisson's equation. An iteration, with its halo exchange and its two dot
-products, is one replayed graph.
+products, is one graph, which the queue replays until it has converged.
 
 mpiexec -n 4 python examples/conjugate_gradients.py
 """
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 import mpistream as ms
 
 Array = NDArray[np.float64]
-SHAPE, BATCH, TOLERANCE = (96, 80), 25, 1e-13
+SHAPE, MOST_ITERATIONS, TOLERANCE = (96, 80), 10_000, 1e-13
 
 
 @numba.njit
@@ -25,11 +25,8 @@ def multiply(p: Array, q: Array, pq: Array) -> None:
 
 
 @numba.njit
-def advance(
-    x: Array, r: Array, p: Array, q: Array, pq: Array, rr: Array, old_rr: Array, goal: float
-) -> None:
-    """A batch goes on after convergence, where the step would be 0 / 0."""
-    step = rr[0] / pq[0] if rr[0] > goal else 0.0
+def advance(x: Array, r: Array, p: Array, q: Array, pq: Array, rr: Array, old_rr: Array) -> None:
+    step = rr[0] / pq[0]
     old_rr[0], rr[0] = rr[0], 0
     for i, j in np.ndindex(x.shape):
         x[i, j] += step * p[i + 1, j + 1]
@@ -38,8 +35,9 @@ def advance(
 
 
 @numba.njit
-def turn(p: Array, r: Array, rr: Array, old_rr: Array, goal: float) -> None:
-    keep = rr[0] / old_rr[0] if old_rr[0] > goal else 0.0
+def turn(p: Array, r: Array, rr: Array, old_rr: Array, goal: float, done: Array) -> None:
+    keep = rr[0] / old_rr[0]
+    done[0] = rr[0] <= goal  # every rank has the same bits, so all stop together
     for i, j in np.ndindex(r.shape):
         p[i + 1, j + 1] = r[i, j] + keep * p[i + 1, j + 1]
 
@@ -51,6 +49,7 @@ def solve(comm: ms.Comm, b: Array) -> Array | None:
     x, q = np.zeros_like(r), np.zeros_like(r)
     pq, rr, old_rr = np.zeros(1), np.array([comm.mpi.allreduce(np.vdot(r, r))]), np.zeros(1)
     goal = TOLERANCE**2 * rr[0]
+    done = rr <= goal
     halo = grid.halo_init(p, corners=False)
     sum_pq, sum_rr = comm.allreduce_init(pq, pq), comm.allreduce_init(rr, rr)
     ms.match(halo, sum_pq, sum_rr)
@@ -60,12 +59,10 @@ def solve(comm: ms.Comm, b: Array) -> Array | None:
             queue.enqueue(halo)
             queue.enqueue_kernel(multiply, p, q, pq)
             queue.enqueue(sum_pq)
-            queue.enqueue_kernel(advance, x, r, p, q, pq, rr, old_rr, goal)
+            queue.enqueue_kernel(advance, x, r, p, q, pq, rr, old_rr)
             queue.enqueue(sum_rr)
-            queue.enqueue_kernel(turn, p, r, rr, old_rr, goal)
-        while rr[0] > goal:  # every rank has the same bits, so all stop together
-            queue.enqueue_graph(iteration, times=BATCH)
-            queue.synchronize()
+            queue.enqueue_kernel(turn, p, r, rr, old_rr, goal, done)
+        queue.enqueue_graph(iteration, MOST_ITERATIONS, until=done)
     p[grid.block] = x
     return grid.collect(p)
 

@@ -7,21 +7,22 @@ import numpy as np
 from mpistream._base.arguments import integer, one_of
 from mpistream._base.errors import UsageError
 from mpistream.patterns.builder import Schedule
-from mpistream.patterns.collectives import block
+from mpistream.patterns.collectives import ROOTED
 from mpistream.patterns.verifier import Goal, ScheduleError, prove
 from mpistream.patterns.verifier.world import MOST_RANKS, lengths_for, too_large
 
 __all__ = ["Schedule", "ScheduleError", "verify"]
 
-_COLLECTIVES = ("barrier", "bcast", "allgather", "reduce_scatter", "allreduce", "alltoall")
+_COLLECTIVES = ("barrier", "bcast", "allgather", "reduce_scatter", "allreduce", "alltoall", *ROOTED)
 
 
 def verify(schedules: Iterable[Schedule], collective: str | None = None, *, root: int = 0) -> None:
     """Proves that the schedules of all ranks, in order, run together and perform the collective.
 
-    It is "barrier", "bcast", "allgather", "reduce_scatter", "allreduce" or "alltoall". Without one,
-    the proof covers the pairing of messages, deadlock, and reads of unwritten scratch. Raises a
-    ScheduleError that explains the first fault. It is local, and needs no MPI.
+    It is "barrier", "bcast", "allgather", "reduce_scatter", "allreduce", "alltoall", "reduce",
+    "gather" or "scatter". Without one, the proof covers the pairing of messages, deadlock, and
+    reads of unwritten scratch. Raises a ScheduleError that explains the first fault. It is local,
+    and needs no MPI.
     """
     if collective is not None:
         one_of("collective", collective, _COLLECTIVES)
@@ -51,12 +52,12 @@ def _all_ranks(schedules: Iterable[Schedule]) -> list[Schedule]:
 
 def _goal(collective: str, lengths: list[tuple[int, int]], root: int) -> Goal:
     size = len(lengths)
-    length = 0 if collective == "barrier" else lengths[0][collective != "reduce_scatter"]
+    given, output = lengths[root if collective in ROOTED else 0]
+    length = {"barrier": 0, "reduce_scatter": given, "scatter": given}.get(collective, output)
     if collective == "alltoall" and length % size:
         raise ScheduleError(f"an alltoall's {length} elements do not divide among {size} ranks")
-    blocks = np.array([len(range(length)[block(length, size, rank)]) for rank in range(size)])
-    wanted = np.zeros((size, 2), np.int64)
-    wanted[:, 0], wanted[:, 1] = lengths_for(Goal(collective, length), blocks)
+    goal, wanted = Goal(collective, length, root), np.zeros((size, 2), np.int64)
+    wanted[:, 0], wanted[:, 1] = lengths_for(goal, np.diff(goal.edges(size)))
     in_place = [given == 0 and collective in ("allgather", "allreduce") for given, _ in lengths]
     for rank, (given, output) in enumerate(wanted.tolist()):
         if lengths[rank] != (0 if in_place[rank] else given, output):

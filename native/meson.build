@@ -22,8 +22,8 @@ endforeach
 
 # The device kernel travels as source, and is compiled for the GPU that it finds.
 device_sources = custom_target(
-  input: ['stream/gpu/advance.cu', 'stream/gpu/tables.hpp', 'base/element_table.hpp']
-  + ['base/halves.hpp', 'base/partials.hpp']
+  input: ['stream/gpu/advance.cu', 'stream/gpu/condition.cu', 'stream/gpu/tables.hpp']
+  + ['base/element_table.hpp', 'base/halves.hpp', 'base/located.hpp', 'base/partials.hpp']
   + run_command('sh', '-c', 'ls stream/gpu/*.cuh base/codec/*.h*', check: true).stdout().split(),
   output: 'device_sources.inc',
   command: [python, files('stream/gpu/embed.py'), '@OUTPUT@', '@INPUT@'],

@@ -1,5 +1,6 @@
 """The request of an all-to-allv, whose counts may change on every step."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from mpistream._api.request import Request
 from mpistream._base.errors import Timeout
 from mpistream._base.native import check, lib
 from mpistream._queues import pending
+from mpistream._queues.stream import Stream
 from mpistream._requests.alltoall import RowsBinding
 from mpistream._requests.alltoall_exchange import CountExchange
 from mpistream._runtime import settings
@@ -26,6 +28,7 @@ class AlltoallvRequest(Request):
     ) -> None:
         super().__init__(owner, context, binding, name, sequence)
         self._exchange = CountExchange(context, self._handle(), binding, sequence)
+        self._loop: tuple[Stream, int] | None = None  # a ticket behind its last loop
 
     @property
     def algorithm(self) -> str:
@@ -36,13 +39,19 @@ class AlltoallvRequest(Request):
         """Collective. Later starts send `send_counts[r]` rows to rank r, packed in rank order.
 
         Returns the rows that will come from each rank; `recv_counts`, if given, must equal them.
-        It waits for the other ranks, and for queued work only if that uses the counts.
+        It waits for the other ranks, and for queued work only if that uses the counts, or replays
+        the request `until` a flag is set.
         After bad counts the old ones remain.
         A time-out or Ctrl-C frees the request, since the others may go on with the new ones.
         """
         self._owner._open_context()
         if self._routes is None:
             self._await_agreement()
+        if self._loop is not None:  # the new counts apply from a start whose number must be known
+            stream, ticket = self._loop
+            if stream.refusal is None:
+                stream.wait(ticket, math.inf, "set_counts")
+            self._loop = None
         for counts in (send_counts, recv_counts):
             if counts is not None and type(counts) is not list:
                 pending.wait_briefly_for(counts, "set_counts")

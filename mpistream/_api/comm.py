@@ -15,7 +15,7 @@ from mpistream._base.arguments import integer
 from mpistream._base.errors import UsageError
 from mpistream._base.native import refuse_in_kernel
 from mpistream._queues import ending
-from mpistream._requests import alltoall, collectives, custom
+from mpistream._requests import alltoall, collectives, custom, exact_sum, rooted
 from mpistream._requests.binding import Binding, Plan
 from mpistream._requests.repeats import Repeats
 from mpistream._runtime import lifetime, mpi_start
@@ -112,23 +112,42 @@ class Comm:
         """Copies the root's `buf` into every other rank's."""
         return self._collective_init("broadcast", collectives.bcast, buf, root, algorithm)
 
-    def allgather_init(self, send: Any, recv: Any, algorithm: str = "auto") -> Request:
+    def gather_init(self, send: Any, recv: Any, root: int = 0, counts: Any = None) -> Request:
+        """Every rank's `send` goes to its block of the root's `recv`, which the others ignore.
+
+        The blocks are equal, unless all ranks give `counts`: each rank's rows of axis 0.
+        """
+        return self._collective_init("gather", rooted.move_blocks, True, send, recv, root, counts)
+
+    def scatter_init(self, send: Any, recv: Any, root: int = 0, counts: Any = None) -> Request:
+        """The reverse of a gather: every rank's `recv` gets its block of the root's `send`."""
+        return self._collective_init("scatter", rooted.move_blocks, False, recv, send, root, counts)
+
+    def allgather_init(
+        self, send: Any, recv: Any, algorithm: str = "auto", counts: Any = None
+    ) -> Request:
         """Every rank's `send` goes to its block of every `recv`.
 
-        Blocks are in rank order, and the first take the remainder. In place, `send` is that block,
-        or `recv` itself.
+        Blocks are in rank order. `counts` gives their rows of axis 0; without it, the first take
+        the remainder. In place, `send` is that block, or `recv` itself.
         """
-        return self._collective_init("all-gather", collectives.allgather, send, recv, algorithm)
+        return self._collective_init(
+            "all-gather", collectives.allgather, send, recv, algorithm, counts
+        )
+
+    def reduce_init(self, send: Any, recv: Any, op: Any = "sum", root: int = 0) -> Request:
+        """The root's `recv` gets the reduction of every `send`. The others ignore `recv`."""
+        return self._collective_init("reduce", rooted.reduce, send, recv, op, root)
 
     def reduce_scatter_init(
-        self, send: Any, recv: Any, op: Any = "sum", algorithm: str = "auto"
+        self, send: Any, recv: Any, op: Any = "sum", algorithm: str = "auto", counts: Any = None
     ) -> Request:
         """`recv` gets this rank's block of the reduction of every `send`.
 
-        In place, `recv` is that block of `send`, or `send` itself.
+        The blocks are those of an all-gather. In place, `recv` is that block, or `send` itself.
         """
         return self._collective_init(
-            "reduce-scatter", collectives.reduce_scatter, send, recv, op, algorithm
+            "reduce-scatter", collectives.reduce_scatter, send, recv, op, algorithm, counts
         )
 
     def allreduce_init(
@@ -142,7 +161,8 @@ class Comm:
     ) -> Request:
         """`recv` gets the "sum", "prod", "min", "max" or "avg" of every `send`, which it may be.
 
-        `op` may also be "land", "lor", "lxor", "band", "bor" or "bxor", or mpi4py's name for one.
+        `op` may also be "land", "lor", "lxor", "band", "bor" or "bxor"; "minloc" or "maxloc", on a
+        structured dtype of a value and an index; or mpi4py's name for one of these.
         `algorithm` is "auto", "ring", "recursive", "hierarchical-ring", "hierarchical-recursive" or
         "mpi". Every rank gets the same bits. A `compressor` from
         `ms.compression` sends fewer bytes, for an approximate sum or average.
@@ -150,6 +170,13 @@ class Comm:
         return self._collective_init(
             "all-reduce", collectives.allreduce, send, recv, op, algorithm, compressor
         )
+
+    def exact_sum_init(self, terms: Any, total: Any) -> Request:
+        """`total[0]` gets the exact sum of all ranks' `terms`, rounded once, as by `math.fsum`.
+
+        So its bits do not depend on the number of ranks, or on which rank has which term.
+        """
+        return self._collective_init("exact sum", exact_sum.plan, terms, total)
 
     def alltoall_init(self, send: Any, recv: Any, algorithm: str = "auto") -> Request:
         """Block j of rank i's `send` becomes block i of rank j's `recv`. The blocks are equal.

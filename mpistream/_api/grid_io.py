@@ -50,23 +50,21 @@ class Blocks:
     check_field: Callable[[Any, str, bool], tuple[object, str]]  # Grid._field
     description: str
 
-    def _own(
-        self, u: Any, root: int, call: str, writable: bool
-    ) -> tuple[Array, tuple[int, ...], str]:
+    def own(self, u: Any, call: str, writable: bool) -> tuple[Array, tuple[int, ...], str]:
         """Returns this rank's block of `u`, the global shape, and what the ranks must agree on."""
-        root = integer("root", root, 0, self.context.size - 1)
         _, kind = self.check_field(u, "u", writable)
         pending.refuse_in_recording(call)
         pending.wait_for(u, call)
         block, axes = adapters.read(u, self.block), self.decomposition.axes
         shape = (*(axis.cells for axis in axes), *block.shape[len(axes) :])
-        return block, shape, f"{call} of {kind} on {self.description}, root={root}"
+        return block, shape, f"{call} of {kind} on {self.description}"
 
     def distribute(self, array: Any, u: Any, root: int) -> None:
         context = self.context
         with context.agreeing("distribute") as state:
-            block, shape, statement = self._own(u, root, "distribute", writable=True)
-            state(statement)
+            root = integer("root", root, 0, context.size - 1)
+            block, shape, statement = self.own(u, "distribute", writable=True)
+            state(f"{statement}, root={root}")
             if context.rank == root:
                 pending.wait_for(array, "distribute")
                 array = adapters.read(array, name="the global array")
@@ -91,8 +89,9 @@ class Blocks:
     def collect(self, u: Any, root: int) -> Array | None:
         context = self.context
         with context.agreeing("collect") as state:
-            block, shape, statement = self._own(u, root, "collect", writable=False)
-            state(statement)
+            root = integer("root", root, 0, context.size - 1)
+            block, shape, statement = self.own(u, "collect", writable=False)
+            state(f"{statement}, root={root}")
             if context.rank == root:
                 whole = np.empty(shape, block.dtype)
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from mpistream._api import mesh_directory as directory
 from mpistream._api.comm import Comm, as_comm
 from mpistream._api.request import Request
 from mpistream._arrays.buffers import as_buffer
 from mpistream._arrays.libraries.numpy import refuse_masked
+from mpistream._arrays.library import Array
 from mpistream._base.arguments import integer
 from mpistream._base.errors import MatchError, UsageError
 from mpistream._queues import pending
@@ -72,6 +74,41 @@ class Mesh:
             self._ghosts = _lists("ghosts", ghosts, comm.size)
             self._check_roles()
         self._check_counts(context)
+        self._numbering: tuple[Array, directory.Finder] | None = None
+
+    @classmethod
+    def from_global(cls, comm: Comm, owned: Any, needed: Any) -> Self:
+        """Collective. Makes a mesh from 64-bit global ids, in any order.
+
+        `owned` lists this rank's entries, and `needed` those that it reads. That may repeat ids and
+        include owned ones, so it can be the table of the rank's elements.
+        """
+        context = as_comm(comm)._open_context()
+        with context.agreeing(directory.CALL):
+            given = directory.as_ids(owned, "owned"), directory.as_ids(needed, "needed")
+            own, read = (ids.reshape(-1).view(np.int64) for ids in given)
+            ids = np.concatenate([own, directory.ghosts_among(own, read)])
+            finder = directory.Finder(ids)
+            ids = ids.view(np.uint64) if any(one.dtype == np.uint64 for one in given) else ids
+            ids.flags.writeable = False
+        mesh = cls(comm, *directory.lists(context, ids, len(own), finder))
+        mesh._numbering = ids, finder
+        return mesh
+
+    @property
+    def global_ids(self) -> Array:
+        """The id of each local entry: the owned ones as given, and then the other needed ones."""
+        return self._from_global("global_ids")[0]
+
+    def local_indices(self, ids: Any) -> Array:
+        """The local index of each of the global ids, in their shape."""
+        _, finder = self._from_global("local_indices")
+        wanted = directory.as_ids(ids, "ids")
+        indices = finder.find(wanted.view(np.int64))
+        if indices.min(initial=0) < 0:
+            missing = wanted.flat[indices.argmin()]
+            raise UsageError(f"rank {self.comm.rank} neither owns nor needs id {missing}")
+        return indices
 
     def halo_init(self, *fields: Any, ready: bool = True) -> Request:
         """One request that fills the ghosts of all the fields from their owners."""
@@ -80,6 +117,11 @@ class Mesh:
     def halo_reduce_init(self, *fields: Any, op: Any = "sum") -> Request:
         """The reverse: combines ghosts into their owners, with any op but "avg"."""
         return self._init("halo reduction", fields, partial(halos.reduction, op))
+
+    def _from_global(self, name: str) -> tuple[Array, directory.Finder]:
+        if self._numbering is None:
+            raise UsageError(f"only a mesh from Mesh.from_global has {name}")
+        return self._numbering
 
     def _check_counts(self, context: "Context") -> None:
         """A sum of hashes detects a mismatch cheaply. Only then does an all-to-all locate it."""
@@ -121,6 +163,7 @@ class Mesh:
             buffers = [as_buffer(u, f"field {i}", writable=True) for i, u in enumerate(fields)]
             lists = [*self._shared.values(), *self._ghosts.values()]
             highest = max((int(rows.indices.max()) for rows in lists), default=-1)
+            highest = len(self.global_ids) - 1 if self._numbering else highest
             for index, buffer in enumerate(buffers):
                 if not buffer.shape or buffer.shape[0] <= highest:
                     raise UsageError(
@@ -131,7 +174,8 @@ class Mesh:
                 {rank: [rows] for rank, rows in by_rank.items()}
                 for by_rank in (self._ghosts, self._shared)
             )
-            binding, options = planner(halo.Traffic(ghosts, shared), self.comm.rank, buffers)
+            traffic = [halo.Traffic(ghosts, shared)] * len(buffers)
+            binding, options = planner(traffic, self.comm.rank, buffers)
             return binding, f"a {name} of {kinds} on a mesh, {options}"
 
         return self.comm._collective_init(name, plan)

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from mpistream._api.event import Event
 from mpistream._api.graph import Graph
+from mpistream._api.loop import Loop
 from mpistream._api.request import Request, as_request
 from mpistream._arrays import gpu, gpu_streams
 from mpistream._arrays.buffers import Buffer
@@ -66,19 +67,29 @@ class Queue(QueueBase):
         """The GPU stream that it was made with; None on the host."""
         return self._gpu_stream.stream if self._gpu_stream else None
 
-    def enqueue_graph(self, graph: Graph, times: int = 1) -> None:
-        """Replay a graph that this queue recorded, with no Python between its steps."""
+    def enqueue_graph(self, graph: Graph, times: int = 1, until: Any = None) -> None:
+        """Replay a graph that this queue recorded, with no Python between its steps.
+
+        `until` is a one-element integer or bool array on the queue's device. The stream reads it
+        before each replay, and stops once it is not zero. Ranks must reach the same verdict.
+        """
         self._stream.check_usable()
         if not isinstance(graph, Graph):
             raise UsageError(f"enqueue_graph takes a graph, not {type(graph).__name__}")
         times = integer("times", times, 0, 2**63 - 1)
+        if until is not None:
+            self._check_not_recording("a loop with until=")
+        loop = None if until is None else Loop(graph, until, self._stream.place)
         for request in graph._movable:
             request._check_memory()
         if graph._may_draw:
             self._lend_generators()
         graph._note_replay()
         with self._in_foreign_capture():
-            self._hold(graph, partial(self._replay, graph, times))
+            if loop is None:
+                self._hold(graph, partial(self._replay, graph, times))
+            else:
+                self._hold(loop, partial(self._loop, loop, times))
         if self._recording is not None:
             self._recording._movable |= graph._movable
 
@@ -288,6 +299,18 @@ class Queue(QueueBase):
             return
         with self._gpu_stream.current():
             self._stream.replay_by_caller(graph._handle(), times, graph._launch)
+
+    def _loop(self, loop: Loop, times: int) -> None:
+        if loop.graph._launch is None:
+            self._stream.enqueue(lib.ms_enqueue_loop, loop.graph._handle(), times, *loop.native)
+            loop.tell_requests(self._stream)
+            return
+        self._stream.replay(loop.graph._handle(), 0)  # checks the requests
+        for _ in range(times):  # only torch can launch its graph, and only from Python
+            self._stream.wait(None, math.inf, "enqueue_graph")
+            if loop.is_flag_set():
+                return
+            self._replay(loop.graph, 1)
 
     def _launch(self, stream: UserStream, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
         self._stream.enqueue(lib.ms_queue_check_room)  # a refused call must launch nothing

@@ -1,6 +1,5 @@
 """Describes a user's array, whichever library it comes from, as an address and strides."""
 
-import hashlib
 import math
 from functools import cache
 from types import SimpleNamespace
@@ -10,6 +9,7 @@ import numpy as np
 
 from mpistream._arrays import adapters, dlpack, gpu
 from mpistream._arrays.library import Adapted, Watch
+from mpistream._base.arguments import abridged
 from mpistream._base.errors import UsageError
 from mpistream._base.native import address_of, ffi
 
@@ -129,16 +129,14 @@ def _builtin_name(code: str) -> str:
     return np.dtype(code).name  # which NumPy works out in Python every time
 
 
-def _element_name(dtype: np.dtype[Any]) -> str:
+def element_name(dtype: np.dtype[Any]) -> str:
     if dtype.isbuiltin == 1 and dtype.kind in "biufc":
         return _builtin_name(dtype.char)
     try:
         name = str(dtype.descr if dtype.names else dtype)  # equal layouts get equal names
     except ValueError:  # fields that are out of order
         name = str(dtype)
-    if len(name) <= _LONGEST_ELEMENT_NAME:
-        return name
-    return f"{name[:_LONGEST_ELEMENT_NAME]}... #{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return abridged(name, _LONGEST_ELEMENT_NAME)
 
 
 def _from_numpy(array: np.ndarray[Any, Any], name: str) -> Buffer:
@@ -149,7 +147,7 @@ def _from_numpy(array: np.ndarray[Any, Any], name: str) -> Buffer:
         )
     if array.itemsize == 0:
         raise UsageError(f"{name} has dtype {array.dtype}, whose elements have no size")
-    flags, element = array.flags, _element_name(array.dtype)
+    flags, element = array.flags, element_name(array.dtype)
     is_quick = flags.c_contiguous and array.dtype.kind in "iufc"
     address = address_of(ffi.from_buffer(array)) if is_quick else array.ctypes.data
     return Buffer(
@@ -176,7 +174,7 @@ def _from_cuda_interface(array: Any, name: str) -> Buffer:
         shape=shape,
         strides=tuple(interface.get("strides") or dlpack.c_strides(shape, dtype.itemsize)),
         itemsize=dtype.itemsize,
-        element=_element_name(dtype),
+        element=element_name(dtype),
         is_writable=not is_read_only,
         owner=array,
         place=gpu.locate(address),

@@ -2,6 +2,7 @@
 types and the ops."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -12,13 +13,14 @@ from mpistream._base.native import c_string, check, ffi, lib, text_of
 _OPS = text_of(lib.ms_op_names()).split()
 
 
-def op_name(op: object) -> str:
-    """Takes a string, or one of mpi4py's ops."""
+def op_name(op: object, more: Iterable[str] = ()) -> str:
+    """Takes a string, or one of mpi4py's ops. `more` names other ops that the caller allows."""
+    names = [*_OPS, *more]
     mpi = None if type(op) is str else sys.modules.get("mpi4py.MPI")
     if mpi and isinstance(op, mpi.Op):
-        known = (name for name in _OPS if op == getattr(mpi, name.upper(), None))
-        op = next(known, "MPI.MINLOC, MPI.MAXLOC or an op of your own")
-    return one_of("op", op, _OPS)
+        known = (name for name in names if op == getattr(mpi, name.upper(), None))
+        op = next(known, "another MPI.Op")
+    return one_of("op", op, names)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Checks of plain arguments, with messages that name them."""
 
+import hashlib
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -37,3 +38,10 @@ def seconds(name: str, value: Any) -> float:
     if not isinstance(value, Real) or math.isnan(value) or value < 0:
         raise UsageError(f"{name} must be a number of seconds, zero or more, not {value!r}")
     return float(value)
+
+
+def abridged(value: object, longest: int = 60) -> str:
+    """Returns a short text that still differs if the values do, for ranks to compare."""
+    if len(text := str(value)) <= longest:
+        return text
+    return f"{text[:longest]}... #{hashlib.sha256(text.encode()).hexdigest()[:16]}"

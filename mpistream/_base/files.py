@@ -1,6 +1,7 @@
-"""What the readers of users' files have in common."""
+"""What the readers and writers of users' files have in common."""
 
 import io
+import os
 import re
 import stat
 from collections.abc import Iterator
@@ -31,6 +32,12 @@ def opened(path: Path, limit: int) -> Iterator[io.BufferedReader]:
 def read_bytes(path: Path, limit: int) -> bytes:
     with opened(path, limit) as file:
         return file.read(limit)  # Files in /proc are longer than their size says.
+
+
+def draft_for(path: Path, token: bytes) -> tuple[Path, Path]:
+    """Returns the file that `path` names, and a name beside it for a draft of its successor."""
+    target = Path(os.path.realpath(path))  # A symbolic link must stay a link.
+    return target, target.with_name(f".mpistream-{token.hex()}.part")
 
 
 def check_unquoted(name: str, value: object) -> None:

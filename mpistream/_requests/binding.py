@@ -213,6 +213,12 @@ class VectorBinding(Binding):
             )
         super().__init__(table, arrays, **fields)
 
+    def add_codings(self, codings: Sequence[dict[str, Any]]) -> None:
+        """Takes the fields of each ms_coding. Its round is numbered as the table's are."""
+        later = [coding | {"round": coding["round"] + 1} for coding in codings]
+        self.native.codings = self._fields["codings"] = ffi.new("ms_coding[]", later)
+        self.native.coding_count = len(later)
+
     def watchers(self, rank: int, size: int) -> Any:
         return _at_powers_of_two(rank, size)
 

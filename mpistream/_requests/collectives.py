@@ -1,16 +1,15 @@
 """Checks the arguments of a collective, chooses its algorithm, and binds its schedule."""
 
-import math
 from dataclasses import replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mpistream._arrays import gpu, reductions
 from mpistream._arrays.buffers import Buffer, as_buffer
 from mpistream._arrays.reductions import Reduction
 from mpistream._base.arguments import integer, one_of
 from mpistream._base.errors import UsageError
-from mpistream._requests import compressed
+from mpistream._requests import blocks, compressed, located
 from mpistream._requests.binding import Plan, VectorBinding
 from mpistream._requests.operands import (
     NO_BUFFER,
@@ -18,6 +17,7 @@ from mpistream._requests.operands import (
     check_same_length,
     is_mpis_in_place,
     is_same_view,
+    nothing_like,
     of_block_and_vector,
     of_vector_and_its_head,
     of_whole_vectors,
@@ -33,7 +33,6 @@ if TYPE_CHECKING:  # which would start MPI
 
 _ALGORITHMS = ("auto", *collectives.ALGORITHMS, "mpi")
 _MOST_DECISIONS = 64
-_LEAST_SYNCHRONIZING = {"barrier": 0, "allreduce": 1, "bcast": math.inf}
 _call = lru_cache(maxsize=64)(Call)  # which takes longer to make than to find
 
 
@@ -50,11 +49,14 @@ def _decide(
     topology = context.topology
     if reduction is not None:
         call = replace(call, is_wide=reduction.is_wide(topology.size), widening=reduction.widening)
+    if call.collective in collectives.ROOTED:
+        return call, algorithm, collectives.schedule(call, algorithm, topology, context.rank)
     obstacle = mpi_collectives.obstacle(call)
     if algorithm == "auto":
         # MPI's own collective would bypass MLCC's congestion window.
         may_use_mpi = obstacle is None and context.mlcc is None
-        algorithm = context.dispatcher.choose(call, topology, on_gpu, may_use_mpi)
+        even = replace(call, counts=None)
+        algorithm = context.dispatcher.choose(even, topology, on_gpu, may_use_mpi)
     if algorithm != "mpi":
         return call, algorithm, collectives.schedule(call, algorithm, topology, context.rank)
     if obstacle is not None:
@@ -62,7 +64,14 @@ def _decide(
     return call, algorithm, None
 
 
-def _plan(
+def _is_synchronizing(call: Call, size: int) -> bool:
+    """Whether every rank's result needs every other's data, so none finishes before all begin."""
+    if call.collective in ("allgather", "reduce_scatter"):
+        return all(call.counts) if call.counts else call.length >= size
+    return call.collective == "barrier" or (call.collective == "allreduce" and call.length > 0)
+
+
+def plan(
     context: "Context",
     call: Call,
     operands: Operands,
@@ -77,9 +86,10 @@ def _plan(
             context.decisions.clear()
         decision = context.decisions[key] = _decide(context, *key)
     call, chosen, table = decision
-    # Where every rank's result needs every other's data, none can finish before all have begun.
-    least = _LEAST_SYNCHRONIZING.get(call.collective, context.size)
-    options: dict[str, Any] = {"algorithm": chosen, "is_synchronizing": call.length >= least}
+    options: dict[str, Any] = {
+        "algorithm": None if call.collective in collectives.ROOTED else chosen,
+        "is_synchronizing": _is_synchronizing(call, context.size),
+    }
     if table is not None:
         bound = VectorBinding(table, operands, reduction=reduction, **options)
         bound.may_repeat = True
@@ -87,11 +97,43 @@ def _plan(
         from mpistream._requests import mpi_collectives
 
         bound = mpi_collectives.bind(context, call, operands, reduction, **options)
-    return bound, f"{what}, {_choice(algorithm, chosen)}"
+    return bound, f"{what}, {_choice(algorithm, chosen)}" if bound.algorithm else what
+
+
+class Terms(NamedTuple):
+    """A reduction's buffers and op, as its schedule sees them."""
+
+    source: Buffer
+    target: Buffer
+    op: str
+    statement: str
+    staging: located.Staging | None = None
+
+    @classmethod
+    def of(cls, send: Any, recv: Any, op: object, has_target: bool = True) -> "Terms":
+        if has_target:
+            source, target = pair(send, recv, reduces=True)
+        else:
+            source = as_buffer(send, "the send buffer", writable=False).as_numbers()
+            target = nothing_like(source)
+        name = reductions.op_name(op, located.OPS)
+        statement = f"{source.length} x {source.element}, op={name!r}"
+        if name not in located.OPS:
+            return cls(source, target, name, statement)
+        staging = located.Staging(name, recv if is_mpis_in_place(send) else send, source, target)
+        return cls(staging.source, staging.target, located.OPS[name], statement, staging)
+
+    def plan(
+        self, context: "Context", call: Call, operands: Operands, algorithm: str, what: str
+    ) -> Plan:
+        if self.staging is not None:
+            self.staging.surround(operands)
+        reduction = Reduction.of(self.op, self.source, context.size)
+        return plan(context, call, operands, algorithm, what, reduction)
 
 
 def barrier(context: "Context", algorithm: str) -> Plan:
-    return _plan(context, Call("barrier"), Operands(NO_BUFFER, NO_BUFFER), algorithm, "a barrier")
+    return plan(context, Call("barrier"), Operands(NO_BUFFER, NO_BUFFER), algorithm, "a barrier")
 
 
 def bcast(context: "Context", buf: Any, root: int, algorithm: str) -> Plan:
@@ -103,12 +145,14 @@ def bcast(context: "Context", buf: Any, root: int, algorithm: str) -> Plan:
         operands.stage_output(is_read=is_root, is_written=not is_root)
     call = _call("bcast", buffer.length, buffer.itemsize, root)
     what = f"a broadcast of {buffer.length} x {buffer.element}, root={root}"
-    return _plan(context, call, operands, algorithm, what)
+    return plan(context, call, operands, algorithm, what)
 
 
-def _with_blocks(context: "Context", send: Buffer, recv: Buffer, gathers: bool) -> Operands:
+def with_blocks(
+    context: "Context", call: Call, send: Buffer, recv: Buffer, gathers: bool
+) -> Operands:
     part, vector = (send, recv) if gathers else (recv, send)
-    own = collectives.block(vector.length, context.size, context.rank)
+    own = call.block(context.size, context.rank)
     if part.length != own.stop - own.start and not is_same_view(send, recv):
         names = ("send", "receive") if gathers else ("receive", "send")
         raise UsageError(
@@ -119,25 +163,28 @@ def _with_blocks(context: "Context", send: Buffer, recv: Buffer, gathers: bool) 
     return of_block_and_vector(send, recv, own, gathers)
 
 
-def allgather(context: "Context", send: Any, recv: Any, algorithm: str) -> Plan:
+def allgather(context: "Context", send: Any, recv: Any, algorithm: str, counts: Any) -> Plan:
     source, target = pair(send, recv)
-    operands = _with_blocks(context, source, target, gathers=True)
-    call = _call("allgather", target.length, target.itemsize, in_place=operands.is_in_place)
-    what = f"an all-gather into {target.length} x {target.element}"
-    return _plan(context, call, operands, algorithm, what)
+    counts = blocks.of_vector(counts, context.size, target, "receive")
+    call = partial(_call, "allgather", target.length, target.itemsize, counts=counts)
+    operands = with_blocks(context, call(), source, target, gathers=True)
+    what = f"an all-gather into {target.length} x {target.element}{blocks.statement(counts)}"
+    return plan(context, call(in_place=operands.is_in_place), operands, algorithm, what)
 
 
-def reduce_scatter(context: "Context", send: Any, recv: Any, op: object, algorithm: str) -> Plan:
-    source, target = pair(send, recv, reduces=True)
-    op = reductions.op_name(op)
+def reduce_scatter(
+    context: "Context", send: Any, recv: Any, op: object, algorithm: str, counts: Any
+) -> Plan:
+    source, target, *_ = terms = Terms.of(send, recv, op)
+    counts = blocks.of_vector(counts, context.size, source, "send")
+    call = partial(_call, "reduce_scatter", source.length, source.itemsize, counts=counts)
     if is_mpis_in_place(send):
-        own = collectives.block(target.length, context.size, context.rank)
+        own = call().block(context.size, context.rank)
         operands = of_vector_and_its_head(target, own.stop - own.start)
     else:
-        operands = _with_blocks(context, source, target, gathers=False)
-    what = f"a reduce-scatter of {source.length} x {source.element}, op={op!r}"
-    call = _call("reduce_scatter", source.length, source.itemsize, in_place=operands.is_in_place)
-    return _plan(context, call, operands, algorithm, what, Reduction.of(op, source, context.size))
+        operands = with_blocks(context, call(), source, target, gathers=False)
+    what = f"a reduce-scatter of {terms.statement}{blocks.statement(counts)}"
+    return terms.plan(context, call(in_place=operands.is_in_place), operands, algorithm, what)
 
 
 def allreduce(
@@ -148,22 +195,20 @@ def allreduce(
     algorithm: str,
     compressor: Compressor | None,
 ) -> Plan:
-    source, target = pair(send, recv, reduces=True)
-    op = reductions.op_name(op)
+    source, target, *_ = terms = Terms.of(send, recv, op)
     if compressor is not None:
-        compressed.check(compressor, source, op, algorithm)
+        compressed.check(compressor, source, terms.op, algorithm)
     check_same_length(source, target)
     operands = of_whole_vectors(source, target)
-    what = f"an all-reduce of {source.length} x {source.element}, op={op!r}"
+    what = f"an all-reduce of {terms.statement}"
     if compressor is None:
         call = _call("allreduce", source.length, source.itemsize, in_place=operands.is_in_place)
-        reduction = Reduction.of(op, source, context.size)
-        return _plan(context, call, operands, algorithm, what, reduction)
+        return terms.plan(context, call, operands, algorithm, what)
     one_of("algorithm", algorithm, _ALGORITHMS)
     operands.align()
     like = recv if is_mpis_in_place(send) else send
     bound = compressed.CompressedBinding(
-        context, compressor, operands, like=like, op=op, algorithm=algorithm
+        context, compressor, operands, like=like, op=terms.op, algorithm=algorithm
     )
     what += f", compressor={compressor!r}, {_choice(algorithm, bound.algorithm)}"
     return bound, what

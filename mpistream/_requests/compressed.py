@@ -25,8 +25,13 @@ _CODECS: dict[type, tuple[int, int]] = {
     compression.OneBit: (lib.MS_CODEC_ONE_BIT, 8 + BLOCK // 8),
     compression.TopK: (lib.MS_CODEC_TOP_K, 0),
 }
-_REALS = ("float32", "float64", "float16", "bfloat16")
+REALS = ("float32", "float64", "float16", "bfloat16")
 _LONGEST_TOP_K = 2**32 - 1
+
+
+def real_of(buffer: Buffer) -> int:
+    """Returns the buffer's ms_real."""
+    return int(getattr(lib, f"MS_REAL_{buffer.element.upper()}"))
 
 
 def check(compressor: object, buffer: Buffer, op: str, algorithm: str) -> None:
@@ -36,8 +41,8 @@ def check(compressor: object, buffer: Buffer, op: str, algorithm: str) -> None:
             f"compressor must be None or an instance of one of ms.compression's {names}, "
             f"not {compressor!r}"
         )
-    if buffer.element not in _REALS:
-        raise UsageError(f"cannot compress {buffer.element}: use one of {', '.join(_REALS)}")
+    if buffer.element not in REALS:
+        raise UsageError(f"cannot compress {buffer.element}: use one of {', '.join(REALS)}")
     if op not in ("sum", "avg"):
         raise UsageError(f"with a compressor, op must be 'sum' or 'avg', not {op!r}")
     if algorithm == "mpi":
@@ -103,8 +108,7 @@ class CompressedBinding(VectorBinding):
             )
             self.buffers.append(as_buffer(self.residual, "the residual", writable=True))
             self._residual_address = self.buffers[-1].address
-        self._codings = ffi.new("ms_coding[]", list(map(self._lower, plan.codings)))
-        self.native.codings, self.native.coding_count = self._codings, len(plan.codings)
+        self.add_codings(list(map(self._lower, plan.codings)))
 
     def _bytes(self, count: int) -> Buffer:
         model, place = self._vectors.output, self._vectors.place
@@ -119,15 +123,14 @@ class CompressedBinding(VectorBinding):
         if name == "sums":
             return self._sums.address + 4 * (first - self._first_sum), lib.MS_REAL_FLOAT32
         vector: Buffer = getattr(self._vectors, name)
-        real = getattr(lib, f"MS_REAL_{vector.element.upper()}")
-        return vector.address + first * vector.itemsize, real
+        return vector.address + first * vector.itemsize, real_of(vector)
 
     def _lower(self, step: Coding) -> dict[str, Any]:
         first, buffers = step.elements.start, self.native.buffers
         source, input_type = self._vector(step.reads, first)
         target, output_type = self._vector(step.writes, first)
         fields = {
-            "round": step.round + 1,
+            "round": step.round,
             "codec": self._codec,
             "count": len(step.elements),
             "input": ffi.cast("void*", source),

@@ -10,12 +10,12 @@ from mpistream._base.errors import UsageError
 from mpistream._requests.binding import Binding, Plan
 from mpistream.patterns import halo
 
-Traffic = halo.Traffic[halo.Parts]
+Traffic = Sequence[halo.Traffic[halo.Parts]]  # for each field
 Planner = Callable[[Traffic, int, Sequence[Buffer]], Plan]
 
 
 def exchange(ready: object, traffic: Traffic, rank: int, fields: Sequence[Buffer]) -> Plan:
-    table = halo.gather(traffic, rank, len(fields), bool(ready))
+    table = halo.gather(traffic, rank, bool(ready))
     return Binding(table, fields), f"ready={bool(ready)}"
 
 

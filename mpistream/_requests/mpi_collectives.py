@@ -16,7 +16,7 @@ from mpistream._runtime import mpi
 from mpistream._runtime.context import Context
 from mpistream._runtime.mpi import MPI
 from mpistream._runtime.private_comms import Slot
-from mpistream.patterns.collectives import Call, block
+from mpistream.patterns.collectives import Call
 from mpistream.patterns.steps import Buffer, Flag, Kind, StepTable, copy_step
 
 _LARGEST_COUNT = 2**31 - 1
@@ -76,7 +76,7 @@ class LibraryCall(Slot):
 
     def __init__(self, call: Call, rank: int, size: int) -> None:
         super().__init__()
-        own = block(call.length, size, rank)
+        own = call.block(size, rank)
         share, reduces = own.stop - own.start, call.collective in _REDUCTIONS
         is_root = call.root == rank
         source_length, target_length = {
@@ -91,8 +91,8 @@ class LibraryCall(Slot):
         has_blocks = call.collective in ("allgather", "reduce_scatter")
         name: str = call.collective
         self._counts = ffi.NULL
-        if has_blocks and call.length % size:
-            blocks = [block(call.length, size, other) for other in range(size)]
+        if has_blocks and (call.counts or call.length % size):
+            blocks = [call.block(size, other) for other in range(size)]
             counts = [one.stop - one.start for one in blocks] + [one.start for one in blocks]
             self._counts = ffi.new("int[]", [unit * count for count in counts])
             name += "" if reduces else "v"

@@ -17,6 +17,11 @@ def is_same_view(a: Buffer, b: Buffer) -> bool:
     return all(getattr(a, name) == getattr(b, name) for name in fields)
 
 
+def nothing_like(buffer: Buffer) -> Buffer:
+    """Stands for a buffer that this rank does not have."""
+    return scratch_like(buffer._replace(shape=(0,)))
+
+
 def check_alike(send: Buffer, recv: Buffer) -> None:
     if send.element != recv.element:
         raise UsageError(

@@ -89,13 +89,13 @@ class Context(CollectiveCalls):
                 f"congestion_control={mlcc} and {self.dispatcher.statement}"
             )
 
-    def _bounded(self, step: Callable[[], T]) -> T:
+    def bounded(self, step: Callable[[], T], call: str) -> T:
         """Runs blocking MPI calls on a thread, so that the time-out and Ctrl-C still work."""
         if MPI.Query_thread() != MPI.THREAD_MULTIPLE:
             return step()
         outcome = in_background(step)
         self._is_stuck_in_mpi = True
-        self.wait_for_all(lambda: bool(futures.wait([outcome], 0.05).done), "Comm()")
+        self.wait_for_all(lambda: bool(futures.wait([outcome], 0.05).done), call)
         self._is_stuck_in_mpi = False
         return outcome.result()
 
@@ -112,7 +112,7 @@ class Context(CollectiveCalls):
                 return error
             return None
 
-        cause = self._bounded(make)
+        cause = self.bounded(make, "Comm()")
         agreement = self.propose(cause or "Comm()")
         self.wait_for_all(agreement.is_over, "Comm()")
         if agreement.objection():
@@ -137,7 +137,7 @@ class Context(CollectiveCalls):
             node.Free()
             return error_for(status) if status else None
 
-        failure = self._bounded(create)
+        failure = self.bounded(create, "Comm()")
         try:
             with self.agreeing("Comm()"):
                 if failure is not None:

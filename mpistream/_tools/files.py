@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import mpistream as ms
 from mpistream._base import extras
+from mpistream._base.files import draft_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,8 +38,7 @@ def check_plot(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    target = Path(os.path.realpath(path))  # A symbolic link must stay a link.
-    draft = target.with_name(f".mpistream-{secrets.token_hex(6)}.part")
+    target, draft = draft_for(path, secrets.token_bytes(6))
     try:
         try:
             with draft.open("xb") as file:

@@ -1,6 +1,7 @@
 """The division of a global grid into one block for each rank."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -20,25 +21,41 @@ class Span(NamedTuple):
     is_ghost: bool
 
 
+def even_cuts(cells: int, blocks: int) -> tuple[int, ...]:
+    """The first blocks take the remainder."""
+    size, extra = divmod(cells, blocks)
+    coords = np.arange(blocks + 1)
+    return tuple((coords * size + np.minimum(coords, extra)).tolist())
+
+
 @dataclass(frozen=True)
 class Axis:
-    cells: int
-    blocks: int
+    cuts: tuple[int, ...]  # where each block begins, and where the last one ends
     ghost: int
     periodic: bool
 
+    @classmethod
+    def even(cls, cells: int, blocks: int, ghost: int, periodic: bool) -> "Axis":
+        return cls(even_cuts(cells, blocks), ghost, periodic)
+
+    @property
+    def cells(self) -> int:
+        return self.cuts[-1]
+
+    @property
+    def blocks(self) -> int:
+        return len(self.cuts) - 1
+
     def owned(self, coord: int) -> slice:
-        """Returns the global cells of a block. The first blocks take the remainder."""
-        size, extra = divmod(self.cells, self.blocks)
-        start = coord * size + min(coord, extra)
-        return slice(start, start + size + (coord < extra))
+        """Returns the global cells of a block."""
+        return slice(self.cuts[coord], self.cuts[coord + 1])
 
     def owner(self, cell: int) -> int:
-        size, extra = divmod(self.cells, self.blocks)
-        in_larger_blocks = extra * (size + 1)
-        if cell < in_larger_blocks:
-            return cell // (size + 1)
-        return extra + (cell - in_larger_blocks) // size
+        return bisect_right(self.cuts, cell) - 1
+
+    def meeting(self, start: int, stop: int) -> range:
+        """Returns the blocks that end after `start` and begin before `stop`."""
+        return range(max(self.owner(start), 0), min(bisect_left(self.cuts, stop), self.blocks))
 
     def spans(self, coord: int) -> list[Span]:
         """Returns the sources of a block's local cells, in order, omitting any past an edge."""
@@ -62,12 +79,13 @@ class Axis:
         return spans
 
     def readers(self, coord: int) -> list[int]:
-        """Returns the blocks that may read this one: those that it reads, and empty blocks."""
-        readers = {span.owner for span in self.spans(coord)}
-        empty = range(self.cells, self.blocks)  # all at the far edge, so they read the same cells
-        if empty and any(span.owner == coord for span in self.spans(empty[0])):
-            readers.update(empty)
-        return sorted(readers)
+        """Returns the blocks whose local arrays hold some of this one's cells."""
+        own = self.owned(coord)
+        if own.start == own.stop:
+            return []
+        start, stop = own.start - self.ghost, own.stop + self.ghost
+        shifts = (-self.cells, 0, self.cells) if self.periodic else (0,)
+        return sorted({block for by in shifts for block in self.meeting(start + by, stop + by)})
 
 
 @dataclass(frozen=True)

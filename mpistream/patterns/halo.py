@@ -53,10 +53,12 @@ def traffic(decomposition: Decomposition, rank: int, corners: bool) -> Traffic[B
 Regions = dict[int, tuple[Region, ...]]
 
 
-def _in_every_field(boxes: Parts, fields: int) -> Regions:
+def _by_peer(fields: Sequence[Parts]) -> Regions:
     return {
-        peer: tuple(Region(field, box) for field in range(fields) for box in boxes[peer])
-        for peer in sorted(boxes)
+        peer: tuple(
+            Region(field, box) for field, boxes in enumerate(fields) for box in boxes.get(peer, ())
+        )
+        for peer in sorted(set().union(*fields))
     }
 
 
@@ -70,9 +72,9 @@ def _messages(sent: Regions, received: Regions, rank: int, ready: bool) -> Regio
     return writer
 
 
-def gather(traffic: Traffic[Parts], rank: int, fields: int, ready: bool) -> StepTable:
-    """Fills ghost cells from their owners."""
-    ghosts, edges = (_in_every_field(boxes, fields) for boxes in traffic)
+def gather(traffic: Sequence[Traffic[Parts]], rank: int, ready: bool) -> StepTable:
+    """Fills ghost cells from their owners. `traffic` has an entry for each field."""
+    ghosts, edges = map(_by_peer, zip(*traffic, strict=True))
     writer = _messages(edges, ghosts, rank, ready)
     for target, source in zip(ghosts.get(rank, ()), edges.get(rank, ()), strict=True):
         writer.copy(0, target, source)
@@ -115,13 +117,15 @@ def _write_folds(writer: RegionWriter, folds: Sequence[Fold], array: int) -> Scr
     return Scratch(target.array, len(target.shape), (terms + 1) * cells, is_numeric=True)
 
 
-def scatter(traffic: Traffic[Parts], rank: int, least_folded: Sequence[float]) -> StepTable:
+def scatter(
+    traffic: Sequence[Traffic[Parts]], rank: int, least_folded: Sequence[float]
+) -> StepTable:
     """Combines ghost cells into their owners, in rank order, so the result is deterministic.
 
     A cell of field f takes its contributions all at once if it has `least_folded[f]` or more.
     """
     fields = len(least_folded)
-    ghosts, edges = (_in_every_field(boxes, fields) for boxes in traffic)
+    ghosts, edges = map(_by_peer, zip(*traffic, strict=True))
     scratch: list[Scratch] = []
 
     def room_for(region: Region) -> Region:

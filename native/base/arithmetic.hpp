@@ -19,7 +19,7 @@ struct Vector {
 };
 
 template <class T>
-inline constexpr bool kIsComplex = !std::is_arithmetic_v<T>;
+inline constexpr bool kIsComplex = !std::is_arithmetic_v<T> && !kIsLocated<T>;
 
 // Makes all NaNs alike. Vectors go by reference, as their ABI depends on the instruction set.
 template <class T, class V>
@@ -61,7 +61,15 @@ template <class V, std::size_t... I>
 template <Op Kind, class T, std::size_t Bytes = sizeof(T)>
 [[gnu::always_inline]] inline void combine(std::byte* to, const std::byte* left,
                                            const std::byte* right) {
-  if constexpr (kIsComplex<T> && Kind == Op::kProd) {
+  if constexpr (kIsLocated<T>) {
+    for (std::size_t at = 0; at < Bytes; at += sizeof(T)) {
+      T a, b;
+      std::memcpy(&a, left + at, sizeof a);
+      std::memcpy(&b, right + at, sizeof b);
+      a = ms_located::better(Kind == Op::kMin, a, b);
+      std::memcpy(to + at, &a, sizeof a);
+    }
+  } else if constexpr (kIsComplex<T> && Kind == Op::kProd) {
     using Real = T::value_type;
     typename Vector<Real, Bytes>::Type a, b;
     std::memcpy(&a, left, Bytes);
@@ -140,7 +148,11 @@ auto instance_for(Op op) {
     if (op == Op::kMin) return Kernel<Op::kMin, T>::run;
     if (op == Op::kMax) return Kernel<Op::kMax, T>::run;
   }
-  return op == Op::kSum ? Kernel<Op::kSum, T>::run : Kernel<Op::kProd, T>::run;
+  if constexpr (kIsLocated<T>) {
+    return decltype(&Kernel<Op::kMin, T>::run){};
+  } else {
+    return op == Op::kSum ? Kernel<Op::kSum, T>::run : Kernel<Op::kProd, T>::run;
+  }
 }
 
 }  // namespace ms::arithmetic

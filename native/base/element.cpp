@@ -42,6 +42,9 @@ Arithmetic Arithmetic::of(std::string_view op, std::string_view element) {
         ": use bool, an integer type, a float of 16, 32 or 64 bits, complex64 or complex128");
   }
   const auto type = static_cast<Element>(name - kElementNames.begin());
+  if (element != "bool" && is_located(type) && row->operands != kReals) {
+    throw Error(MS_ERR_USAGE, "a value with an index has only a minimum and a maximum");
+  }
   if (element == "bool" || (row->operands == kIntegers && !is_integer(type))) {
     throw Error(MS_ERR_USAGE, "op='", op, "' is not defined on ", element, ": use ",
                 is_average ? "an integer or a float type" : "bool or an integer type");

@@ -9,11 +9,14 @@
 
 #include "base/element_table.hpp"
 #include "base/halves.hpp"
+#include "base/located.hpp"
 
 namespace ms {
 
 template <class T>
 using Complex = std::complex<T>;
+using ms_located::kIsLocated;
+using ms_located::Located;
 
 enum class Element : std::uint8_t { MS_ELEMENTS(MS_ENUMERATOR) };
 enum class Op : std::uint8_t { MS_OPS(MS_ENUMERATOR) };
@@ -56,6 +59,10 @@ inline bool is_integer(Element element) {
   return with_type_of(element, []<class T>(T) { return std::is_integral_v<T>; });
 }
 
+inline bool is_located(Element element) {
+  return with_type_of(element, []<class T>(T) { return kIsLocated<T>; });
+}
+
 inline std::size_t size_of(Element element) {
 #define MS_SIZE(name, spelling, size, Computed) size,
   static constexpr std::uint8_t kSizes[] = {MS_ELEMENTS(MS_SIZE)};
@@ -68,7 +75,7 @@ inline std::size_t computed_size_of(Element element) {
 }
 
 inline std::size_t alignment_of(Element element) {
-  return size_of(element) / (is_complex(element) ? 2 : 1);
+  return size_of(element) / (is_complex(element) || is_located(element) ? 2 : 1);
 }
 
 }  // namespace ms

@@ -202,7 +202,8 @@ std::span<const ms_coding> BoundSchedule::add_before(std::uint32_t round,
   for (; at < codings.size() && codings[at].round < round; ++at) {
     if (at == 0 || codings[at].round != codings[at - 1].round) rounds.emplace_back();
     ms_coding coding = codings[at];
-    if (coding.input != nullptr && coding.input_type == MS_REAL_FLOAT64) {
+    const bool narrows = coding.codec != MS_CODEC_EXACT_SUM && coding.input_type == MS_REAL_FLOAT64;
+    if (coding.input != nullptr && narrows) {
       if (!alarm) alarm = std::make_shared<Alarm>();
       coding.alarm = reinterpret_cast<unsigned long long*>(alarm->word());
       rounds.back().after_local = alarm->gate();

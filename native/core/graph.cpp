@@ -14,11 +14,11 @@ bool Graph::is_started(const Request& request) const {
   return std::find(started_.begin(), started_.end(), &request) != started_.end();
 }
 
-ArmingPlan Graph::arming_plan(std::uint64_t times) const {
+ArmingPlan Graph::arming_plan(std::uint64_t times, const std::shared_ptr<Loop>& loop) const {
   ArmingPlan arming_plan;
   if (times == 0) return arming_plan;
   for (const auto& [device, entries] : entries_) {
-    arming_plan[device].push_back({.repeated = entries, .times = times});
+    arming_plan[device].push_back({.repeated = entries, .times = times, .loop = loop});
   }
   return arming_plan;
 }

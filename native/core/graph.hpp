@@ -29,7 +29,8 @@ class Graph {
   [[nodiscard]] const std::vector<Request*>& started() const { return started_; }
 
   // Returns what the NICs must arm for `times` replays.
-  [[nodiscard]] ArmingPlan arming_plan(std::uint64_t times) const;
+  [[nodiscard]] ArmingPlan arming_plan(std::uint64_t times,
+                                       const std::shared_ptr<Loop>& loop) const;
 
   void add(std::span<const Command> commands, ArmingPlan&& arming_plan);
   void note_start(Request& request);

@@ -67,6 +67,7 @@ class Link {
   std::uint64_t id = 0;
   std::uint64_t peer_id = 0;
   std::optional<Notice> peer_notice;  // known once the peer has closed its end
+  std::vector<Stop> peer_stops;       // the latest few
 
  private:
   void check_agreement(int rank, const Offer& theirs) const;

@@ -65,6 +65,8 @@ void Matcher::read_records() {
       on_notice(record);
     } else if (const auto* departure = std::get_if<Departure>(&record.body)) {
       spread(record.id, *departure);
+    } else if (std::holds_alternative<Stop>(record.body)) {
+      on_stop(record);
     } else {
       on_refusal(record);
     }
@@ -207,6 +209,33 @@ void Matcher::poll_if_allowed() {
 std::optional<Notice> Matcher::notice_for(const Link& link) {
   const std::scoped_lock lock(mutex_);
   return link.peer_notice;
+}
+
+void Matcher::post_stop(const Link& link, const Stop& stop) noexcept {
+  try {
+    const std::scoped_lock lock(mutex_);
+    if (link.state() != Link::State::kConnected) return;
+    post(link, stop);
+    if (may_call_mpi()) is_flushed_ = mailbox_.flush();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): as in close()
+  }
+}
+
+void Matcher::on_stop(const Record& record) {
+  constexpr std::size_t kMostKept = 64;
+  const auto paired = by_peer_id_.find({record.key.peer, record.id});
+  if (paired == by_peer_id_.end()) return;
+  std::vector<Stop>& stops = paired->second->peer_stops;
+  if (stops.size() == kMostKept) stops.erase(stops.begin());
+  stops.push_back(std::get<Stop>(record.body));
+}
+
+std::optional<Stop> Matcher::stop_for(const Link& link, const Stop& own) {
+  const std::scoped_lock lock(mutex_);
+  for (const Stop& stop : link.peer_stops) {
+    if (stop.number == own.number && stop.before == own.before) return stop;
+  }
+  return std::nullopt;
 }
 
 void Matcher::watch(const Key& family) {

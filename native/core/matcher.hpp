@@ -38,6 +38,10 @@ class Matcher {
   void close(Link& link, std::uint64_t finishes) noexcept;
   std::optional<Notice> notice_for(const Link& link);
 
+  // These two tell the peer of a loop's early end, and find the peer's for the same loop.
+  void post_stop(const Link& link, const Stop& stop) noexcept;
+  std::optional<Stop> stop_for(const Link& link, const Stop& own);
+
   // A rank that leaves a collective tells its `watchers` as well as its peers, so a failure crosses
   // a long ring in a few hops. rank_that_left() finds a rank that left before finishing `step`.
   void watch(const Key& family);
@@ -73,6 +77,7 @@ class Matcher {
   void on_offer(Record record);
   void on_notice(const Record& record);
   void on_refusal(const Record& record);
+  void on_stop(const Record& record);
   void spread(std::uint64_t series, const Departure& departure);
   void refuse_offers();
   void pair(Link& link, const Record& record);

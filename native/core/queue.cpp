@@ -95,6 +95,7 @@ void Queue::book(Request& request, std::size_t commands) {
 }
 
 void Queue::unbook(Request& request) {
+  settle_loops();
   if (request.booking.is_started()) unstart(request);
   if (const Executable* executable = request.executable()) stream_->release(*executable);
   recycle_revisions(request, stream_->submitted());
@@ -128,7 +129,8 @@ void Queue::replan(Request& request, const ms_schedule& schedule) {
 
 std::uint64_t Queue::starts(const Request& request) {
   const std::scoped_lock lock(mutex_);
-  return request.booking.starts;
+  if (request.booking.queue != nullptr) request.booking.queue->settle_loops();
+  return request.booking.all_starts();
 }
 
 void Queue::install_revision(Request& request) {
@@ -244,38 +246,52 @@ bool Queue::wait_locked(Requests requests) {
   return true;
 }
 
+bool Queue::submit_replays(const Graph& graph, std::uint64_t times,
+                           const std::shared_ptr<Loop>& loop) {
+  refuse_foreign_capture("one of our graphs");
+  if (graph.queue_number() != number_) {
+    throw Error(MS_ERR_USAGE, "a graph can be replayed only on the queue that recorded it");
+  }
+  if (recording_ && loop) throw Error(MS_ERR_USAGE, "a loop cannot be part of a graph");
+  if (recording_) graph.check_nesting();
+  const std::uint64_t call = ++last_call;
+  std::size_t revised = 0;
+  for (const auto& [request, starts] : graph.starts()) {
+    check_startable(*request, call);
+    revised += request->booking.revision != nullptr ? 1 : 0;
+  }
+  batch_.assign(1, Command::replay(&graph.recording(), times, loop.get()));
+  if (!has_room(revised)) return false;
+  if (!recording_) {
+    for (const auto& [request, starts] : graph.starts()) {
+      if (request->booking.revision != nullptr) install_revision(*request);
+    }
+    for (const auto& [request, starts] : graph.starts()) {
+      book(*request, batch_.size());
+      if (!loop) request->booking.starts += times * starts;
+    }
+  }
+  if (loop) loops_.add(loop, graph, times);
+  submit(graph.arming_plan(times, loop));
+  if (recording_) recording_->note_replay(graph, times);
+  return true;
+}
+
 bool Queue::replay(const Graph& graph, std::uint64_t& times) {
   do {
     const std::scoped_lock lock(mutex_);
-    refuse_foreign_capture("one of our graphs");
-    if (graph.queue_number() != number_) {
-      throw Error(MS_ERR_USAGE, "a graph can be replayed only on the queue that recorded it");
-    }
-    if (recording_) graph.check_nesting();
-    const std::uint64_t call = ++last_call;
-    std::size_t revised = 0;
-    for (const auto& [request, starts] : graph.starts()) {
-      check_startable(*request, call);
-      revised += request->booking.revision != nullptr ? 1 : 0;
-    }
-    const bool takes_all = recording_ || stream_->failure() != nullptr;
+    const bool takes_all = own_graph_ || stream_->failure() != nullptr;
     const std::uint64_t taken = takes_all ? times : std::min(times, stream_->most_replays());
-    batch_.assign(1, Command::replay(&graph.recording(), taken));
-    if (!has_room(revised)) return false;
-    if (!recording_) {
-      for (const auto& [request, starts] : graph.starts()) {
-        if (request->booking.revision != nullptr) install_revision(*request);
-      }
-      for (const auto& [request, starts] : graph.starts()) {
-        book(*request, batch_.size());
-        request->booking.starts += taken * starts;
-      }
-    }
-    submit(graph.arming_plan(taken));
-    if (recording_) recording_->note_replay(graph, taken);
+    if (!submit_replays(graph, taken, nullptr)) return false;
     times -= taken;
   } while (times > 0);
   return true;
+}
+
+bool Queue::loop(const Graph& graph, std::uint64_t times, Loop::Flag flag) {
+  if (has_loops_.exchange(true)) review_loops();
+  const std::scoped_lock lock(mutex_);
+  return submit_replays(graph, times, std::make_shared<Loop>(flag));
 }
 
 bool Queue::submit_one(const Command& command) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/graph.hpp"
+#include "core/loops.hpp"
 #include "core/request.hpp"
 #include "stream/stream.hpp"
 
@@ -30,6 +31,8 @@ class Queue : NonCopyable {
   bool wait_all(bool senders_only);
   // Enqueues as many replays as fit in the backlog, and subtracts them from `times`.
   bool replay(const Graph& graph, std::uint64_t& times);
+  // Enqueues up to `times` replays, which end once the flag is not zero.
+  bool loop(const Graph& graph, std::uint64_t times, Loop::Flag flag);
   bool follow(const Queue& other, Ticket ticket);
   bool call(ms_kernel kernel, void* context, const char* name, int* time);
   bool mark_event();
@@ -84,6 +87,9 @@ class Queue : NonCopyable {
   void check_usable(Request& request, std::uint64_t call) const;
   void check_startable(Request& request, std::uint64_t call) const;
   [[nodiscard]] bool is_started(const Request& request) const;
+  bool submit_replays(const Graph& graph, std::uint64_t times, const std::shared_ptr<Loop>& loop);
+  void settle_loops() { loops_.settle(stream_->failure() != nullptr); }
+  void review_loops();
   bool wait_locked(Requests requests);
   bool has_room(std::size_t more = 0) {
     return recording_ || stream_->has_room(batch_.size() + more);
@@ -124,7 +130,9 @@ class Queue : NonCopyable {
   std::atomic<bool> has_started_{false};  // mirrors !started_.empty(), for readers with no lock
   std::atomic<bool> has_freed_{false};
   std::atomic<bool> needs_verifying_{false};
+  std::atomic<bool> has_loops_{false};  // whether it has ever had one
   bool is_broken_ = false;
+  Loops loops_;
   Triggers triggers_;
   std::unique_ptr<Stream> stream_;  // last, so that it stops before the other members are destroyed
 };

@@ -19,7 +19,14 @@ bool Queue::synchronize(Duration patience) {
   return stream_->failure() == nullptr ? is_reached : conclude(false, stream_->failure());
 }
 
+void Queue::review_loops() {
+  const std::scoped_lock lock(mutex_);
+  settle_loops();
+  if (const auto error = loops_.find_disagreement()) stream_->fail(*error);
+}
+
 bool Queue::conclude(bool is_reached, const Error* failure) {
+  if (has_loops_) review_loops();
   if (is_reached && needs_verifying_) verify();
   if (failure != nullptr) break_requests();  // before the user learns of the failure
   if (has_freed_ || has_foreign_graphs_) {
@@ -28,7 +35,9 @@ bool Queue::conclude(bool is_reached, const Error* failure) {
   }
   if (failure == nullptr) return is_reached;
   trace::TraceWriter::get().note_failure(failure->what());  // the caller may end the job at once
-  throw Error(*failure);
+  if (!has_loops_) throw Error(*failure);
+  const std::scoped_lock lock(mutex_);
+  throw loops_.explain(*failure);
 }
 
 void Queue::verify() {
@@ -110,6 +119,7 @@ bool Queue::withdraw(Request& request) {
   const bool has_work = queue != nullptr && queue->has_work_for(request);
   if (has_work && queue->stream_->failure() == nullptr) return true;
   if (!std::exchange(request.booking.is_withdrawn, true)) {
+    if (queue != nullptr) queue->settle_loops();
     if (queue != nullptr && !has_work) queue->verify_finally(request);
     request.hang_up();
   }

@@ -3,7 +3,7 @@
 namespace ms {
 namespace {
 
-enum class Kind : std::uint8_t { kOffer, kNotice, kRefusal, kDeparture };
+enum class Kind : std::uint8_t { kOffer, kNotice, kRefusal, kDeparture, kStop };
 
 void put_offer(Writer& out, const Offer& offer) {
   out.put(offer.records_seen).put_enum(offer.mode).put(offer.bytes).put(offer.count);
@@ -46,6 +46,9 @@ Bytes encode(const Record& record) {
   } else if (const auto* departure = std::get_if<Departure>(&record.body)) {
     out.put_enum(Kind::kDeparture).put(departure->rank).put(departure->calls);
     out.put_text(departure->why);
+  } else if (const auto* stop = std::get_if<Stop>(&record.body)) {
+    out.put_enum(Kind::kStop).put(stop->number).put(stop->before);
+    out.put(stop->starts).put(stop->replays);
   } else {
     out.put_enum(Kind::kRefusal);
   }
@@ -61,13 +64,16 @@ Record decode(std::string_view bytes) {
   record.key.direction = in.get_enum(Direction::kReceive);
   record.key.space = in.get<std::uint64_t>();
   record.id = in.get<std::uint64_t>();
-  const Kind kind = in.get_enum(Kind::kDeparture);
+  const Kind kind = in.get_enum(Kind::kStop);
   if (kind == Kind::kOffer) {
     record.body = get_offer(in);
   } else if (kind == Kind::kNotice) {
     record.body = Notice{in.get<std::uint64_t>(), in.get<std::uint64_t>()};
   } else if (kind == Kind::kDeparture) {
     record.body = Departure{in.get<int>(), in.get<std::uint64_t>(), in.get_text()};
+  } else if (kind == Kind::kStop) {
+    record.body = Stop{in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.get<std::uint64_t>(),
+                       in.get<std::uint64_t>()};
   } else {
     record.body = Refusal{};
   }

@@ -56,10 +56,18 @@ struct Departure {
   std::string why;
 };
 
+// The writer's flag has ended a loop that started this end, and says how far that had come.
+struct Stop {
+  std::uint64_t number = 0;  // among the request's loops
+  std::uint64_t before = 0;  // the request's starts before the loop
+  std::uint64_t starts = 0;  // and in it
+  std::uint64_t replays = 0;
+};
+
 struct Record {
   Key key;               // as the addressee sees it, so `peer` is the writer
   std::uint64_t id = 0;  // identifies the writer's end
-  using Body = std::variant<Offer, Notice, Refusal, Departure>;
+  using Body = std::variant<Offer, Notice, Refusal, Departure, Stop>;
   Body body;
 };
 

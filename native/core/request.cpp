@@ -158,7 +158,7 @@ Rounds Request::lower(const ms_schedule& schedule) {
 }
 
 Revision* Request::revise(Rounds rounds) {
-  connections_->ports().announce(rounds, booking.starts);
+  connections_->ports().announce(rounds, booking.all_starts());
   connections_->stats()->plan(rounds);
   return executable_->revise(std::move(rounds));
 }

@@ -25,9 +25,11 @@ class Request final : public std::enable_shared_from_this<Request>, NonCopyable 
     Queue* queue = nullptr;
     Ticket last_use = 0;
     std::size_t started_index = kNotStarted;
-    std::uint64_t call = 0;  // the last enqueue call that named it
-    std::uint64_t starts = 0;
-    Revision* revision = nullptr;                        // to be installed before the next start
+    std::uint64_t call = 0;        // the last enqueue call that named it
+    std::uint64_t starts = 0;      // outside loops
+    std::uint64_t loops = 0;       // that are enqueued or have run (core/loops.hpp)
+    std::uint64_t looped = 0;      // the starts of the loops that have ended
+    Revision* revision = nullptr;  // to be installed before the next start
     std::deque<std::pair<Ticket, Revision*>> installed;  // each is in use until its ticket
     std::size_t foreign_graphs = 0;  // the user's live GPU graphs that captured it
     bool has_final_plan = false;     // set by such a capture, which fixes the plan
@@ -37,6 +39,7 @@ class Request final : public std::enable_shared_from_this<Request>, NonCopyable 
     bool is_broken = false;
 
     [[nodiscard]] bool is_started() const { return started_index != kNotStarted; }
+    [[nodiscard]] std::uint64_t all_starts() const { return starts + looped; }
   };
 
   Request(Comm& comm, const ms_request_spec& spec);
@@ -63,6 +66,8 @@ class Request final : public std::enable_shared_from_this<Request>, NonCopyable 
   // Returns null until the request is matched.
   [[nodiscard]] Executable* executable() const { return matched_.load(std::memory_order_acquire); }
   [[nodiscard]] std::string routes() const { return connections_->routes(); }
+  // Returns null once the request is closed.
+  [[nodiscard]] const Connections* connections() const { return connections_.get(); }
   [[nodiscard]] std::uint64_t message_bytes() const;
   [[nodiscard]] const std::vector<Arming>& armings() const { return armings_; }
 
@@ -70,7 +75,7 @@ class Request final : public std::enable_shared_from_this<Request>, NonCopyable 
   [[nodiscard]] Rounds lower(const ms_schedule& schedule);
   Revision* revise(Rounds rounds);
   // Call this when the latest revision goes into a stream, in front of the next start.
-  void note_install() { connections_->stats()->adopt_plan(booking.starts); }
+  void note_install() { connections_->stats()->adopt_plan(booking.all_starts()); }
 
   [[nodiscard]] bool needs_verifying() const { return needs_verifying_; }
   // Throws if a start that has finished lost data or broke a rule.

@@ -15,6 +15,32 @@ struct IpcHandle {
   std::array<char, 64> bytes;
 };
 
+// CUDA's CUgraphNodeParams, with the kinds of node that a loop needs.
+struct NodeParameters {
+  struct Kernel {
+    Handle function;
+    std::array<unsigned, 3> blocks, threads;
+    unsigned shared_bytes;
+    void** arguments;
+  };
+  struct Conditional {
+    unsigned long long handle;
+    int type;
+    unsigned bodies;
+    Handle* body;  // the driver sets it
+    Handle context;
+  };
+
+  int type = 0;
+  std::array<int, 3> reserved{};
+  union {
+    std::array<long long, 30> zeros{};
+    Kernel kernel;
+    Handle child;
+    Conditional conditional;
+  };
+};
+
 // X(our name, CUDA's symbol, HIP's symbol, parameters). All return a status, zero for success.
 #define MS_GPU_CALLS(X)                                                                            \
   X(init, cuInit, hipInit, (unsigned))                                                             \
@@ -40,6 +66,9 @@ struct IpcHandle {
     (Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, \
      void**))                                                                                      \
   X(stream_create, cuStreamCreate, hipStreamCreateWithFlags, (Handle*, unsigned))                  \
+  X(stream_create_with_priority, cuStreamCreateWithPriority, hipStreamCreateWithPriority,          \
+    (Handle*, unsigned, int))                                                                      \
+  X(stream_priority, cuStreamGetPriority, hipStreamGetPriority, (Handle, int*))                    \
   X(stream_query, cuStreamQuery, hipStreamQuery, (Handle))                                         \
   X(stream_synchronize, cuStreamSynchronize, hipStreamSynchronize, (Handle))                       \
   X(stream_wait_event, cuStreamWaitEvent, hipStreamWaitEvent, (Handle, Handle, unsigned))          \
@@ -68,6 +97,7 @@ struct IpcHandle {
 
 // X(symbol, result, parameters), for the calls in which the vendors differ.
 #define MS_CUDA_CALLS(X)                           \
+  X(cuDriverGetVersion, int, (int*))               \
   X(cuGetErrorString, int, (int, const char**))    \
   X(cuDevicePrimaryCtxRetain, int, (Handle*, int)) \
   X(cuCtxGetCurrent, int, (Handle*))               \
@@ -76,6 +106,13 @@ struct IpcHandle {
   X(cuStreamGetCtx, int, (Handle, Handle*))        \
   X(cuDeviceGetAttribute, int, (int*, int, int))   \
   X(cuMemAlloc_v2, int, (void**, std::size_t))
+
+// These stay null before CUDA 12.4.
+#define MS_WHILE_CALLS(X)                                      \
+  X(cuGraphCreate, int, (Handle*, unsigned))                   \
+  X(cuGraphConditionalHandleCreate, int,                       \
+    (unsigned long long*, Handle, Handle, unsigned, unsigned)) \
+  X(cuGraphAddNode_v2, int, (Handle*, Handle, Handle*, void*, std::size_t, NodeParameters*))
 
 #define MS_HIP_CALLS(X)                    \
   X(hipGetErrorString, const char*, (int)) \
@@ -125,6 +162,10 @@ struct IpcHandle {
   X(kLazyPeerAccess, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)                      \
   X(kNicWriteOrdering, 118, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) \
   X(kOrderedForOwner, 100, CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)             \
+  X(kKernelNode, 0, CU_GRAPH_NODE_TYPE_KERNEL)                                   \
+  X(kChildNode, 4, CU_GRAPH_NODE_TYPE_GRAPH)                                     \
+  X(kConditionalNode, 13, CU_GRAPH_NODE_TYPE_CONDITIONAL)                        \
+  X(kWhile, 1, CU_GRAPH_COND_TYPE_WHILE)                                         \
   X(kComputeMajor, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)             \
   X(kComputeMinor, 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
 

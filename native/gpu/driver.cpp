@@ -17,6 +17,7 @@ struct Pools {
   std::map<int, Handle> contexts;
   std::map<std::pair<Place, Purpose>, Handle> streams;
   std::map<Place, std::vector<Handle>> events;
+  std::map<std::pair<Place, int>, std::vector<Handle>> side_streams;  // by priority
 };
 
 }  // namespace
@@ -45,6 +46,11 @@ Api::Api(ms_vendor vendor) : vendor_(vendor) {
   require(init(0), text("starting the ", brand, " driver"));
   require(device_count(&devices_), "counting the GPUs");
   if (devices_ == 0) throw Error(MS_ERR_TRANSPORT, "the ", brand, " driver finds no GPU");
+  constexpr int kFirstWithWhileNodes = 12040;
+  if (int version = 0;
+      is_cuda() && cuDriverGetVersion(&version) == 0 && version >= kFirstWithWhileNodes) {
+    MS_WHILE_CALLS(MS_FIND_OWN)
+  }
 }
 
 const Api& Api::of(ms_vendor vendor) {
@@ -194,6 +200,25 @@ void run_now(Place place, std::string_view what,
   const On api(place);
   api->require(submit(*api, stream), what);
   api->require(api->stream_synchronize(stream), what);
+}
+
+SideStream::SideStream(Place place, Handle other) : place_(place) {
+  const On api(place);
+  int theirs = 0;  // Lower numbers are more urgent, and 0 is the default.
+  priority_ = api->tolerate(api->stream_priority(other, &theirs)) && theirs < 0 ? 0 : -1;
+  const std::scoped_lock lock(immortal<Pools>().mutex);
+  if (auto& spare = immortal<Pools>().side_streams[{place, priority_}]; !spare.empty()) {
+    stream_ = spare.back();
+    spare.pop_back();
+    return;
+  }
+  api->require(api->stream_create_with_priority(&stream_, kNonBlocking, priority_),
+               "making a stream");
+}
+
+SideStream::~SideStream() {
+  const std::scoped_lock lock(immortal<Pools>().mutex);
+  immortal<Pools>().side_streams[{place_, priority_}].push_back(stream_);
 }
 
 Event::Event(Place place, Handle stream) : place_(place), stream_(stream) {

@@ -43,6 +43,7 @@ class Api {
   [[nodiscard]] bool tolerate(int status) const;
 
   [[nodiscard]] bool is_cuda() const { return vendor_ == MS_CUDA; }
+  [[nodiscard]] bool has_while_nodes() const { return cuGraphAddNode_v2 != nullptr; }
   [[nodiscard]] int devices() const { return devices_; }
   [[nodiscard]] std::string pci(int device) const;
   [[nodiscard]] std::string architecture(int device) const;  // such as "sm_90"
@@ -63,6 +64,7 @@ class Api {
   MS_GPU_CALLS(MS_DECLARE_SHARED)
   MS_FOREIGN_CAPTURE_CALLS(MS_DECLARE_SHARED)
   MS_CUDA_CALLS(MS_DECLARE_OWN)
+  MS_WHILE_CALLS(MS_DECLARE_OWN)
   MS_HIP_CALLS(MS_DECLARE_OWN)
 
  private:
@@ -103,6 +105,21 @@ Handle own_stream(Place place, Purpose purpose);
 // Calls `submit` to put work into the service stream, and waits for that stream.
 void run_now(Place place, std::string_view what,
              const std::function<int(const Api&, Handle)>& submit);
+
+// A stream of ours whose priority differs from that of `other`, because streams of one priority
+// may share a hardware queue. It comes from a pool, as events do.
+class SideStream : NonCopyable {
+ public:
+  SideStream(Place place, Handle other);
+  ~SideStream();
+
+  [[nodiscard]] Handle get() const { return stream_; }
+
+ private:
+  Place place_;
+  int priority_ = 0;
+  Handle stream_ = nullptr;
+};
 
 // A recorded event. Events come from a pool, because destroying one could wait for a stream.
 class Event : NonCopyable {

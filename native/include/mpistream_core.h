@@ -247,7 +247,7 @@ ms_status ms_request_replan(ms_request* request, const ms_schedule* schedule);
 /* Returns a line for each channel, with tabs between its transport, description and reason. */
 const char* ms_request_routes(const ms_request* request);
 
-/* Counts the request's enqueued starts, including those of replayed graphs. */
+/* Counts the request's enqueued starts, including those of replayed graphs and ended loops. */
 uint64_t ms_request_starts(const ms_request* request);
 
 /* Returns the bytes that a matched request sends and receives at each start. */
@@ -304,6 +304,11 @@ ms_status ms_enqueue_kernel(ms_queue* queue, ms_kernel kernel, void* context, co
 
 /* Enqueues replays and subtracts them from `times`. It waits up to `seconds` for room. */
 ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t* times, double seconds);
+
+/* Enqueues up to `times` replays. The stream reads the flag before each, and stops unless all its
+ * bytes are zero. The flag must live as the graph does. The graph may not be a caller's. */
+ms_status ms_enqueue_loop(ms_queue* queue, ms_graph* graph, uint64_t times, const void* flag,
+                          size_t flag_bytes);
 
 /* Returns the status that enqueueing one operation would have. */
 ms_status ms_queue_check_room(ms_queue* queue);

@@ -144,6 +144,12 @@ ms_status ms_enqueue_graph(ms_queue* queue, ms_graph* graph, uint64_t* times, do
   });
 }
 
+ms_status ms_enqueue_loop(ms_queue* queue, ms_graph* graph, uint64_t times, const void* flag,
+                          size_t flag_bytes) {
+  const std::span bytes(static_cast<const unsigned char*>(flag), flag_bytes);
+  return outside_kernels([&] { return queue->loop(*graph->graph, times, bytes); });
+}
+
 ms_status ms_queue_check_room(ms_queue* queue) {
   return outside_kernels([&] { return queue->has_room_for_one(); });
 }

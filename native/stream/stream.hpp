@@ -14,6 +14,7 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/loop.hpp"
 #include "stream/program.hpp"
 
 namespace ms {
@@ -45,10 +46,10 @@ struct Command {
   static Command wait(Executable* executable) { return {Op::kWait, 0, {executable}, {}}; }
   // Runs a kernel on the host. On a GPU the user launches the kernel, and this only counts it.
   static Command call(ms_kernel kernel, void* context, trace::Name name, int* time) {
-    return {Op::kKernel, name, {.kernel = kernel}, {.context = context}, time};
+    return {Op::kKernel, name, {.kernel = kernel}, {.context = context}, {.time = time}};
   }
-  static Command replay(const Recording* recording, std::uint64_t times) {
-    return {Op::kReplay, 0, {.recording = recording}, {.times = times}};
+  static Command replay(const Recording* recording, std::uint64_t times, Loop* loop) {
+    return {Op::kReplay, 0, {.recording = recording}, {.times = times}, {.loop = loop}};
   }
   // Waits until another stream has reached `ticket`.
   static Command follow(Stream* other, Ticket ticket) {
@@ -70,7 +71,10 @@ struct Command {
     Ticket ticket;
     Revision* revision;
   };
-  int* time;  // a kernel's ms_kernel_time, or null
+  union {
+    int* time;   // a kernel's ms_kernel_time, or null
+    Loop* loop;  // if not null, the replays may end early
+  };
 };
 
 using Sequence = std::vector<Command>;

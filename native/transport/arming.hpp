@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/lifetime.hpp"
+#include "base/loop.hpp"
 #include "base/place.hpp"
 #include "transport/lane.hpp"
 
@@ -21,6 +22,8 @@ struct ArmingEntry {
 
   std::shared_ptr<const Entries> repeated;
   std::uint64_t times = 0;
+  // Armed work cannot be cancelled, so a loop's replay is armed only once the stream has begun it.
+  std::shared_ptr<const Loop> loop;
 };
 
 // One queue's counter on one device. Ringing its doorbell once releases a whole batch.

@@ -64,6 +64,7 @@ BENCHMARKS = (
     Benchmark("scaling", _SCALING, partial(launches.scaling, _SCALING), mpis=("mpich",)),
     Benchmark("trace", _TRACED, partial(launches.tracing, _TRACED), mpis=("mpich",)),
     _on_one_node("halo"),
+    _command("solvers", "mpiexec -n 2 python -m benchmarks.solvers", SINGLE),
     _on_one_node("collectives", "--no-gloo --rounds 11"),
     _command(
         "gloo",

@@ -95,6 +95,10 @@ _FORMS = {
         mpistream/mpi4py: To mpi4py; mpistream/ghex: To GHEX; mpistream/petsc: To PETSc;
         mpistream/limit: To the limit"""
     ),
+    "solvers": _listed(
+        """work: Work; count: Cells a side, or terms; mpistream_us: mpistream;
+        baseline_us: Baseline; mpistream/baseline: Ratio"""
+    ),
     "collectives": BySize(
         {
             "zeros/mpi": "`{collective}`, `comm.zeros`",

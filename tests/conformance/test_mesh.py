@@ -145,3 +145,46 @@ def test_bad_fields_raise_on_every_rank(ctx):
     with pytest.raises(ms.UsageError, match="at least one field"):
         mesh.halo_init()
     check(ctx, partition)
+
+
+@pytest.mark.ranks(1, 2, 3, 4)
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint64])
+def test_a_mesh_from_global_ids(ctx, dtype):
+    random = np.random.default_rng(0)
+    ids = random.permutation(np.unique(random.integers(np.iinfo(dtype).max, size=500, dtype=dtype)))
+    owners = random.integers(max(1, ctx.size - 1), size=len(ids))  # the last rank owns nothing
+    tables = random.integers(len(ids), size=(ctx.size, 90, 3))
+    owned, elements = ids[owners == ctx.rank], ids[tables[ctx.rank]]
+    mesh = ms.Mesh.from_global(ctx.comm, owned if len(owned) else [], elements)
+
+    assert mesh.global_ids.tolist() == list(dict.fromkeys([*owned.tolist(), *elements.flat]))
+    assert np.array_equal(mesh.global_ids[mesh.local_indices(elements)], elements)
+    is_owned = np.arange(len(mesh.global_ids)) < len(owned)
+    u, uses = ctx.array(mesh.global_ids * is_owned), np.zeros(len(is_owned), np.int64)
+    np.add.at(uses, mesh.local_indices(elements), 1)
+    uses = ctx.array(uses)
+    ms.match(halo := mesh.halo_init(u), reverse := mesh.halo_reduce_init(uses))
+    ctx.run(halo, reverse)
+    assert np.array_equal(ctx.read(u), mesh.global_ids)
+    expected = np.bincount(tables.ravel(), minlength=len(ids))[owners == ctx.rank]
+    assert np.array_equal(ctx.read(uses)[is_owned], expected)
+
+
+def test_bad_global_ids_raise_on_every_rank(ctx):
+    own = [10 + ctx.rank]
+    for text, owned, needed in [
+        ("rank 1 needs id 99, which has no owner", own, [10, 99] if ctx.rank else []),
+        ("id 7 is owned by both ranks 0 and 1", [*own, 7], []),
+        ("id 11 is owned by rank 1 twice", own * (1 + ctx.rank), []),
+        ("owned must hold integers", [0.5] if ctx.rank else own, []),
+        ("needed must", own, [[1], [2, 3]] if ctx.rank else []),
+    ]:
+        with pytest.raises(ms.UsageError, match=text):
+            ms.Mesh.from_global(ctx.comm, owned, needed)
+    mesh = ms.Mesh.from_global(ctx.comm, own, [10, 11])
+    with pytest.raises(ms.UsageError, match="neither owns nor needs id 12"):
+        mesh.local_indices([10, 12])
+    with pytest.raises(ms.UsageError, match="index 1"):
+        mesh.halo_init(ctx.array([0.0]))
+    with pytest.raises(ms.UsageError, match="from_global"):
+        ms.Mesh(ctx.comm, {}, {}).local_indices([1])

@@ -41,6 +41,7 @@ def compiles(tmp_path, gpu_double_build):
         folder.mkdir()
 
     def compiles(vendor="cuda", ranks=None, mount_options=None, **settings):
+        settings = {"DRIVER_VERSION": 12020} | settings  # which needs only the main module
         environment = gpu_double.environment(vendor, **settings) | folders
         environment |= {"VENDOR": vendor, "XDG_CACHE_HOME": ""}
         outcome = run_function(make_a_queue, mount_options, ranks=ranks, environment=environment)
@@ -86,6 +87,13 @@ def test_a_damaged_entry_is_rebuilt(compiles, cache, damage):
     entry.write_bytes(DAMAGE[damage](whole := entry.read_bytes()))
     assert compiles()
     assert entry.read_bytes() == whole
+
+
+def test_the_module_for_while_nodes_has_an_entry_of_its_own(compiles, cache):
+    assert compiles()
+    assert compiles(DRIVER_VERSION=12040)
+    assert not compiles(DRIVER_VERSION=12040)
+    assert len(list(cache.iterdir())) == 2
 
 
 def test_the_key_holds_the_source(compiles, cache):

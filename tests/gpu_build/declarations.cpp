@@ -78,7 +78,22 @@ MS_HIP_CALLS(CHECK_OWN)
 MS_HIP_CONSTANTS(CHECK_OWN_CONSTANT)
 #else
 MS_CUDA_CALLS(CHECK_OWN)
+MS_WHILE_CALLS(CHECK_OWN)
 MS_CUDA_CONSTANTS(CHECK_OWN_CONSTANT)
+
+#define CHECK_FIELD(ours, theirs) \
+  static_assert(offsetof(NodeParameters, ours) == offsetof(CUgraphNodeParams, theirs));
+CHECK_FIELD(kernel.function, kernel.func)
+CHECK_FIELD(kernel.blocks, kernel.gridDimX)
+CHECK_FIELD(kernel.threads, kernel.blockDimX)
+CHECK_FIELD(kernel.shared_bytes, kernel.sharedMemBytes)
+CHECK_FIELD(kernel.arguments, kernel.kernelParams)
+CHECK_FIELD(child, graph.graph)
+CHECK_FIELD(conditional.handle, conditional.handle)
+CHECK_FIELD(conditional.type, conditional.type)
+CHECK_FIELD(conditional.bodies, conditional.size)
+CHECK_FIELD(conditional.body, conditional.phGraph_out)
+CHECK_FIELD(conditional.context, conditional.ctx)
 #endif
 
 static_assert(!is_compatible<int, long>() && !is_compatible<int*, long*>() &&

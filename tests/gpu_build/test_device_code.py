@@ -12,7 +12,7 @@ from harness.sanitized import device_sources
 
 HERE = Path(__file__).parent
 NATIVE = HERE.parents[1] / "native"
-KERNEL, *HEADERS = device_sources()
+KERNEL, CONDITION, *HEADERS = device_sources()
 CODEC = NATIVE / "base" / "codec"
 INCLUDES = (f"-I{NATIVE}/base", f"-I{CODEC}")
 
@@ -61,7 +61,7 @@ def texts(*items):
     return (ctypes.c_char_p * len(items))(*map(str.encode, items))
 
 
-def compile_at_run_time(library, prefix, product, *options):
+def compile_at_run_time(library, prefix, product, *options, source=KERNEL):
     program = ctypes.c_void_p()
 
     def call(name, *arguments):
@@ -75,18 +75,21 @@ def compile_at_run_time(library, prefix, product, *options):
 
     headers = texts(*(path.read_text() for path in HEADERS))
     names = texts(*(path.name for path in HEADERS))
-    sources = (KERNEL.read_bytes(), b"advance.cu", len(HEADERS), headers, names)
+    sources = (source.read_bytes(), source.name.encode(), len(HEADERS), headers, names)
     assert call("CreateProgram", ctypes.byref(program), *sources) == 0
     status = call("CompileProgram", program, len(options), texts(*options))
     assert status == 0, fetch("ProgramLog").decode()
-    assert b"ms_advance" in fetch(product)
+    code = fetch(product)
+    assert f"ms_{source.stem}".encode() in code
     call("DestroyProgram", ctypes.byref(program))
+    return code
 
 
-def test_nvrtc():
+@pytest.mark.parametrize("source", [KERNEL, CONDITION], ids=lambda path: path.stem)
+def test_nvrtc(source):
     path = in_toolkit("lib*/libnvrtc.so.13")
     ctypes.CDLL(next(path.parent.glob("libnvrtc-builtins.so.13*")))  # NVRTC opens it by name.
-    compile_at_run_time(
+    code = compile_at_run_time(
         ctypes.CDLL(path),
         "nvrtc",
         "CUBIN",
@@ -94,7 +97,9 @@ def test_nvrtc():
         "--fmad=false",
         "--device-as-default-execution-space",
         "--gpu-architecture=sm_90",
+        source=source,
     )
+    assert (b"cudaGraphSetConditional" in code) == (source == CONDITION)  # the driver links it
 
 
 def test_hiprtc():

@@ -51,7 +51,7 @@ $(call objects,blocks): CXXFLAGS += -O2
 $(call objects,compiler): src/shim.hpp src/kernel_abi.hpp src/hip_builtins.hpp
 
 # As one unit, these read the standard headers once.
-ENGINE := captures controls devices events graphs kernels memory ordering streams
+ENGINE := captures conditionals controls devices events graphs kernels memory ordering streams
 $(call objects,engine): $(ENGINE:%=src/%.cpp) Makefile
 	mkdir -p $(@D) && printf '\043include "src/%s.cpp"\n' $(ENGINE) >$(@:.o=.cpp)
 	$(COMPILE) -I. $(@:.o=.cpp)

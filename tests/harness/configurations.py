@@ -13,7 +13,7 @@ REAL_GPU = os.environ.get("MPISTREAM_TEST_GPU")
 # `make test-all` sets it. Otherwise a row leaves out what other rows cover, to save time.
 IS_THOROUGH = bool(os.environ.get("THOROUGH") or REAL_GPU)
 
-_COLLECTIVES = ("test_collectives", "test_alltoall")
+_COLLECTIVES = ("test_collectives", "test_alltoall", "test_rooted", "test_until")
 
 
 def _everything(module, ranks):
@@ -29,7 +29,7 @@ def _what_spans_two_nodes(module, ranks):
 
 
 def _what_a_transport_affects(module, ranks):
-    return ranks > 1 and module not in ("test_grid", "test_misuse")
+    return ranks > 1 and module not in ("test_grid", "test_misuse", "test_checkpoints")
 
 
 def _what_a_vendor_affects(module, ranks):
@@ -143,6 +143,8 @@ _IN_A_HURRY = {
 
 
 def is_essential(row, module, ranks):
+    if module == "test_checkpoints" and not IS_THOROUGH:  # It depends on the MPI alone.
+        return row.name.endswith("-shm")
     return IS_THOROUGH or _IN_A_HURRY.get(row.name, _everything)(module, ranks)
 
 

@@ -11,6 +11,10 @@ def blocks(shape, dims):
         np.cumsum([0, *map(len, np.array_split(range(cells), parts))]).tolist()
         for cells, parts in zip(shape, dims, strict=True)
     ]
+    return blocks_between(cuts)
+
+
+def blocks_between(cuts):
     return list(
         itertools.product(*([slice(*ends) for ends in itertools.pairwise(c)] for c in cuts))
     )

@@ -43,16 +43,21 @@ def core_sources():
 
 
 def device_sources():
-    """The kernel, and then the headers that it may include."""
+    """The two modules, and then the headers that they may include."""
     kernel, codec = CORE / "stream/gpu", CORE / "base/codec"
     headers = [
         *kernel.glob("*.cuh"),
         kernel / "tables.hpp",
         CORE / "base/element_table.hpp",
         CORE / "base/halves.hpp",
+        CORE / "base/located.hpp",
         CORE / "base/partials.hpp",
     ]
-    return [kernel / "advance.cu", *sorted([*headers, *codec.glob("*.h*")])]
+    return [
+        kernel / "advance.cu",
+        kernel / "condition.cu",
+        *sorted([*headers, *codec.glob("*.h*")]),
+    ]
 
 
 def case_sources(sanitizer):

@@ -4,7 +4,8 @@ import pytest
 from harness.configurations import IS_THOROUGH
 from harness.launch import ROOT, run, run_function
 
-RUN_ELSEWHERE = ("gpu_", "ddp_")
+SOLVERS = ("shallow_water.py", "multigrid.py")
+RUN_ELSEWHERE = ("gpu_", "ddp_", *SOLVERS)
 SCRIPTS = sorted(
     one for one in ROOT.glob("examples/*.py") if not one.name.startswith(RUN_ELSEWHERE)
 )
@@ -13,6 +14,12 @@ SCRIPTS = sorted(
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
 def test_an_example_runs(script):
     assert run("python", script, ranks=3 if IS_THOROUGH else 2).output()
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+def test_a_solver_gives_the_same_bits_on_any_number_of_ranks(name):
+    outputs = [run("python", ROOT / "examples" / name, ranks=n).output() for n in (1, 3, 4)]
+    assert len({output.split("bits ")[1] for output in outputs}) == 1
 
 
 def test_the_own_schedule_runs_on_five_ranks():
@@ -35,5 +42,5 @@ def solve_small_problems():
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4] if IS_THOROUGH else [2])
-def test_conjugate_gradients_may_converge_in_the_middle_of_a_batch(ranks):
+def test_conjugate_gradients_stop_as_soon_as_they_have_converged(ranks):
     run_function(solve_small_problems, ranks=ranks).output()

@@ -128,3 +128,19 @@ def test_many_steps_of_26_neighbours_on_a_tiny_budget(cxi_model_build, steps):
     settings = {"CXI_MODEL_TLES": str(KEPT_BACK + budget), "CXI_MODEL_BATCH": "1"}
     environment = cxi_model.ENVIRONMENT | settings
     run_function(endure, steps, budget, environment=environment, timeout=400).output()
+
+
+def test_a_loop_that_stops_early_leaves_nothing_armed(ctx, nic):
+    comm, queue, count = nic.comm(), nic.queue(), np.zeros(1, np.int64)
+    exchange, total = Exchange(comm, "standard"), np.zeros(1, np.int64)
+    ms.match(verdict := comm.allreduce_init(count, total, "max"))
+    with queue.record() as graph:
+        queue.enqueue_kernel(np.add, count, 32, count)
+        queue.enqueue(verdict)
+    queue.enqueue_graph(graph, 10**9, until=total.view(np.uint8)[1:2])
+    queue.synchronize()
+    assert total[0] == 256
+    wait_until(lambda: nic["slots"] == 0)
+    exchange.run(queue, 3)
+    queue.enqueue(verdict)
+    queue.synchronize()

@@ -9,10 +9,10 @@ from harness.configurations import IS_THOROUGH
 from harness.flat_cases import COLLECTIVES, cases, gives_numpys_results
 from hypothesis import given, settings
 
-from mpistream.patterns.collectives import ALGORITHMS, Call, block, schedule
+from mpistream.patterns.collectives import ALGORITHMS, ROOTED, Call, block, schedule
 from mpistream.patterns.steps import Buffer, Flag, Kind
 from mpistream.patterns.topology import Topology
-from mpistream.patterns.verifier import verify
+from mpistream.patterns.verifier import ScheduleError, verify
 
 HIERARCHICAL = ALGORITHMS[2:]
 GIB = Call("allreduce", 1 << 28, 4)
@@ -79,6 +79,54 @@ def test_a_long_vector_is_proved_with_the_real_thresholds(collective, algorithm)
 def test_results_equal_numpys(case):
     assert gives_numpys_results(*case)
     verify(*case)
+
+
+def with_counts(call, size, random):
+    counts = random.integers(6, size=size) * random.integers(2, size=size)
+    return replace(call, counts=tuple(counts.tolist()), length=int(counts.sum()))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("collective", ["allgather", "reduce_scatter"])
+def test_uneven_blocks_are_proved(collective, algorithm):
+    for size in (*range(1, 20), 33, 64):
+        random = np.random.default_rng(size)
+        call = Call(collective, itemsize=2, is_wide=size % 2 == 0, in_place=size % 3 == 0)
+        call = with_counts(replace(call, chunk_bytes=2 << size % 4 * 3), size, random)
+        verify(call, everybodys(call, algorithm, placed(size, random)))
+
+
+@pytest.mark.parametrize("collective", ROOTED)
+def test_the_rooted_collectives_are_proved(collective):
+    for size, variant in product((*range(1, 36), 255, 256, 257, 600), range(4)):
+        random = np.random.default_rng([size, variant])
+        call = Call(collective, 3 * size, 2, int(random.integers(size)), *random.random(2) < 0.5)
+        if variant % 2 and collective == "reduce":
+            call = replace(call, length=int(random.integers(4 * size)), chunk_bytes=0)
+        elif variant % 2:
+            call = with_counts(call, size, random)
+        verify(call, everybodys(call, "ring", placed(size, random)))
+
+
+@pytest.mark.parametrize("collective", ROOTED)
+def test_a_rooted_collective_with_another_root_is_refused(collective):
+    call = Call(collective, 10, root=1)
+    plans = everybodys(call, "ring", Topology([0] * 5))
+    with pytest.raises(ScheduleError):
+        verify(replace(call, root=2), plans)
+    steps = plans[1].steps
+    role = "source" if collective == "scatter" else "target"
+    steps[role][-1] -= collective != "reduce"
+    steps["flags"][-1] = 0
+    with pytest.raises(ScheduleError):
+        verify(call, plans)
+
+
+@pytest.mark.parametrize("collective", ROOTED)
+def test_the_root_of_8192_ranks_needs_few_channels(collective):
+    call = Call(collective, 1 << 30, 4, root=77)
+    steps = schedule(call, "ring", Topology.in_runs(8192, 8), 77).steps
+    assert ((steps["kind"] != Kind.COPY) & (steps["flags"] & Flag.JOINS == 0)).sum() <= 46 + 2 * 13
 
 
 def test_blocks_are_those_of_array_split():

@@ -55,14 +55,14 @@ def lines_run(work):
 
 
 def schedule_work(shape, dims, coords):
-    decomposition = Decomposition(tuple(map(Axis, shape, dims, [1] * 3, [True] * 3)))
+    decomposition = Decomposition(tuple(map(Axis.even, shape, dims, [1] * 3, [True] * 3)))
     rank = decomposition.rank(coords)
 
     def set_up():
         traffic = halo.traffic(decomposition, rank, corners=True)
         assert len(traffic.edges) == len(traffic.ghosts) == 26
-        halo.gather(traffic, rank, 3, ready=True)
-        halo.scatter(traffic, rank, [math.inf] * 3)
+        halo.gather([traffic] * 3, rank, ready=True)
+        halo.scatter([traffic] * 3, rank, [math.inf] * 3)
 
     return lines_run(set_up)
 

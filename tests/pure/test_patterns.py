@@ -10,14 +10,22 @@ from harness.meshes import random_partition
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mpistream.patterns import halo
+from mpistream.patterns import halo, redistribution
 from mpistream.patterns.decomposition import Axis, Decomposition, choose_dims
 from mpistream.patterns.regions import Rows
 from mpistream.patterns.steps import Flag, Kind
 from mpistream.patterns.verifier import Goal, prove
 
 OPS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
-axis = st.builds(Axis, st.integers(1, 6), st.integers(1, 3), st.integers(0, 3), st.booleans())
+
+
+def cuts(cells, blocks):
+    inner = st.lists(st.integers(0, cells), min_size=blocks - 1, max_size=blocks - 1)
+    return inner.map(lambda drawn: (0, *sorted(drawn), cells))
+
+
+any_cuts = st.tuples(st.integers(1, 6), st.integers(1, 3)).flatmap(lambda sizes: cuts(*sizes))
+axis = st.builds(Axis, any_cuts, st.integers(0, 3), st.booleans())
 least_folded = st.sampled_from([1, 2, math.inf])
 axes = st.lists(axis, min_size=1, max_size=3).map(tuple)
 
@@ -66,8 +74,8 @@ def interpret(tables, fields, op=None):
 
 def survey(axes, corners):
     """The grid's shape, and for each rank its traffic, its cells' sources and its two blocks."""
-    shape, dims, ghost, periodic = zip(*(vars(axis).values() for axis in axes), strict=True)
-    owned = references.blocks(shape, dims)
+    lines, ghost, periodic = zip(*(vars(axis).values() for axis in axes), strict=True)
+    shape, owned = tuple(line[-1] for line in lines), references.blocks_between(lines)
     traffic = [halo.traffic(Decomposition(axes), rank, corners) for rank in range(len(owned))]
     sources = [references.sources(shape, ghost, periodic, own, corners) for own in owned]
     local = [
@@ -83,7 +91,7 @@ def test_gather_equals_np_pad(axes, corners, ready):
     fields = [[np.full_like(own, -1), np.full_like(own, -2)] for own in sources]
     for (u, v), own, block in zip(fields, sources, local, strict=True):
         u[block], v[block] = own[block], 2 * own[block]
-    interpret([halo.gather(own, rank, 2, ready) for rank, own in enumerate(traffic)], fields)
+    interpret([halo.gather([own] * 2, rank, ready) for rank, own in enumerate(traffic)], fields)
     for (u, v), own in zip(fields, sources, strict=True):
         assert np.array_equal(u, own)
         assert np.array_equal(v, 2 * own)
@@ -95,7 +103,9 @@ def test_scatter_is_the_adjoint(axes, corners, op, least):
     random = np.random.default_rng(0)
     fields = [random.integers(-999, 999, (2, *own.shape)) for own in sources]
     expected = [references.scattered(shape, sources, [f[i] for f in fields], op) for i in (0, 1)]
-    interpret([halo.scatter(own, rank, least) for rank, own in enumerate(traffic)], fields, op)
+    interpret(
+        [halo.scatter([own] * 2, rank, least) for rank, own in enumerate(traffic)], fields, op
+    )
     for pair, own, block in zip(fields, owned, local, strict=True):
         for field, whole in zip(pair, expected, strict=True):
             assert np.array_equal(field[block], whole[own])
@@ -114,7 +124,7 @@ def test_a_meshs_schedules_equal_the_serial_answer(ranks, seed, ready, op, least
     for rank, lists in enumerate(zip(mesh.ghosts, mesh.shared, strict=True)):
         own = halo.Traffic(*({r: [Rows(np.array(i))] for r, i in by.items()} for by in lists))
         schedules.append(
-            halo.scatter(own, rank, [least]) if op else halo.gather(own, rank, 1, ready)
+            halo.scatter([own], rank, [least]) if op else halo.gather([own], rank, ready)
         )
     arrays = [random.integers(-999, 999, (length, 2)) for length in mesh.lengths]
     expected = mesh.reduced(arrays, op) if op else mesh.filled(arrays)
@@ -143,3 +153,28 @@ def test_choose_dims_idles_the_fewest_ranks_and_then_has_the_fewest_ghosts(axes,
     chosen = choose_dims(shape, ghost, ranks, wishes)
     assert chosen in (allowed or [None])
     assert all(cost(chosen) <= cost(dims) for dims in allowed)
+
+
+@given(axes, st.data())
+def test_a_redistribution_moves_every_cell_to_its_new_owner(axes, data):
+    dims = data.draw(st.permutations([axis.blocks for axis in axes]))
+    others = [data.draw(cuts(axis.cells, blocks)) for axis, blocks in zip(axes, dims, strict=True)]
+    source, target = Decomposition(axes), Decomposition(tuple(Axis(c, 0, False) for c in others))
+    whole = np.random.default_rng(0).random([axis.cells for axis in axes])
+    pairs = zip(*map(references.blocks_between, ([a.cuts for a in axes], others)), strict=True)
+    fields = [[whole[old], np.zeros_like(whole[new]), whole[new]] for old, new in pairs]
+    tables = [redistribution.schedule(source, target, rank, False) for rank in range(len(fields))]
+    interpret(tables, fields)
+    assert all(np.array_equal(moved, expected) for _, moved, expected in fields)
+
+
+def test_a_transpose_among_many_ranks_is_proved_and_uses_pipes():
+    rows, columns = (
+        Decomposition(tuple(map(Axis.even, (50, 45), dims, (0, 0), (True, True))))
+        for dims in ((40, 1), (1, 40))
+    )
+    tables = [redistribution.schedule(rows, columns, rank, rank % 2) for rank in range(40)]
+    prove(Goal(None), tables)
+    messages = tables[0].steps[tables[0].steps["kind"] != Kind.COPY]
+    assert len(messages) == 2 * 39
+    assert (messages["flags"] & Flag.PIPED).all()

@@ -174,7 +174,7 @@ def test_lengths_must_suit_the_collective():
         (lambda s: verify(s), "every rank's Schedule"),
         (lambda s: verify([s]), r"there are 1, with sizes \[2\]"),
         (lambda s: verify([s, s]), "item 1 is <Schedule of rank 0 of 2>"),
-        (lambda s: verify([s], "gather"), "not 'gather'"),
+        (lambda s: verify([s], "scan"), "not 'scan'"),
         (lambda s: verify([s, Schedule(1, 2)], "bcast", root=2), "root 2 is out of range"),
         (lambda s: verify(Schedule(rank, 10**6) for rank in range(10**6)), "too large"),
     ],

@@ -31,11 +31,11 @@ def generation(system: System, shape: tuple[int, int], ranks: int, ready: bool) 
     dims = choose_dims(shape, (1, 1), ranks, (0, 0), topology.run_length)
     if dims is None or any(map(int.__gt__, dims, shape)):
         raise UsageError(f"some of {ranks} ranks would own none of {shape[0]}x{shape[1]} cells")
-    blocks = Decomposition(tuple(Axis(*axis, 1, True) for axis in zip(shape, dims, strict=True)))
+    blocks = Decomposition(tuple(map(Axis.even, shape, dims, (1, 1), (True, True))))
 
     loads, machine = [], replace(system.costs, handshake=0.0)
     for rank in topology.members[0].tolist():
-        steps = halo.gather(halo.traffic(blocks, rank, corners=True), rank, 1, ready).steps
+        steps = halo.gather([halo.traffic(blocks, rank, corners=True)], rank, ready).steps
         loads.append(Load.of(steps, topology, rank, CELL_BYTES, CELL_BYTES))
         if not (steps["flags"][steps["kind"] == Kind.SEND] & Flag.ALTERNATING.value).all():
             machine = system.costs

@@ -3,15 +3,16 @@
 Both ends of a message give it the same round number, so no schedule here can deadlock.
 """
 
-from mpistream.patterns.collectives import broadcast, direct, one_level, small, two_level
+from mpistream.patterns.collectives import broadcast, direct, one_level, rooted, small, two_level
 from mpistream.patterns.collectives.call import Call, block
 from mpistream.patterns.collectives.table import Table
 from mpistream.patterns.steps import StepTable
 from mpistream.patterns.topology import Topology
 
-__all__ = ["ALGORITHMS", "Call", "block", "schedule"]
+__all__ = ["ALGORITHMS", "ROOTED", "Call", "block", "schedule"]
 
 ALGORITHMS = ("ring", "recursive", "hierarchical-ring", "hierarchical-recursive")
+ROOTED = ("reduce", "gather", "scatter")  # which take no notice of the algorithm
 
 
 def schedule(call: Call, algorithm: str, topology: Topology, rank: int) -> StepTable:
@@ -23,6 +24,8 @@ def schedule(call: Call, algorithm: str, topology: Topology, rank: int) -> StepT
 
     if call.collective == "barrier":
         small.barrier(table, has_two_levels)
+    elif call.collective in ROOTED:
+        rooted.build(table)
     elif call.collective == "bcast":
         (broadcast.two_level if has_two_levels else broadcast.one_level)(table, is_ring)
     elif topology.size == 1:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpistream.patterns.collectives.call import Call
 from mpistream.patterns.collectives.table import PIPED, STRIPED, Ints, Route, Table
 from mpistream.patterns.topology import Indices, Topology
 
@@ -23,6 +24,13 @@ class Shares(NamedTuple):
         counts = np.full((members, 1), each)
         counts[:remainder] += 1
         return cls(start + packed(counts), counts)
+
+    @classmethod
+    def of_ranks(cls, call: Call, size: int) -> "Shares":
+        if call.counts is None:
+            return cls.cut(0, call.length, size)
+        counts = np.array(call.counts, np.int64)[:, None]
+        return cls(packed(counts), counts)
 
     def chunk(self, index: int, chunks: int) -> "Shares":
         """Cuts every segment into `chunks` parts, and returns part `index` of each."""

@@ -16,7 +16,7 @@ def alone(table: Table) -> None:
 
 def build(table: Table, is_ring: bool, is_direct: bool) -> None:
     call, size = table.call, table.topology.size
-    shares = Shares.cut(0, call.length, size)
+    shares = Shares.of_ranks(call, size)
     if is_ring:
         group = rails_of(table.topology).everybody(table.rank)
         shares = Shares(shares.starts[group.ranks], shares.counts[group.ranks])

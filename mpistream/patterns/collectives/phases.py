@@ -3,7 +3,6 @@
 import numpy as np
 import numpy.typing as npt
 
-from mpistream.patterns.collectives.call import block
 from mpistream.patterns.collectives.groups import FEW, Group, Shares, packed
 from mpistream.patterns.collectives.moves import Moves
 from mpistream.patterns.collectives.table import (
@@ -22,7 +21,7 @@ from mpistream.patterns.collectives.table import (
 def copy_own_block(table: Table) -> None:
     """Copies this rank's input to its block of an all-gather's output."""
     if not table.call.in_place:
-        own = block(table.call.length, table.topology.size, table.rank)
+        own = table.own
         table.copy(0, own.stop - own.start, Place(OUTPUT, own.start), Place(INPUT))
 
 
@@ -41,8 +40,7 @@ def gather(
     to, origin = routes(table, group, moves, shares, is_folded=False)
     source, counts = Place(OUTPUT, shares.starts[moves.sent]), shares.counts[moves.sent]
     if start == 0 and table.call.collective == "allgather":  # our block is not in OUTPUT yet
-        own = block(table.call.length, table.topology.size, table.rank)
-        source = _either(np.equal(when, 0), Place(INPUT, source.offset - own.start), source)
+        source = _either(np.equal(when, 0), Place(INPUT, source.offset - table.own.start), source)
     table.send(when, to, counts * (moves.to != 0) if has_root else counts, source)
     if not (has_root and group.me == 0):
         target = Place(OUTPUT, shares.starts[moves.received])

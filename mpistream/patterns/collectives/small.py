@@ -50,7 +50,7 @@ def barrier(table: Table, has_two_levels: bool) -> None:
         table.send(len(k) + 1, Route(node.ranks[1:]), 0, NOWHERE)
 
 
-class _Sum:
+class RunningSum:
     """This rank's running sum. It uses two slots in turn, as a round both sends and updates it."""
 
     def __init__(self, table: Table) -> None:
@@ -79,7 +79,7 @@ def allreduce(table: Table, has_two_levels: bool) -> None:
     """Uses recursive doubling among a power of two of the leaders. The other leaders send in their
     sums and get the result back. Partners add the same two values, so all get the same bits."""
     node, leaders = _levels(table, has_two_levels)
-    rails, total, length = rails_of(table.topology), _Sum(table), table.call.length
+    rails, total, length = rails_of(table.topology), RunningSum(table), table.call.length
     levels, me = len(leaders.ranks).bit_length() - 1, leaders.me
     core, first = 1 << levels, log2(rails.count) + 1
     last = first + levels + 2  # a round is left for the copy of an in-place result

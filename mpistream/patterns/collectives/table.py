@@ -43,6 +43,7 @@ class Table:
 
     def __init__(self, call: Call, topology: Topology, rank: int) -> None:
         self.call, self.topology, self.rank = call, topology, rank
+        self.own = call.block(topology.size, rank)
         self.input = OUTPUT if call.in_place and call.collective == "allreduce" else INPUT
         self._batches: list[Steps] = [np.zeros(0, _BYTES)]
         self._reserved = {SCRATCH: 0, WIDE: 0}
@@ -95,7 +96,9 @@ def _joined(steps: Steps) -> Steps:
     joins &= (row["peer"] == before["peer"]) & (row["tag"] == before["tag"])
     row["flags"] |= joins & (row["kind"] != _COPY)
     for role in ("target", "source", "with"):
-        joins &= (row[role] - before[role] == before["count"]) | (row[role + "_buffer"] == NONE)
+        buffer = row[role + "_buffer"]
+        joins &= buffer == before[role + "_buffer"]
+        joins &= (row[role] - before[role] == before["count"]) | (buffer == NONE)
     heads = np.concatenate(([True], ~joins)).nonzero()[0]
     merged = steps.take(heads)
     merged["count"] = np.add.reduceat(steps["count"], heads)

@@ -11,7 +11,7 @@ where they belong. A large vector goes in chunks, each a slot of rounds behind t
 import numpy as np
 
 from mpistream.patterns.collectives import moves, phases
-from mpistream.patterns.collectives.call import Call, block
+from mpistream.patterns.collectives.call import Call
 from mpistream.patterns.collectives.groups import Group, Rails, Shares, packed, rails_of
 from mpistream.patterns.collectives.table import OUTPUT, Place, Table
 
@@ -63,7 +63,7 @@ def _lane_shares(table: Table, rails: Rails) -> Shares:
     """Gives each rail the blocks of its own ranks, or in an all-reduce one contiguous run."""
     if table.call.collective == "allreduce":
         return Shares.cut(0, table.call.length, rails.count)
-    starts, counts = Shares.cut(0, table.call.length, table.topology.size)
+    starts, counts = Shares.of_ranks(table.call, table.topology.size)
     rail = np.arange(rails.count)[:, None]
     drivers = rails.drivers(rail)
     return Shares(starts[drivers, 0], counts[drivers, 0] * (rail < rails.node_sizes))
@@ -94,6 +94,5 @@ def _reduce_in_lane(
     sums = Place(first.buffer, first.offset + packed(shares.counts))
     result = Place(OUTPUT, shares.starts[rail.me])
     if table.call.collective == "reduce_scatter":
-        own = block(table.call.length, table.topology.size, table.rank)
-        result = Place(OUTPUT, result.offset - own.start)
+        result = Place(OUTPUT, result.offset - table.own.start)
     phases.reduce(table, start, rail, way, shares, operand=sums, partial=sums, result=result)

@@ -28,9 +28,8 @@ def verify(
     first = call if isinstance(call, Call) else call[0]
     in_place = call.in_place if isinstance(call, Call) else [each.in_place for each in call]
     length = 0 if first.collective == "barrier" else first.length
-    prove(
-        Goal(first.collective, length, first.root, in_place, first.is_wide, has_finals), schedules
-    )
+    fields = first.collective, length, first.root, in_place, first.is_wide, has_finals
+    prove(Goal(*fields, counts=first.counts), schedules)
 
 
 def prove(goal: Goal, schedules: Iterable[StepTable]) -> None:

@@ -65,9 +65,9 @@ def _links(world: World, partners: Numbers, addresses: dict[str, Indices]) -> In
     wire = vector + edges[-1] + offset[send] + offset - offset[head]
     links = [(address, wire, count * (address >= 0)) for address in addresses.values()]
     if collective:
-        for buffer, holds_a_block in ((INPUT, "allgather"), (OUTPUT, "reduce_scatter")):
-            index = edges[:-1] * (collective == holds_a_block)
-            links.append((world.bases[:, buffer], vector + index, world.sizes[:, buffer]))
+        for buffer in (INPUT, OUTPUT):
+            index = vector + world.starts(buffer)
+            links.append((world.bases[:, buffer], index, world.sizes[:, buffer]))
     if collective == "alltoall":  # any block may land in the place of any other
         links.append((vector + edges[:-1], np.full(world.size, vector), np.diff(edges)))
     table = np.concatenate(links, axis=1)

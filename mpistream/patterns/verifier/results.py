@@ -34,18 +34,18 @@ class _Results:
         collective = world.goal.collective
         # The address at which each rank's contribution to element 0 is, or would be.
         self.origins = world.bases[:, OUTPUT if collective == "bcast" else INPUT]
-        if collective == "allgather":
-            self.origins = self.origins - world.edges[:-1]
+        self.origins = self.origins - world.starts(INPUT)
 
     def check_copies(self) -> None:
         world, edges = self.world, self.world.edges
         owner = np.repeat(np.arange(world.size), np.diff(edges))
         is_alltoall, index = world.goal.collective == "alltoall", np.arange(edges[-1])
-        expected = (
-            self.origins[world.goal.root if world.goal.collective == "bcast" else owner] + index
-        )
+        is_from_root = world.goal.collective in ("bcast", "scatter")
+        expected = self.origins[world.goal.root if is_from_root else owner] + index
+        starts = world.starts(OUTPUT)
         for rank, output in enumerate(self.outputs):
             terms = expected + edges[rank] - edges[owner] if is_alltoall else expected
+            terms = terms[starts[rank] : starts[rank] + len(output)]
             if (is_wrong := output != 2 * terms).any():
                 at = int(is_wrong.argmax())
                 if output[at] >> 1 == terms[at]:
@@ -77,8 +77,10 @@ class _Results:
         for origin in self.origins:
             is_right &= users[origin : origin + len(terms)] == index
         for suspect in np.flatnonzero(~is_right).tolist():
-            rank = 0 if is_shared else int(world.edges.searchsorted(suspect, side="right")) - 1
-            self._explain(rank, suspect - (0 if is_shared else int(world.edges[rank])), suspect)
+            rank = world.goal.root * (not is_shared)
+            if world.goal.holds_a_block(OUTPUT):
+                rank = int(world.edges.searchsorted(suspect, side="right")) - 1
+            self._explain(rank, suspect - int(world.starts(OUTPUT)[rank]), suspect)
 
     def _explain(self, rank: int, at: int, index: int) -> None:
         """Raises if this element is wrong, whatever the other ranks hold."""

@@ -16,6 +16,9 @@ SEND, RECV, COPY, LIBRARY = map(int, Kind)
 NONE, INPUT, OUTPUT, SCRATCH, WIDE = map(int, list(Buffer)[:5])
 JOINS, PIPED, STRIPED, WIDE_WIRE, FINAL = map(int, list(Flag)[:5])
 
+# The collectives in which that buffer holds only the rank's own block.
+_WITH_BLOCKS = {INPUT: ("allgather", "gather"), OUTPUT: ("reduce_scatter", "scatter")}
+
 MOST_RANKS, MOST_STEPS = 4096, 20_000_000
 Numbers = npt.NDArray[np.int32]
 Fault = tuple[int, int, int]  # a loop's error code (0 for none), the row, and a detail
@@ -36,10 +39,21 @@ class Goal:
     is_wide: bool = False
     has_finals: bool = False
     lengths: Sequence[tuple[int, int]] = ()  # with no collective, each rank's INPUT and OUTPUT
+    counts: Sequence[int] | None = None  # each rank's block, unless they are as even as can be
 
     @property
     def reduces(self) -> bool:
-        return self.collective in ("reduce_scatter", "allreduce")
+        return self.collective in ("reduce_scatter", "allreduce", "reduce")
+
+    def edges(self, size: int) -> Indices:
+        """Returns where each rank's block begins, with an extra entry for the end."""
+        if self.counts is not None:
+            return np.cumsum([0, *self.counts])
+        rank = np.arange(size + 1)
+        return rank * (self.length // size) + np.minimum(rank, self.length % size)
+
+    def holds_a_block(self, buffer: int) -> bool:
+        return self.collective in _WITH_BLOCKS[buffer]
 
 
 @dataclass(frozen=True)
@@ -66,8 +80,7 @@ class World:
         size = len(reserved)
         if not 0 <= goal.root < size:
             raise UsageError(f"there are schedules for {size} ranks, so no rank {goal.root}")
-        rank = np.arange(size + 1)
-        edges = rank * (goal.length // size) + np.minimum(rank, goal.length % size)
+        edges = goal.edges(size)
         sizes = np.zeros((size, WIDE + 1), np.int64)
         sizes[:, SCRATCH:] = reserved
         sizes[:, INPUT], sizes[:, OUTPUT] = lengths_for(goal, np.diff(edges))
@@ -92,6 +105,10 @@ class World:
     def effort(self) -> int:
         """The work of a pass over the steps, in elements moved. A row counts as 20 elements."""
         return 20 * len(self.steps) + self.moved
+
+    def starts(self, buffer: int) -> Indices:
+        """Returns the index in the vector at which that buffer begins on each rank."""
+        return self.edges[:-1] * self.goal.holds_a_block(buffer)
 
     def rank_of(self, row: int) -> int:
         return int(self.firsts.searchsorted(row, side="right")) - 1
@@ -124,9 +141,13 @@ def lengths_for(goal: Goal, blocks: Indices) -> tuple[Indices | int, Indices | i
     if goal.collective is None:
         given, wanted = np.array(goal.lengths).T
         return given, wanted
-    if goal.collective in ("bcast", "allgather"):
-        return 0 if goal.collective == "bcast" else blocks, goal.length
-    return goal.length, blocks if goal.collective == "reduce_scatter" else goal.length
+    given, wanted = (blocks if goal.holds_a_block(one) else goal.length for one in (INPUT, OUTPUT))
+    is_root = np.arange(len(blocks)) == goal.root
+    if goal.collective == "scatter":
+        return given * is_root, wanted
+    if goal.collective in ("gather", "reduce"):
+        return given, wanted * is_root
+    return 0 if goal.collective == "bcast" else given, wanted
 
 
 def too_large(why: str) -> UsageError:
@@ -145,8 +166,8 @@ def _extended(table: Steps, used: int, rows: Steps) -> Steps:
 
 def _bases(goal: Goal, sizes: Indices, edges: Indices) -> Indices:
     bases: Indices = sizes.cumsum().reshape(sizes.shape) - sizes
-    if goal.collective in ("allgather", "reduce_scatter", "allreduce"):
-        part, whole = (OUTPUT, INPUT) if goal.collective == "reduce_scatter" else (INPUT, OUTPUT)
-        within = bases[:, whole] + (0 if goal.collective == "allreduce" else edges[:-1])
-        bases[:, part] = np.where(goal.in_place, within, bases[:, part])
+    if goal.collective not in (None, "barrier", "bcast", "alltoall"):
+        part, whole = (OUTPUT, INPUT) if goal.holds_a_block(OUTPUT) else (INPUT, OUTPUT)
+        within = bases[:, whole] + edges[:-1] * goal.holds_a_block(part)
+        bases[:, part] = np.where(goal.in_place & (sizes[:, whole] > 0), within, bases[:, part])
     return bases

@@ -1,5 +1,5 @@
-/* One step of a compressed all-reduce. Python writes it, and the host and the device kernel read
- * it, so it is C and includes nothing. */
+/* One step of a compressed all-reduce or of an exact sum. Python writes it, and the host and the
+ * device kernel read it, so it is C and includes nothing. */
 #ifndef MS_CODEC_CODING_H
 #define MS_CODEC_CODING_H
 
@@ -10,10 +10,11 @@ typedef enum {
   MS_CODEC_BFLOAT16,
   MS_CODEC_INT8,
   MS_CODEC_ONE_BIT,
-  MS_CODEC_TOP_K
+  MS_CODEC_TOP_K,
+  MS_CODEC_EXACT_SUM
 } ms_codec;
 
-/* A step computes the following in float32. Any of the arrays may be absent.
+/* A compressor's step computes the following in float32. Any of the arrays may be absent.
  *
  *     value    = (input + residual + each arrival, decoded) / divisor
  *     encoded  = value, encoded
@@ -49,5 +50,14 @@ typedef struct ms_coding {
 } ms_coding;
 
 enum { MS_SELECTION_PASSES = 9 };
+
+/* The passes of an exact sum (exact_sum.hpp), whose `workspace` and `encoded` have MS_SUM_WORDS
+ * words of 64 bits. A pass with an odd number takes one block of a GPU. */
+enum {
+  MS_SUM_ADD = 0,   /* workspace += input */
+  MS_SUM_CARRY = 1, /* encoded = workspace, which becomes zero */
+  MS_SUM_ROUND = 3, /* output = encoded, which is spoiled */
+  MS_SUM_WORDS = 72
+};
 
 #endif

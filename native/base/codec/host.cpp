@@ -1,5 +1,8 @@
 #include "base/codec/host.hpp"
 
+#include <algorithm>
+
+#include "base/codec/exact_sum.hpp"
 #include "base/codec/f16c.hpp"
 #include "base/codec/selector.hpp"
 #include "base/codec/step.hpp"
@@ -59,7 +62,13 @@ std::size_t coding_bytes(const ms_coding& step) {
 }
 
 void run_coding(const ms_coding& step, std::size_t begin, std::size_t end) {
-  best_runner()(step, ms_codecs::tiles_before(begin), ms_codecs::tiles_before(end));
+  const Count first = ms_codecs::tiles_before(begin);
+  const Count last = ms_codecs::tiles_before(end);
+  if (step.codec != MS_CODEC_EXACT_SUM) return best_runner()(step, first, last);
+  if (first == last) return;
+  if (step.pass != MS_SUM_ADD) return ms_exact::finish(step);
+  using ms_codecs::kTile;
+  ms_exact::add_terms(step, first * kTile, std::min(last * kTile, step.count));
 }
 
 }  // namespace ms

@@ -1,4 +1,4 @@
-// Runs the encoding and decoding steps of a compressed all-reduce on the host.
+// Runs the encoding and decoding steps of a compressed all-reduce or an exact sum on the host.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// The one device kernel, for CUDA and HIP alike. A launch starts some requests, or waits for some,
+// The device kernel, for CUDA and HIP alike. A launch starts some requests, or waits for some,
 // or does both. So an exchange is one launch, whatever its neighbours and fields.
 //
 // Small exchanges take the fast path (fast_path.cuh). Otherwise the first block to arrive becomes
@@ -10,6 +10,7 @@
 
 #include "fast_path.cuh"
 #include "leader.cuh"
+#include "loop.cuh"
 
 namespace ms_device {
 
@@ -69,4 +70,8 @@ extern "C" __global__ void __launch_bounds__(ms_device::kMostThreads, 1)
   if ((queue.health & Queue::kFreed) != 0) stop_with_error();
   if (is_helped) fetch_add<kRelaxed, kGpu>(queue.leading_ticket, gridDim.x);
   store_relaxed(launch.status->launches, ++queue.launches);
+}
+
+extern "C" __global__ void ms_loop(const ms_device::LoopLaunch launch) {
+  ms_device::run_loop_launch(launch);
 }

@@ -4,6 +4,7 @@
 
 #define MS_PORTABLE __device__ inline
 #include "halves.hpp"
+#include "located.hpp"
 #include "partials.hpp"
 #include "vectors.cuh"
 
@@ -60,6 +61,13 @@ __device__ Complex<T> combine(Op op, Complex<T> a, Complex<T> b) {
   if (op == kSum) return {settle_nan(a.real + b.real), settle_nan(a.imaginary + b.imaginary)};
   return {settle_nan(a.real * b.real - a.imaginary * b.imaginary),
           settle_nan(a.real * b.imaginary + a.imaginary * b.real)};
+}
+
+using ms_located::Located;
+
+template <class T>
+__device__ Located<T> combine(Op op, Located<T> a, Located<T> b) {
+  return ms_located::better(op == kMin, a, b);
 }
 
 template <class T>

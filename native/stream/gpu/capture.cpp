@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "gpu/deferred_free.hpp"
+#include "stream/gpu/while_graph.hpp"
 
 namespace ms::gpu {
 namespace {
@@ -34,8 +35,14 @@ Capture::~Capture() {
     if (Handle graph = is_open_ != nullptr ? end() : nullptr) On(place_)->graph_destroy(graph);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is being discarded anyway
   }
-  if (graph_ == nullptr) return;
-  defer_free([place = place_, graph = graph_] { On(place)->graph_exec_destroy(graph); });
+  if (source_ == nullptr) return;
+  defer_free([place = place_, source = source_, graph = graph_, loop = loop_.value_or(nullptr)] {
+    const On api(place);
+    for (Handle executable : {graph, loop}) {
+      if (executable != nullptr) api->graph_exec_destroy(executable);
+    }
+    api->graph_destroy(source);
+  });
 }
 
 Handle Capture::end() {
@@ -77,11 +84,9 @@ void Capture::add(std::span<const Command> commands) {
 void Capture::finish() {
   try {
     const On api(place_);
-    Handle graph = end();
+    source_ = end();
     if (by_caller_) return;
-    const int status = api->graph_instantiate(&graph_, graph, 0);
-    api->graph_destroy(graph);
-    api->require(status, "instantiating the graph");
+    api->require(api->graph_instantiate(&graph_, source_, 0), "instantiating the graph");
   } catch (const Error& error) {
     throw not_capturable(error);
   }
@@ -91,6 +96,11 @@ void Capture::replay(Handle stream) const {
   if (by_caller_) return;
   const On api(place_);
   api->require(api->graph_launch(graph_, stream), "launching a graph");
+}
+
+Handle Capture::as_loop(const ms_device::LoopLaunch& check) const {
+  if (!loop_) loop_ = instantiate_while(place_, source_, check);
+  return *loop_;
 }
 
 }  // namespace ms::gpu

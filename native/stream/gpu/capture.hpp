@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <set>
 
 #include "stream/gpu/image.hpp"
@@ -24,6 +25,8 @@ class Capture final : public Recording {
   [[nodiscard]] const std::set<Image*>& images() const { return images_; }
   [[nodiscard]] std::uint64_t launches() const { return launches_; }
   void replay(Handle stream) const;
+  // Returns the graph inside a WHILE node (while_graph.hpp), or null. It is made on first use.
+  [[nodiscard]] Handle as_loop(const ms_device::LoopLaunch& check) const;
 
  private:
   Handle end();
@@ -36,7 +39,9 @@ class Capture final : public Recording {
   Launcher launcher_;
   std::set<Image*> images_;
   std::uint64_t launches_ = 0;
+  Handle source_ = nullptr;  // from which the two executable graphs are made
   Handle graph_ = nullptr;
+  mutable std::optional<Handle> loop_;
 };
 
 }  // namespace ms::gpu

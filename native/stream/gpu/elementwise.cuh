@@ -13,6 +13,8 @@ template <class T>
 constexpr bool kIsSigned = static_cast<T>(-1) < 1;
 template <class T>
 constexpr bool kIsSigned<Complex<T>> = true;
+template <class T>
+constexpr bool kIsSigned<Located<T>> = kIsSigned<T>;
 
 MS_INLINE bool is_signed(Element element) {
 #define MS_IF_SIGNED(name, spelling, size, Computed) (element == (name) && kIsSigned<Computed>) ||

@@ -1,4 +1,5 @@
-// The kernel of advance.cu, compiled and loaded for one device. Any thread may use it.
+// The kernels of advance.cu and condition.cu, compiled and loaded for one device. Any thread may
+// use it.
 #pragma once
 
 #include "gpu/driver.hpp"
@@ -14,12 +15,18 @@ class Kernel {
 
   // Returns the driver's status.
   int launch(Handle stream, unsigned blocks, ms_device::Launch& arguments) const;
+  int launch(Handle stream, ms_device::LoopLaunch arguments) const;
+
+  // Returns null unless the driver has WHILE nodes.
+  [[nodiscard]] Handle condition() const { return condition_; }
 
  private:
   explicit Kernel(Place place);
 
   Place place_;
   Handle function_ = nullptr;
+  Handle loop_ = nullptr;
+  Handle condition_ = nullptr;
   unsigned threads_ = 0;
 };
 

@@ -106,7 +106,17 @@ void Monitor::note_launches(std::uint64_t count) {
   }
 }
 
-bool Monitor::has_launches_pending() const { return read(status_.launches) < launches_; }
+void Monitor::note_loop(const std::uint64_t* progress) {
+  last_loop_ = progress;
+  ProgressThread::shared().wake();
+}
+
+bool Monitor::has_launches_pending() const {
+  const std::uint64_t* loop = last_loop_;
+  // Acquire: orders the loop's end before our read of the count, which the loop has set back.
+  const bool is_in_loop = loop != nullptr && __atomic_load_n(loop, __ATOMIC_ACQUIRE) % 2 == 0;
+  return is_in_loop || read(status_.launches) < launches_;
+}
 
 std::uint64_t Monitor::relay(Stream& host_stream, Ticket ticket) {
   const std::scoped_lock lock(mutex_);
@@ -191,6 +201,7 @@ Need Monitor::attend() noexcept {
     return Need::kNothing;
   }
   const Time now = Clock::now();
+  owner_.watch_loops(now);
   const auto foreign = foreign_graphs();
   const bool is_idle = !has_launches_pending() && !owner_.has_unawaited() && foreign.empty();
   if (const auto misuse = find_misuse()) owner_.give_up(*misuse);

@@ -25,6 +25,7 @@ class Monitor final : private ProgressThread::Client, NonCopyable {
     virtual void give_up(const Error& error) = 0;
     virtual void give_up_after(const Stream& followed) = 0;
     virtual void announce_failure() = 0;
+    virtual void watch_loops(Time now) = 0;
 
    protected:
     ~Owner() = default;
@@ -50,6 +51,8 @@ class Monitor final : private ProgressThread::Client, NonCopyable {
   void abort(ms_device::Status::Abort level);
 
   void note_launches(std::uint64_t count);
+  // A loop's launches are not counted. Its word (base/loop.hpp) tells whether they have ended.
+  void note_loop(const std::uint64_t* progress);
   [[nodiscard]] bool has_launches_pending() const;
 
   // Relays a host stream's ticket. Returns the value of Status::followed that the kernel awaits.
@@ -73,6 +76,7 @@ class Monitor final : private ProgressThread::Client, NonCopyable {
   Owner& owner_;
   ms_device::Status& status_;
   std::atomic<std::uint64_t> launches_{0};
+  std::atomic<const std::uint64_t*> last_loop_{nullptr};
   std::atomic<bool> has_drivers_{false};
 
   mutable std::mutex foreign_mutex_;

@@ -10,7 +10,7 @@
 #include "base/backoff.hpp"
 #include "gpu/deferred_free.hpp"
 #include "gpu/flag_pool.hpp"
-#include "stream/gpu/capture.hpp"
+#include "stream/gpu/looper.hpp"
 #include "stream/gpu/monitor.hpp"
 
 namespace ms {
@@ -21,6 +21,7 @@ using Op = Command::Op;
 
 // A driver blocks its caller at twice this many operations, out of reach of time-outs and Ctrl-C.
 constexpr std::uint64_t kBacklog = 512;
+static_assert(kBacklog <= Looper::kOperations * ms_device::kMostLoops);
 constexpr std::uint64_t kOperationsPerMarker = 32;
 // No copy between GPUs takes this long, so a peer that is still in the middle of one has died.
 constexpr Duration kLongestWrite = 10s;
@@ -35,6 +36,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
         flag_pool_(hold_flag_pool(place)),
         state_(StreamState::make(place, is_captured() ? std::nullopt : std::optional(stream_))),
         launcher_(place, stream_, *state_),
+        looper_(*this, stream_, *state_, timeout),
         monitor_(*this, *state_->status, timeout, track_.get()) {
     add_blocking_stream(this);
   }
@@ -159,7 +161,8 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
 
   bool has_stopped() override {
     const std::scoped_lock lock(mutex_);
-    if (!stopped_ && failure() != nullptr) stopped_ = settle() && has_revoked();
+    if (!stopped_ && failure() != nullptr)
+      stopped_ = looper_.is_idle() && settle() && has_revoked();
     return stopped_;
   }
 
@@ -220,7 +223,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
         break;
       case Op::kReplay:
         if (first.times > 0) note_enqueued(0, first.times);
-        return replay(static_cast<const Capture&>(*first.recording), first.times);
+        return replay(static_cast<const Capture&>(*first.recording), first.times, first.loop);
       case Op::kFollow:
         if (auto* other = dynamic_cast<GpuStream*>(first.other))
           return follow(*other, first.ticket);
@@ -241,8 +244,13 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
     if (track_) track_->end(track_->begin(trace::Span::Kind::kEnqueued, kernel, replays));
   }
 
-  std::uint64_t replay(const Capture& capture, std::uint64_t times) {
+  std::uint64_t replay(const Capture& capture, std::uint64_t times, Loop* loop) {
     for (Image* image : capture.images()) prepare(*image);
+    if (loop != nullptr) {
+      monitor_.note_loop(looper_.prepare(*loop));
+      looper_.launch(capture, times);
+      return Looper::kOperations;
+    }
     for (std::uint64_t done = 0; done < times; ++done) {
       monitor_.note_launches(capture.launches());  // first, as the launch may block
       capture.replay(stream_);
@@ -391,6 +399,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
   }
   void give_up_after(const Stream& followed) override { fail_after(followed); }
   void announce_failure() override { on_failure_(); }
+  void watch_loops(Time now) override { looper_.watch(now); }
 
   const std::thread::id creator_ = std::this_thread::get_id();
   Handle stream_;
@@ -399,6 +408,7 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
   std::shared_ptr<void> flag_pool_;
   std::shared_ptr<StreamState> state_;
   Launcher launcher_;
+  Looper looper_;
   const std::unique_ptr<trace::Track> track_ = trace::Track::make(true);
   std::atomic<bool> is_recording_{false};
   std::atomic<bool> is_interrupted_{false};

@@ -18,6 +18,7 @@ constexpr u32 kMostRequests = 64;  // in one launch
 constexpr u32 kMostRings = 4;
 constexpr u32 kMostReported = 4;
 constexpr u32 kMostThreads = 512;
+constexpr u32 kMostLoops = 256;  // in one stream at once
 // This many blocks fill a link between GPUs, and leave room for the user's kernels.
 constexpr u32 kMostBlocks = 32;
 
@@ -152,6 +153,7 @@ struct Status {
 
   u64 abort;     // written by the host
   u64 followed;  // written by the host: how many events of host queues have completed
+  u64 released;  // written by the host: how many loops its thread has finished (looper.hpp)
 
   u64 launches;   // the launches that have ended
   u64 restarted;  // the address of a request that was started again before it had finished
@@ -160,6 +162,17 @@ struct Status {
   u64 progress;
   u64 request, step;
   u64 lane_count, channels[kMostReported];
+
+  u64 loops[kMostLoops];  // the progress of each, as base/loop.hpp defines it
+};
+
+// The loop that a stream is running.
+struct Loop {
+  const unsigned char* flag;
+  u64 flag_bytes, times;
+  u64* progress;
+  u64 replays;
+  u64 launches;  // the queue's, when the loop began
 };
 
 // One piece of a lane, whose chunks any block of the launch may claim.
@@ -176,6 +189,7 @@ struct Queue {
   u64 launches, progress;
   u64 departures;               // counts the blocks that have finished the fast path
   u64 tickets, leading_ticket;  // elect the leader; see help_leader() in advance.cu
+  Loop loop;
 
   // Each thread of the leading block owns one element of each array.
   Lane* open_lanes[kMostThreads];
@@ -207,6 +221,18 @@ struct Launch {
 // HIP adds 256 bytes to each launch's arguments, and blocks its caller once 768 KiB are pending. A
 // full backlog of 512 launches must stay within that.
 static_assert(sizeof(Launch) <= 1280);
+
+// The arguments of the kernels in loop.cuh.
+struct LoopLaunch {
+  enum Mode : u64 { kCheck, kBegin, kBeginAndHold };
+
+  Queue* queue;
+  Status* status;
+  Mode mode;
+  Loop loop;      // to begin
+  u64 number;     // a hold lasts until Status::released reaches this
+  u64 condition;  // the handle of a WHILE node
+};
 
 }  // namespace ms_device
 

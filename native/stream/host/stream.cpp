@@ -56,6 +56,10 @@ const Sequence& commands_of(const Command& replay) {
   return static_cast<const HostRecording*>(replay.recording)->commands;
 }
 
+bool has_another(const Command& replay, std::uint64_t done) {
+  return replay.loop != nullptr ? replay.loop->goes_on(done, replay.times) : done < replay.times;
+}
+
 int time_of(const Command& kernel) {
   return kernel.time != nullptr ? __atomic_load_n(kernel.time, __ATOMIC_RELAXED) : MS_TIME_UNKNOWN;
 }
@@ -298,11 +302,12 @@ class HostStream final : public Stream {
   template <bool kIsTraced>
   [[gnu::noinline]] bool replay(const Command& graph, Duration patience, Time& deadline) {
     const Sequence& sequence = commands_of(graph);
-    if (sequence.empty()) return true;
+    if (sequence.empty()) return graph.loop == nullptr || !graph.loop->goes_on(0, 0);
     const Command* command = std::exchange(resumption_, nullptr);
     const bool is_outermost = replay_ == 0 || command != nullptr;
     const Command* const end = sequence.data() + sequence.size();
-    for (std::uint64_t number = command != nullptr ? replay_ : 1; number <= graph.times; ++number) {
+    for (std::uint64_t number = command != nullptr ? replay_ : 1;
+         command != nullptr || has_another(graph, number - 1); ++number) {
       if (is_outermost) replay_ = number;
       for (command = command != nullptr ? command : sequence.data(); command != end; ++command) {
         if (failure() != nullptr) return false;

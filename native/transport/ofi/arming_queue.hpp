@@ -22,6 +22,9 @@ class ArmingQueue {
 
   [[nodiscard]] bool is_abandoned() const { return is_abandoned_; }
 
+  // Whether current() has returned null because a loop has yet to decide on its next replay.
+  [[nodiscard]] bool awaits_loop() const { return is_held_ && !is_abandoned_; }
+
   // Returns the next batch to arm, or null. It returns the same batch until pass() is called.
   const ArmingEntry* current() {
     if (is_abandoned_) return nullptr;
@@ -30,13 +33,22 @@ class ArmingQueue {
       Frame& frame = frames_.back();
       if (frame.index == frame.entries->size()) {
         frame.index = 0;
-        if (--frame.times == 0) frames_.pop_back();
+        if (++frame.done == frame.times) frames_.pop_back();
         continue;
+      }
+      if (frame.loop && frame.index == 0) {
+        const auto [replays, has_ended] = frame.loop->progress();
+        is_held_ = replays == frame.done && !has_ended;
+        if (is_held_) return nullptr;
+        if (replays == frame.done) {
+          frames_.pop_back();
+          continue;
+        }
       }
       const ArmingEntry& entry = (*frame.entries)[frame.index];
       if (!entry.repeated) return &entry;
       ++frame.index;
-      frames_.push_back({entry.repeated, 0, entry.times});
+      frames_.push_back({entry.repeated, entry.times, entry.loop});
     }
   }
 
@@ -45,8 +57,10 @@ class ArmingQueue {
  private:
   struct Frame {
     std::shared_ptr<const ArmingEntry::Entries> entries;
-    std::size_t index = 0;
     std::uint64_t times = 1;
+    std::shared_ptr<const Loop> loop;
+    std::size_t index = 0;
+    std::uint64_t done = 0;
   };
 
   bool take_waiting() {
@@ -61,6 +75,7 @@ class ArmingQueue {
   std::mutex mutex_;
   ArmingEntry::Entries waiting_;
   std::vector<Frame> frames_;
+  bool is_held_ = false;
 };
 
 }  // namespace ms::ofi

@@ -276,14 +276,18 @@ bool Engine::relay() {
   return is_awaited;
 }
 
-// Returns whether to call again at once, as on a real NIC any delay in relaying a ring is latency.
+// Returns whether to call again at once. On a real NIC, any delay in relaying a ring or in arming
+// a loop's next replay is latency.
 bool Engine::work() {
-  const bool awaits_ring = relay() && !is_software();
+  bool is_on_the_path = relay();
   counters_.nudge();
   bool moved = endpoint_.progress();
   for (Port* pipe : pipes_) moved |= pipe->arm_pieces();
-  for (QueueState& track : tracks_) moved |= arm(track);
-  return moved || awaits_ring;
+  for (QueueState& track : tracks_) {
+    moved |= arm(track);
+    is_on_the_path |= track.to_arm.awaits_loop();
+  }
+  return moved || (is_on_the_path && !is_software());
 }
 
 bool Engine::drive() noexcept {

@@ -52,9 +52,23 @@ std::optional<Arena::Block> Arena::take(Pool& pool, std::size_t stride, std::siz
   }
   if (pool.blocks.size() == pool.most_blocks) return std::nullopt;
   const std::size_t index = pool.blocks.size() % pool.slab_blocks;
-  const Extent slab =
-      index > 0 ? pool.blocks.back().slab : SharedFile::own()->reserve(pool.slab_blocks * stride);
-  return pool.blocks.emplace_back(Block{slab, {slab.offset + index * stride, stride}});
+  const std::optional<Extent> slab =
+      index > 0 ? pool.blocks.back().slab : new_slab(pool.slab_blocks * stride);
+  if (!slab) return std::nullopt;
+  return pool.blocks.emplace_back(Block{*slab, {slab->offset + index * stride, stride}});
+}
+
+// A block of a channel's own is smaller than a slab, and may fit where that does not.
+std::optional<Extent> Arena::new_slab(std::size_t bytes) {
+  std::optional<Extent> slab;
+  try {
+    slab = SharedFile::own()->reserve(bytes);
+    locate(SharedFile::own(), {*slab, *slab});
+    return slab;
+  } catch (const Error&) {
+    if (slab) SharedFile::own()->release(*slab);
+    return std::nullopt;
+  }
 }
 
 void Arena::leave(std::byte* block) {

@@ -55,6 +55,7 @@ class Arena : NonCopyable {
   };
 
   std::optional<Block> take(Pool& pool, std::size_t stride, std::size_t zeroed);
+  std::optional<Extent> new_slab(std::size_t bytes);
   std::byte* locate(const std::shared_ptr<SharedFile>& file, Block block);
 
   std::mutex mutex_;

@@ -278,7 +278,8 @@ const Hooks kHooks{stop_at,
                    [](const char* rule) { violation("%s", rule); },
                    ordering::before_atomic,
                    ordering::after_atomic,
-                   ordering::fence};
+                   ordering::fence,
+                   set_condition};
 
 void run_grid(Grid& grid) {
   if (!is_sanitized() || !grid.module->has_barriers) return run_blocks(grid, 0, 1, most_resident());

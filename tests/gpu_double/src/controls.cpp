@@ -19,7 +19,7 @@ void refuse_in_callback(const char* call) {
 
 int launch_host_function(void* stream, void (*function)(void*), void* argument) {
   if (!function) return kInvalidValue;
-  return submit(stream, [=] { call_back("a host function", function, argument); });
+  return submit_host_function(stream, [=] { call_back("a host function", function, argument); });
 }
 
 GPU_DOUBLE_EXPORT int64_t gpu_double_statistic(const char* name) {

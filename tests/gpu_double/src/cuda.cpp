@@ -53,7 +53,18 @@ GPU_DOUBLE_EXPORT int cuGetErrorString(int status, const char** text) {
 #define CUDA_CALL(cuda, hip, ...) GPU_DOUBLE_DEFINE(cuda, __VA_ARGS__)
 GPU_DOUBLE_COMMON_CALLS(CUDA_CALL)
 GPU_DOUBLE_DRIVER_CALLS(CUDA_CALL)
-GPU_DOUBLE_DEFINE(cuDriverGetVersion, kDriver, (int* version), answer(version, 13000))
+GPU_DOUBLE_DEFINE(cuDriverGetVersion, kDriver, (int* version), answer(version, driver_version()))
+GPU_DOUBLE_DEFINE(cuStreamCreateWithPriority, kContext, (void** s, unsigned flags, int priority),
+                  stream_create(s, flags, priority))
+GPU_DOUBLE_DEFINE(cuStreamGetPriority, kHealth, (void* s, int* priority),
+                  stream_priority(s, priority))
+GPU_DOUBLE_DEFINE(cuGraphCreate, kDriver, (void** g, unsigned flags), graph_create(g, flags))
+GPU_DOUBLE_DEFINE(cuGraphConditionalHandleCreate, kDriver,
+                  (uint64_t* handle, void* g, void* context, unsigned value, unsigned flags),
+                  condition_create(handle, g, context, value, flags))
+GPU_DOUBLE_DEFINE(cuGraphAddNode_v2, kContext,
+                  (void** node, void* g, void** before, void* edges, size_t n, void* parameters),
+                  graph_add_node(node, g, before, edges, n, parameters))
 GPU_DOUBLE_DEFINE(cuDevicePrimaryCtxRetain, kDriver, (Context * *c, int device), retain(c, device))
 GPU_DOUBLE_DEFINE(cuCtxGetCurrent, kDriver, (Context * *c), answer(c, current()))
 GPU_DOUBLE_DEFINE(cuCtxSetCurrent, kDriver, (Context * c), set_current(c))

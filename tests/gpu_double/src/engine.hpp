@@ -98,6 +98,7 @@ int fill(void* pointer, unsigned char value, size_t bytes, void* stream);
 // streams.cpp
 using Work = std::function<void()>;
 int submit(void* stream, Work work, std::atomic<int64_t>* statistic = nullptr);
+int submit_host_function(void* stream, Work work);
 void require_idle_device(const char* call);
 int stream_create(void** stream, unsigned flags, int priority = 0);
 int stream_flags(void* stream, unsigned* flags);
@@ -139,11 +140,21 @@ int user_object_retain(void* object, unsigned count);
 int user_object_release(void* object, unsigned count);
 int graph_retain_user_object(void* graph, void* object, unsigned count, unsigned flags);
 
+// conditionals.cpp
+int driver_version();
+int graph_create(void** graph, unsigned flags);
+int condition_create(uint64_t* handle, void* graph, void* context, unsigned value, unsigned flags);
+int graph_add_node(void** node, void* graph, void** dependencies, void* edges, size_t count,
+                   void* parameters);
+void set_condition(unsigned long long handle, unsigned value);
+
 // kernels.cpp
 int module_load(void** module, const void* image);
 int module_unload(void* module);
 int module_function(void** function, void* module, const char* name);
 int function_attribute(int* value, int attribute, void* function);
+// Returns nothing for a launch that the driver would refuse.
+std::optional<Work> kernel_work(void* function, Triple grid, Triple block, void** parameters);
 bool is_launchable(Triple grid, Triple block, unsigned most_threads);
 int launch(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
            unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,

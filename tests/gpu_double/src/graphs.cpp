@@ -50,6 +50,12 @@ void drop_references(void* handle, unsigned count) {
 
 }  // namespace
 
+void run_nodes(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (!device_error) node.work();
+  }
+}
+
 void release_launched_graphs(int device) {
   for (auto& [handle, stream] : state.streams) {
     if (stream.device == device) stream.launched.clear();
@@ -60,7 +66,9 @@ int graph_instantiate(void** executable, void* handle, unsigned long long) {
   Lock lock(state.mutex);
   Graph* graph = state.graphs.get(handle);
   if (!graph) return kInvalidValue;
-  *executable = state.executables.add(std::make_shared<Graph>(*graph));
+  auto copy = std::make_shared<Graph>(*graph);
+  if (int status = bind_conditionals(*copy)) return status;
+  *executable = state.executables.add(std::move(copy));
   return kSuccess;
 }
 
@@ -83,11 +91,7 @@ int graph_launch(void* executable, void* handle) {
   if (kIsHip && !graph->user_objects.empty() && !std::ranges::count(stream->launched, graph)) {
     stream->launched.push_back(graph);
   }
-  Work replay = [graph] {
-    for (const Node& node : graph->nodes) {
-      if (!device_error) node.work();
-    }
-  };
+  Work replay = [graph] { run_nodes(*graph); };
   return enqueue(lock, *stream, {std::move(replay), {}}, &statistics.graph_launches);
 }
 
@@ -97,6 +101,9 @@ int graph_destroy(void* graph) {
     if (stream.capture && stream.capture->graph == graph && !stream.capture->has_ended) {
       violation("a graph was destroyed while it was being captured");
     }
+  }
+  if (Graph* found = state.graphs.get(graph)) {
+    for (void* body : found->bodies) state.graphs.erase(body);
   }
   return state.graphs.erase(graph) ? kSuccess : kInvalidHandle;
 }

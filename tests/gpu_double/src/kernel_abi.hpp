@@ -20,6 +20,7 @@ struct Hooks {
   void (*before_atomic)(const void* word, bool writes, int order, int scope);
   void (*after_atomic)(const void* word, bool reads, int order, int scope);
   void (*fence)();  // of system scope
+  void (*set_condition)(unsigned long long handle, unsigned value);
 };
 
 struct Entry {

@@ -111,6 +111,15 @@ bool is_launchable(Triple grid, Triple block, unsigned most_threads) {
   return grid.x && grid.y && grid.z && grid.y <= 65535 && grid.z <= 65535;
 }
 
+std::optional<Work> kernel_work(void* handle, Triple size, Triple block_size, void** parameters) {
+  auto* function = static_cast<Function*>(handle);
+  if (!function || !is_launchable(size, block_size, most_threads(*function))) return std::nullopt;
+  statistics.most_blocks = std::max<int64_t>(statistics.most_blocks, size.x * size.y * size.z);
+  auto grid = std::make_shared<Grid>(Grid{function->module, function->entry, size, block_size,
+                                          copy_parameters(*function->entry, parameters)});
+  return [grid] { run_grid(*grid); };
+}
+
 int launch(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
            unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
            void** parameters, void** extra) {
@@ -121,12 +130,9 @@ int launch(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsi
   if (function->module->device != device || device != current_device()) return kInvalidHandle;
   if (shared_bytes || extra)
     violation("dynamic shared memory and packed parameters are not modelled");
-  Triple size{grid_x, grid_y, grid_z}, block_size{block_x, block_y, block_z};
-  if (!is_launchable(size, block_size, most_threads(*function))) return kInvalidValue;
-  statistics.most_blocks = std::max<int64_t>(statistics.most_blocks, grid_x * grid_y * grid_z);
-  auto grid = std::make_shared<Grid>(Grid{function->module, function->entry, size, block_size,
-                                          copy_parameters(*function->entry, parameters)});
-  return submit(stream, [grid] { run_grid(*grid); }, &statistics.kernel_launches);
+  auto work =
+      kernel_work(handle, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, parameters);
+  return work ? submit(stream, *work, &statistics.kernel_launches) : kInvalidValue;
 }
 
 }  // namespace gpu_double

@@ -34,6 +34,10 @@ inline void __threadfence_system() {
   __threadfence();
   gpu_double_hooks.fence();
 }
+#define __cudart_builtin__
+extern "C" inline void cudaGraphSetConditional(unsigned long long handle, unsigned value) {
+  gpu_double_hooks.set_condition(handle, value);
+}
 inline long long clock64() { return static_cast<long long>(__builtin_ia32_rdtsc()); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned long long>(static_cast<unsigned __int128>(a) * b >> 64);

@@ -44,11 +44,16 @@ struct References {
 struct Node {
   void* handle;
   Work work;
+  void* body = nullptr;  // of a WHILE node, which gets its work when it is instantiated
+  uint64_t condition = 0;
 };
 
 struct Graph {
   std::vector<Node> nodes;  // in the order of capture, which respects every dependency
   std::vector<UserObject> user_objects;
+  bool has_host_function = false;
+  std::vector<uint64_t> conditions;  // the handles that were made for it
+  std::vector<void*> bodies;         // of its conditional nodes, which it owns
 };
 
 using Frontier = std::map<void*, size_t>;  // for each stream, how much of a capture is behind us
@@ -68,7 +73,7 @@ struct Stream {
   int device;
   bool is_blocking, is_legacy;
   int queue_number;
-  int priority = 0;  // It changes nothing.
+  int priority = 0;  // Urgent streams have hardware queues of their own.
   Mark last{};
   std::shared_ptr<Capture> capture{};
   Frontier frontier{};
@@ -126,7 +131,11 @@ int refuse_query_in_strict_capture();
 int refuse_in_any_capture(int status);
 void dissolve_capture(void* origin);
 
+// conditionals.cpp
+int bind_conditionals(Graph& executable);
+
 // graphs.cpp
+void run_nodes(const Graph& graph);
 void release_launched_graphs(int device);
 
 }  // namespace gpu_double

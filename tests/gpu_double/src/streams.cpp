@@ -139,6 +139,16 @@ int submit(void* handle, Work work, std::atomic<int64_t>* statistic) {
   return enqueue(lock, *stream, {std::move(work), {}}, statistic);
 }
 
+int submit_host_function(void* handle, Work work) {
+  if (int status = submit(handle, std::move(work))) return status;
+  Lock lock(state.mutex);
+  auto capture = find_stream(handle)->capture;
+  if (Graph* graph = capture ? state.graphs.get(capture->graph) : nullptr) {
+    graph->has_host_function = true;
+  }
+  return kSuccess;
+}
+
 void require_idle_device(const char* call) {
   std::chrono::milliseconds patience(setting("GPU_DOUBLE_PATIENCE_MS", 2000));
   Lock lock(state.mutex);
@@ -156,7 +166,9 @@ int stream_create(void** stream, unsigned flags, int priority) {
   if (flags > 1) return kInvalidValue;
   Lock lock(state.mutex);
   *stream = add_stream(flags == 0, false);
-  state.streams.at(*stream).priority = priority;
+  Stream& made = state.streams.at(*stream);
+  made.priority = priority;
+  if (priority < 0) made.queue_number = -1 - made.queue_number;
   return kSuccess;
 }
 

@@ -32,7 +32,7 @@ def presmooth(t: Array, r: Array) -> None:
 
 
 @numba.njit
-def restrict(coarse: Array, t: Array, odd_i: int, odd_j: int) -> None:
+def restrict(coarse: Array, t: Array, odd_i: bool, odd_j: bool) -> None:
     """A block that begins at an odd cell shares its first coarse cell with the block before it."""
     for i in range(coarse.shape[0] - 2):
         a, b = t[2 * i + 1 + odd_i, 1 + odd_j :], t[2 * i + 2 + odd_i, 1 + odd_j :]
@@ -41,11 +41,11 @@ def restrict(coarse: Array, t: Array, odd_i: int, odd_j: int) -> None:
 
 
 @numba.njit
-def prolong(t: Array, r: Array, coarse: Array, odd_i: int, odd_j: int) -> None:
+def prolong(t: Array, r: Array, coarse: Array, odd_i: bool, odd_j: bool) -> None:
     for i in range(r.shape[0] - 2):
-        row = coarse[(i + 2 - odd_i) // 2]
         for j in range(r.shape[1] - 2):
-            t[i + 1, j + 1] = WEIGHT * r[i + 1, j + 1] + row[(j + 2 - odd_j) // 2]
+            above = coarse[(i + 2 - odd_i) >> 1, (j + 2 - odd_j) >> 1]
+            t[i + 1, j + 1] = WEIGHT * r[i + 1, j + 1] + above
 
 
 @numba.njit
@@ -96,7 +96,7 @@ class Level:
         self.r, self.t, self.z = grid.zeros(), grid.zeros(), grid.zeros()
         self.halos = [grid.halo_init(field) for field in (self.r, self.t, self.z)]
         ms.match(*self.halos)
-        self.odd = [part.start % 2 for part in grid.owned]
+        self.odd = [part.start % 2 == 1 for part in grid.owned]
         self.coarse = Level(grid.coarsened()) if max(grid.shape) > 1 else None
 
     def enqueue_cycle(self, queue: ms.Queue) -> None:

@@ -20,15 +20,16 @@ SHAPE, STEPS, COURANT = (90, 70), 400, 0.5
 
 
 @numba.njit
-def accelerate(h: Array, u: Array, v: Array, first_i: int, first_j: int) -> None:
-    """u[i, j] is on the lower face of h[i, j]. The faces in the walls keep their zeros."""
-    for i in range(first_i, h.shape[0] - 1):
+def accelerate(h: Array, u: Array, v: Array, has_wall_i: bool, has_wall_j: bool) -> None:
+    """u and v lie on the lower faces of h's cells. Those in the far walls are never reached."""
+    for i in range(h.shape[0] - 2):
         for j in range(h.shape[1] - 2):
-            u[i, j + 1] -= COURANT * (h[i, j + 1] - h[i - 1, j + 1])
-    for i in range(1, h.shape[0] - 1):
-        speeds, lower, upper = v[i, first_j:], h[i, first_j - 1 : -2], h[i, first_j:-1]
-        for j in range(len(upper)):
-            speeds[j] -= COURANT * (upper[j] - lower[j])
+            u[i + 1, j + 1] -= COURANT * (h[i + 1, j + 1] - h[i, j + 1])
+            v[i + 1, j + 1] -= COURANT * (h[i + 1, j + 1] - h[i + 1, j])
+    if has_wall_i:
+        u[1, :] = 0
+    if has_wall_j:
+        v[:, 1] = 0
 
 
 @numba.njit
@@ -48,10 +49,10 @@ class Basin:
         heights = cells.halo_init(h, corners=False)
         speeds = cells.halo_init((self.grids["u"], u), (self.grids["v"], v), corners=False)
         ms.match(heights, speeds)
-        firsts = [1 + (part.start == 0) for part in cells.owned]
+        walls = [part.start == 0 < part.stop for part in cells.owned]
         with queue.record() as self.step:
             queue.enqueue(heights)
-            queue.enqueue_kernel(accelerate, h, u, v, *firsts)
+            queue.enqueue_kernel(accelerate, h, u, v, *walls)
             queue.enqueue(speeds)
             queue.enqueue_kernel(flow, h, u, v)
         h[cells.block] = drop(shape)[cells.owned]

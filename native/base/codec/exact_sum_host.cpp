@@ -8,6 +8,7 @@
 #include <cfenv>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 #include "base/codec/exact_sum.hpp"
@@ -18,8 +19,8 @@ namespace {
 using ms::arithmetic::Vector;
 using ms_codecs::Count;
 
-constexpr int kBatch = 512;
-constexpr Count kBatchesPerCarry = 1 << 20;  // keeps the words from overflowing
+constexpr int kBatch = 2048;                 // whose slices sum to less than 2^63
+constexpr Count kBatchesPerCarry = 1 << 18;  // keeps the words from overflowing
 constexpr int kSliceBits = 51;
 constexpr int kMostSweeps = 4;  // after which adding the terms one by one is faster
 constexpr int kLeastExponent = kSliceBits, kMostExponent = 2043;  // keep the constants normal
@@ -56,6 +57,8 @@ struct Slicer {
       return most;
     }
 
+    [[gnu::always_inline]] int exponent() const { return static_cast<int>(doubled() >> 53); }
+
     Halves halves{};
   };
 
@@ -83,41 +86,68 @@ struct Slicer {
     Words counts{};
   };
 
-  // `count` is a multiple of kLanes. `rests` has room for as many, and may be `terms`.
-  [[gnu::always_inline]] static void add_batch(Word* sum, const double* terms, int count,
-                                               double* rests) {
-    Largest largest;
-    Values values;
+  // Takes two slices from each term, and calls `use` with its index, the term and its rest.
+  template <class Use>
+  [[gnu::always_inline]] static std::array<Slice, 2> sweep(const double* terms, int count,
+                                                           int exponent, Use use) {
+    std::array slices{Slice(exponent), Slice(exponent - kSliceBits)};
     for (int at = 0; at < count; at += kLanes) {
+      Values values;
+      std::memcpy(&values, terms + at, Bytes);
+      Values rests = values;
+      for (Slice& slice : slices) slice.take_from(rests);
+      use(at, values, rests);
+    }
+    return slices;
+  }
+
+  // One pass is enough if the terms lie in the two slices below `exponent`. If not, it adds
+  // nothing.
+  [[gnu::always_inline]] static bool add_if_below(Word* sum, const double* terms, int count,
+                                                  int exponent) {
+    Largest largest;
+    Words any_rest{};
+    const auto slices = sweep(terms, count, exponent, [&](int, auto& values, auto& rests) {
+      largest.note(values);
+      any_rest |= reinterpret_cast<Words>(rests);
+    });
+    Largest left;
+    left.note(reinterpret_cast<Values>(any_rest));
+    if (left.doubled() != 0 || largest.exponent() > exponent) return false;
+    for (const Slice& slice : slices) slice.add_to(sum, count);
+    return true;
+  }
+
+  // Returns an exponent for the next batch to try, or 0. `rests` may be `terms`.
+  [[gnu::always_inline]] static int add_any(Word* sum, const double* terms, int count,
+                                            double* rests) {
+    Largest largest;
+    for (int at = 0; at < count; at += kLanes) {
+      Values values;
       std::memcpy(&values, terms + at, Bytes);
       largest.note(values);
     }
-    for (int sweep = 0; sweep < kMostSweeps; ++sweep, terms = rests) {
-      const Bits doubled = largest.doubled();
-      const auto exponent = static_cast<int>(doubled >> 53);
-      if (doubled == 0) return;
-      if (exponent < kLeastExponent || exponent > kMostExponent) break;
-      Slice high(exponent);
-      Slice low(exponent - kSliceBits);
-      largest = {};
-      for (int at = 0; at < count; at += kLanes) {
-        std::memcpy(&values, terms + at, Bytes);
-        if (sweep == 0) __builtin_prefetch(terms + at + kBatch);
-        high.take_from(values);
-        low.take_from(values);
+    for (int sweeps = 0; largest.doubled() != 0; ++sweeps, terms = rests) {
+      const int exponent = std::exchange(largest, {}).exponent();
+      if (sweeps == kMostSweeps || exponent < kLeastExponent || exponent > kMostExponent) {
+        for (int at = 0; at < count; ++at) add(sum, addend_of(terms[at]));
+        break;
+      }
+      const auto slices = sweep(terms, count, exponent, [&](int at, auto&, auto& values) {
         largest.note(values);
         std::memcpy(rests + at, &values, Bytes);
-      }
-      high.add_to(sum, count);
-      low.add_to(sum, count);
+      });
+      for (const Slice& slice : slices) slice.add_to(sum, count);
+      if (sweeps == 0 && largest.doubled() == 0) return std::min(exponent + 8, kMostExponent);
     }
-    for (int at = 0; at < count; ++at) add(sum, addend_of(terms[at]));
+    return 0;
   }
 
   [[gnu::always_inline]] static void run(const ms_coding& step, Count first, Count last) {
     auto* sum = static_cast<Word*>(step.workspace);
     alignas(64) std::array<double, kBatch> rests;
     const bool can_slice = has_default_arithmetic();
+    int guess = 0;
     for (Count batches = 1; can_slice && last - first >= kLanes; ++batches) {
       const auto count = static_cast<int>(std::min<Count>(kBatch, (last - first) & -kLanes));
       const double* terms = rests.data();
@@ -128,7 +158,9 @@ struct Slicer {
       } else {
         for (int at = 0; at < count; ++at) rests[at] = term_at(step, first + at);
       }
-      add_batch(sum, terms, count, rests.data());
+      if (guess == 0 || !add_if_below(sum, terms, count, guess)) {
+        guess = add_any(sum, terms, count, rests.data());
+      }
       first += count;
       if (batches % kBatchesPerCarry == 0) carry(sum, sum, 1);
     }

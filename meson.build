@@ -36,6 +36,7 @@ endif
 if get_option('python').allowed()
   subdir('native/counts')
   subdir('bindings/python')
+  python.install_sources(device_header, subdir: 'mpistream/include/mpistream')
 
   # Of every package, whether or not it has one yet.
   caches = []

@@ -9,6 +9,7 @@ from mpistream._api.comm import Comm
 from mpistream._api.event import Event
 from mpistream._api.graph import Graph
 from mpistream._api.grid import Grid
+from mpistream._api.include import get_include
 from mpistream._api.matching import Matching, imatch, match
 from mpistream._api.mesh import Mesh
 from mpistream._api.queue import Queue
@@ -40,6 +41,7 @@ __all__ = [
     "__version__",
     "compression",
     "fast",
+    "get_include",
     "imatch",
     "match",
     "schedules",

@@ -1,5 +1,6 @@
 core_header = files('include/mpistream_core.h')
 process_header = files('include/mpistream_runtime.h')
+device_header = files('include/mpistream/device.h')
 coding_header = files('base/codec/coding.h')
 core_includes = include_directories('include', 'base')
 

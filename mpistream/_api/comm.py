@@ -28,6 +28,8 @@ if TYPE_CHECKING:  # which would start MPI
 
     from mpistream._runtime.context import Context
 
+_MOST_PARTITIONS = 1 << 20
+
 
 class Comm:
     """A group of ranks, with a matching space of its own. Making one is collective.
@@ -103,6 +105,19 @@ class Comm:
         """A persistent receive into the array `buf`, which may be larger than the message."""
         buffer = as_buffer(buf, "the receive buffer", writable=True)
         return self._message_init(Kind.RECV, buffer, source, tag, 0)
+
+    def psend_init(self, buf: Any, partitions: int, dest: int, tag: int = 0) -> Request:
+        """A send of `buf` in equal parts, each of which leaves when a kernel marks it.
+
+        Kernels take the matched request's `handle`, and the calls of `mpistream.device`.
+        """
+        buffer = as_buffer(buf, "the send buffer", writable=False)
+        return self._message_init(Kind.SEND, buffer, dest, tag, 0, _parts(buffer, partitions))
+
+    def precv_init(self, buf: Any, partitions: int, source: int, tag: int = 0) -> Request:
+        """The receive for a `psend_init` of as many elements, which may have other parts."""
+        buffer = as_buffer(buf, "the receive buffer", writable=True)
+        return self._message_init(Kind.RECV, buffer, source, tag, 0, _parts(buffer, partitions))
 
     def barrier_init(self, algorithm: str = "auto") -> Request:
         """A request whose wait ends once every rank's stream has reached its start."""
@@ -243,7 +258,9 @@ class Comm:
             raise UsageError("the Comm has been freed, or MPI has been finalized")
         return self._context
 
-    def _message_init(self, kind: Kind, buffer: Buffer, peer: int, tag: int, flags: int) -> Request:
+    def _message_init(
+        self, kind: Kind, buffer: Buffer, peer: int, tag: int, flags: int, partitions: int = 0
+    ) -> Request:
         from mpistream._runtime.mpi import MPI, tag_limit
 
         context = self._open_context()
@@ -257,6 +274,9 @@ class Comm:
         tag = integer("tag", tag, 0, tag_limit())
         rank = None if peer == MPI.PROC_NULL else integer(f"{role} rank", peer, 0, self.size - 1)
         binding = Binding(one_message(kind, rank, flags), [buffer], tag=tag)
+        if partitions:
+            binding.partitions, binding.is_send = partitions, kind == Kind.SEND
+            verb = f"partitioned {verb}"
         whom = "PROC_NULL" if rank is None else f"rank {rank}"
         return Request(self, context, binding, f"{verb} {whom}, tag {tag}", sequence=0)
 
@@ -279,6 +299,15 @@ class Comm:
             raise
         request._await(context.propose(statement, binding.vote))
         return request
+
+
+def _parts(buffer: Buffer, partitions: int) -> int:
+    partitions = integer("partitions", partitions, 1, _MOST_PARTITIONS)
+    if buffer.length % partitions:
+        raise UsageError(
+            f"the buffer's {buffer.length} elements do not divide into {partitions} equal parts"
+        )
+    return partitions
 
 
 def as_comm(value: object) -> Comm:

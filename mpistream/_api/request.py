@@ -56,6 +56,16 @@ class Request(RequestBase):
         return self._algorithm
 
     @property
+    def handle(self) -> int:
+        """What kernels pass to `pready`, `parrived` and `pwait`.
+
+        Only a partitioned request has one, from its match until it is freed.
+        """
+        if handle := lib.ms_request_handle(self._handle()):
+            return int(handle)
+        raise UsageError(f"{self._name}: only a matched partitioned request has a handle")
+
+    @property
     def residual(self) -> Any:
         """What a compressor with error feedback has yet to send; otherwise None.
 

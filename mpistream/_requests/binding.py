@@ -69,6 +69,7 @@ class Binding:
     owners: object = None  # if it is shared, the arrays of the next request
     vote = False  # goes with the statement, and the ranks learn whether any has set it
     space = 0  # requests pair only within a space
+    partitions, is_send = 0, False  # of a partitioned request
     _spec: tuple[Any, object] | None = None
     comm_slot: Any = None  # receives the communicator, with algorithm="mpi"
 
@@ -154,6 +155,8 @@ class Binding:
             "span_count": len(spans),
             "watchers": watchers,
             "watcher_count": len(watchers),
+            "partitions": self.partitions,
+            "is_send": self.is_send,
         }
         return ffi.new("ms_request_spec*", fields), fields
 

@@ -19,6 +19,12 @@ struct Region {
   [[nodiscard]] bool is_contiguous() const;
   // Returns a region of the same shape, laid out in C order at `address`.
   [[nodiscard]] Region packed_at(std::byte* address) const;
+
+  // These two take no region with `rows`. The first returns the same bytes as a region of single
+  // bytes, with as few axes as can be. The last axis of that is contiguous.
+  [[nodiscard]] Region as_bytes() const;
+  // Returns regions that hold the elements [first, last), in C index order.
+  [[nodiscard]] std::vector<Region> slice(std::int64_t first, std::int64_t last) const;
 };
 
 }  // namespace ms

@@ -24,7 +24,7 @@ Connections::Connections(Comm& comm, const ms_request_spec& spec, BoundSchedule&
       lease_(std::move(lease)),
       alarm_(bound.alarm) {
   watchers_.assign(spec.watchers, spec.watchers + spec.watcher_count);
-  if (comm.checks()) audit_ = std::make_unique<Audit>(spec, bound);
+  if (comm.checks() && spec.partitions == 0) audit_ = std::make_unique<Audit>(spec, bound);
   for (BoundSchedule::Round& round : bound.rounds) {
     const Turn turn{&round == &bound.rounds.front(), &round == &bound.rounds.back()};
     for (Transfer& send : round.sends) add_link(send, spec, turn);
@@ -88,6 +88,15 @@ void Connections::add_link(Transfer& transfer, const ms_request_spec& spec, Turn
   if (is_piped) pipes_[key]->add_to_pipe(transfer.payload, spec.schedule->is_replannable == 0);
 }
 
+void Connections::add_group(const Key& key, Payload payload, bool is_read_only, std::string what) {
+  Message message = message_with(key.direction, std::move(payload));
+  message.peer = key.peer;
+  message.is_read_only = is_read_only;
+  message.is_in_last_round = false;  // A running kernel reads it.
+  message.may_be_pulled = message.is_part = true;
+  links_.push_back(std::make_unique<Link>(std::move(message), key, "byte", std::move(what)));
+}
+
 bool Connections::sends() const {
   return library_ || std::ranges::any_of(links_, [](const auto& link) { return link->is_send(); });
 }
@@ -147,6 +156,14 @@ Rounds Connections::lower(BoundSchedule bound) {
   }
   if (audit_) audit_->surround(rounds);
   return rounds;
+}
+
+Rounds Connections::lower(const Partitions::Layout& layout, Program& program) {
+  std::vector<Lane> groups;
+  groups.reserve(links_.size());
+  for (const auto& link : links_) groups.push_back(std::move(link->lane()));
+  partitions_ = Partitions::make(place_, layout, std::move(groups));
+  return partitions_->lower(program);
 }
 
 void Connections::move_to(Place place, Program& program, Rounds& rounds) {

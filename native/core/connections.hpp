@@ -11,7 +11,7 @@
 #include "core/bound_schedule.hpp"
 #include "core/comm.hpp"
 #include "core/ports.hpp"
-#include "stream/program.hpp"
+#include "stream/partitions.hpp"
 #include "transport/library.hpp"
 
 namespace ms {
@@ -31,16 +31,22 @@ class Connections : NonCopyable {
   [[nodiscard]] std::span<const int> watchers() const { return watchers_; }
   [[nodiscard]] LibraryCall* library() const { return library_.get(); }
   [[nodiscard]] const Audit* audit() const { return audit_.get(); }
+  // Returns null unless the request is partitioned and matched.
+  [[nodiscard]] Partitions* partitions() const { return partitions_.get(); }
   [[nodiscard]] bool has_alarm() const { return alarm_ && alarm_->is_raised(); }
   [[nodiscard]] bool sends() const;
   // Returns null before enlist_in().
   [[nodiscard]] RequestStats* stats() const { return stats_.get(); }
+
+  // Adds a link for some of a partitioned request's parts.
+  void add_group(const Key& key, Payload payload, bool is_read_only, std::string what);
 
   void offer();
 
   // Call the next five only after every link has connected.
   void enlist_in(Program& program);
   Rounds lower(BoundSchedule bound);
+  Rounds lower(const Partitions::Layout& layout, Program& program);
   // Moves a request that has no buffers, and so was matched for the host, to another place.
   void move_to(Place place, Program& program, Rounds& rounds);
   [[nodiscard]] const Ports& ports() const { return ports_; }
@@ -73,6 +79,7 @@ class Connections : NonCopyable {
   std::vector<RequestStats::Channel> library_channels_;
   std::unique_ptr<Audit> audit_;
   std::shared_ptr<Alarm> alarm_;
+  std::unique_ptr<Partitions> partitions_;
   std::unique_ptr<RequestStats> stats_;
 };
 

@@ -25,6 +25,10 @@ std::string Diagnosis::describe(std::uint32_t channel, std::uint64_t step) const
 }
 
 std::optional<Error> Diagnosis::diagnose(Channels channels, std::uint64_t step) {
+  if (const Partitions* partitions = connections_.partitions()) {
+    if (auto error = partitions->find_misuse()) return error;
+    if (auto error = partitions->find_unmarked(step)) return error;
+  }
   if (connections_.has_alarm()) {
     return about(connections_.name(), step,
                  Error(MS_ERR_USAGE,
@@ -68,6 +72,9 @@ std::optional<Error> Diagnosis::diagnose(Channels channels, std::uint64_t step) 
 }
 
 std::optional<Error> Diagnosis::find_fault() const {
+  if (const Partitions* partitions = connections_.partitions()) {
+    if (auto error = partitions->find_misuse()) return error;
+  }
   for (const auto& link : connections_.links()) {
     try {
       if (link->channel()->needs_verifying()) link->channel()->check();
@@ -114,6 +121,9 @@ bool Diagnosis::needs_verifying() const {
 }
 
 void Diagnosis::verify(std::uint64_t finishes) {
+  if (const Partitions* partitions = connections_.partitions()) {
+    if (auto error = partitions->find_misuse()) throw Error(*error);
+  }
   if (const Audit* audit = connections_.audit()) audit->verify(connections_.name());
   Matcher& matcher = connections_.comm().matcher();
   bool should_poll = std::exchange(verified_, finishes) != finishes;

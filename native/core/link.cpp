@@ -81,7 +81,12 @@ void Link::check_agreement(int rank, const Offer& theirs) const {
     return;
   }
   if (send.bytes > receive.bytes) throw disagree(" is larger than ");
-  if (key_.sequence != 0 && send.bytes != receive.bytes) throw disagree(" is smaller than ");
+  const bool must_be_equal = key_.sequence != 0 || key_.parts != 0;
+  if (must_be_equal && send.bytes != receive.bytes) throw disagree(" is smaller than ");
+  if (offer_.parts != 0 &&
+      (theirs.parts == 0 || theirs.most_groups == 0 || theirs.bytes % theirs.parts != 0)) {
+    throw Reader::damaged();
+  }
   if ((send.mode == Mode::kAlternating) != (receive.mode == Mode::kAlternating)) {
     throw disagree(" differs in mode from ");
   }
@@ -104,6 +109,11 @@ bool Link::connect(int rank, const Offer& theirs) {
     return true;
   }
 
+  if (offer_.parts != 0) {
+    introduce((is_send() ? offer_ : theirs).parts, std::min(offer_.most_groups, theirs.most_groups));
+    state_ = State::kConnected;
+    return true;
+  }
   const std::string refused = refusals(rank, theirs);
   for (std::size_t index = 0; index < candidates_.size(); ++index) {
     const std::string& transport = offer_.routes[index].transport;
@@ -112,7 +122,7 @@ bool Link::connect(int rank, const Offer& theirs) {
     if (route == theirs.routes.end()) continue;
     const Offer& send = is_send() ? offer_ : theirs;
     const std::size_t bytes = message_.is_pipe ? std::min(offer_.bytes, theirs.bytes) : send.bytes;
-    terms_ = {bytes, send.mode, message_.is_pipe};
+    terms_ = {bytes, send.mode, message_.is_pipe, message_.is_part};
     try {
       lane_ = candidates_[index]->connect(terms_, route->address);
     } catch (const Error& error) {

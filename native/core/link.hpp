@@ -37,6 +37,15 @@ class Link {
   // Appends this pipe's piece size to `pipes`. Call it after add_to_pipe(), and before any open().
   void list_among(const std::shared_ptr<std::vector<std::size_t>>& pipes);
 
+  // Makes this the first offer of a partitioned request, before open(). It gets no channel.
+  void introduce(std::uint64_t parts, std::uint64_t most_groups) {
+    offer_.parts = parts;
+    offer_.most_groups = most_groups;
+  }
+  // Once that is connected, these return the sender's parts, and the groups that both ends allow.
+  [[nodiscard]] std::uint64_t sender_parts() const { return offer_.parts; }
+  [[nodiscard]] std::uint64_t most_groups() const { return offer_.most_groups; }
+
   [[nodiscard]] std::uint32_t pipe_index() const { return message_.pipe_index; }
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] const Key& key() const { return key_; }

@@ -11,7 +11,8 @@ constexpr std::size_t kMostNamed = 4;
 // Describes the peer's end of a message, given the key of our end.
 std::string describe_partner(const Key& key) {
   if (key.sequence != 0) return text("collective number ", key.sequence);
-  return text(key.direction == Direction::kSend ? "a receive" : "a send", " with tag ", key.tag);
+  return text(key.parts != 0 ? "a partitioned " : "a ",
+              key.direction == Direction::kSend ? "receive" : "send", " with tag ", key.tag);
 }
 
 }  // namespace
@@ -194,7 +195,8 @@ void Matcher::close(Link& link, std::uint64_t finishes) noexcept {
       }
     } else if (state == Link::State::kConnected) {
       by_peer_id_.erase({link.key().peer, link.peer_id});
-      if (!peer_notices) post(link, Notice{finishes, link.channel()->abandoned_start()});
+      const std::uint64_t spoiled = link.channel() ? link.channel()->abandoned_start() : 0;
+      if (!peer_notices) post(link, Notice{finishes, spoiled});
     }
     if (!is_flushed_ && may_call_mpi()) is_flushed_ = mailbox_.flush();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)

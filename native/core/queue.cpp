@@ -85,6 +85,7 @@ void Queue::book(Request& request, std::size_t commands) {
     booked_.insert(request.shared_from_this());
     if (booking.queue != nullptr) booking.queue->unbook(request);
     booking.queue = this;
+    if (Partitions* parts = request.partitions()) parts->attach(stream_.get(), request.executable());
     if (request.needs_verifying()) needs_verifying_ = true;
     if (is_broken_) {
       booking.is_broken = true;
@@ -99,6 +100,7 @@ void Queue::unbook(Request& request) {
   if (request.booking.is_started()) unstart(request);
   if (const Executable* executable = request.executable()) stream_->release(*executable);
   recycle_revisions(request, stream_->submitted());
+  if (Partitions* parts = request.partitions()) parts->attach(nullptr, request.executable());
   request.booking.queue = nullptr;
   booked_.erase(request.shared_from_this());
 }
@@ -149,6 +151,20 @@ void Queue::recycle_revisions(Request& request, Ticket retired) {
   }
 }
 
+// Partitioned sends come first. Otherwise two ranks that had each left a part unmarked would wait
+// for their receives, and never find the cause.
+void Queue::add_waits(Requests requests) {
+  auto front = std::ssize(batch_);
+  for (Request* request : requests) {
+    const Command wait = Command::wait(request->executable());
+    if (request->is_partitioned() && request->sends()) [[unlikely]] {
+      batch_.insert(batch_.begin() + front++, wait);
+    } else {
+      batch_.push_back(wait);
+    }
+  }
+}
+
 bool Queue::start(Requests requests, bool waits) {
   {
     const std::scoped_lock lock(mutex_);
@@ -166,9 +182,7 @@ bool Queue::start(Requests requests, bool waits) {
     ArmingPlan arming_plan;
     Triggers& triggers = foreign_ != nullptr ? foreign_->triggers : triggers_;
     if (needs_arming) triggers.plan(stream_->place(), requests, batch_, arming_plan);
-    for (Request* request : waits ? requests : Requests()) {
-      batch_.push_back(Command::wait(request->executable()));
-    }
+    if (waits) add_waits(requests);
     if (!has_room(revised)) return false;
     if (recording_ != nullptr) {
       record_starts(requests, waits, std::move(arming_plan));
@@ -231,7 +245,7 @@ bool Queue::wait_all(bool senders_only) {
 
 bool Queue::wait_locked(Requests requests) {
   batch_.clear();
-  for (Request* request : requests) batch_.push_back(Command::wait(request->executable()));
+  add_waits(requests);
   if (!has_room()) return false;
   if (recording_ != nullptr) {
     submit();

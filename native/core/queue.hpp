@@ -90,6 +90,7 @@ class Queue : NonCopyable {
   bool submit_replays(const Graph& graph, std::uint64_t times, const std::shared_ptr<Loop>& loop);
   void settle_loops() { loops_.settle(stream_->failure() != nullptr); }
   void review_loops();
+  void add_waits(Requests requests);
   bool wait_locked(Requests requests);
   bool has_room(std::size_t more = 0) {
     return recording_ || stream_->has_room(batch_.size() + more);

@@ -7,7 +7,7 @@ enum class Kind : std::uint8_t { kOffer, kNotice, kRefusal, kDeparture, kStop };
 
 void put_offer(Writer& out, const Offer& offer) {
   out.put(offer.records_seen).put_enum(offer.mode).put(offer.bytes).put(offer.count);
-  out.put(offer.digest);
+  out.put(offer.digest).put(offer.parts).put(offer.most_groups);
   out.put_text(offer.element).put_text(offer.refusals);
   out.put(static_cast<std::uint8_t>(offer.routes.size()));
   for (const Offer::Route& route : offer.routes) {
@@ -22,6 +22,8 @@ Offer get_offer(Reader& in) {
   offer.bytes = in.get<std::uint64_t>();
   offer.count = in.get<std::uint64_t>();
   offer.digest = in.get<std::uint64_t>();
+  offer.parts = in.get<std::uint64_t>();
+  offer.most_groups = in.get<std::uint64_t>();
   offer.element = in.get_text();
   offer.refusals = in.get_text();
   offer.routes.resize(in.get<std::uint8_t>());
@@ -38,7 +40,7 @@ Bytes encode(const Record& record) {
   Writer out;
   const Key& key = record.key;
   out.put(key.peer).put(key.sequence).put(key.tag).put_enum(key.direction);
-  out.put(key.space).put(record.id);
+  out.put(key.space).put(key.parts).put(record.id);
   if (const auto* offer = std::get_if<Offer>(&record.body)) {
     put_offer(out.put_enum(Kind::kOffer), *offer);
   } else if (const auto* notice = std::get_if<Notice>(&record.body)) {
@@ -63,6 +65,7 @@ Record decode(std::string_view bytes) {
   record.key.tag = in.get<int>();
   record.key.direction = in.get_enum(Direction::kReceive);
   record.key.space = in.get<std::uint64_t>();
+  record.key.parts = in.get<std::uint64_t>();
   record.id = in.get<std::uint64_t>();
   const Kind kind = in.get_enum(Kind::kStop);
   if (kind == Kind::kOffer) {

@@ -19,6 +19,7 @@ struct Key {
   int tag = 0;
   Direction direction = Direction::kSend;
   std::uint64_t space = 0;
+  std::uint64_t parts = 0;  // not zero for a partitioned request (core/part_match.hpp)
 
   auto operator<=>(const Key&) const = default;
 };
@@ -35,6 +36,8 @@ struct Offer {
   std::uint64_t bytes = 0;
   std::uint64_t count = 0;
   std::uint64_t digest = 0;  // a hash of the sizes of a pipe's messages, if they are fixed
+  std::uint64_t parts = 0;   // A partitioned request's first offer has these two, and no routes.
+  std::uint64_t most_groups = 0;
   std::string element;
   std::vector<Route> routes;  // best first
   std::string refusals;       // why the other transports cannot carry the message

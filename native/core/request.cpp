@@ -38,10 +38,11 @@ Request::Request(Comm& comm, const ms_request_spec& spec)
     size_ = std::max(input, output) * schedule.itemsize;
     has_no_place_ = std::ranges::count(schedule.lengths, 0) == std::ssize(schedule.lengths);
   }
-  has_steps_ = capacity_ || !bound_.rounds.empty();
+  if (spec.partitions != 0) part_match_ = std::make_unique<PartMatch>(comm, spec, bound_);
+  has_steps_ = capacity_ || part_match_ || !bound_.rounds.empty();
   connections_ = std::make_shared<Connections>(comm, spec, bound_, std::move(lease));
   diagnosis_ = std::make_unique<Diagnosis>(*connections_);
-  sends_ = connections_->sends();
+  sends_ = part_match_ ? part_match_->layout().is_send : connections_->sends();
 }
 
 bool Request::uses(ms_span span) const {
@@ -51,19 +52,23 @@ bool Request::uses(ms_span span) const {
 
 // Until the match has ended here, it is not known whether the send is a ready one.
 bool Request::arrives_early() const {
-  if (sends_ || !is_offered_ || connections_->family().sequence != 0) return false;
+  if (sends_ || part_match_ || !is_offered_ || connections_->family().sequence != 0) return false;
   const auto is_ready = [](auto& link) { return link->terms().mode == Mode::kReady; };
   return executable() == nullptr || std::ranges::any_of(connections_->links(), is_ready);
 }
 
 void Request::offer() {
   const std::scoped_lock lock(match_mutex_);
-  if (!std::exchange(is_offered_, true)) connections_->offer();
+  if (std::exchange(is_offered_, true)) return;
+  part_match_ ? part_match_->offer() : connections_->offer();
 }
 
 void Request::check_peers() const {
   Comm& comm = connections_->comm();
-  for (const int peer : comm.matcher().awaited_peers(connections_->links())) {
+  const bool is_introducing = part_match_ && !part_match_->awaited().empty();
+  const auto links = is_introducing ? part_match_->awaited() : connections_->links();
+  for (const int peer : comm.matcher().awaited_peers(links)) {
+    if (part_match_) part_match_->check_peer();
     try {
       comm.neighbours().check(peer);
     } catch (const Error& error) {
@@ -76,7 +81,8 @@ bool Request::test_match(std::string& missing) {
   const std::scoped_lock lock(match_mutex_);
   if (executable_) return true;
   if (load_error_) throw Error(*load_error_);
-  if (!connections_->comm().matcher().test(connections_->links(), missing)) {
+  if ((part_match_ && !part_match_->test(*connections_, missing)) ||
+      !connections_->comm().matcher().test(connections_->links(), missing)) {
     check_peers();
     return false;
   }
@@ -97,10 +103,11 @@ void Request::load() {
   connections_->enlist_in(program);
   if (!connections_->comm().world_ranks().empty()) program.label = label();
   armings_ = connections_->ports().armings();
-  needs_verifying_ = diagnosis_->needs_verifying();
+  needs_verifying_ = part_match_ || diagnosis_->needs_verifying();
 
   if (capacity_) bound_.rounds.clear();
-  Rounds rounds = lower(std::move(bound_));
+  Rounds rounds = part_match_ ? connections_->lower(part_match_->layout(), program)
+                              : lower(std::move(bound_));
   connections_->ports().announce(rounds, 0);
   has_lanes_ = !rounds.lanes.empty();
   if (has_no_place_) unplaced_.emplace(program, rounds);
@@ -124,7 +131,7 @@ trace::Label Request::label() const {
   const Link& link = *connections_->links().front();
   const char* verb = link.is_send() ? "send to" : "receive from";
   return {recorder.name(text(verb, " rank ", peers.front(), ", tag ", link.key().tag)),
-          recorder.operation(link.is_send() ? "send" : "receive", link.terms().bytes), peers};
+          recorder.operation(link.is_send() ? "send" : "receive", message_bytes()), peers};
 }
 
 void Request::settle_on(Place place) {
@@ -175,6 +182,7 @@ void Request::verify() {
 
 void Request::hang_up() noexcept {
   if (!connections_) return;
+  if (part_match_) part_match_->hang_up();
   // A request with no lanes owes its peers nothing, and a GPU's stream does not count its starts.
   constexpr auto kAll = std::numeric_limits<std::uint64_t>::max();
   connections_->hang_up(!executable_ ? 0 : (has_lanes_ ? executable_->finishes() : kAll));

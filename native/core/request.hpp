@@ -9,6 +9,7 @@
 
 #include "core/connections.hpp"
 #include "core/diagnosis.hpp"
+#include "core/part_match.hpp"
 #include "stream/stream.hpp"
 
 namespace ms {
@@ -53,6 +54,7 @@ class Request final : public std::enable_shared_from_this<Request>, NonCopyable 
   [[nodiscard]] bool has_no_place() const { return has_no_place_; }
   [[nodiscard]] Place place() const { return place_; }
   [[nodiscard]] bool sends() const { return sends_; }
+  [[nodiscard]] bool is_partitioned() const { return part_match_ != nullptr; }
   [[nodiscard]] bool uses(ms_span span) const;
   [[nodiscard]] bool arrives_early() const;
 
@@ -68,6 +70,10 @@ class Request final : public std::enable_shared_from_this<Request>, NonCopyable 
   [[nodiscard]] std::string routes() const { return connections_->routes(); }
   // Returns null once the request is closed.
   [[nodiscard]] const Connections* connections() const { return connections_.get(); }
+  // Returns null unless the request is partitioned, matched and open.
+  [[nodiscard]] Partitions* partitions() const {
+    return executable() != nullptr ? connections_->partitions() : nullptr;
+  }
   [[nodiscard]] std::uint64_t message_bytes() const;
   [[nodiscard]] const std::vector<Arming>& armings() const { return armings_; }
 
@@ -107,6 +113,7 @@ class Request final : public std::enable_shared_from_this<Request>, NonCopyable 
   BoundSchedule bound_;  // until it is matched
   std::shared_ptr<Connections> connections_;
   std::unique_ptr<Diagnosis> diagnosis_;
+  std::unique_ptr<PartMatch> part_match_;  // null unless it is partitioned
 
   // Only a request that can be replanned has these.
   std::optional<std::size_t> capacity_;

@@ -237,6 +237,9 @@ typedef struct {
   size_t span_count;
   const int* watchers; /* ranks to tell when this one leaves, so that a failure spreads quickly */
   size_t watcher_count;
+  /* If this is not 0, the schedule is one message or none, whose bytes divide into so many parts. */
+  uint64_t partitions;
+  int is_send; /* for such a request */
 } ms_request_spec;
 
 ms_status ms_request_create(ms_comm* comm, const ms_request_spec* spec, ms_request** request);
@@ -246,6 +249,9 @@ ms_status ms_request_replan(ms_request* request, const ms_schedule* schedule);
 
 /* Returns a line for each channel, with tabs between its transport, description and reason. */
 const char* ms_request_routes(const ms_request* request);
+
+/* Returns a matched partitioned request's handle for <mpistream/device.h>, and otherwise 0. */
+uint64_t ms_request_handle(const ms_request* request);
 
 /* Counts the request's enqueued starts, including those of replayed graphs and ended loops. */
 uint64_t ms_request_starts(const ms_request* request);

@@ -63,6 +63,11 @@ const char* ms_request_routes(const ms_request* request) {
   return keep(request->request->routes());
 }
 
+uint64_t ms_request_handle(const ms_request* request) {
+  const ms::Partitions* partitions = request->request->partitions();
+  return partitions != nullptr ? partitions->handle() : 0;
+}
+
 uint64_t ms_request_starts(const ms_request* request) {
   return ms::Queue::starts(*request->request);
 }

@@ -15,6 +15,7 @@
 
 namespace ms {
 
+class Partitions;
 class RequestStats;
 
 // Rounds run one after another. The lanes of one round are independent of each other.
@@ -56,6 +57,7 @@ struct Program {
   std::size_t channels = 0;
   std::optional<std::size_t> capacity;  // the size of the buffers, if revisions will come
   trace::Label label;
+  Partitions* partitions = nullptr;  // set for a partitioned request
 };
 
 // New rounds for an executable, which its stream installs between two starts.

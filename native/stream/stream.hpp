@@ -121,6 +121,10 @@ class Stream : NonCopyable {
   // Tells the stream that it will not run this executable again.
   virtual void release(const Executable&) {}
 
+  // For a host kernel that waits. It advances the requests in flight, and says if any moved.
+  virtual bool advance_in_kernel() { return false; }
+  [[nodiscard]] Duration timeout() const { return timeout_; }
+
   // The next six are for GPU streams only. This one returns the stream that record() captures.
   [[nodiscard]] virtual void* capture_stream() const { return nullptr; }
   // Sends the next work into the capture of another CUDA or HIP stream. Null undoes that.
@@ -167,7 +171,7 @@ class Stream : NonCopyable {
   [[nodiscard]] virtual std::string describe() const = 0;
 
  protected:
-  explicit Stream(Place place) : place_(place) {}
+  Stream(Place place, Duration timeout) : place_(place), timeout_(timeout) {}
 
   virtual void interrupt() = 0;
   // Whether the stream was ended by close(), and had not failed before.
@@ -180,6 +184,7 @@ class Stream : NonCopyable {
 
  private:
   Place place_;
+  Duration timeout_;
   std::atomic<bool> is_closed_{false};
   std::once_flag first_failure_;
   std::optional<Error> error_;

@@ -35,6 +35,7 @@ struct Message {
   bool is_read_only = false;
   bool may_be_pulled = false;  // the receiver may read the sender's buffer in place
   bool is_pipe = false;        // A pipe has no payload, and `bytes` is its largest piece.
+  bool is_part = false;  // A kernel sends it in one piece, and so must find no gate in its way.
   Place place;
   Payload payload;
   std::size_t bytes = 0;
@@ -52,6 +53,7 @@ struct Terms {
   std::size_t bytes = 0;
   Mode mode = Mode::kStandard;
   bool is_pipe = false;
+  bool is_part = false;
 };
 
 // One end of a matched message. Matching takes a single exchange, so an end is opened knowing
@@ -104,6 +106,8 @@ inline Error peer_hung_up(int peer) {
 
 class Transport : NonCopyable {
  public:
+  static constexpr std::uint64_t kUsualParts = 64;
+
   virtual ~Transport() = default;
 
   [[nodiscard]] virtual std::string_view name() const = 0;
@@ -112,6 +116,13 @@ class Transport : NonCopyable {
 
   // Throws, with the cause and the remedy, if the transport cannot carry the message.
   virtual std::shared_ptr<Channel> open(const Message& message) = 0;
+
+  // Lowers the number of channels that a partitioned request would like to what it may have. The
+  // result keeps room for them until it is dropped.
+  virtual std::shared_ptr<void> allot(std::uint64_t& channels, Place /*place*/) {
+    channels = std::min(channels, kUsualParts);
+    return nullptr;
+  }
 
   // Call this once all the channels have hung up, and repeat until it returns true.
   virtual bool shut_down() { return true; }

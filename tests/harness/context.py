@@ -1,5 +1,6 @@
 """The `ctx` of a conformance case: all that differs between configurations."""
 
+import importlib
 import time
 
 import numpy as np
@@ -20,6 +21,11 @@ class Context:
         self.left, self.right = (self.rank - 1) % self.size, (self.rank + 1) % self.size
         self.comm = ms.Comm(mpi, congestion_control=ms.MLCC() if configuration.has_mlcc else None)
         self.queue = self.new_queue()
+
+    @property
+    def part_kernels(self):
+        """Get them before anything waits, since that may load them."""
+        return importlib.import_module(f"harness.{'gpu' if self.queue.stream else 'host'}_parts")
 
     def new_stream(self):
         return None

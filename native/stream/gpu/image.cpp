@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "stream/gpu/kernel.hpp"
+#include "stream/gpu/parts.hpp"
 
 namespace ms::gpu {
 namespace {
@@ -17,6 +18,8 @@ std::size_t head_bytes(const Program& program, const WordTable& words) {
   return round_up(device::kWordsOffset + words.bytes() + program.channels * sizeof(device::u64),
                   256);
 }
+
+GpuParts* parts_of(const Program& program) { return static_cast<GpuParts*>(program.partitions); }
 
 }  // namespace
 
@@ -50,6 +53,7 @@ Image::Image(Program&& source, const Rounds& rounds, WordTable words)
   request.is_traced = program().label.peers.empty() ? 0 : 1;
   request.pieces_by_channel = reinterpret_cast<device::u64*>(table + words.bytes());
   std::memcpy(first_.pages.data(), &request, sizeof request);
+  if (GpuParts* parts = parts_of(program())) parts->describe(writer, entry_.request);
 
   blocks_ = writer.blocks();
   if (const auto capacity = program().capacity) {
@@ -77,6 +81,7 @@ void Image::upload(Handle stream, std::optional<Handle> captured) {
   }
   api->require(api->upload(device_.get(), first_.pages.data(), first_.bytes, stream),
                "uploading a request");
+  if (const GpuParts* parts = parts_of(program())) parts->upload(stream);
   is_uploaded_ = true;
 }
 

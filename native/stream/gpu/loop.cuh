@@ -16,16 +16,14 @@ MS_INLINE bool check_loop(Queue& queue, Status& status) {
   MS_ROLLED
   for (u64 index = 0; index < loop.flag_bytes; ++index) goes_on &= loop.flag[index] == 0;
 
-  if (!goes_on) {
-    // The host could not know the loop's launches in advance, so they do not count.
-    store_relaxed(status.launches, queue.launches = loop.launches);
-    // Orders that count before the word that ends the loop.
-    store<kRelease, kSystem>(*loop.progress, loop.replays << 1 | 1);
-  } else if (++loop.replays == 1) {
-    // Orders the loop's state before the word on which a thread launches into another stream.
-    store<kRelease, kSystem>(*loop.progress, 2);
-  } else {
+  // The host could not know the loop's launches in advance, so they do not count.
+  if (!goes_on) store_relaxed(status.launches, queue.launches = loop.launches);
+  if (goes_on && ++loop.replays > 1) {
     store_relaxed(*loop.progress, loop.replays << 1);
+  } else {
+    // Orders the loop's state before the word on which a thread launches into another stream, and
+    // that count before the word that ends the loop.
+    store<kRelease, kSystem>(*loop.progress, loop.replays << 1 | (goes_on ? 0 : 1));
   }
   return goes_on;
 }
@@ -38,8 +36,8 @@ MS_INLINE void run_loop_launch(const LoopLaunch& launch) {
   }
   if (launch.mode != LoopLaunch::kBegin) check_loop(queue, *launch.status);
   if (launch.mode != LoopLaunch::kBeginAndHold) return;
-  // Orders the other stream's replays, which the host has seen end, before this stream's next work.
-  while (load<kAcquire, kSystem>(launch.status->released) < launch.number) {
+  // The host has seen the other stream's replays end, and this kernel reads nothing of theirs.
+  while (load_relaxed(launch.status->released) < launch.number) {
   }
 }
 

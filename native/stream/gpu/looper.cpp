@@ -5,8 +5,8 @@
 
 namespace ms::gpu {
 
-Looper::Looper(Stream& owner, Handle stream, const StreamState& state, Duration timeout)
-    : owner_(owner), stream_(stream), state_(state), in_driver_(timeout) {
+Looper::Looper(Stream& owner, Handle stream, const StreamState& state)
+    : owner_(owner), stream_(stream), state_(state), in_driver_(owner.timeout()) {
   check_.queue = reinterpret_cast<ms_device::Queue*>(state.queue.get());
   check_.status = state.status_pin.on_device(&*state.status);
 }

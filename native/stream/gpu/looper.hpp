@@ -17,7 +17,7 @@ class Looper : NonCopyable {
   // A loop counts as this many operations, so a full backlog has at most kMostLoops of them.
   static constexpr std::uint64_t kOperations = 2;
 
-  Looper(Stream& owner, Handle stream, const StreamState& state, Duration timeout);
+  Looper(Stream& owner, Handle stream, const StreamState& state);
   ~Looper();  // The owner must have failed or been closed.
 
   // Call these two in turn. The first returns the word in which the loop's progress will appear.

@@ -15,6 +15,7 @@ MS_INLINE bool count_start(Request& request, Status& status) {
     return false;
   }
   ++request.started;
+  request.status = &status;
   if (request.is_traced) store_relaxed(request.marks->started, request.started);
   return true;
 }

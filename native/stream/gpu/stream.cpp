@@ -29,14 +29,14 @@ constexpr Duration kLongestWrite = 10s;
 class GpuStream final : public Stream, private Monitor::Owner, private BlockingStream {
  public:
   GpuStream(Place place, Handle stream, Duration timeout, std::function<void()> on_failure)
-      : Stream(place),
+      : Stream(place, timeout),
         stream_(Api::of(place.vendor).native(stream)),
         capture_stream_(is_legacy_stream(stream) ? own_stream(place, Purpose::kCapture) : stream),
         on_failure_(std::move(on_failure)),
         flag_pool_(hold_flag_pool(place)),
         state_(StreamState::make(place, is_captured() ? std::nullopt : std::optional(stream_))),
         launcher_(place, stream_, *state_),
-        looper_(*this, stream_, *state_, timeout),
+        looper_(*this, stream_, *state_),
         monitor_(*this, *state_->status, timeout, track_.get()) {
     add_blocking_stream(this);
   }

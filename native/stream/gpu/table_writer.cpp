@@ -110,7 +110,6 @@ device::RoundTables TableWriter::write(const Rounds& rounds, const WordTable& wo
   return course;
 }
 
-// Returns the distance from a host address to its mapping on the device, or 0 for device memory.
 std::ptrdiff_t TableWriter::shift_of(const void* address) const {
   const auto after = pins_.upper_bound(static_cast<const std::byte*>(address));
   return after == pins_.begin() ? 0 : std::prev(after)->second.shift_of(address).value_or(0);

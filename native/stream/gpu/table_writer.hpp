@@ -27,10 +27,12 @@ class TableWriter {
   // Returns how many thread blocks the written rounds can keep busy.
   [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
 
+  // Returns the distance from a host address to its mapping on the device, or 0 for device memory.
+  [[nodiscard]] std::ptrdiff_t shift_of(const void* address) const;
+
  private:
   template <class T>
   T* append(const std::vector<T>& items);
-  [[nodiscard]] std::ptrdiff_t shift_of(const void* address) const;
   [[nodiscard]] ms_device::u64* mapped(const std::uint64_t* word) const;
   [[nodiscard]] ms_device::Flag lower(const Signal& signal) const;
   [[nodiscard]] ms_device::Flag lower(const Gate& gate) const;

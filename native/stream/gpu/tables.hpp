@@ -135,9 +135,15 @@ struct Marks {
   u64 finished;
 };
 
+struct Status;
+
 // The counts live here and not in a launch's arguments, so one graph suits every replay.
-struct alignas(16) Request : RoundTables {
+struct Counts {
   u64 started, awaited, finished;
+  Status* status;  // of the stream that started it, for a user's kernel that waits
+};
+
+struct alignas(16) Request : RoundTables, Counts {
   Marks* marks;
   u32 is_traced;
   u32 is_on_fast_path;  // it has sent its words, and none of its lanes is open

@@ -58,11 +58,16 @@ class InFlight final : private ProgressThread::Client, NonCopyable {
     }
   }
 
+  // Any thread may call this. It does nothing if another has borrowed the executions.
+  bool advance_if_parked() {
+    return borrow(parking_.load(std::memory_order_relaxed)) == Need::kMore;
+  }
+
   // Keeps the progress thread away for good. Any thread may call this when the stream fails.
   void abandon() { abandoned_.store(true, std::memory_order_relaxed); }
 
   [[nodiscard]] bool is_borrowed() const {
-    return (parking_.load(std::memory_order_acquire) & kBorrowed) != 0;  // pairs with attend()
+    return (parking_.load(std::memory_order_acquire) & kBorrowed) != 0;  // pairs with borrow()
   }
 
  private:
@@ -73,7 +78,12 @@ class InFlight final : private ProgressThread::Client, NonCopyable {
   Need attend() noexcept override {
     std::uint64_t parking = parking_.load(std::memory_order_relaxed);
     if (std::exchange(last_seen_, parking) != parking) return Need::kWatch;
+    return borrow(parking);
+  }
+
+  Need borrow(std::uint64_t parking) {
     if ((parking & kOver) != 0 || abandoned_.load(std::memory_order_relaxed)) return Need::kNothing;
+    if ((parking & kBorrowed) != 0) return Need::kWatch;
     // The acquire pairs with the release in park(), and the release below with unpark().
     if (!parking_.compare_exchange_strong(parking, parking | kBorrowed,
                                           std::memory_order_acquire)) {

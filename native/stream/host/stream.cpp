@@ -81,7 +81,7 @@ bool suits_caller(const Command& command, std::size_t most_bytes, std::uint64_t&
 class HostStream final : public Stream {
  public:
   HostStream(Duration timeout, std::function<void()> on_stop, FaultFinder find_fault)
-      : Stream(Place{}),
+      : Stream(Place{}, timeout),
         stall_(timeout),
         on_stop_(std::move(on_stop)),
         find_fault_(std::move(find_fault)),
@@ -130,6 +130,8 @@ class HostStream final : public Stream {
   void nudge() override {
     if (const Ticket until = nudge_until_) borrow_caller(until, Duration::zero(), kNudgeBytes);
   }
+
+  bool advance_in_kernel() override { return in_flight_.advance_if_parked(); }
 
   [[nodiscard]] Ticket submitted() const override {
     return submitted_.load(std::memory_order_acquire);  // pairs with submit()

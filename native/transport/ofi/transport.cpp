@@ -98,6 +98,22 @@ class OfiTransport final : public Transport {
     return std::make_shared<OfiChannel>(ports_for(message), message, stream_rings);
   }
 
+  // Each request takes a fraction of the slots that are left, so a halo's many requests all fit.
+  std::shared_ptr<void> allot(std::uint64_t& channels, Place /*place*/) override {
+    constexpr std::size_t kSlotsEach = 2;
+    constexpr std::size_t kShare = 8;
+    Budget& budget = engine_->budget();
+    const std::uint64_t fair = budget.unreserved() / kShare / kSlotsEach;
+    channels = std::max<std::uint64_t>(1, std::min({channels, fair, kUsualParts}));
+    const std::size_t slots = kSlotsEach * channels;
+    try {
+      budget.reserve(slots);
+    } catch (const Error&) {
+      return nullptr;  // Opening the channel will say what is lacking.
+    }
+    return {nullptr, [engine = engine_, slots](void*) { engine->budget().unreserve(slots); }};
+  }
+
  private:
   std::shared_ptr<PortSet> ports_for(const Message& message) {
     if (!message.pipes) return std::make_shared<PortSet>(engine_, message);

@@ -57,8 +57,10 @@ IpcEnd::IpcEnd(const Message& message)
     : message_(message), mapping_mark_(SharedFile::own()->reserve(1)) {
   const Place place = message.place;
   std::size_t inbox_bytes = packets::room_for(0);
-  if (!message.is_send() && (message.is_pipe || message.bytes > packets::kLargestMessage)) {
-    buffer_ = std::make_shared<WireBuffer>(message, true);
+  if (message.is_part) message_.mode = Mode::kAlternating;  // Two buffers make a gate needless.
+  const bool is_large = message.is_pipe || message.is_part || message.bytes > packets::kLargestMessage;
+  if (!message.is_send() && is_large) {
+    buffer_ = std::make_shared<WireBuffer>(message_, true);
     path_ = buffer_->is_staged() ? Path::kStaged : Path::kDirect;
   } else if (!message.is_send()) {
     inbox_bytes = packets::room_for(message.bytes) + (message.payload.folds() ? message.bytes : 0);
@@ -141,8 +143,12 @@ Lane IpcEnd::connect(const Terms& terms, std::string_view peer_address,
   const bool sends_packets = message_.is_send() && path_ == Path::kPackets;
   auto* peer_inbox = reinterpret_cast<std::uint64_t*>(
       is_there ? map(theirs.inbox, packets::room_for(sends_packets ? terms.bytes : 0)) : nullptr);
-  return path_ == Path::kPackets ? packet_lane(terms, peer_inbox)
-                                 : flagged_lane(terms, peer_inbox, theirs.target);
+  if (path_ == Path::kPackets) return packet_lane(terms, peer_inbox);
+  if (!terms.is_part) return flagged_lane(terms, peer_inbox, theirs.target);
+  Lane lane = flagged_lane({terms.bytes, Mode::kAlternating}, peer_inbox, theirs.target);
+  if (message_.is_send()) lane.close.flag = inbox();
+  if (!message_.is_send()) lane.open.flag = peer_inbox;
+  return lane;
 }
 
 // A send leaves at once. A standard send finishes only when its receive has started, which keeps

@@ -37,7 +37,8 @@ struct Staging {
     constexpr std::size_t kSmallestPiece = std::size_t{8} << 10;
     constexpr std::size_t kLargestPiece = std::size_t{64} << 10;
 
-    const std::size_t share = std::clamp(terms.bytes / 8, kSmallestPiece, kLargestPiece);
+    std::size_t share = std::clamp(terms.bytes / 8, kSmallestPiece, kLargestPiece);
+    if (terms.is_part) share = std::max(share, terms.bytes);
     const std::size_t piece = std::clamp<std::size_t>(terms.bytes, 1, share);
     slots.stride = (piece + kApart - 1) / kApart * kApart;
     pieces = std::max<std::uint64_t>(1, (terms.bytes + slots.stride - 1) / slots.stride);
@@ -77,7 +78,8 @@ struct Address {
 // writing the peer's buffer, or letting it read ours.
 bool wants_long_ring(const Message& message) {
   constexpr std::size_t kSmallest = std::size_t{8} << 10;
-  return message.bytes > kSmallest && message.mode == Mode::kStandard && !message.place.is_gpu();
+  return message.bytes > kSmallest && message.mode == Mode::kStandard && !message.place.is_gpu() &&
+         !message.is_part;
 }
 
 class ShmChannel final : public Channel {
@@ -143,7 +145,7 @@ class ShmChannel final : public Channel {
     };
     // In a collective both cores are busy, so one copy beats two that would otherwise overlap.
     const std::size_t least_written = message_.may_be_pulled ? 0 : sender.block.bytes / 4;
-    if (is_in_reach(receiver, least_written) || !layout_.empty()) {
+    if ((is_in_reach(receiver, least_written) && !terms.is_part) || !layout_.empty()) {
       path_ = Path::kWritten;
     } else if (is_in_reach(sender, sender.block.bytes)) {
       path_ = Path::kPulled;
@@ -201,13 +203,13 @@ class ShmChannel final : public Channel {
 
   void take_block() {
     const std::size_t bytes =
-        Staging({message_.bytes, message_.mode, message_.is_pipe}).block_bytes();
-    // A halo lives long, and would only keep its block from others.
+        Staging({message_.bytes, message_.mode, message_.is_pipe, message_.is_part}).block_bytes();
+    // A halo or a part lives long, and would only keep its block from others.
     const bool is_halo = message_.mode == Mode::kAlternating && !message_.may_be_pulled;
     std::optional<Arena::Block> block;
     if (wants_long_ring(message_)) block = arena_->take_ring();
     own_.has_long_ring = block ? 1 : 0;
-    if (!block && !ipc_ && !is_halo) block = arena_->take_small(bytes);
+    if (!block && !ipc_ && !is_halo && !message_.is_part) block = arena_->take_small(bytes);
     own_.block = block ? block->extent : SharedFile::own()->reserve(bytes);
     if (!block) return;
     own_.slab = block->slab;
@@ -350,6 +352,11 @@ class ShmTransport final : public Transport {
 
   std::shared_ptr<Channel> open(const Message& message) override {
     return std::make_shared<ShmChannel>(message, uses_ipc_, arena_);
+  }
+
+  std::shared_ptr<void> allot(std::uint64_t& channels, Place place) override {
+    channels = std::min(channels, (place.is_gpu() ? 1 : 4) * kUsualParts);
+    return nullptr;
   }
 
  private:

@@ -247,10 +247,10 @@ def test_a_failure_releases_pwait(ctx, monkeypatch, cause):
 def test_ends_that_differ_do_not_match(ctx):
     array = ctx.array(np.zeros(8 + 4 * ctx.rank))
     init = ctx.comm.psend_init if ctx.rank == 0 else ctx.comm.precv_init
-    with pytest.raises(ms.MatchError, match="64.*96|96.*64"):
+    with pytest.raises(ms.MatchError, match=r"64.*96|96.*64"):
         ms.match(init(array, 4, 1 - ctx.rank))
     request = init(array, 4, 1, tag=1) if ctx.rank == 0 else ctx.comm.recv_init(array, 0, tag=1)
-    with pytest.raises(ms.Timeout, match="has offered a (partitioned send|receive) with"):
+    with pytest.raises(ms.Timeout, match=r"has offered a (partitioned send|receive) with"):
         ms.match(request, timeout=0.1)
     ctx.assert_usable()
 

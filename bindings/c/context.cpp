@@ -1,8 +1,6 @@
 // Intercepts the making and freeing of communicators, and keeps each one's context in an attribute.
 #include "context.hpp"
 
-#include <array>
-
 #include "world.hpp"
 
 namespace ms::c {
@@ -54,10 +52,12 @@ class Group : NonCopyable {
   Group(int (*get)(MPI_Comm, MPI_Group*), MPI_Comm comm) { check_mpi(get(comm, &group_)); }
   ~Group() { PMPI_Group_free(&group_); }
 
-  [[nodiscard]] int world_rank(int rank) const {
+  [[nodiscard]] std::vector<int> world_ranks(const std::vector<int>& ranks) const {
     const Group world(PMPI_Comm_group, MPI_COMM_WORLD);
-    check_mpi(PMPI_Group_translate_ranks(group_, 1, std::array{rank}.data(), world.group_, &rank));
-    return rank;
+    std::vector<int> translated(ranks.size());
+    check_mpi(PMPI_Group_translate_ranks(group_, static_cast<int>(ranks.size()), ranks.data(),
+                                         world.group_, translated.data()));
+    return translated;
   }
 
   [[nodiscard]] bool is_in_world() const {
@@ -141,10 +141,12 @@ ContextPtr Context::of(MPI_Comm comm) {
   return context;
 }
 
-int world_rank(MPI_Comm comm, int peer) {
-  if (comm == MPI_COMM_WORLD) return peer;
+int world_rank(MPI_Comm comm, int peer) { return world_ranks(comm, {peer}).front(); }
+
+std::vector<int> world_ranks(MPI_Comm comm, const std::vector<int>& peers) {
+  if (comm == MPI_COMM_WORLD || peers.empty()) return peers;
   return Group(is_intercommunicator(comm) ? PMPI_Comm_remote_group : PMPI_Comm_group, comm)
-      .world_rank(peer);
+      .world_ranks(peers);
 }
 
 bool is_intercommunicator(MPI_Comm comm) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "errors.hpp"
 
@@ -32,6 +33,8 @@ struct Context {
 
 // On an intercommunicator, `peer` is a rank of the remote group.
 int world_rank(MPI_Comm comm, int peer);
+// MPI_PROC_NULL stays as it is.
+std::vector<int> world_ranks(MPI_Comm comm, const std::vector<int>& peers);
 
 bool is_intercommunicator(MPI_Comm comm);
 

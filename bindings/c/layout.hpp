@@ -1,29 +1,34 @@
-// Describes `count` items of an MPI datatype as the strided array that the core takes.
+// Lists the memory of some items in the order of MPI's type map, as arrays that the core can copy.
 #pragma once
 
-#include <cstdint>
-#include <string>
-#include <vector>
-
-#include "errors.hpp"
+#include "datatype.hpp"
 
 namespace ms::c {
 
-struct Layout {
-  // Throws if the datatype is not a strided array.
-  static Layout of(MPI_Count count, MPI_Datatype datatype);
-
+// Runs of equal length: strided from `address`, or else at the offsets that `rows` lists.
+struct Piece {
   [[nodiscard]] std::int64_t bytes() const;
-  // The region points into this layout, and must not outlive it.
-  [[nodiscard]] ms_region region(const void* buffer) const;
+  [[nodiscard]] bool is_one_run() const { return repeats.empty() && !rows; }
+  // Returns a piece of the same shape, with no gaps.
+  [[nodiscard]] Piece packed_at(std::int64_t start) const;
 
-  std::string element;
-  std::int64_t itemsize = 0;
-  std::int64_t offset = 0;  // of the first element, in bytes
-  std::vector<std::int64_t> shape;
-  std::vector<std::int64_t> strides;
+  std::int64_t address = 0;
+  std::int64_t run = 0;         // in bytes
+  std::vector<Repeat> repeats;  // outermost first
+  std::shared_ptr<const std::vector<std::int64_t>> rows;
 };
 
-std::string name_of(MPI_Datatype datatype);
+struct Layout {
+  static Layout of(const Items& items);
+
+  [[nodiscard]] bool is_one_run() const { return pieces.size() == 1 && pieces[0].is_one_run(); }
+  // Returns a layout of the same elements, in one run.
+  [[nodiscard]] Layout packed_at(std::int64_t start) const;
+
+  std::vector<Piece> pieces;  // A layout with no bytes has one, which is empty.
+  std::int64_t bytes = 0;
+  std::string element = "byte";
+  std::int64_t itemsize = 1;
+};
 
 }  // namespace ms::c

@@ -56,24 +56,33 @@ Allocation::~Allocation() {
 }
 
 std::shared_ptr<Allocation> allocation_at(const void* address) {
-  auto& direct = immortal<DirectMemory>();
-  const std::scoped_lock lock(direct.mutex);
-  const auto after = direct.by_address.upper_bound(address);
-  if (after == direct.by_address.begin()) return nullptr;
-  const std::shared_ptr<Allocation>& allocation = std::prev(after)->second;
-  const void* end = static_cast<const char*>(allocation->address) + allocation->bytes;
-  return std::less()(address, end) ? allocation : nullptr;
+  const auto found = allocations_in(address, 1);
+  return found.empty() ? nullptr : found.front();
 }
 
-std::uint64_t lease(Allocations allocations) {
-  return reinterpret_cast<std::uintptr_t>(new Allocations(std::move(allocations)));
+std::vector<std::shared_ptr<Allocation>> allocations_in(const void* address, std::size_t bytes) {
+  auto& direct = immortal<DirectMemory>();
+  const std::scoped_lock lock(direct.mutex);
+  std::vector<std::shared_ptr<Allocation>> found;
+  auto after = direct.by_address.lower_bound(static_cast<const char*>(address) + bytes);
+  while (after != direct.by_address.begin()) {
+    const std::shared_ptr<Allocation>& allocation = (--after)->second;
+    const void* end = static_cast<const char*>(allocation->address) + allocation->bytes;
+    if (!std::less()(address, end)) break;
+    found.push_back(allocation);
+  }
+  return found;
+}
+
+std::uint64_t lease(Leased objects) {
+  return reinterpret_cast<std::uintptr_t>(new Leased(std::move(objects)));
 }
 
 void collect_leases() {
   if (ms_rank_check() != MS_OK) return;  // in a forked child, the leases are the parent's
   ms_gpu_run_deferred_frees();
   for (std::uint64_t number = 0; ms_has_leases() != 0 && ms_collect_leases(&number, 1) == 1;) {
-    delete reinterpret_cast<Allocations*>(number);
+    delete reinterpret_cast<Leased*>(number);
     ms_gpu_run_deferred_frees();
   }
 }
@@ -85,16 +94,18 @@ ms_place current_place() {
   return place;
 }
 
-std::optional<ms_place> place_of(const void* address) {
+ms_place gpu_in_use() {
+  const ms_place current = current_place();
+  return current.vendor != MS_HOST ? current : Queue::newest_place().value_or(current);
+}
+
+std::optional<ms_place> place_of(const void* address, ms_place gpu) {
   if (address == nullptr) return std::nullopt;
   if (const auto allocation = allocation_at(address)) return allocation->place;
-  // Only a driver that the program is using is asked, so none is ever loaded for this.
-  ms_place place = current_place();
-  if (place.vendor == MS_HOST) place = Queue::newest_place().value_or(place);
   const bool is_on_gpu =
-      place.vendor != MS_HOST &&
-      ms_gpu_locate(place.vendor, const_cast<void*>(address), &place.device) == MS_OK;
-  return is_on_gpu ? place : ms_place{};
+      gpu.vendor != MS_HOST &&
+      ms_gpu_locate(gpu.vendor, const_cast<void*>(address), &gpu.device) == MS_OK;
+  return is_on_gpu ? gpu : ms_place{};
 }
 
 bool is_read_only(const void* address) {

@@ -31,6 +31,7 @@ mpi = declare_dependency(compile_args: mpi_compile_args, link_args: mpi_link_arg
 c_api_includes = include_directories('.', 'include', '../../native')
 c_api_args = ['-Wno-missing-field-initializers', '-DMPISTREAM_VERSION="@0@"'.format(meson.project_version())]
 
+# The sources are listed when Meson configures, which it does again once this file has changed.
 c_api_objects = static_library(
   'mpistream_c',
   run_command('sh', '-c', 'ls *.cpp', check: true).stdout().split(),

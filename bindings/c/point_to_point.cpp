@@ -1,5 +1,6 @@
 // Intercepts the making of persistent sends and receives.
-#include "layout.hpp"
+#include "footprint.hpp"
+#include "region_schedule.hpp"
 #include "request.hpp"
 
 namespace ms::c {
@@ -11,7 +12,7 @@ class Message final : public Request {
  public:
   Message(MPI_Comm comm, Verb verb, const void* buffer, MPI_Count count, MPI_Datatype datatype,
           int peer, int tag)
-      : Request(comm), verb_(verb), buffer_(buffer), peer_(peer), world_peer_(peer), tag_(tag) {
+      : Request(comm), verb_(verb), peer_(peer), world_peer_(peer), tag_(tag) {
     // Read the datatype and the communicator now, since they may be freed before the match.
     unless_refused([&] {
       if (peer == MPI_PROC_NULL) return;
@@ -21,10 +22,7 @@ class Message final : public Request {
       if (verb == Verb::kBufferedSend) {
         throw Error(MPI_ERR_REQUEST, "MPI_Bsend_init cannot be matched; use MPI_Send_init");
       }
-      layout_ = Layout::of(count, datatype);
-      if (buffer == MPI_BOTTOM && layout_.bytes() > 0) {
-        throw Error(MPI_ERR_BUFFER, "MPI_BOTTOM, or a null buffer, cannot be matched");
-      }
+      items_ = Items(buffer, 0, count, datatype);
     });
   }
 
@@ -44,19 +42,22 @@ class Message final : public Request {
   [[nodiscard]] bool is_receive() const { return verb_ == Verb::kReceive; }
 
   [[nodiscard]] ms_request* lower() const override {
-    ms_schedule schedule{.tag = tag_};
+    ms_schedule schedule{};
     if (peer_ == MPI_PROC_NULL) return create({&schedule}, {});
-    ms_region region = layout_.region(buffer_);
-    region.element = layout_.element.c_str();
+    const Layout layout = Layout::of(items_);
     ms_step step{.peer = world_peer_};
     step.kind = is_receive() ? MS_STEP_RECV : MS_STEP_SEND;
     step.flags = verb_ == Verb::kReadySend ? MS_READY : 0;
-    (is_receive() ? step.target_buffer : step.source_buffer) = MS_REGION;
-    schedule = {&step, 1, &region, 1, tag_};
+    RegionSchedule steps;
+    steps.add_message(step, layout);
+    schedule = steps.schedule();
+    schedule.tag = tag_;
+    Footprint footprint;
+    footprint.add(layout);
     return create({.schedule = &schedule,
-                   .place = place_for({region.base}, layout_.bytes() > 0),
-                   .is_read_only = !is_receive() && is_read_only(region.base) ? 1 : 0},
-                  {allocation_at(region.base)});
+                   .place = place_for(footprint.addresses(), footprint.has_data()),
+                   .is_read_only = !is_receive() && is_read_only(layout) ? 1 : 0},
+                  footprint.leased());
   }
 
   [[nodiscard]] MPI_Status status_for(std::uint64_t message_bytes) const override {
@@ -66,11 +67,10 @@ class Message final : public Request {
   }
 
   Verb verb_;
-  const void* buffer_;
   int peer_;
   int world_peer_;
   int tag_;
-  Layout layout_;
+  Items items_;
 };
 
 }  // namespace

@@ -19,14 +19,15 @@ void Request::check_matchable() const {
   if (refusal_) throw Error(refusal_->mpi_class(), name(), ": ", refusal_->what());
 }
 
-ms_place Request::place_for(std::initializer_list<const void*> buffers, bool has_data) const {
+ms_place Request::place_for(const std::vector<const void*>& buffers, bool has_data) const {
   if (!has_data && place_if_empty) return *place_if_empty;
   std::optional<ms_place> common;
+  const ms_place gpu = gpu_in_use();
   for (const void* buffer : buffers) {
-    const std::optional<ms_place> place = place_of(buffer);
+    const std::optional<ms_place> place = place_of(buffer, gpu);
     if (!place || (!has_data && place->vendor == MS_HOST)) continue;
     if (common && (common->vendor != place->vendor || common->device != place->device)) {
-      throw Error(MPI_ERR_BUFFER, "its buffers must both be on the host, or on one GPU");
+      throw Error(MPI_ERR_BUFFER, "its buffers must all be on the host, or on one GPU");
     }
     common = place;
   }
@@ -34,22 +35,34 @@ ms_place Request::place_for(std::initializer_list<const void*> buffers, bool has
   return common ? *common : current_place();
 }
 
-ms_request* Request::create(ms_request_spec spec, Allocations allocations) const {
+ms_request* Request::create(ms_request_spec spec, Leased leased) const {
   const std::string own_name = name();
   ms_comm* comm = world::connected();
   spec.name = own_name.c_str();
   spec.space = context_->space;
-  spec.lease = lease(std::move(allocations));
+  spec.lease = lease(std::move(leased));
   ms_request* request = nullptr;
   check(ms_request_create(comm, &spec, &request));
   return request;
+}
+
+// The ranks agreed on a collective when they made it, so the others must be told of a later
+// refusal.
+ms_request* Request::lower_or_leave() const {
+  try {
+    return lower();
+  } catch (const Error& error) {
+    const std::string why = text("cannot match its ", name(), ": ", error.what());
+    if (agreement_) check(ms_comm_leave(world::connected(), series_, 0, why.c_str()));
+    throw;
+  }
 }
 
 void Request::offer(ms_match* match) {
   const std::scoped_lock lock(mutex_);
   is_any_ours = true;
   try {
-    if (!is_offered()) core_ = lower();
+    if (!is_offered()) core_ = lower_or_leave();
     if (agreement_) ms_request_set_agreement(core_, agreement_.get(), series_, 1);
     check(ms_match_add(match, core_));
   } catch (const Error& error) {
@@ -96,7 +109,8 @@ void refuse_unknown_request(std::size_t index) {
   world::check_open();  // Its error is clearer if we never saw MPI_Init.
   throw Error(MPI_ERR_REQUEST, "request ", index,
               " has been freed, or is not from MPI_Send_init, MPI_Ssend_init, MPI_Rsend_init, "
-              "MPI_Recv_init, MPI_Barrier_init or MPI_Allreduce_init");
+              "MPI_Recv_init, MPI_Barrier_init, MPI_Allreduce_init, MPI_Alltoall_init, "
+              "MPI_Alltoallv_init or a neighbour collective");
 }
 
 MPI_Status make_status(int source, int tag, MPI_Count bytes) {

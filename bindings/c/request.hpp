@@ -59,10 +59,10 @@ class Request : NonCopyable {
   }
 
   // Completes a schedule with what all requests share, and hands it to the core.
-  [[nodiscard]] ms_request* create(ms_request_spec spec, Allocations allocations) const;
+  [[nodiscard]] ms_request* create(ms_request_spec spec, Leased leased) const;
 
   // Returns where a request with these buffers must run. Any of the buffers may be null.
-  [[nodiscard]] ms_place place_for(std::initializer_list<const void*> buffers, bool has_data) const;
+  [[nodiscard]] ms_place place_for(const std::vector<const void*>& buffers, bool has_data) const;
 
   std::optional<Error> refusal_;
   // Only a collective has these two. A rank that gives the collective up leaves its series.
@@ -73,6 +73,7 @@ class Request : NonCopyable {
   [[nodiscard]] virtual ms_request* lower() const = 0;
   [[nodiscard]] virtual MPI_Status status_for(std::uint64_t message_bytes) const;
 
+  [[nodiscard]] ms_request* lower_or_leave() const;
   void withdraw() noexcept;
 
   std::shared_ptr<Context> context_;

@@ -40,6 +40,8 @@ bool MatchState::test(std::string& missing) {
   if (refusal_) throw Error(*refusal_);
   try {
     if (!has_agreed(missing)) return false;
+    // A rank may give up a collective that has its own series even after agreeing to it.
+    if (series_ >= MS_FIRST_FREE_SERIES) comm_->check_leavers(series_, call_);
     if (library_comm_ == nullptr || *library_comm_ != 0) return request_->test_match(missing);
     comm_->neighbours().check_all();
     request_->check_peers();

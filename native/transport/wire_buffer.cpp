@@ -3,6 +3,15 @@
 #include "gpu/memory.hpp"
 
 namespace ms {
+namespace {
+
+// A run that was joined from two arrays may cross from one allocation into its neighbour.
+bool can_export(Place place, std::span<std::byte> run) {
+  const auto exported = gpu::export_memory(place, run.data());
+  return exported && exported->offset + run.size() <= exported->allocation_bytes;
+}
+
+}  // namespace
 
 WireBuffer::WireBuffer(const Message& message, bool is_pinned, bool must_be_private)
     : place_(is_pinned ? message.place : Place{}), leaves_gpu_(place_ != message.place) {
@@ -15,8 +24,7 @@ WireBuffer::WireBuffer(const Message& message, bool is_pinned, bool must_be_priv
                             !message.is_in_last_round &&
                             !gpu::shows_writes_to_kernels(place_, run->data());
   if (run && !must_be_private && !may_be_stale && !message.is_pipe && slots == 1 && !leaves_gpu_ &&
-      !(is_pinned && message.is_read_only) &&
-      (!place_.is_gpu() || gpu::export_memory(place_, run->data()))) {
+      !(is_pinned && message.is_read_only) && (!place_.is_gpu() || can_export(place_, *run))) {
     memory_ = *run;
     return;
   }

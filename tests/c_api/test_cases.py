@@ -10,7 +10,8 @@ from harness.c_api import installed
 from harness.configurations import CXI, PROXY, SOCKETS
 
 CASES = Path(__file__).with_name("cases")
-TRANSFERS = "messages datatypes collectives"
+ON_ANY_DEVICE = "scattered neighbours alltoall"
+TRANSFERS = f"messages datatypes collectives {ON_ANY_DEVICE}"
 EVERYTHING = f"{TRANSFERS} matching misuse communicators"
 PAIRS = {"MPISTREAM_RANKS_PER_NODE": "2"}
 THREADS = {"WITH_THREADS": "1"}
@@ -31,8 +32,13 @@ ROWS = {
     "openmpi-mixed-proxy": (3, TRANSFERS, PAIRS),
     "mpich-sockets": (2, TRANSFERS, SOCKETS),
     "openmpi-cxi": (3, TRANSFERS, CXI),
-    "mpich-cuda": (2, "gpu", on_gpu("cuda")),
-    "openmpi-hip": (2, "gpu", on_gpu("hip")),
+    "mpich-cuda": (2, f"gpu {ON_ANY_DEVICE}", on_gpu("cuda")),
+    "openmpi-hip": (2, f"gpu {ON_ANY_DEVICE}", on_gpu("hip")),
+    "openmpi-cuda-cxi": (2, ON_ANY_DEVICE, on_gpu("cuda") | CXI),
+    # On five ranks, an all-to-all's blocks cross the network in pipes.
+    "openmpi-pipes-proxy": (5, "alltoall", PAIRS),
+    "openmpi-pipes-cxi": (5, "alltoall", CXI),
+    "openmpi-pipes-cuda-cxi": (5, "alltoall", on_gpu("cuda") | CXI),
 }
 
 
@@ -50,7 +56,7 @@ def names_in(*files):
 def test_cases(row):
     mpi = row.partition("-")[0]
     ranks, names, environment = ROWS[row]
-    if environment is CXI:
+    if CXI.items() <= environment.items():
         cxi_model.build()
     if gpu_double.is_in(environment):
         gpu_double.build()

@@ -32,5 +32,14 @@ void ring_init(int* incoming, const int* outgoing, int count, int tag, MPI_Comm 
 
 /* A barrier that yields the core, as ranks outnumber cores and MPICH spins. */
 void meet(void);
+void await(MPI_Request* request); /* MPI_Wait, yielding likewise */
+
+/* A case that calls this runs on the GPU double if VENDOR is set, and otherwise on the host. */
+void use_row_device(void);
+int row_queue_type(void);
+/* Returns a copy of the array on that GPU, or the array itself. */
+void* mirror(void* array, size_t bytes);
+void free_mirror(void* mirror);
+void copy(void* to, const void* from, size_t bytes);
 
 #endif

@@ -67,6 +67,18 @@ CASE(strided_datatypes_travel_in_mpis_order) {
 #endif
 }
 
+CASE(indexed_and_resized_datatypes_travel_in_mpis_order) {
+  MPI_Datatype type, column;
+  MPI_Type_indexed(4, (int[]){2, 0, 150, 1}, (int[]){7, 1, 20, -3}, MPI_INT, &type);
+  compare_both_ways(type);
+  MPI_Type_vector(4, 1, 3, MPI_INT, &column);
+  MPI_Type_create_resized(column, 0, sizeof(int), &type); /* the items interleave */
+  compare_both_ways(type);
+  MPI_Type_create_resized(column, 0, -(MPI_Aint)sizeof(int), &type);
+  compare_both_ways(type);
+  MPI_Type_free(&column);
+}
+
 CASE(pair_types_travel_whole) {
   compare(3, MPI_DOUBLE_INT, 3, MPI_DOUBLE_INT);
   compare(3, MPI_2INT, 6, MPI_INT);
@@ -108,18 +120,12 @@ static void refuse(void* buffer, MPI_Datatype type, const char* name) {
 
 CASE(other_datatypes_are_refused_by_name) {
   int data[16] = {0};
-  const int lengths[] = {1, 2}, places[] = {0, 3};
-  MPI_Aint address;
-  MPI_Datatype types[4], element = MPI_INT;
-  MPI_Get_address(data, &address);
-  MPI_Type_indexed(2, lengths, places, MPI_INT, &types[0]);
+  const int length = 4, one = 1, block = MPI_DISTRIBUTE_BLOCK, any = MPI_DISTRIBUTE_DFLT_DARG;
+  MPI_Datatype types[2];
+  MPI_Type_create_darray(1, 0, 1, &length, &block, &any, &one, MPI_ORDER_C, MPI_INT, &types[0]);
   MPI_Type_vector(2, 1, 2, types[0], &types[1]);
-  MPI_Type_create_resized(MPI_INT, 0, 8, &types[2]);
-  MPI_Type_create_struct(1, lengths, &address, &element, &types[3]);
-  refuse(data, types[0], "MPI_Type_indexed");
-  refuse(data, types[1], "MPI_Type_indexed");
-  refuse(data, types[2], "MPI_Type_create_resized");
-  refuse(MPI_BOTTOM, types[3], "MPI_Type_create_struct");
+  refuse(data, types[0], "MPI_Type_create_darray");
+  refuse(data, types[1], "MPI_Type_create_darray");
   refuse(data, MPI_SHORT_INT, "MPI_SHORT_INT");
-  for (int index = 0; index < 4; ++index) MPI_Type_free(&types[index]);
+  for (int index = 0; index < 2; ++index) MPI_Type_free(&types[index]);
 }

@@ -31,18 +31,41 @@ static void use_gpu(void) {
   OK(MPI_Queue_init(&queue, vendor(), &stream));
 }
 
+void use_row_device(void) {
+  if (getenv("VENDOR")) use_gpu();
+}
+
+int row_queue_type(void) { return driver != NULL ? vendor() : MPI_QUEUE_TYPE_HOST; }
+
+void copy(void* to, const void* from, size_t bytes) {
+  if (driver == NULL) {
+    memmove(to, from, bytes);
+  } else {
+    DRIVER((void*, const void*, size_t), "cuMemcpy", "hipMemcpy", to, from, bytes);
+  }
+}
+
+void* mirror(void* array, size_t bytes) {
+  void* memory;
+  if (driver == NULL) return array;
+  DRIVER((void**, size_t), "cuMemAlloc_v2", "hipMalloc", &memory, bytes);
+  copy(memory, array, bytes);
+  return memory;
+}
+
+void free_mirror(void* mirror) {
+  if (driver != NULL) DRIVER((void*), "cuMemFree_v2", "hipFree", mirror);
+}
+
 static int* to_device(int value) {
   static int values[kLength];
-  void* memory;
   for (int index = 0; index < kLength; ++index) values[index] = value;
-  DRIVER((void**, size_t), "cuMemAlloc_v2", "hipMalloc", &memory, sizeof values);
-  DRIVER((void*, void*, size_t), "cuMemcpy", "hipMemcpy", memory, values, sizeof values);
-  return memory;
+  return mirror(values, sizeof values);
 }
 
 static int read_at(int* address) {
   int value;
-  DRIVER((void*, void*, size_t), "cuMemcpy", "hipMemcpy", &value, address, sizeof value);
+  copy(&value, address, sizeof value);
   return value;
 }
 
@@ -140,4 +163,15 @@ CASE(host_work_is_refused_on_a_gpu) {
   FAILS(MPI_Enqueue_start(&queue, ring), MPI_ERR_REQUEST, "its buffers are on the host");
   FAILS(MPIX_Enqueue_host_function(&queue, do_nothing, NULL), MPI_ERR_ARG, "host queue");
   free_all(2, ring);
+}
+
+CASE(a_rank_whose_blocks_are_on_two_devices_fails_the_others_match) {
+  int on_host[size];
+  MPI_Request request;
+  use_gpu();
+  OK(MPI_Alltoall_init(to_device(0), 1, MPI_INT, rank == 0 ? on_host : to_device(0), 1, MPI_INT,
+                       MPI_COMM_WORLD, MPI_INFO_NULL, &request));
+  FAILS(MPI_Match(&request), rank == 0 ? MPI_ERR_BUFFER : MPI_ERR_OTHER, "or on one GPU");
+  meet();
+  free_all(1, &request);
 }

@@ -52,12 +52,14 @@ void ring_init(int* incoming, const int* outgoing, int count, int tag, MPI_Comm 
   OK(MPI_Send_init(outgoing, count, MPI_INT, (own + 1) % all, tag, comm, &requests[1]));
 }
 
+void await(MPI_Request* request) {
+  for (int is_done = 0; !is_done; sched_yield()) OK(MPI_Test(request, &is_done, MPI_STATUS_IGNORE));
+}
+
 void meet(void) {
   MPI_Request request;
   OK(MPI_Ibarrier(MPI_COMM_WORLD, &request));
-  for (int is_done = 0; !is_done; sched_yield()) {
-    OK(MPI_Test(&request, &is_done, MPI_STATUS_IGNORE));
-  }
+  await(&request);
 }
 
 int main(int argc, char** argv) {

@@ -1,5 +1,6 @@
 /* Each rank swaps `faces` messages with its neighbour on a ring, and prints how many writes it
- * gave the NIC. With a second argument, the last rank makes its first match late. */
+ * gave the NIC. With a second argument, the last rank makes its first match late. With no
+ * arguments, the ranks run an all-to-all instead. */
 #include <dlfcn.h>
 #include <mpistream/mpi_queue.h>
 #include <stdint.h>
@@ -37,6 +38,22 @@ static int swap(int faces, int rank, int size) {
   return wrong;
 }
 
+static int swap_with_all(int rank, int size) {
+  int blocks[size], wrong = 0;
+  MPI_Request request;
+  MPI_Queue queue;
+  for (int peer = 0; peer < size; ++peer) blocks[peer] = 100 * rank + peer;
+  MPI_Alltoall_init(MPI_IN_PLACE, 0, MPI_INT, blocks, 1, MPI_INT, MPI_COMM_WORLD, MPI_INFO_NULL,
+                    &request);
+  MPI_Match(&request);
+  MPI_Queue_init(&queue, MPI_QUEUE_TYPE_HOST, NULL);
+  MPIX_Enqueue(&queue, 1, &request);
+  MPI_Queue_free(&queue);
+  for (int peer = 0; peer < size; ++peer) wrong += blocks[peer] != 100 * peer + rank;
+  MPI_Request_free(&request);
+  return wrong;
+}
+
 int main(int argc, char** argv) {
   int rank, size, wrong = 0;
   MPI_Init(&argc, &argv);
@@ -48,7 +65,7 @@ int main(int argc, char** argv) {
     MPI_Barrier(MPI_COMM_WORLD);
   }
   const int64_t before = argc > 2 ? queued_writes() : 0;
-  wrong += swap(atoi(argv[1]), rank, size);
+  wrong += argc > 1 ? swap(atoi(argv[1]), rank, size) : swap_with_all(rank, size);
   printf("%d\n", (int)(queued_writes() - before));
   MPI_Finalize();
   return wrong;

@@ -1,26 +1,12 @@
-// Intercepts the making of persistent barriers and all-reduces, and supplies them if MPI cannot.
+// Intercepts the making of persistent barriers and all-reduces.
 #include <tuple>
 
-#include "layout.hpp"
-#include "request.hpp"
+#include "collective.hpp"
+#include "datatype.hpp"
 #include "schedules.hpp"
-#include "world.hpp"
-
-// These are weak, since only some MPI 3 libraries have them, such as Open MPI 5.
-// NOLINTBEGIN(readability-redundant-declaration)
-extern "C" {
-[[gnu::weak]] int PMPI_Barrier_init(MPI_Comm, MPI_Info, MPI_Request*);
-[[gnu::weak]] int PMPI_Allreduce_init(const void*, void*, int, MPI_Datatype, MPI_Op, MPI_Comm,
-                                      MPI_Info, MPI_Request*);
-}
-// NOLINTEND(readability-redundant-declaration)
 
 namespace ms::c {
 namespace {
-
-bool mpi_has_collectives() {
-  return &PMPI_Barrier_init != nullptr && &PMPI_Allreduce_init != nullptr;
-}
 
 struct Reduction {
   const void* input;
@@ -55,27 +41,21 @@ bool is_bits(MPI_Datatype datatype) {
   return datatype == MPI_C_BOOL || datatype == MPI_CXX_BOOL || datatype == MPI_BYTE;
 }
 
-class Collective final : public Request {
+// Returns whether an array of the type is a plain array of its elements.
+bool is_element(const Datatype& type) {
+  return type.size == type.itemsize && type.extent == type.size && type.true_lower_bound == 0;
+}
+
+class BarrierOrAllreduce final : public Collective {
  public:
-  // A barrier has no reduction. A rank whose arguments are refused, by us or by MPI, still joins
-  // the agreement, so that the others fail and do not hang.
-  Collective(MPI_Comm comm, const std::optional<Reduction>& reduction, int mpi_code)
-      : Request(comm), is_barrier_(!reduction) {
-    if (!mpi_has_collectives()) is_any_ours = is_stand_in = true;
-    if (!context()) return;
-    if (is_intercommunicator(comm)) {
-      refusal_.emplace(MPI_ERR_COMM, "a collective on an intercommunicator cannot be matched");
-      return;
-    }
-    sequence_ = ++context()->collectives;
-    series_ = context()->series_of(sequence_, world_rank(comm, 0));
-    std::string statement = "a barrier";
-    unless_refused([&] {
-      check_mpi(mpi_code);
-      if (reduction) statement = bind(*reduction);
+  // A barrier has no reduction.
+  BarrierOrAllreduce(MPI_Comm comm, int mpi_code, const std::optional<Reduction>& reduction)
+      : Collective(comm), is_barrier_(!reduction) {
+    join(comm, mpi_code, [&] {
+      std::string statement = reduction ? bind(*reduction) : "a barrier";
       plan(comm);
+      return statement;
     });
-    agreement_ = propose(comm, refusal_ ? refusal_->what() : statement, refusal_.has_value());
   }
 
   [[nodiscard]] std::string name() const override { return is_barrier_ ? "barrier" : "all-reduce"; }
@@ -84,19 +64,20 @@ class Collective final : public Request {
   // Returns what the ranks must agree on.
   std::string bind(const Reduction& reduction) {
     const auto [op, op_name] = names_of(reduction.op);
-    const Layout layout = Layout::of(reduction.count, reduction.datatype);
+    if (reduction.count < 0) throw Error(MPI_ERR_COUNT, "the count is ", reduction.count);
+    const DatatypePtr type = Datatype::read(reduction.datatype);
     op_ = op;
-    element_ = is_bits(reduction.datatype) ? "uint8" : layout.element;
+    element_ = is_bits(reduction.datatype) ? "uint8" : type->element;
     // MPI allows only the logical and bitwise operations on bits.
     const bool is_arithmetic = op == "sum" || op == "prod" || op == "min" || op == "max";
     ms_schedule trial{.op = op_.c_str(), .element = element_.c_str()};
-    if (layout.shape.size() > 1 || reduction.datatype == MPI_2INT ||
+    if (!is_element(*type) || reduction.datatype == MPI_2INT ||
         (is_bits(reduction.datatype) && is_arithmetic) ||
         ms_schedule_plan_partials(&trial, 1) != MS_OK) {
       throw Error(MPI_ERR_TYPE, op_name, " of ", name_of(reduction.datatype),
                   " cannot be matched; use an integer type, MPI_FLOAT or MPI_DOUBLE");
     }
-    itemsize_ = layout.itemsize;
+    itemsize_ = type->itemsize;
     count_ = reduction.count;
     output_ = reduction.output;
     input_ = reduction.input == MPI_IN_PLACE ? output_ : const_cast<void*>(reduction.input);
@@ -143,14 +124,9 @@ class Collective final : public Request {
 
   [[nodiscard]] ms_request* lower() const override {
     const ms_place place = place_for({input_, output_}, count_ > 0);
-    std::shared_ptr<Allocation> scratch;
     void* zeroing = nullptr;
     const std::int64_t wide_bytes = table_.wide * partials_.wide_itemsize;
-    if (const std::int64_t bytes = wide_bytes + table_.scratch * itemsize_; bytes > 0) {
-      if (place.vendor != MS_HOST) check(ms_gpu_intake_stream(place, &zeroing));
-      scratch = std::make_shared<Allocation>(place, bytes, zeroing);
-      ms_memory_withhold_from_children(scratch->address);
-    }
+    const auto scratch = allocate_scratch(place, wide_bytes + table_.scratch * itemsize_, zeroing);
     ms_schedule schedule = partials_;
     schedule.steps = table_.steps.data();
     schedule.step_count = table_.steps.size();
@@ -175,7 +151,6 @@ class Collective final : public Request {
   }
 
   bool is_barrier_;
-  std::uint64_t sequence_ = 0;
   StepTable table_;
   std::vector<int> watchers_;
   void* input_ = nullptr;
@@ -187,33 +162,21 @@ class Collective final : public Request {
   ms_schedule partials_{};  // the schedule, without its steps and buffers
 };
 
-int adopt_collective(int code, const MPI_Request* handle, MPI_Comm comm,
-                     const std::optional<Reduction>& reduction) {
-  if (code == MPI_SUCCESS) return adopt<Collective>(code, handle, comm, reduction, code);
-  guard(MPI_COMM_NULL, "making a persistent request", [&] { Collective(comm, reduction, code); });
-  return code;
-}
-
-int make_stand_in(MPI_Comm comm, MPI_Request* request) {
-  return PMPI_Recv_init(nullptr, 0, MPI_BYTE, MPI_PROC_NULL, 0, comm, request);
-}
-
 }  // namespace
 
 extern "C" {
 
 int MPI_Barrier_init(MPI_Comm comm, MPI_Info info, MPI_Request* request) {
-  const int code =
-      mpi_has_collectives() ? PMPI_Barrier_init(comm, info, request) : make_stand_in(comm, request);
-  return adopt_collective(code, request, comm, std::nullopt);
+  const int code = init_in_mpi(PMPI_Barrier_init, comm, info, request);
+  return adopt_collective<BarrierOrAllreduce>(code, request, comm, std::nullopt);
 }
 
 int MPI_Allreduce_init(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype,
                        MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request* request) {
-  const int code = mpi_has_collectives() ? PMPI_Allreduce_init(sendbuf, recvbuf, count, datatype,
-                                                               op, comm, info, request)
-                                         : make_stand_in(comm, request);
-  return adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
+  const int code =
+      init_in_mpi(PMPI_Allreduce_init, comm, info, request, sendbuf, recvbuf, count, datatype, op);
+  return adopt_collective<BarrierOrAllreduce>(code, request, comm,
+                                              Reduction{sendbuf, recvbuf, count, datatype, op});
 }
 
 #if MPI_VERSION >= 4
@@ -221,7 +184,8 @@ int MPI_Allreduce_init_c(const void* sendbuf, void* recvbuf, MPI_Count count, MP
                          MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request* request) {
   const int code =
       PMPI_Allreduce_init_c(sendbuf, recvbuf, count, datatype, op, comm, info, request);
-  return adopt_collective(code, request, comm, {{sendbuf, recvbuf, count, datatype, op}});
+  return adopt_collective<BarrierOrAllreduce>(code, request, comm,
+                                              Reduction{sendbuf, recvbuf, count, datatype, op});
 }
 #endif
 

@@ -38,14 +38,6 @@ class Collective : public Request {
   std::uint64_t sequence_ = 0;
 };
 
-// Makes MPI's own request with `init`. If MPI lacks that call, the request only reserves a handle.
-template <class... Parameters, class... Arguments>
-int init_in_mpi(int (*init)(Parameters...), MPI_Comm comm, MPI_Info info, MPI_Request* request,
-                Arguments... arguments) {
-  if (init != nullptr) return init(arguments..., comm, info, request);
-  return PMPI_Recv_init(nullptr, 0, MPI_BYTE, MPI_PROC_NULL, 0, comm, request);
-}
-
 // Records the collective that MPI has just made, or has refused with `code`.
 template <class Kind, class... Arguments>
 int adopt_collective(int code, const MPI_Request* handle, MPI_Comm comm, Arguments... arguments) {

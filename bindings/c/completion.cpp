@@ -20,7 +20,7 @@ int check_startable(const char* call, int count, MPI_Request* requests) {
       throw Error(MPI_ERR_REQUEST, request->name(),
                   request->is_offered()
                       ? ": once given to a match, it is started with MPI_Enqueue_start"
-                      : ": this MPI has no persistent collectives, so match it and enqueue it");
+                      : ": this MPI has no such requests of its own, so match it and enqueue it");
     });
   });
 }

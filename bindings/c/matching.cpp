@@ -149,5 +149,16 @@ int MPI_Is_matched(MPI_Request request, int* flag) {
   });
 }
 
+int MPIX_Request_get_handle(MPI_Request request, unsigned long long* handle) {
+  MPI_Comm comm = MPI_COMM_WORLD;
+  return guard(comm, __func__, [&] {
+    const auto known = Requests::get().find(request);
+    if (known) comm = known->errors_to();
+    const ms_request* matched = known ? known->matched() : nullptr;
+    required(handle, "handle") = matched != nullptr ? ms_request_handle(matched) : 0;
+    if (*handle == 0) throw Error(MPI_ERR_REQUEST, "only a matched partitioned request has one");
+  });
+}
+
 }  // extern "C"
 }  // namespace ms::c

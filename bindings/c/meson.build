@@ -61,7 +61,11 @@ c_api_library = shared_library(
   soversion: soversion,
   install: true,
 )
-install_headers('include/mpistream/mpi_queue.h', subdir: 'mpistream')
+install_headers(
+  'include/mpistream/mpi_queue.h',
+  '../../native/include/mpistream/device.h',
+  subdir: 'mpistream',
+)
 
 # Both packages find the rest from where they lie, so an installation can be moved.
 libdir = get_option('prefix') / get_option('libdir')

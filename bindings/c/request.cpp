@@ -109,7 +109,8 @@ void refuse_unknown_request(std::size_t index) {
   world::check_open();  // Its error is clearer if we never saw MPI_Init.
   throw Error(MPI_ERR_REQUEST, "request ", index,
               " has been freed, or is not from MPI_Send_init, MPI_Ssend_init, MPI_Rsend_init, "
-              "MPI_Recv_init, MPI_Barrier_init, MPI_Allreduce_init, MPI_Alltoall_init, "
+              "MPI_Recv_init, MPI_Psend_init, MPI_Precv_init, MPI_Barrier_init, "
+              "MPI_Allreduce_init, MPI_Alltoall_init, "
               "MPI_Alltoallv_init or a neighbour collective");
 }
 

@@ -91,6 +91,14 @@ using Requests = Table<MPI_Request, Request>;
 // With no arguments, this returns what MPI calls an empty status.
 MPI_Status make_status(int source = MPI_ANY_SOURCE, int tag = MPI_ANY_TAG, MPI_Count bytes = 0);
 
+// Makes MPI's own request with `init`. If MPI lacks that call, the request only reserves a handle.
+template <class... Parameters, class... Arguments>
+int init_in_mpi(int (*init)(Parameters...), MPI_Comm comm, MPI_Info info, MPI_Request* request,
+                Arguments... arguments) {
+  if (init != nullptr) return init(arguments..., comm, info, request);
+  return PMPI_Recv_init(nullptr, 0, MPI_BYTE, MPI_PROC_NULL, 0, comm, request);
+}
+
 // Records a persistent request that MPI has just made. `code` is the result of MPI's call.
 template <class Kind, class... Arguments>
 int adopt(int code, const MPI_Request* handle, MPI_Comm comm, Arguments... arguments) {

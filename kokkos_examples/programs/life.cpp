@@ -1,6 +1,7 @@
 // The Game of Life on a torus, with the random start and the checksum of `mpistream life`.
 #include <cstdint>
 
+#include "fused_halo.hpp"
 #include "grid.hpp"
 #include "mpi_halo.hpp"
 #include "program.hpp"
@@ -23,24 +24,47 @@ void sow(const Space& space, const Block block, const Cells cells, std::uint64_t
       });
 }
 
+// The next state of the cell at an offset into a block.
+struct Rule {
+  KOKKOS_INLINE_FUNCTION Cell operator()(Index offset) const {
+    const Cell *here = cells + offset, *above = here - width, *below = here + width;
+    const Cell neighbours =
+        above[-1] + above[0] + above[1] + here[-1] + here[1] + below[-1] + below[0] + below[1];
+    return Cell(neighbours | here[0]) == 3;
+  }
+
+  const Cell* cells;
+  Index width;
+};
+
 // Sweeps the rows as one line, so that even a small block is a long vector loop. What that leaves
-// in the ghost columns, the next exchange overwrites.
+// in the ghost columns, the exchange overwrites.
+struct Sweep {
+  static constexpr Index kChunk = kIsHost<Space> ? 4096 : 1;
+
+  Sweep(const Cells& cells, const Cells& next)
+      : rule{cells.data(), Index(cells.extent(1))},
+        target(next.data()),
+        first(rule.width + 1),
+        last(cells.size() - first) {}
+
+  Index chunks() const { return (last - first + kChunk - 1) / kChunk; }
+
+  KOKKOS_INLINE_FUNCTION void operator()(Index chunk) const {
+    const Rule next = rule;  // A copy, which the stores cannot change.
+    Cell* __restrict__ out = target;
+    const Index begin = first + chunk * kChunk, end = begin + kChunk < last ? begin + kChunk : last;
+    for (Index i = begin; i < end; ++i) out[i] = next(i);
+  }
+
+  Rule rule;
+  Cell* target;
+  Index first, last;
+};
+
 void advance(const Space& space, const Cells& cells, const Cells& next) {
-  constexpr Index kChunk = kIsHost<Space> ? 4096 : 1;
-  const Index width = cells.extent(1), count = cells.size() - 2 * width - 2;
-  const Cell* const source = cells.data();
-  Cell* const target = next.data() + width + 1;
-  Kokkos::parallel_for(
-      "life", Range<Space>(space, 0, (count + kChunk - 1) / kChunk), KOKKOS_LAMBDA(Index chunk) {
-        const Cell *above = source, *here = above + width, *below = here + width;
-        Cell* __restrict__ out = target;
-        const Index begin = chunk * kChunk, end = begin + kChunk < count ? begin + kChunk : count;
-        for (Index i = begin; i < end; ++i) {
-          const Cell neighbours = above[i] + above[i + 1] + above[i + 2] + here[i] + here[i + 2] +
-                                  below[i] + below[i + 1] + below[i + 2];
-          out[i] = Cell(neighbours | here[i + 1]) == 3;
-        }
-      });
+  const Sweep sweep(cells, next);
+  Kokkos::parallel_for("life", Range<Space>(space, 0, sweep.chunks()), sweep);
 }
 
 std::string census(const Grid& grid, const Cells& cells) {
@@ -64,23 +88,38 @@ void life(const Space& space, const Flags& flags) {
   Cells cells("cells", grid.block.owned[0] + 2, grid.block.owned[1] + 2);
   Cells next("next", cells.extent(0), cells.extent(1));
 
-  const auto play = [&](auto&& halo) -> Trial {
-    sow(space, grid.block, cells, seed);
+  const bool is_fused = flags.choice("--kernel", {"split", "fused"}) == "fused";
+
+  const auto play = [&](auto& halo, auto generation) -> Trial {
     halo.fence();
     const double seconds = secondsFor([&] {
       for (int step = 0; step < steps; ++step) {
-        const Cells& from = step % 2 == 0 ? cells : next;
-        halo.enqueueGather(from);
-        advance(space, from, step % 2 == 0 ? next : cells);
+        generation(step % 2 == 0 ? cells : next, step % 2 == 0 ? next : cells);
       }
       halo.fence();
     });
     return {seconds / std::max(steps, 1), "size=" + grid.name + " steps=" + std::to_string(steps) +
                                               " " + census(grid, steps % 2 == 0 ? cells : next)};
   };
+  const auto split = [&](auto&& halo) {
+    sow(space, grid.block, cells, seed);
+    return play(halo, [&](const Cells& from, const Cells& to) {
+      halo.enqueueGather(from);
+      advance(space, from, to);
+    });
+  };
+  const auto fused = [&] {
+    sow(space, grid.block, cells, seed);
+    StreamHalo(space, grid.cart, cells).enqueueGather(cells);  // Each step fills the next one's.
+    FusedHalo<Space, Cell> halo(space, grid.cart, cells);
+    return play(halo, [&](const Cells& from, const Cells& to) {
+      const Sweep sweep(from, to);
+      halo.enqueueStep(to.data(), sweep.rule, sweep.chunks(), sweep);
+    });
+  };
   compare(
-      flags, [&] { return play(StreamHalo(space, grid.cart, cells)); },
-      [&] { return play(MpiHalo<Space, Cell>(space, grid.cart, cells)); },
+      flags, [&] { return is_fused ? fused() : split(StreamHalo(space, grid.cart, cells)); },
+      [&] { return split(MpiHalo<Space, Cell>(space, grid.cart, cells)); },
       [&] {
         return secondsForKernel(space, steps, [&](int step) {
           advance(space, step % 2 == 0 ? cells : next, step % 2 == 0 ? next : cells);
@@ -92,6 +131,7 @@ int main(int argc, char** argv) {
   return runProgram(argc, argv,
                     {{"--size", "1024x1024", "rows and columns; one number gives a square"},
                      {"--steps", "1000", "generations"},
-                     {"--seed", "0", "of the random start"}},
+                     {"--seed", "0", "of the random start"},
+                     {"--kernel", "split", "or fused: the stream's kernel sends the edge itself"}},
                     life);
 }

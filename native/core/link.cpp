@@ -110,7 +110,8 @@ bool Link::connect(int rank, const Offer& theirs) {
   }
 
   if (offer_.parts != 0) {
-    introduce((is_send() ? offer_ : theirs).parts, std::min(offer_.most_groups, theirs.most_groups));
+    introduce((is_send() ? offer_ : theirs).parts,
+              std::min(offer_.most_groups, theirs.most_groups));
     state_ = State::kConnected;
     return true;
   }

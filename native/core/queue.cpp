@@ -85,7 +85,8 @@ void Queue::book(Request& request, std::size_t commands) {
     booked_.insert(request.shared_from_this());
     if (booking.queue != nullptr) booking.queue->unbook(request);
     booking.queue = this;
-    if (Partitions* parts = request.partitions()) parts->attach(stream_.get(), request.executable());
+    if (Partitions* parts = request.partitions())
+      parts->attach(stream_.get(), request.executable());
     if (request.needs_verifying()) needs_verifying_ = true;
     if (is_broken_) {
       booking.is_broken = true;

@@ -106,8 +106,8 @@ void Request::load() {
   needs_verifying_ = part_match_ || diagnosis_->needs_verifying();
 
   if (capacity_) bound_.rounds.clear();
-  Rounds rounds = part_match_ ? connections_->lower(part_match_->layout(), program)
-                              : lower(std::move(bound_));
+  Rounds rounds =
+      part_match_ ? connections_->lower(part_match_->layout(), program) : lower(std::move(bound_));
   connections_->ports().announce(rounds, 0);
   has_lanes_ = !rounds.lanes.empty();
   if (has_no_place_) unplaced_.emplace(program, rounds);

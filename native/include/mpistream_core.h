@@ -237,7 +237,8 @@ typedef struct {
   size_t span_count;
   const int* watchers; /* ranks to tell when this one leaves, so that a failure spreads quickly */
   size_t watcher_count;
-  /* If this is not 0, the schedule is one message or none, whose bytes divide into so many parts. */
+  /* If this is not 0, the schedule is one message or none, whose bytes divide into so many parts.
+   */
   uint64_t partitions;
   int is_send; /* for such a request */
 } ms_request_spec;

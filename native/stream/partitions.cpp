@@ -49,18 +49,22 @@ std::optional<Error> Partitions::find_misuse() const {
     case calls::kNotStarted:
       return error(" was used while the request was not started");
     default:
-      return error(layout_.is_send ? " was awaited, but a send's handle is for pready"
-                                   : " was marked, but a receive's handle is for parrived and pwait");
+      return error(layout_.is_send
+                       ? " was awaited, but a send's handle is for pready"
+                       : " was marked, but a receive's handle is for parrived and pwait");
   }
 }
 
 std::optional<Error> Partitions::find_unmarked(std::uint64_t start) const {
-  const auto is_unmarked = [&](auto& word) { return __atomic_load_n(&word, __ATOMIC_RELAXED) < start; };
+  const auto is_unmarked = [&](auto& word) {
+    return __atomic_load_n(&word, __ATOMIC_RELAXED) < start;
+  };
   const auto first = std::ranges::find_if(marked_, is_unmarked);
   if (first == marked_.end()) return std::nullopt;
   const auto others = std::count_if(first + 1, marked_.end(), is_unmarked);
   return Error(MS_ERR_USAGE, layout_.name, ", step ", start, ": part ", first - marked_.begin(),
-               " was never marked with pready", others > 0 ? text(", nor were ", others, " more") : "");
+               " was never marked with pready",
+               others > 0 ? text(", nor were ", others, " more") : "");
 }
 
 }  // namespace ms

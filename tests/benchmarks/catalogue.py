@@ -64,6 +64,7 @@ BENCHMARKS = (
     Benchmark("scaling", _SCALING, partial(launches.scaling, _SCALING), mpis=("mpich",)),
     Benchmark("trace", _TRACED, partial(launches.tracing, _TRACED), mpis=("mpich",)),
     _on_one_node("halo"),
+    _on_one_node("partitioned", "--rounds 9"),
     _command("solvers", "mpiexec -n 2 python -m benchmarks.solvers", SINGLE),
     _on_one_node("collectives", "--no-gloo --rounds 11"),
     _command(
@@ -82,6 +83,11 @@ BENCHMARKS = (
         partial(launches.kokkos, _KOKKOS),
     ),
     _across("proxy", ".ci/two-hosts mpiexec mpistream bench pingpong --sizes 8,16K,128K,512K,16M"),
+    _across(
+        "partitioned-link",
+        ".ci/two-hosts mpiexec mpistream bench partitioned --sizes 1M --rounds 5",
+        RATE="200mbit",
+    ),
     _interleave(2),
     _interleave(4),
     _across("priority", ".ci/two-hosts mpiexec mpistream bench priority", RATE="200mbit"),

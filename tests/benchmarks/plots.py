@@ -37,7 +37,10 @@ _PICTURES = {
         (
             "Life",
             "side",
-            [Line(f"--comm {mode}", "life", f"{mode}/mpi_c") for mode in ("ready", "standard")],
+            [
+                Line(f"--comm {mode}", "life", f"{mode}/mpi_c")
+                for mode in ("ready", "standard", "fused")
+            ],
         ),
         (
             "All-to-allv on one node",

@@ -72,8 +72,14 @@ _TRAINING = _listed(
     """compressor: Compressor; bytes: Gradients, bytes; step_ms: Step, ms; gloo_ms: With Gloo, ms;
     alone_ms: Without DDP, ms; step/gloo: Ratio to Gloo"""
 )
+_IN_PARTS = _listed(
+    """bytes: Bytes; count: Parts; parts_us: In parts; part_us: For each part; mpi_us: MPI's parts;
+    parts/mpi: Ratio to MPI; parts/whole: Ratio to one send"""
+)
 
 _FORMS = {
+    "partitioned": _IN_PARTS,
+    "partitioned-link": _IN_PARTS,
     "pingpong": _listed(
         """bytes: Bytes; direct_us: `comm.zeros`; mpi_c_us: MPI; limit_us: Limit;
         direct/mpi_c: Ratio to MPI; numpy/mpi_c: With NumPy buffers;
@@ -87,7 +93,8 @@ _FORMS = {
     "everyday": _listed("work: Work; ours_us: Time; baseline_us: Baseline; ours/baseline: Ratio"),
     "life": _listed(
         """side: Cells a side; ready_us: `--comm ready`; mpi_c_us: MPI; limit_us: Limit;
-        ready/mpi_c: Ratio to MPI; ready/mpi: Ratio to mpi4py; ready/limit: Ratio to the limit"""
+        ready/mpi_c: Ratio to MPI; fused/mpi_c: With `--comm fused`;
+        ready/mpi: Ratio to mpi4py; ready/limit: Ratio to the limit"""
     ),
     "trace": _listed("off_us: A generation; on_us: With `MPISTREAM_TRACE`; slowdown: Ratio"),
     "halo": _listed(

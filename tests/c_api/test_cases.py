@@ -11,7 +11,7 @@ from harness.configurations import CXI, PROXY, SOCKETS
 
 CASES = Path(__file__).with_name("cases")
 ON_ANY_DEVICE = "scattered neighbours alltoall"
-TRANSFERS = f"messages datatypes collectives {ON_ANY_DEVICE}"
+TRANSFERS = f"messages partitioned datatypes collectives {ON_ANY_DEVICE}"
 EVERYTHING = f"{TRANSFERS} matching misuse communicators"
 PAIRS = {"MPISTREAM_RANKS_PER_NODE": "2"}
 THREADS = {"WITH_THREADS": "1"}

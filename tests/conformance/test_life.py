@@ -34,7 +34,7 @@ def check_random_games(ctx, capsys, games, mode, dtype):
 
 
 # Every rank count needs a pool of its own, whose ranks each compile for each dtype.
-@pytest.mark.parametrize("mode", ["ready", "standard", "mpi"])
+@pytest.mark.parametrize("mode", ["ready", "standard", "fused", "mpi"])
 @pytest.mark.only(name="mpich-shm")
 class TestAnyRankCount:
     @pytest.mark.ranks(*((1, 2, 3, 4) if IS_THOROUGH else (1, 4)))
@@ -46,7 +46,7 @@ class TestAnyRankCount:
         check_random_games(ctx, capsys, GAMES, mode, "float64")
 
 
-@pytest.mark.parametrize("mode", ["ready", "standard"])
+@pytest.mark.parametrize("mode", ["ready", "standard", "fused"])
 @pytest.mark.ranks(4)
 def test_life_over_each_transport(ctx, capsys, mode):
     check_random_games(ctx, capsys, GAMES[-2:], mode, "uint8")

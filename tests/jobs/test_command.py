@@ -83,6 +83,15 @@ def test_a_benchmark_reports_a_row_for_each_size(mpi, arguments, rows):
     assert all(value > 0 for row in result["rows"] for value in row.values())
 
 
+def test_the_partitioned_benchmark():
+    flags = "--sizes", "1K", "--parts", 4, "--rounds", 1, "--json"
+    result = json.loads(run("mpistream", "bench", "partitioned", *flags, ranks=2).output())
+    assert [(row["count"], row["parts/mpi"] > 0) for row in result["rows"]] == [
+        (256, True),
+        (4, True),
+    ]
+
+
 def test_the_everyday_benchmark():
     outcome = run("mpistream", "bench", "everyday", "--rounds", 1, "--json", ranks=2)
     rows = json.loads(outcome.output())["rows"]

@@ -21,7 +21,14 @@ def on_host():
 
 @pytest.mark.parametrize(
     ("vendor", "mode", "dtype", "ranks"),
-    [("cuda", "ready", "uint8", 4), ("hip", "standard", "float64", 2), ("cuda", "mpi", "uint8", 3)],
+    [
+        ("cuda", "ready", "uint8", 4),
+        ("hip", "standard", "float64", 2),
+        ("cuda", "mpi", "uint8", 3),
+        ("cuda", "fused", "uint8", 4),
+        ("hip", "fused", "float64", 2),
+        ("hip", "fused", "uint8", 1),
+    ],
 )
 def test_life_on_a_gpu_equals_life_on_the_host(on_host, vendor, mode, dtype, ranks):
     flags = ("--device", vendor, "--comm", mode, "--dtype", dtype)

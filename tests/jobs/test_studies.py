@@ -42,14 +42,14 @@ def test_a_real_sweep(tmp_path):
     assert "checksums agree" in outcome.output()
     _, checksum = references.life_census(references.random_cells((16, 9), 0), 5)
     assert [(row["format"], row["comm"], row["checksum"]) for row in rows] == [
-        ("1", mode, checksum) for mode in ("ready", "standard", "mpi")
+        ("1", mode, checksum) for mode in ("ready", "standard", "fused", "mpi")
     ]
 
 
 def test_both_sweeps_are_tabled_and_drawn(tmp_path):
     outcome, rows = study(tmp_path, f"--ranks 1,4 --size 8 --block 3 --plot {tmp_path}/s.png", "no")
-    assert outcome.output().count("more ranks than cores") == 6
-    assert [(r["sweep"], r["ranks"], r["rows"], r["oversubscribed"]) for r in rows[::3]] == [
+    assert outcome.output().count("more ranks than cores") == 8
+    assert [(r["sweep"], r["ranks"], r["rows"], r["oversubscribed"]) for r in rows[::4]] == [
         ("strong", "1", "8", "0"),
         ("strong", "4", "8", "1"),
         ("weak", "1", "3", "0"),
@@ -70,7 +70,7 @@ def test_both_sweeps_are_tabled_and_drawn(tmp_path):
 )
 def test_a_failed_launch_is_named_and_earlier_rows_are_kept(tmp_path, fault, named):
     outcome, rows = study(tmp_path, "--ranks 1,4 --timeout 2 --no-plot", fault)
-    assert (outcome.status != 0, len(rows)) == (True, 3)
+    assert (outcome.status != 0, len(rows)) == (True, 4)
     assert named in outcome.stderr
 
 

@@ -39,8 +39,9 @@ def python_life():
 
 
 @RANKS
-def test_life_agrees_with_the_command(ranks, python_life):
-    (report,) = reports(ranks, "life", *GAME)
+@pytest.mark.parametrize("kernel", ["split", "fused"])
+def test_life_agrees_with_the_command(ranks, kernel, python_life):
+    (report,) = reports(ranks, "life", *GAME, "--kernel", kernel)
     assert int(report["population"]) == python_life["population"] > 0
     assert report["checksum"] == python_life["checksum"]
 

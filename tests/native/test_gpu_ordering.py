@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from harness import gpu_double
-from harness.launch import run_function
+from harness.launch import ROOT, run_function
 from harness.sanitized import device_sources, fixed_addresses
 
 import mpistream as ms
@@ -14,11 +14,14 @@ import mpistream as ms
 SOURCE = "".join(path.read_text() for path in device_sources() if path.name != "atomics.cuh")
 PACKETS, LARGE = "packets_are_shared_among_blocks", "large_messages_are_shared_among_blocks"
 DIRECT = "a_direct_write_waits_for_its_clearance"
+LOOP, PARTS = "a_thread_launches_a_loops_replays", "blocks_mark_and_await_parts"
+HEADER = (ROOT / "native/include/mpistream/device.h").read_text()
 FENCE = "__threadfence_system();\n  if (has_reached"
 
 # What is replaced, by what, and the case that must then have a race.
 WEAKENINGS = {
-    "raising a flag": ("store<kRelease, kSystem>", "store<kRelaxed, kSystem>", LARGE),
+    "raising a flag": ("kRelease, kSystem>(word_of", "kRelaxed, kSystem>(word_of", LARGE),
+    "beginning a loop": ("kRelease, kSystem>(*loop", "kRelaxed, kSystem>(*loop", LOOP),
     "passing a flag": ("load<kAcquire, kSystem>", "load<kRelaxed, kSystem>", LARGE),
     "passing a revocable gate": (FENCE, "if (has_reached", DIRECT),
     "posting a job": ("store<kRelease, kGpu>", "store<kRelaxed, kGpu>", LARGE),
@@ -28,6 +31,15 @@ WEAKENINGS = {
     "leaving the fast path": ("<kAcquireRelease, kGpu>", "<kAcquire, kGpu>", PACKETS),
     "being the last to leave": ("<kAcquireRelease, kGpu>", "<kRelease, kGpu>", PACKETS),
 }
+ADD = "Word(1), __ATOMIC_ACQ_REL"
+PART_WEAKENINGS = {
+    "sending a group": ("release(flag_of", "store(flag_of", PARTS),
+    "seeing a group": ("acquire(flag_of", "load(flag_of", PARTS),
+    "marking a part": (ADD, "Word(1), __ATOMIC_ACQUIRE", PARTS),
+    "marking a group's last part": (ADD, "Word(1), __ATOMIC_RELEASE", PARTS),
+    "unpacking a part": ("release(state", "store(state", PARTS),
+    "finding a part unpacked": ("acquire(state", "load(state", PARTS),
+}
 
 
 @pytest.fixture
@@ -36,6 +48,7 @@ def run(programs, tmp_path):
 
     def run(*case, **settings):
         environment = os.environ | gpu_double.environment("hip", HARDWARE_QUEUES=64, **settings)
+        environment["DEVICE_HEADER"] = HEADER
         environment["TMPDIR"] = str(tmp_path)
         # The sanitizer misjudges the thread-local storage of a module that is loaded late.
         environment["TSAN_OPTIONS"] = "halt_on_error=1:atexit_sleep_ms=0:intercept_tls_get_addr=0"
@@ -50,12 +63,12 @@ def run(programs, tmp_path):
 def test_the_kernel_has_no_race(run):
     result = run()
     assert result.returncode == 0, result.stderr[-20_000:]
-    assert result.stdout.split() == [PACKETS, LARGE, DIRECT]
+    assert result.stdout.split() == [PACKETS, LARGE, DIRECT, LOOP, PARTS]
 
 
-@pytest.mark.parametrize("what", WEAKENINGS)
+@pytest.mark.parametrize("what", WEAKENINGS | PART_WEAKENINGS)
 def test_a_weaker_order_has_a_race(run, what):
-    strong, weak, case = WEAKENINGS[what]
+    strong, weak, case = (WEAKENINGS | PART_WEAKENINGS)[what]
     result = run(case, REPLACE=strong, WITH=weak)
     assert "ThreadSanitizer: data race" in result.stderr, result.stderr[-2000:]
 
@@ -66,6 +79,9 @@ def test_every_acquire_and_release_has_its_weakening():
     assert len(re.findall(r"<k(?:Acquire|Release)", SOURCE)) == len(weakened - {FENCE})
     # The other fence orders a store before a load, which the sanitizer cannot see.
     assert SOURCE.count("__threadfence") == 2
+    assert all(HEADER.count(strong) == 1 for strong, _, _ in PART_WEAKENINGS.values())
+    # The fifth raises an alarm, after words that are atomic too.
+    assert len(re.findall(r"\b(?:acquire|release)\((?!const Word|Word)", HEADER)) == 5
 
 
 def send_to_self():

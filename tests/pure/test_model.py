@@ -32,6 +32,17 @@ def test_a_generation_costs_its_cells_its_ghosts_and_the_overhead(ready, wait):
     )
 
 
+@pytest.mark.parametrize("side", [4, 1000])
+def test_a_fused_generation_hides_the_lesser_of_its_cells_and_its_exchange(side):
+    generation = life.generation(LONE_RANKS, (4 * side, 4 * side), 16, ready=True)
+    cells, edge = 8 * side * side, 8 * (4 * side + 4)
+    exchange = LATENCY + edge / BANDWIDTH
+    assert (cells / 1e9 > exchange) == (side == 1000)
+    assert generation.fused_seconds(LONE_RANKS) == pytest.approx(
+        edge / 1e9 + max(cells / 1e9, exchange) + 3 * LATENCY
+    )
+
+
 def test_the_fit_follows_its_three_points_and_sees_no_others(monkeypatch):
     def fit_with(ranks):
         times = dict(zip(calibration.LIFE_RANKS, published, strict=True))

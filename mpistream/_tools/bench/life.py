@@ -1,4 +1,4 @@
-"""Life in its three modes, from one random start."""
+"""Life in each of its modes, from one random start."""
 
 import argparse
 from typing import Any
@@ -73,12 +73,14 @@ def _row(comm: ms.Comm, side: int, dtype: str, rounds: int) -> Row:
         "mpi": lambda: entry(new_game(grid, "mpi", dtype)),
         "mpi_c": lambda: entry(CompiledMpiLife(grid, dtype)),
     }
-    ours = {mode: entry(new_game(grid, mode, dtype)) for mode in ("ready", "standard")}
+    ours = {mode: entry(new_game(grid, mode, dtype)) for mode in ("ready", "standard", "fused")}
     with ms.Queue() as queue:
         ours["limit"] = Entry(_kernel_alone(queue, grid, dtype, start), lambda: True)
         timings = race(comm, f"Life at {side} cells a side", ours, peers, rounds, _SAMPLE_SECONDS)
-    row = {"side": side} | timings.times(["ready", "standard", "mpi_c", "mpi", "limit"])
-    row |= timings.ratios("ready/mpi_c", "standard/mpi_c", "ready/mpi", "ready/limit")
+    row = {"side": side} | timings.times(["ready", "standard", "fused", "mpi_c", "mpi", "limit"])
+    row |= timings.ratios(
+        "ready/mpi_c", "standard/mpi_c", "fused/mpi_c", "ready/mpi", "ready/limit"
+    )
     return row | {"speed-up": timings.ratio("mpi_c", "ready")}
 
 

@@ -86,7 +86,7 @@ def _draw_sweep(axes: "Axes", samples: Sequence[Sample]) -> None:
 
     first, counts = samples[0], sorted({sample.ranks for sample in samples})
     starts = []
-    for mode, marker in zip(MODES, "os^", strict=True):
+    for mode, marker in zip(MODES, "osv^", strict=True):
         repeats = [
             [1e6 * s.seconds_per_step for s in samples if (s.comm, s.ranks) == (mode, ranks)]
             for ranks in counts

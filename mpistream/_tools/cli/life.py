@@ -35,7 +35,8 @@ def add_parser(commands: Any) -> None:
     add("--rule", type=_rule, help="a life-like rule such as B36/S23 (the file's, or B3/S23)")
     option("--dtype", DTYPES, "uint8", "of a cell")
     option("--device", DEVICES, "host", "where the cells live")
-    option("--comm", MODES, "ready", "halos without a handshake, with one, or through plain mpi4py")
+    text = "halos without a handshake, with one, from inside the kernel, or through plain mpi4py"
+    option("--comm", MODES, "ready", text)
     add(
         "--output",
         type=parsing.file_ending(".rle", ".png", ".gif"),

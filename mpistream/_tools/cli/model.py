@@ -22,7 +22,9 @@ _LIFE = """\
 Modelled time of a generation of Life on a torus of float64 cells.
   ready, standard  halos without a handshake, and with one. Both include life_overhead, which the
                    built-in machines take from MPI Advance: mpistream's own is unmeasured
-  no-overhead      ready without it: only the kernel, the packing and the links"""
+  fused            one kernel that sends as it computes. It is assumed to pay one latency for each
+                   of its three launches, in place of life_overhead
+  no-overhead      ready without the overhead: only the kernel, the packing and the links"""
 
 _COLLECTIVE = "Modelled time of {} of float32 with each algorithm. A size is the whole vector."
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import mpistream as ms
 
-MODES = ("ready", "standard", "mpi")
+MODES = ("ready", "standard", "fused", "mpi")
 DTYPES = ("uint8", "float64")
 DEVICES = ("host", "cuda", "hip")
 DEFAULT_SIZE = (1024, 1024)

@@ -17,18 +17,22 @@ from mpistream.patterns.regions import Box
 _THREADS = 256
 _MOST_BLOCKS_DOWN = 65535
 
+_NEXT_STATE = """
+__device__ inline Cell next_state(const Cell* here, long long width, unsigned rule) {
+  const Cell *above = here - width, *below = here + width;
+  const int neighbours =
+      above[-1] + above[0] + above[1] + here[-1] + here[1] + below[-1] + below[0] + below[1];
+  return rule >> (neighbours + 9 * (int)here[0]) & 1;
+}
+"""
+
 _SOURCE = """
 extern "C" __global__ void life_step(const Cell* cells, Cell* following, long long rows,
                                      long long width, unsigned rule) {
   const long long column = 1 + (long long)blockIdx.x * blockDim.x + threadIdx.x;
   if (column >= width - 1) return;
   for (long long row = 1 + blockIdx.y; row < rows - 1; row += gridDim.y) {
-    const Cell* here = cells + row * width + column;
-    const Cell* above = here - width;
-    const Cell* below = here + width;
-    const int neighbours =
-        above[-1] + above[0] + above[1] + here[-1] + here[1] + below[-1] + below[0] + below[1];
-    following[row * width + column] = rule >> (neighbours + 9 * (int)here[0]) & 1;
+    following[row * width + column] = next_state(cells + row * width + column, width, rule);
   }
 }
 
@@ -40,10 +44,11 @@ extern "C" __global__ void life_move(Cell* target, const long long* to, const Ce
 """
 
 
-def _kernel(name: str, dtype: str) -> Any:
+def load_kernel(name: str, dtype: str, source: str = _SOURCE) -> Any:
     """Loads the kernel at once, because loading it behind a wait would block the rank."""
     cell = "double" if dtype == "float64" else "unsigned char"
-    kernel = cupy.RawKernel(f"typedef {cell} Cell;\n{_SOURCE}", name)
+    source = f"typedef {cell} Cell;\n{_NEXT_STATE}{source}"
+    kernel = cupy.RawKernel(source, name, options=(f"-I{ms.get_include()}",))
     kernel.compile()
     return kernel
 
@@ -52,20 +57,20 @@ def _blocks(threads: int) -> int:
     return max(1, -(-threads // _THREADS))
 
 
-class _GpuCells:
+class GpuCells:
     def __init__(self, grid: ms.Grid, dtype: str, rule: Rule) -> None:
         self.stream = cupy.cuda.Stream(non_blocking=True)
-        self._block, self._kernel = grid.block, _kernel("life_step", dtype)
+        self._block, self._kernel = grid.block, load_kernel("life_step", dtype)
         rows, width = grid.local_shape
         self._launch = (_blocks(width - 2), min(max(1, rows - 2), _MOST_BLOCKS_DOWN)), (_THREADS,)
-        self._arguments = np.int64(rows), np.int64(width), np.uint32(rule.table)
+        self.shape_and_rule = np.int64(rows), np.int64(width), np.uint32(rule.table)
         with self.stream:
             self.pair = [grid.zeros(dtype, like=cupy.empty(1)) for _ in range(2)]
             self.step(*self.pair)
         self.stream.synchronize()
 
     def step(self, cells: Any, following: Any) -> None:
-        self._kernel(*self._launch, (cells, following, *self._arguments))
+        self._kernel(*self._launch, (cells, following, *self.shape_and_rule))
 
     def load(self, cells: Any, block: Block) -> None:
         with self.stream:
@@ -79,7 +84,7 @@ class _GpuCells:
 
 class StreamedGpuLife(StreamedLife):
     def __init__(self, grid: ms.Grid, dtype: str, rule: Rule, ready: bool) -> None:
-        self._gpu = _GpuCells(grid, dtype, rule)
+        self._gpu = GpuCells(grid, dtype, rule)
         self._record(grid, self._gpu.pair, self._gpu.step, ms.Queue(self._gpu.stream), ready)
 
     def load(self, block: Block) -> None:
@@ -89,7 +94,7 @@ class StreamedGpuLife(StreamedLife):
         return self._gpu.read(self._cells[self._generation % 2])
 
 
-def _flat_indices(boxes: list[Box], width: int) -> Block:
+def flat_indices(boxes: list[Box], width: int) -> Block:
     parts = [(np.c_[rows] * width + np.r_[columns]).ravel() for rows, columns in boxes]
     return np.concatenate([np.empty(0, np.int64), *parts])
 
@@ -98,7 +103,7 @@ class _Side:
     """The edge cells or the ghost cells, packed into one buffer that has a part for each peer."""
 
     def __init__(self, by_peer: halo.Boxes, width: int, dtype: str) -> None:
-        lists = {peer: _flat_indices(boxes, width) for peer, boxes in by_peer.items()}
+        lists = {peer: flat_indices(boxes, width) for peer, boxes in by_peer.items()}
         ends = np.cumsum([0, *map(len, lists.values())]).tolist()
         self.parts = dict(zip(lists, map(slice, ends, ends[1:]), strict=True))
         self.cells = cupy.asarray(np.concatenate([np.empty(0, np.int64), *lists.values()]))
@@ -111,12 +116,12 @@ class PlainMpiGpuLife:
     """Each generation packs, synchronizes the stream, runs persistent MPI, unpacks and steps."""
 
     def __init__(self, grid: ms.Grid, dtype: str, rule: Rule) -> None:
-        self._gpu, self._mover = _GpuCells(grid, dtype, rule), _kernel("life_move", dtype)
+        self._gpu, self._mover = GpuCells(grid, dtype, rule), load_kernel("life_move", dtype)
         rank, width = grid.comm.rank, grid.local_shape[1]
         ghosts, edges = halo.traffic(grid._decomposition, rank, corners=True)
         with self._gpu.stream:
             self._wraps = [
-                cupy.asarray(_flat_indices(side.pop(rank, []), width)) for side in (ghosts, edges)
+                cupy.asarray(flat_indices(side.pop(rank, []), width)) for side in (ghosts, edges)
             ]
             self._ghosts, self._edges = _Side(ghosts, width, dtype), _Side(edges, width, dtype)
         self.transport = "mpi, staged" if self._edges.buffer.is_staged else "mpi"

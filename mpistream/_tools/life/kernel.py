@@ -10,12 +10,26 @@ import numpy as np
 from mpistream._tools.life.rule import CONWAY, Rule
 
 Cells = np.ndarray[Any, Any]
-Step = Callable[[Cells, Cells], None]
+Step = Callable[..., None]  # from the first array of cells into the second
 
 
-def _sweep(lives: Callable[[Any, Any, Any], Any]) -> Step:
-    """Compiles the kernel for a rule. The rule is inlined into the loop."""
-    lives = numba.njit(lives, inline="always")
+@cache
+def lives_for(rule: Rule) -> Callable[[Any, Any, Any], Any]:
+    """The rule, as a function that is inlined into a kernel's loop."""
+    table = np.uint32(rule.table)
+
+    def conway(cell: Any, neighbours: Any, narrow: Any) -> Any:
+        return (neighbours == narrow(3)) | (narrow(neighbours + cell) == narrow(3))
+
+    def lives(cell: Any, neighbours: Any, narrow: Any) -> Any:
+        return np.uint32(table >> np.uint32(narrow(neighbours + narrow(9) * cell))) & np.uint32(1)
+
+    return numba.njit(conway if rule == CONWAY else lives, inline="always")  # type: ignore[no-any-return]
+
+
+@cache
+def step_for(rule: Rule) -> Step:
+    lives = lives_for(rule)
 
     def step(cells: Cells, following: Cells) -> None:
         """Computes the block of `following` from `cells`, whose ghost cells must be filled.
@@ -42,20 +56,4 @@ def _sweep(lives: Callable[[Any, Any, Any], Any]) -> Step:
     return compiled
 
 
-def _conway(cell: Any, neighbours: Any, narrow: Any) -> Any:
-    return (neighbours == narrow(3)) | (narrow(neighbours + cell) == narrow(3))
-
-
-step = _sweep(_conway)
-
-
-@cache
-def step_for(rule: Rule) -> Step:
-    if rule == CONWAY:
-        return step
-    table = np.uint32(rule.table)
-
-    def lives(cell: Any, neighbours: Any, narrow: Any) -> Any:
-        return np.uint32(table >> np.uint32(narrow(neighbours + narrow(9) * cell))) & np.uint32(1)
-
-    return _sweep(lives)
+step = step_for(CONWAY)

@@ -14,29 +14,8 @@ import mpistream as ms
 from mpistream._runtime.mpi import MPI
 from mpistream._tools.life.game import Progress, stages
 from mpistream._tools.life.kernel import Cells, step_for
+from mpistream._tools.life.packing import Packing, pack, unpack
 from mpistream._tools.life.rule import Rule
-from mpistream.patterns import halo
-from mpistream.patterns.regions import Box
-
-
-@numba.njit(inline="always")
-def _copy(target: Cells, to: int, to_step: int, source: Cells, at: int, step: int, n: int) -> None:
-    """Unsigned indices spare Numba's test for negative ones, so that rows are vectorised."""
-    index = np.uint64
-    if to_step == 1 and step == 1:
-        for i in range(n):
-            target[index(to + i)] = source[index(at + i)]
-    else:
-        for i in range(n):
-            target[index(to + i * to_step)] = source[index(at + i * step)]
-
-
-@numba.njit
-def pack(cells: Cells, packed: Cells, runs: Cells, ghosts: int) -> None:
-    """A run is (offset in `packed`, offset in `cells`, stride, length). Ghost runs are first."""
-    flat = cells.reshape(cells.size)
-    for run in range(ghosts, len(runs)):
-        _copy(packed, runs[run, 0], 1, flat, runs[run, 1], runs[run, 2], runs[run, 3])
 
 
 @cache
@@ -44,25 +23,12 @@ def _generation_for(rule: Rule) -> Callable[..., None]:
     step = step_for(rule)
 
     def generation(cells: Cells, following: Cells, packed: Cells, runs: Cells, ghosts: int) -> None:
-        flat = cells.reshape(cells.size)
-        for run in range(ghosts):
-            _copy(flat, runs[run, 1], runs[run, 2], packed, runs[run, 0], 1, runs[run, 3])
+        unpack(cells, packed, runs, ghosts)
         step(cells, following)
         pack(following, packed, runs, ghosts)
 
     compiled: Callable[..., None] = numba.njit(generation)
     return compiled
-
-
-def _runs(boxes: list[Box], width: int, offset: int) -> tuple[list[list[int]], int]:
-    """With one ghost cell, every box is a row or a column. Also returns the end of the message."""
-    runs = []
-    for rows, columns in boxes:
-        length = (rows.stop - rows.start) * (columns.stop - columns.start)
-        stride = 1 if rows.stop - rows.start == 1 else width
-        runs.append([offset, rows.start * width + columns.start, stride, length])
-        offset += length
-    return runs, offset
 
 
 class PlainMpiLife:
@@ -71,30 +37,10 @@ class PlainMpiLife:
     def __init__(self, grid: ms.Grid, dtype: str, rule: Rule) -> None:
         self._cells, self._following = (np.zeros(grid.local_shape, dtype) for _ in range(2))
         self._block, self._generation = grid.block, _generation_for(rule)
-        rank, width = grid.comm.rank, grid.local_shape[1]
-        traffic = halo.traffic(grid._decomposition, rank, corners=True)
-
-        edge_runs: list[list[int]] = []
-        ghost_runs: list[list[int]] = []
-        sent, received, end = {}, {}, 0
-        for peer, boxes in traffic.edges.items():
-            runs, stop = _runs(boxes, width, end)
-            edge_runs += runs
-            sent[peer], end = slice(end, stop), stop
-        for peer, boxes in traffic.ghosts.items():
-            if peer == rank:  # A rank's own edges wrap around without MPI.
-                ghost_runs += _runs(boxes, width, sent.pop(rank).start)[0]
-                continue
-            runs, stop = _runs(boxes, width, end)
-            ghost_runs += runs
-            received[peer], end = slice(end, stop), stop
-
-        self._packed = np.zeros(end, dtype)
-        self._runs = np.array(ghost_runs + edge_runs, np.int64).reshape(-1, 4)
-        self._ghosts = len(ghost_runs)
-        mpi = grid.comm.mpi
-        self._requests = [mpi.Recv_init(self._packed[at], peer) for peer, at in received.items()]
-        self._requests += [mpi.Send_init(self._packed[at], peer) for peer, at in sent.items()]
+        packing, mpi = Packing(grid, dtype), grid.comm.mpi
+        self._halo = packing.arguments
+        self._requests = [mpi.Recv_init(cells, peer) for peer, cells in packing.received.items()]
+        self._requests += [mpi.Send_init(cells, peer) for peer, cells in packing.sent.items()]
 
     def load(self, block: Cells) -> None:
         self._cells[self._block] = block
@@ -112,7 +58,7 @@ class PlainMpiLife:
 
     def _run(self, generations: int) -> None:
         cells, following, generation = self._cells, self._following, self._generation
-        requests, packed, runs, ghosts = self._requests, self._packed, self._runs, self._ghosts
+        requests, (packed, runs, ghosts) = self._requests, self._halo
         start_all, wait_all = MPI.Prequest.Startall, MPI.Request.Waitall
         pack(cells, packed, runs, ghosts)
         for _ in range(generations):

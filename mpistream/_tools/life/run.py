@@ -57,8 +57,10 @@ def _check_memory(grid: ms.Grid, dtype: str) -> None:
 
 
 def _new_gpu_game(grid: ms.Grid, mode: str, dtype: str, rule: Rule) -> Life:
-    from mpistream._tools.life import gpu
+    from mpistream._tools.life import gpu, gpu_fused
 
+    if mode == "fused":
+        return gpu_fused.FusedGpuLife(grid, dtype, rule)
     if mode == "mpi":
         return gpu.PlainMpiGpuLife(grid, dtype, rule)
     return gpu.StreamedGpuLife(grid, dtype, rule, ready=mode == "ready")
@@ -66,6 +68,10 @@ def _new_gpu_game(grid: ms.Grid, mode: str, dtype: str, rule: Rule) -> Life:
 
 def _new_host_game(grid: ms.Grid, mode: str, dtype: str, rule: Rule) -> Life:
     on_first_rank(grid.comm, partial(_check_memory, grid, dtype))  # Rank 0's block is largest.
+    if mode == "fused":
+        from mpistream._tools.life.fused import FusedLife
+
+        return FusedLife(grid, dtype, rule)
     if mode == "mpi":
         return PlainMpiLife(grid, dtype, rule)
     return StreamedLife(grid, dtype, rule, ready=mode == "ready")

@@ -9,6 +9,10 @@ from mpistream._tools.life.rule import Rule
 
 
 class StreamedLife:
+    # A fused kernel fills the next generation's ghost cells itself, through these requests.
+    _parts: list[ms.Request] | None = None
+    _arguments: tuple[object, ...] = ()  # of the kernel, after the two arrays
+
     def __init__(self, grid: ms.Grid, dtype: str, rule: Rule, ready: bool) -> None:
         pair = [grid.zeros(dtype), grid.zeros(dtype)]
         self._record(grid, pair, step_for(rule), ms.Queue(), ready)
@@ -32,6 +36,8 @@ class StreamedLife:
         return self._cells[self._generation % 2][self._block]
 
     def advance(self, generations: int, progress: Progress | None = None) -> None:
+        if self._parts is not None:  # The cells may have been loaded since.
+            self._queue.enqueue(self._halos[self._generation % 2])
         if progress is None:
             self._enqueue(generations)
         else:
@@ -59,5 +65,11 @@ class StreamedLife:
         self._generation += generations
 
     def _enqueue_generation(self, parity: int) -> None:
-        self._queue.enqueue(self._halos[parity])
-        self._queue.enqueue_kernel(self._step, self._cells[parity], self._cells[1 - parity])
+        kernel = self._step, self._cells[parity], self._cells[1 - parity], *self._arguments
+        if self._parts is None:
+            self._queue.enqueue(self._halos[parity])
+            self._queue.enqueue_kernel(*kernel)
+        else:
+            self._queue.enqueue_start(*self._parts)
+            self._queue.enqueue_kernel(*kernel)
+            self._queue.enqueue_wait(*self._parts)

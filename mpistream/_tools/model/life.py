@@ -14,15 +14,26 @@ from mpistream.patterns.regions import Region
 from mpistream.patterns.steps import Flag, Kind
 
 CELL_BYTES = 8  # float64, as in the published runs
+FUSED_LAUNCHES = 3  # the start, the kernel and the wait
 
 
 class Generation(NamedTuple):
     dims: tuple[int, ...]
     block_bytes: int
+    edge_bytes: int
     exchange_seconds: float
 
     def seconds(self, system: System) -> float:
         return self.block_bytes / system.life_rate + self.exchange_seconds + system.life_overhead
+
+    def fused_seconds(self, system: System) -> float:
+        """The edge comes first, and travels while the block is computed.
+
+        In place of the overhead, each launch is assumed to cost a whole message's latency.
+        """
+        overlapped = max(self.block_bytes / system.life_rate, self.exchange_seconds)
+        launches = FUSED_LAUNCHES * system.costs.inter_latency
+        return self.edge_bytes / system.life_rate + overlapped + launches
 
 
 def generation(system: System, shape: tuple[int, int], ranks: int, ready: bool) -> Generation:
@@ -42,4 +53,6 @@ def generation(system: System, shape: tuple[int, int], ranks: int, ready: bool) 
     crossing = np.concatenate([load.inter_bytes for load in loads])
     sharers = machine.nic_sharers(crossing.sum() / max(1, crossing.max()))
     exchange = max(load.seconds(machine, sharers).sum() for load in loads)
-    return Generation(dims, CELL_BYTES * Region(0, blocks.owned(0)).cells, float(exchange))
+    rows, columns = Region(0, blocks.owned(0)).shape
+    edge = 2 * (rows + columns + 2)
+    return Generation(dims, CELL_BYTES * rows * columns, CELL_BYTES * edge, float(exchange))

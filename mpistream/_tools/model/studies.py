@@ -44,6 +44,7 @@ def of_life(system: System, shape: tuple[int, int], rank_counts: Sequence[int]) 
     for ranks in rank_counts:
         ready, standard = (life.generation(system, shape, ranks, mode) for mode in (True, False))
         seconds = {"ready": ready.seconds(system), "standard": standard.seconds(system)}
+        seconds["fused"] = ready.fused_seconds(system)
         seconds["no-overhead"] = seconds["ready"] - system.life_overhead
         yield {"ranks": ranks, "dims": "x".join(map(str, ready.dims))} | _columns(seconds)
 

@@ -1,5 +1,5 @@
-/* Partitioned requests from inside a kernel: for CUDA, HIP, NVRTC, hipRTC, and C or C++ on the host.
- * There is nothing to link.
+/* Partitioned requests from inside a kernel: for CUDA, HIP, NVRTC, hipRTC, and C or C++ on the
+ * host. There is nothing to link.
  *
  *   pready(handle, part)     This part is written: send it. It never waits for the peer.
  *   parrived(handle, part)   Returns whether this part can be read.
@@ -77,8 +77,8 @@ struct Group {
   Word flag_stride, lag, is_doorbell;
   char* staging; /* null if a NIC reaches the buffer itself */
   Word slots, slot_bytes;
-  Word marks;  /* of its parts, over all starts */
-  Word* sent;  /* gets the start's number once the group has left */
+  Word marks; /* of its parts, over all starts */
+  Word* sent; /* gets the start's number once the group has left */
 };
 
 struct Axis {
@@ -239,7 +239,8 @@ __device__ inline Word missing_group(const Table& table, Word part, Word start, 
   for (Word index = first; index < end; ++index) {
     const Group& group = table.groups[index];
     /* Orders the flag before our reads of what it hands over. */
-    if (static_cast<long long>(acquire(flag_of(group, start)) + group.lag - start) < 0) return index;
+    if (static_cast<long long>(acquire(flag_of(group, start)) + group.lag - start) < 0)
+      return index;
   }
   return table.group_count;
 }

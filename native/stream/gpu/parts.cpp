@@ -81,15 +81,15 @@ void GpuParts::describe(const TableWriter& writer, ms_device::Request* request) 
   }
   for (std::size_t index = 0; index < groups_.size(); ++index) {
     const Lane& lane = groups_[index];
-    new (source_.data() + sizeof table + index * sizeof(PartGroup)) PartGroup{
-        .flag = word(layout_.is_send ? lane.signal.flag : lane.gate.flag),
-        .flag_stride = layout_.is_send ? lane.signal.slot_stride : lane.gate.slot_stride,
-        .lag = static_cast<Word>(lane.gate.lag),
-        .is_doorbell = lane.signal.is_doorbell,
-        .staging = lane.bytes > 0 ? mapped(lane.first_slot) : nullptr,
-        .slots = lane.slots.count,
-        .slot_bytes = lane.slots.stride,
-        .sent = word(&settled_[index])};
+    new (source_.data() + sizeof table + index * sizeof(PartGroup))
+        PartGroup{.flag = word(layout_.is_send ? lane.signal.flag : lane.gate.flag),
+                  .flag_stride = layout_.is_send ? lane.signal.slot_stride : lane.gate.slot_stride,
+                  .lag = static_cast<Word>(lane.gate.lag),
+                  .is_doorbell = lane.signal.is_doorbell,
+                  .staging = lane.bytes > 0 ? mapped(lane.first_slot) : nullptr,
+                  .slots = lane.slots.count,
+                  .slot_bytes = lane.slots.stride,
+                  .sent = word(&settled_[index])};
   }
 }
 

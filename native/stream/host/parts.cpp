@@ -23,15 +23,18 @@ bool HostParts::Group::has_finished(std::uint64_t start) const {
 
 void HostParts::Group::mark(std::uint64_t start) {
   // Orders each member's writes before the last one's send.
-  if (members_ > 1 && marks_.fetch_add(1, std::memory_order_acq_rel) + 1 != start * members_) return;
+  if (members_ > 1 && marks_.fetch_add(1, std::memory_order_acq_rel) + 1 != start * members_)
+    return;
   execution_.start();
-  sent_.store(start, std::memory_order_release);  // orders our use of the execution before drive()'s
+  sent_.store(start,
+              std::memory_order_release);  // orders our use of the execution before drive()'s
 }
 
 bool HostParts::Group::drive() noexcept {
   const std::uint64_t start = owner_.start();
   const auto is_due = [&] {
-    const bool has_begun = !owner_.layout_.is_send || sent_.load(std::memory_order_acquire) == start;
+    const bool has_begun =
+        !owner_.layout_.is_send || sent_.load(std::memory_order_acquire) == start;
     return has_begun && !has_finished(start);
   };
   // The acquire and the release below order one thread's driving before the next's.
@@ -71,7 +74,8 @@ HostParts::HostParts(Layout layout, std::vector<Lane> groups)
 std::vector<Lane> HostParts::group_lanes() {
   std::vector<Lane> lanes;
   for (std::uint32_t index = 0; index < groups_.size(); ++index) {
-    lanes.push_back({.channel = index, .close = {&settled_[index]}, .driver = groups_[index].get()});
+    lanes.push_back(
+        {.channel = index, .close = {&settled_[index]}, .driver = groups_[index].get()});
   }
   return lanes;
 }

@@ -58,7 +58,8 @@ IpcEnd::IpcEnd(const Message& message)
   const Place place = message.place;
   std::size_t inbox_bytes = packets::room_for(0);
   if (message.is_part) message_.mode = Mode::kAlternating;  // Two buffers make a gate needless.
-  const bool is_large = message.is_pipe || message.is_part || message.bytes > packets::kLargestMessage;
+  const bool is_large =
+      message.is_pipe || message.is_part || message.bytes > packets::kLargestMessage;
   if (!message.is_send() && is_large) {
     buffer_ = std::make_shared<WireBuffer>(message_, true);
     path_ = buffer_->is_staged() ? Path::kStaged : Path::kDirect;

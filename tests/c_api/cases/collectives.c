@@ -160,7 +160,7 @@ CASE(a_collective_that_is_never_matched_is_mpis) {
   OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
   EXPECT(bits == (1 << size) - 1);
 #else
-  FAILS(MPI_Start(&request), MPI_ERR_REQUEST, "no persistent collectives");
+  FAILS(MPI_Start(&request), MPI_ERR_REQUEST, "no such requests of its own");
 #endif
   free_all(1, &request);
   OK(MPI_Comm_free(&comm));

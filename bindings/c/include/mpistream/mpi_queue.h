@@ -97,6 +97,20 @@ int MPIX_Alloc_direct(MPI_Aint size, int type, void* stream, void* baseptr);
 /* The memory lasts until no matched request uses it. A null pointer is skipped. */
 int MPIX_Free_direct(void* base);
 
+/* ---- Partitioned requests ---- */
+
+/* Gives what kernels pass to the calls of <mpistream/device.h>, for a matched request from
+ * MPI_Psend_init or MPI_Precv_init. `handle` is an mpistream_handle*. */
+int MPIX_Request_get_handle(MPI_Request request, unsigned long long* handle);
+
+/* An MPI that lacks these two gets them from this library. */
+#if MPI_VERSION < 4
+int MPI_Psend_init(const void* buf, int partitions, MPI_Count count, MPI_Datatype datatype,
+                   int dest, int tag, MPI_Comm comm, MPI_Info info, MPI_Request* request);
+int MPI_Precv_init(void* buf, int partitions, MPI_Count count, MPI_Datatype datatype, int source,
+                   int tag, MPI_Comm comm, MPI_Info info, MPI_Request* request);
+#endif
+
 /* ---- Collectives ---- */
 
 /* The requests of these MPI 4 calls can be matched and enqueued too. An MPI that lacks them

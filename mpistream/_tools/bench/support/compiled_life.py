@@ -2,14 +2,14 @@
 
 import mpistream as ms
 from mpistream._tools.bench.support import compiled
-from mpistream._tools.life.plain_mpi import PlainMpiLife, pack
+from mpistream._tools.life.packing import pack
+from mpistream._tools.life.plain_mpi import PlainMpiLife
 from mpistream._tools.life.rule import CONWAY
 
 
 class CompiledMpiLife(PlainMpiLife):
     def __init__(self, grid: ms.Grid, dtype: str) -> None:
         super().__init__(grid, dtype, CONWAY)
-        self._halo = self._packed, self._runs, self._ghosts
         exchange = [*map(compiled.start, self._requests), *map(compiled.wait, self._requests)]
         pair = self._cells, self._following
         there, back = (

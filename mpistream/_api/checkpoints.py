@@ -1,5 +1,7 @@
 """Writes and reads a grid's field as one .npy file, through MPI-IO."""
 
+import ctypes
+import errno
 import io
 import math
 import os
@@ -102,13 +104,20 @@ class _File:
 
         owned = self._decomposition.owned(self._context.rank)
         box = [*owned, *(slice(0, extent) for extent in header.shape[len(owned) :])]
-        extents, starts = [part.stop - part.start for part in box], [part.start for part in box]
-        types = [MPI.BYTE.Create_contiguous(header.dtype.itemsize)]
-        if all(extents):
-            order = MPI.ORDER_FORTRAN if header.is_fortran else MPI.ORDER_C
-            types.append(types[0].Create_subarray(header.shape, extents, starts, order))
+        axes = list(zip(box, header.shape, strict=True))
+        # Strides and offsets are in bytes, since under MPI 3 a subarray's sizes are C ints.
+        offset, stride = header.offset, header.dtype.itemsize
+        types = [MPI.BYTE.Create_contiguous(stride)]
         try:
-            file.Set_view(header.offset, MPI.BYTE, types[-1].Commit())
+            if all(part.start < part.stop for part in box):
+                for part, extent in axes if header.is_fortran else reversed(axes):
+                    inner, count = types[-1], part.stop - part.start
+                    if inner.Get_size() == stride:
+                        types.append(inner.Create_contiguous(count))
+                    else:
+                        types.append(inner.Create_hvector(count, 1, stride))
+                    offset, stride = offset + part.start * stride, stride * extent
+            file.Set_view(offset, MPI.BYTE, types[-1].Commit())
         finally:
             for one in types:
                 one.Free()
@@ -123,13 +132,27 @@ class _File:
             raise UsageError(f"{self._failure}: MPI moved {moved} of {chunk.size} bytes")
 
 
-def _begin(draft: Path, target: Path, header: bytes) -> None:
+def _reserve(descriptor: int, size: int) -> None:
+    """Finds a full disk in advance, as Open MPI's collective write hangs when it meets one.
+
+    Where a file system cannot reserve, `os.posix_fallocate` would write the whole file instead.
+    """
+    keep_size = 1  # so that the size still shows how much has been written
+    fallocate = ctypes.CDLL(None, use_errno=True).fallocate
+    if fallocate(descriptor, keep_size, ctypes.c_int64(0), ctypes.c_int64(size)) == 0:
+        return
+    if (cause := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        raise OSError(cause, os.strerror(cause))
+
+
+def _begin(draft: Path, target: Path, header: bytes, size: int) -> None:
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         raise OSError(0, "it exists, and is not a writable file")
     with draft.open("xb") as file:
         if target.exists():
             shutil.copymode(target, draft)
         file.write(header)
+        _reserve(file.fileno(), size)
 
 
 def _commit(draft: Path, target: Path, header: npy.Header) -> None:
@@ -152,7 +175,7 @@ def save(blocks: Blocks, path: Any, u: Any) -> None:
     try:
         with file.step():
             if context.rank == 0:
-                _begin(draft, target, encoded.getvalue())
+                _begin(draft, target, encoded.getvalue(), header.file_bytes)
         file.transfer(draft, header, block)
         with file.step():
             if context.rank == 0:
@@ -169,7 +192,8 @@ def load(blocks: Blocks, path: Any, u: Any) -> None:
         header = npy.read(path)
         if header.shape != shape:
             raise UsageError(f"{path} has shape {header.shape}, but u's global array has {shape}")
-        if not np.can_cast(header.dtype, block.dtype):
+        # NumPy would cast fields by their position, whatever their names.
+        if not np.can_cast(header.dtype, block.dtype) or header.dtype.names != block.dtype.names:
             raise UsageError(f"{path} holds {header.dtype}, which does not fit u's {block.dtype}")
         arrived = np.empty(block.shape, header.dtype, "F" if header.is_fortran else "C")
         state(f"{statement}, from {path} of {header.dtype}")

@@ -4,6 +4,8 @@ Each id has a home rank, chosen by a hash, to which its owner reports it and whe
 need it ask. So no rank handles more than about its own share of the ids.
 """
 
+from collections.abc import KeysView
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,12 +22,26 @@ CALL = "Mesh.from_global"
 Lists = dict[int, Indices]
 
 
+def _from_python(values: Any) -> np.ndarray[Any, Any]:
+    """NumPy makes floats of a list in which only some integers need all 64 bits."""
+    ids = np.asarray(values)
+    if ids.dtype.kind != "f":
+        return ids
+    exact = np.asarray(values, object)
+    if all(isinstance(one, Integral) and int(one) >= 0 for one in exact.flat) and exact.size:
+        return exact.astype(np.uint64)
+    return ids
+
+
 def as_ids(values: Any, name: str) -> np.ndarray[Any, Any]:
     """Returns int64 or uint64 ids, in their own shape."""
     pending.wait_for(values, CALL)
     values = sorted(values) if isinstance(values, set | frozenset) else values
+    values = list(values) if isinstance(values, KeysView) else values
     try:
-        ids = adapters.read(values, name=name) if adapters.is_array(values) else np.asarray(values)
+        ids = (
+            adapters.read(values, name=name) if adapters.is_array(values) else _from_python(values)
+        )
     except (TypeError, ValueError) as cause:
         raise UsageError(f"{name} must be an array of integers: {cause}") from None
     if ids.size and ids.dtype.kind not in "iu":

@@ -138,3 +138,30 @@ def test_a_save_keeps_a_link_and_the_old_files_mode(ctx, folder):
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
     assert np.load(path).tolist() == [1] * 4
+
+
+def test_fields_are_loaded_by_name(ctx, folder):
+    grid, path = ms.Grid(ctx.comm, 4), folder / "u.npy"
+    names = [f"species {index:040}" for index in range(300)]  # a longer header than NumPy expects
+    u = np.ones(grid.local_shape, [(name, "f4") for name in names])
+    grid.save(path, u)
+    grid.load(path, loaded := np.zeros_like(u))
+    assert np.array_equal(loaded[grid.block], u[grid.block])
+    with pytest.raises(ms.UsageError, match="does not fit"):
+        grid.load(path, np.zeros(grid.local_shape, [(name, "f4") for name in reversed(names)]))
+    with pytest.raises(ms.UsageError, match="Latin-1"):
+        grid.save(path, np.zeros(grid.local_shape, [("温度", "f4")]))
+
+
+def test_a_damaged_header_is_refused(ctx, folder):
+    grid, path = ms.Grid(ctx.comm, 4), folder / "u.npy"
+    good = b"{'descr': '<f8', 'fortran_order': False, 'shape': (4,)}"
+    for version, size, header in [
+        (9, 4, good),
+        (1, 2, good.replace(b"'<f8'", b"()")),
+        (1, 2, b"-" * 60000 + b"1"),
+    ]:
+        start = b"\x93NUMPY" + bytes([version, 0]) + len(header).to_bytes(size, "little")
+        on_first_rank(ctx, path.write_bytes, start + header + bytes(32))
+        with pytest.raises(ms.UsageError, match=r"not a \.npy"):
+            grid.load(path, np.zeros(grid.local_shape))

@@ -170,6 +170,13 @@ def test_a_mesh_from_global_ids(ctx, dtype):
     assert np.array_equal(ctx.read(uses)[is_owned], expected)
 
 
+def test_a_list_may_mix_small_ids_with_those_of_64_bits(ctx):
+    owned, needed = dict.fromkeys([2**64 - 1 - ctx.rank, ctx.rank]), [[0, 2**64 - 2]]
+    mesh = ms.Mesh.from_global(ctx.comm, owned.keys(), needed)
+    assert mesh.global_ids.tolist() == list(dict.fromkeys([*owned, *needed[0]]))
+    assert mesh.global_ids[mesh.local_indices(needed)].tolist() == needed
+
+
 def test_bad_global_ids_raise_on_every_rank(ctx):
     own = [10 + ctx.rank]
     for text, owned, needed in [

@@ -53,7 +53,7 @@ def world_ranks(comm: MPI.Comm) -> list[int]:
     return [-1 if rank == MPI.UNDEFINED else rank for rank in ranks]
 
 
-def word(thing: MPI.Comm | MPI.Datatype | MPI.Op) -> int:
+def word(thing: MPI.Comm | MPI.Datatype | MPI.Op | MPI.Request) -> int:
     """Returns the handle as an ms_mpi_handle. MPICH's are ints, and may be negative."""
     return thing.handle & ((1 << 64) - 1)
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from harness.sanitized import device_sources
 
+import mpistream as ms
+
 HERE = Path(__file__).parent
 NATIVE = HERE.parents[1] / "native"
 KERNEL, CONDITION, *HEADERS = device_sources()
@@ -85,12 +87,22 @@ def compile_at_run_time(library, prefix, product, *options, source=KERNEL):
     return code
 
 
-@pytest.mark.parametrize("source", [KERNEL, CONDITION], ids=lambda path: path.stem)
-def test_nvrtc(source):
+def nvrtc():
     path = in_toolkit("lib*/libnvrtc.so.13")
     ctypes.CDLL(next(path.parent.glob("libnvrtc-builtins.so.13*")))  # NVRTC opens it by name.
+    return ctypes.CDLL(path)
+
+
+def hiprtc():
+    name = find_library("hiprtc") or find_library("amdhip64")
+    assert name, "no HIP runtime: install libamdhip64-dev"
+    return ctypes.CDLL(name)
+
+
+@pytest.mark.parametrize("source", [KERNEL, CONDITION], ids=lambda path: path.stem)
+def test_nvrtc(source):
     code = compile_at_run_time(
-        ctypes.CDLL(path),
+        nvrtc(),
         "nvrtc",
         "CUBIN",
         "--std=c++17",
@@ -103,10 +115,8 @@ def test_nvrtc(source):
 
 
 def test_hiprtc():
-    name = find_library("hiprtc") or find_library("amdhip64")
-    assert name, "no HIP runtime: install libamdhip64-dev"
     compile_at_run_time(
-        ctypes.CDLL(name),
+        hiprtc(),
         "hiprtc",
         "Code",
         "-std=c++17",
@@ -114,6 +124,38 @@ def test_hiprtc():
         "-ffp-contract=off",
         "--gpu-architecture=gfx90a",
     )
+
+
+USER_KERNEL = """
+#include <mpistream/device.h>
+extern "C" __global__ void ms_user(mpistream_handle send, mpistream_handle receive, bool* seen) {
+  pready(send, blockIdx.x);
+  *seen = parrived(receive, 0) || pwait(receive, 1);
+}
+"""
+
+
+@pytest.mark.parametrize("tool", ["nvcc", "hipcc", "nvrtc", "hiprtc"])
+def test_the_header_for_users_kernels(tool, tmp_path):
+    (source := tmp_path / "user.cu").write_text(USER_KERNEL)
+    include, output = f"-I{ms.get_include()}", ("-c", source, "-o", tmp_path / "code")
+    if tool == "nvcc":
+        run(in_toolkit("bin/nvcc"), "-arch=sm_90", "-Werror=all-warnings", include, *output)
+    elif tool == "hipcc":
+        options = (
+            "--offload-arch=gfx90a",
+            "-O1",
+            "-Wall",
+            "-Werror",
+            "-Wno-unused-command-line-argument",
+        )
+        run("hipcc", *options, include, *output, HIP_PLATFORM="amd")
+    elif tool == "nvrtc":  # CuPy's default is C++11.
+        options = "--std=c++11", "--gpu-architecture=sm_90", include
+        compile_at_run_time(nvrtc(), tool, "CUBIN", *options, source=source)
+    else:
+        options = "-std=c++11", "--gpu-architecture=gfx90a", include
+        compile_at_run_time(hiprtc(), tool, "Code", *options, source=source)
 
 
 def check_declarations(*options):

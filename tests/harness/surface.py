@@ -78,6 +78,7 @@ def _module(module):
 def python():
     yield from _module(ms)
     yield from _class("span", type(ms.schedules.Schedule(0, 1).input))  # whose class is private
+    yield from _module(importlib.import_module("mpistream.device"))
     yield from _module(importlib.import_module("mpistream.torch"))
 
 

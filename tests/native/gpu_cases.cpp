@@ -2,7 +2,7 @@
 // launches that overlap, so the driver's own locks cannot stand in for it.
 #include <dlfcn.h>
 
-#include "gpu/driver.hpp"
+#include "gpu/compiler.hpp"
 #include "rig.hpp"
 
 namespace {
@@ -24,11 +24,16 @@ class GpuRank {
     return made;
   }
 
-  Request message(ms_step_kind kind, const Array& array, int tag, Mode mode) const {
+  Request message(ms_step_kind kind, const Array& array, int tag, Mode mode,
+                  std::uint64_t parts = 0) const {
     const ms_region region = array.region();
     const ms_step step = step_of(kind, 1 - rank_.number, mode);
     const ms_schedule schedule{&step, 1, &region, 1, tag};
-    return rank_.request({.schedule = &schedule, .place = kGpu}, {array});
+    return rank_.request({.schedule = &schedule,
+                          .place = kGpu,
+                          .partitions = parts,
+                          .is_send = kind == MS_STEP_SEND},
+                         {array});
   }
 
   // A function in the stream, which may touch the GPU's memory.
@@ -64,6 +69,8 @@ class GpuRank {
     kernels_.clear();
     rank_.meet();
   }
+
+  [[nodiscard]] void* stream() const { return stream_; }
 
  private:
   static void* new_stream() {
@@ -143,5 +150,65 @@ CASE(a_direct_write_waits_for_its_clearance) {
         rank.request({.schedule = &flat, .sequence = 1, .place = kGpu}, {plan.input, plan.output});
     gpu.exchange({request.get()}, {plan.input}, {first_half});
     CHECK(travels(request, "written directly"));
+  });
+}
+
+// HIP has no WHILE node.
+CASE(a_thread_launches_a_loops_replays) {
+  on_two_ranks([&](const Rank& rank) {
+    GpuRank gpu(rank);
+    const Array count = gpu.array(1);
+    Queue queue(kPatience, kGpu.vendor, gpu.stream());
+    const Graph graph = queue.record([&] { gpu.kernel([&] { count[0] += 64; }); });
+    for (std::uint32_t loop = 0; loop < kExchanges; ++loop) {
+      gpu.kernel([&] { count[0] = 0; });
+      ok(ms_enqueue_loop(queue, graph.get(), 9, reinterpret_cast<char*>(count.data.get()) + 1, 1));
+      gpu.kernel([&] { CHECK(count[0] == 256); });
+    }
+    ok(queue.finish());
+  });
+}
+
+// There are two parts to a group, and three blocks that await each of the receiver's.
+CASE(blocks_mark_and_await_parts) {
+  static constexpr const char* kSource = R"(
+    #include "device.h"
+    extern "C" __global__ void produce(mpistream_handle handle, unsigned* data, unsigned stamp) {
+      if (threadIdx.x == 1) data[blockIdx.x] = stamp;
+      __syncthreads();
+      if (threadIdx.x == 0) pready(handle, blockIdx.x);
+    }
+    extern "C" __global__ void consume(mpistream_handle handle, unsigned* data, unsigned stamp) {
+      if (threadIdx.x == 0) pwait(handle, blockIdx.x / 3);
+      __syncthreads();
+      if (data[blockIdx.x / 3 * 2 + threadIdx.x] != stamp) __builtin_trap();
+    })";
+  on_two_ranks([&](const Rank& rank) {
+    const bool sends = rank.number == 0;
+    const ms::gpu::Source sources[] = {{"parts.cu", kSource},
+                                       {"device.h", getenv("DEVICE_HEADER")}};
+    const ms::gpu::On api(ms::to_place(kGpu));
+    ms::gpu::Handle module = ms::gpu::compile_and_load(ms::to_place(kGpu), sources),
+                    kernel = nullptr;
+    CHECK(api->module_function(&kernel, module, sends ? "produce" : "consume") == 0);
+    GpuRank gpu(rank);
+    const Array array = gpu.array(128);
+    const unsigned parts = sends ? 128 : 64;
+    const Request end =
+        gpu.message(sends ? MS_STEP_SEND : MS_STEP_RECV, array, 0, Mode::kStandard, parts);
+    Queue queue(kPatience, kGpu.vendor, gpu.stream());
+    rank.match({end.get()});
+    std::uint64_t handle = ms_request_handle(end.get());
+    std::uint32_t* data = array.data.get();
+    for (std::uint32_t stamp = 1; stamp <= 2 * kExchanges; ++stamp) {
+      queue.start({end.get()});
+      if (sends) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      void* arguments[] = {&handle, &data, &stamp};
+      CHECK(api->launch(kernel, sends ? parts : 3 * parts, 1, 1, 2, 1, 1, 0, gpu.stream(),
+                        arguments, nullptr) == 0);
+      queue.wait();
+      ok(queue.finish());
+      rank.meet();  // so that the receiver's next kernel begins before the sender's
+    }
   });
 }

@@ -1,5 +1,6 @@
 // Matching, and every path of a message. Traffic runs in graphs: ranks in one process share the
 // enqueue lock, which would order their work and so hide races.
+#include "mpistream/device.h"
 #include "rig.hpp"
 
 namespace {
@@ -142,5 +143,39 @@ CASE(a_disagreement_fails_both_ends) {
     const Request end =
         rank.message(sends ? MS_STEP_SEND : MS_STEP_RECV, Array(sends ? 8 : 4), rank.next());
     CHECK(rank.try_match({end.get()}) == MS_ERR_MATCH && error_says("is larger than"));
+  });
+}
+
+// Two threads share the parts, of which there are several to a group.
+CASE(threads_mark_and_await_parts) {
+  constexpr std::int64_t kParts = 600;
+  Job(route, 2).run([](const Rank& rank) {
+    const bool sends = rank.number == 0;
+    const Array array(kParts, Memory::kStrided);
+    const ms_region region = array.region();
+    const ms_step step = step_of(sends ? MS_STEP_SEND : MS_STEP_RECV, rank.next(), Mode::kStandard);
+    const ms_schedule schedule{&step, 1, &region, 1};
+    const Request end =
+        rank.request({.schedule = &schedule, .partitions = kParts, .is_send = sends}, {array});
+    rank.match({end.get()});
+    std::uint32_t stamp = 0;
+    const auto share = [&, handle = ms_request_handle(end.get())](std::int64_t first) {
+      for (std::int64_t part = first; part < kParts; part += 2) {
+        if (sends) array[part] = stamp, pready(handle, part);
+        CHECK(sends || (pwait(handle, part) && array[part] == stamp));
+      }
+    };
+    Queue queue;
+    const Graph graph = queue.record([&] {
+      queue.start({end.get()});
+      queue.kernel([&] {
+        ++stamp;
+        const std::jthread other(share, 1);
+        share(0);
+      });
+      queue.wait();
+    });
+    queue.replay(graph, 3);
+    ok(queue.finish());
   });
 }

@@ -144,3 +144,22 @@ def test_a_loop_that_stops_early_leaves_nothing_armed(ctx, nic):
     exchange.run(queue, 3)
     queue.enqueue(verdict)
     queue.synchronize()
+
+
+def test_parts_are_grouped_to_fit_the_slots(ctx, nic):
+    from harness import host_parts
+
+    comm, queue = nic.comm(CXI_MODEL_TLES=KEPT_BACK + 64), nic.queue()
+    array, stamp = np.zeros(1000, np.int64), np.array([5])
+    request = (comm.precv_init if comm.rank else comm.psend_init)(array, 100, 1 - comm.rank)
+    ms.match(request)
+    assert request.transport == "ofi"
+    assert 1 < len(request.explain().splitlines()) <= 8
+    with queue.record() as graph:
+        queue.enqueue_start(request)
+        if comm.rank == 0:
+            queue.enqueue_kernel(host_parts.produce, request.handle, array, 100, stamp)
+        queue.enqueue_wait(request)
+    queue.enqueue_graph(graph, 30)
+    queue.synchronize()
+    assert np.array_equal(array, np.arange(1000) + 5)

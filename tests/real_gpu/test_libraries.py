@@ -83,6 +83,33 @@ def test_the_ddp_hook_trains_as_gloo_does():
     run_function(train, "cuda", **ON_THREE_RANKS).output()
 
 
+def numbas_parts():
+    import cupy
+    from numba import cuda
+
+    from mpistream.device import pready, pwait
+
+    @cuda.jit
+    def relay(send, receive, outgoing, incoming, seen):
+        for part in range(len(outgoing)):
+            outgoing[part] = part
+            pready(send, part)
+            if pwait(receive, part):
+                seen[part] = incoming[part]
+
+    comm, queue = ms.Comm(), ms.Queue(cuda.stream())
+    arrays = [cupy.zeros(8) for _ in range(3)]
+    requests = comm.psend_init(arrays[0], 8, 0), comm.precv_init(arrays[1], 8, 0)
+    ms.match(*requests)
+    relay[1, 1](0, 0, *(array[:0] for array in arrays))  # loads the kernel
+    cuda.synchronize()
+    queue.enqueue_start(*requests)
+    relay[1, 1, queue.stream](*(request.handle for request in requests), *arrays)
+    queue.enqueue_wait(*requests)
+    queue.synchronize()
+    assert arrays[2].get().tolist() == list(range(8))
+
+
 def numbas_temporaries():
     from numba import cuda
 
@@ -112,6 +139,9 @@ if REAL_GPU == "cuda":  # Numba has no other GPUs
     def test_numbas_example():
         example = ROOT / "examples/gpu_numba_heat.py"
         assert "equal the serial result" in run("python", example, **ON_THREE_RANKS).output()
+
+    def test_numbas_kernels_mark_and_await_parts():
+        run_function(numbas_parts, environment=GPUS[0].environment).output()
 
     def test_a_graph_owns_numbas_temporaries():
         run_function(numbas_temporaries, environment=GPUS[0].environment).output()

@@ -15,7 +15,7 @@ from harness.launch import ROOT
 PYTHON = [
     ["_tools/*", "__main__.py"],
     ["torch/*"],
-    ["__init__.py"],
+    ["__init__.py", "device.py"],
     ["_api/*"],
     ["_requests/*", "fast.py"],
     ["_queues/*"],

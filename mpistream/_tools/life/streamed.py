@@ -65,11 +65,11 @@ class StreamedLife:
         self._generation += generations
 
     def _enqueue_generation(self, parity: int) -> None:
-        kernel = self._step, self._cells[parity], self._cells[1 - parity], *self._arguments
+        arguments = self._cells[parity], self._cells[1 - parity], *self._arguments
         if self._parts is None:
             self._queue.enqueue(self._halos[parity])
-            self._queue.enqueue_kernel(*kernel)
+            self._queue.enqueue_kernel(self._step, *arguments)
         else:
             self._queue.enqueue_start(*self._parts)
-            self._queue.enqueue_kernel(*kernel)
+            self._queue.enqueue_kernel(self._step, *arguments)
             self._queue.enqueue_wait(*self._parts)

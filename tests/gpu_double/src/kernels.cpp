@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "blocks.hpp"
+#include "thread_sanitizer.hpp"
 
 namespace gpu_double {
 namespace {
@@ -115,9 +116,18 @@ std::optional<Work> kernel_work(void* handle, Triple size, Triple block_size, vo
   auto* function = static_cast<Function*>(handle);
   if (!function || !is_launchable(size, block_size, most_threads(*function))) return std::nullopt;
   statistics.most_blocks = std::max<int64_t>(statistics.most_blocks, size.x * size.y * size.z);
-  auto grid = std::make_shared<Grid>(Grid{function->module, function->entry, size, block_size,
-                                          copy_parameters(*function->entry, parameters)});
-  return [grid] { run_grid(*grid); };
+  // The sanitizer cannot see that the pointer's count orders each run before the deletion.
+  const auto destroy = [](Grid* old) {
+    if (is_sanitized()) __tsan_acquire(old);
+    delete old;
+  };
+  std::shared_ptr<Grid> grid(new Grid{function->module, function->entry, size, block_size,
+                                      copy_parameters(*function->entry, parameters)},
+                             destroy);
+  return [grid] {
+    run_grid(*grid);
+    if (is_sanitized()) __tsan_release(grid.get());
+  };
 }
 
 int launch(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,

@@ -24,6 +24,7 @@ endforeach
 device_sources = custom_target(
   input: ['stream/gpu/advance.cu', 'stream/gpu/condition.cu', 'stream/gpu/tables.hpp']
   + ['base/element_table.hpp', 'base/halves.hpp', 'base/located.hpp', 'base/partials.hpp']
+  + ['base/tally.hpp']
   + run_command('sh', '-c', 'ls stream/gpu/*.cuh base/codec/*.h*', check: true).stdout().split(),
   output: 'device_sources.inc',
   command: [python, files('stream/gpu/embed.py'), '@OUTPUT@', '@INPUT@'],

@@ -1,7 +1,7 @@
 """Communicators."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from mpistream import schedules
@@ -15,7 +15,7 @@ from mpistream._base.arguments import integer
 from mpistream._base.errors import UsageError
 from mpistream._base.native import refuse_in_kernel
 from mpistream._queues import ending
-from mpistream._requests import alltoall, collectives, custom, exact_sum, rooted
+from mpistream._requests import alltoall, alltoall_streamed, collectives, custom, exact_sum, rooted
 from mpistream._requests.binding import Binding, Plan
 from mpistream._requests.repeats import Repeats
 from mpistream._runtime import lifetime, mpi_start
@@ -185,14 +185,37 @@ class Comm:
         """
         return self._collective_init("all-to-all", alltoall.of_blocks, send, recv, algorithm)
 
-    def alltoallv_init(self, send: Any, recv: Any, algorithm: str = "auto") -> AlltoallvRequest:
-        """An all-to-all of rows of axis 0, whose counts `set_counts` gives and may change.
+    def alltoallv_init(
+        self,
+        send: Any,
+        recv: Any,
+        algorithm: str = "auto",
+        *,
+        send_counts: Any = None,
+        recv_counts: Any = None,
+        peers: Iterable[int] | None = None,
+    ) -> AlltoallvRequest:
+        """An all-to-all of rows of axis 0, whose counts may change. The buffers give the capacity.
 
-        The buffers give the capacity. "auto" chooses again for each set of counts.
+        Each start reads the integer array `send_counts` in the stream, and writes `recv_counts`.
+        Without them, `set_counts` gives the counts. "auto" chooses again for each set of counts.
+        With `peers`, ranks that list each other, the arrays have an entry for each of those, and
+        no other rank takes part, even in this call.
         """
-        request = self._collective_init(
-            "all-to-allv", alltoall.of_rows, send, recv, algorithm, kind=AlltoallvRequest
-        )
+        name, arguments = "all-to-allv", (send, recv, algorithm, send_counts, recv_counts)
+        if peers is not None:
+            context = self._open_context()
+            tags = alltoall_streamed.take_tags(context, peers)
+            binding, _ = alltoall_streamed.plan(context, *arguments, tags)
+            return AlltoallvRequest(self, context, binding, name, alltoall_streamed.NEIGHBOURLY)
+        if send_counts is None and recv_counts is None:
+            request = self._collective_init(
+                name, alltoall.of_rows, send, recv, algorithm, kind=AlltoallvRequest
+            )
+        else:
+            request = self._collective_init(
+                name, alltoall_streamed.plan, *arguments, kind=AlltoallvRequest
+            )
         return cast(AlltoallvRequest, request)
 
     def schedule_init(

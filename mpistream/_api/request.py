@@ -48,7 +48,9 @@ class Request(RequestBase):
         """
         if self._routes is None:
             return None
-        return "+".join(sorted({transport for transport, _, _ in self._channels()})) or "none"
+        return (
+            "+".join(sorted({transport for transport, _, _ in self._channels()} - {""})) or "none"
+        )
 
     @property
     def algorithm(self) -> str | None:
@@ -79,7 +81,9 @@ class Request(RequestBase):
         """A line for each of its messages: the transport, how the bytes travel, and why."""
         if not self._routes:
             return f"{self._name}: {'not matched' if self._routes is None else 'no messages'}"
-        return "\n".join(f"{what}: {name}, as {why}" for name, what, why in self._channels())
+        return "\n".join(
+            f"{what}{name and ': '}{name}, as {why}" for name, what, why in self._channels()
+        )
 
     def free(self) -> None:
         """Give up the request. It is local, safe to repeat, and lets enqueued work finish.

@@ -75,7 +75,8 @@ class RowsBinding(VectorBinding):
         }
 
 
-def of_rows(context: "Context", send: Any, recv: Any, algorithm: str) -> Plan:
+def rows_of(send: Any, recv: Any, algorithm: str) -> tuple[Buffer, Buffer, str]:
+    """Checks an all-to-allv's arguments. Returns its two buffers, and a statement of them."""
     one_of("algorithm", algorithm, ALGORITHMS)
     source, target = pair(send, recv)
     if not source.shape or not target.shape:
@@ -86,4 +87,9 @@ def of_rows(context: "Context", send: Any, recv: Any, algorithm: str) -> Plan:
             f"but the receive buffer's have {target.shape[1:]}"
         )
     what = f"an all-to-allv of {source.element} in rows of shape {source.shape[1:]}"
-    return RowsBinding(context, source, target, algorithm), f"{what}, algorithm={algorithm!r}"
+    return source, target, f"{what}, algorithm={algorithm!r}"
+
+
+def of_rows(context: "Context", send: Any, recv: Any, algorithm: str) -> Plan:
+    source, target, what = rows_of(send, recv, algorithm)
+    return RowsBinding(context, source, target, algorithm), what

@@ -23,6 +23,7 @@ WORTH_TIMING = 256 << 10  # bytes that the busiest rank receives
 
 _PROBE_BYTES = (256 << 10, 1 << 20, 4 << 20, 16 << 20)
 _TRIALS = 3
+_UNTIMED = {"handshake": 0.0, "inter_latency": 20e-6, "inter_bandwidth": 1.25e9}  # 10 Gbit/s
 _CALL = "set_counts"
 
 
@@ -31,6 +32,18 @@ class Knowledge:
         self.by_place = [Costs.of(machine, topology) for machine in (cost.HOST, cost.GPU)]
         self.native = ffi.new("ms_alltoall_costs[2]", [one.fields for one in self.by_place])
         self.is_final = topology.nodes == 1
+
+    def for_a_stream(self) -> list[Costs]:
+        """Returns the costs on the proxy, and then those on a fabric.
+
+        A stream cannot stop to time the network. Unless set_counts has, it assumes slow links, one
+        for each rank. If the ranks share one after all, FAST then loses little.
+        """
+        if self.is_final:
+            return 2 * self.by_place
+        return [
+            Costs(replace(one.machine, **_UNTIMED), 1.0) for one in self.by_place
+        ] + self.by_place
 
     def measure(self, context: "Context") -> None:
         """Collective."""

@@ -15,6 +15,7 @@ from mpistream._base.errors import UsageError
 from mpistream._base.native import check, ffi, lib
 from mpistream._requests.alltoall import RowsBinding
 from mpistream._requests.alltoall_costs import WORTH_TIMING, known
+from mpistream._requests.alltoall_summaries import NodeTables
 from mpistream._runtime.count_lines import CALL, FAILED, HEADER, Words
 from mpistream.patterns.alltoall import ALGORITHMS, MOST_BYTES, steps_of
 from mpistream.patterns.steps import Steps
@@ -94,6 +95,10 @@ class CountExchange:
         if is_large and not self._needs_table:
             check_open()
             check(lib.ms_counts_adopt_own(native, lines.own.native + HEADER))
+        elif is_large:
+            self._adopt_by_node(check_open)
+            if self._has_timed_network():
+                self._adopt_by_node(check_open)
         else:
             table = lines.gather(context)
             if failure is None:
@@ -104,14 +109,29 @@ class CountExchange:
                 is_one_call = (words[:, 0] == native.terms.sequence).all()
                 incoming = words[:, HEADER + native.rank] if is_one_call else None
                 self._refuse(failure, claimed, incoming)
-            if self._may_time and not self._known.is_final and native.most_proxied >= WORTH_TIMING:
-                self._known.measure(context)
+            if self._has_timed_network():
                 check_open()
                 check(lib.ms_counts_adopt(native, table))
         if not self._is_matched:
             self._early_steps = steps_of(self._schedule)
         self.is_in_doubt = False
         return self._received.array.copy()
+
+    def _has_timed_network(self) -> bool:
+        """Collective. Times the network if the latest counts are the first to be worth that."""
+        if not self._may_time or self._known.is_final or self._native.most_proxied < WORTH_TIMING:
+            return False
+        self._known.measure(self._context)
+        return True
+
+    def _adopt_by_node(self, check_open: Callable[[], object]) -> None:
+        context, lines = self._context, self._context.lines
+        # After a time-out MPI may still write the tables, so they are kept only if all goes well.
+        tables, lines.by_node = lines.by_node or NodeTables(context.topology, context.rank), None
+        tables.gather(context, self._native, lines.own.native + HEADER)
+        lines.by_node = tables
+        check_open()
+        check(lib.ms_counts_adopt_summaries(self._native, tables.native, tables.shifts.native))
 
     def _vector(self, values: Any, name: str) -> Indices:
         """Converts counts to an array. Native code checks the range of signed integers."""

@@ -5,6 +5,7 @@ A context outlives its Comm, because closing takes every rank whereas `Comm.free
 
 import os
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from concurrent import futures
 from functools import partial
@@ -44,6 +45,7 @@ class Context(CollectiveCalls):
         super().__init__(duplicates.of_users(user_comm, "Comm()"))
         self.requests: weakref.WeakSet[Any] = weakref.WeakSet()
         self.collectives = 0
+        self.requests_with: Counter[int] = Counter()  # by peer, those made among neighbours
         self.decisions: dict[Any, Any] = {}  # the algorithms and tables of recent collectives
         self.lines = Lines(self.size)
         self._runtime_comm: MPI.Comm | None = None

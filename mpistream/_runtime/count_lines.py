@@ -36,6 +36,7 @@ class Lines:
     def _renew(self) -> None:
         self.own = Words(HEADER + self._size)
         self.sent = self.own.array[HEADER:]
+        self.by_node: Any = None  # smaller tables, which a large job has in place of the next
         vars(self).pop("table", None)
 
     @cached_property

@@ -84,10 +84,16 @@ class Planner:
         check(lib.ms_fast_rails(placement, self.rank, ffi.from_buffer("uint8_t[]", is_rail)))
         return is_rail
 
-    def pipes(self, algorithm: str, capacity: int, has_fabric: bool = True) -> Steps:
-        """Declares every pipe that any traffic could need. Rails go first, to get NIC counters."""
+    def pipes(
+        self, algorithm: str, capacity: int, has_fabric: bool = True, among: Any = slice(None)
+    ) -> Steps:
+        """Declares every pipe that any traffic could need. Rails go first, to get NIC counters.
+
+        `among` indexes the ranks to which a block may go directly.
+        """
         is_rail = self.rails() & (algorithm in ("auto", "fast"))
-        is_other = ~is_rail
+        is_other = np.zeros_like(is_rail)
+        is_other[among] = ~is_rail[among]
         if algorithm == "fast":
             is_other &= self.topology.node_of == self.topology.node_of[self.rank]
         is_other[self.rank] = False

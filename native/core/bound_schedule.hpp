@@ -12,6 +12,7 @@
 namespace ms {
 
 class Link;
+class StreamCounts;
 
 struct Transfer {
   Key key;  // A pipe's key has a negative tag.
@@ -50,6 +51,7 @@ struct BoundSchedule {
 
   std::vector<Round> rounds;
   std::shared_ptr<Alarm> alarm;  // null if no step can raise one
+  std::shared_ptr<StreamCounts> counts;
 
  private:
   void add(Transfer transfer);

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "core/stream_counts.hpp"
+
 namespace ms {
 namespace {
 
@@ -22,7 +24,8 @@ Connections::Connections(Comm& comm, const ms_request_spec& spec, BoundSchedule&
       family_(bound.family()),
       place_(to_place(spec.place)),
       lease_(std::move(lease)),
-      alarm_(bound.alarm) {
+      alarm_(bound.alarm),
+      counts_(std::move(bound.counts)) {
   watchers_.assign(spec.watchers, spec.watchers + spec.watcher_count);
   if (comm.checks()) audit_ = std::make_unique<Audit>(spec, bound);
   for (BoundSchedule::Round& round : bound.rounds) {
@@ -106,6 +109,7 @@ void Connections::enlist_in(Program& program) {
   ports_ = Ports(links_, comm_.rank(), comm_.size());
   open_stats();
   program.stats = stats_.get();
+  if (counts_) counts_->enlist_in(program, *this);
 }
 
 void Connections::open_stats() {
@@ -120,10 +124,20 @@ void Connections::open_stats() {
 
 Rounds Connections::lower(BoundSchedule bound) {
   Rounds rounds;
+  rounds.lanes.reserve(links_.size() + 1);  // enough for an all-to-allv of one round
+  if (counts_) {
+    counts_->lower_onto(rounds, bound.rounds.back());
+  } else {
+    lower_onto(rounds, bound.rounds);
+  }
+  if (audit_) audit_->surround(rounds);
+  return rounds;
+}
+
+void Connections::lower_onto(Rounds& rounds, std::span<BoundSchedule::Round> more) {
   std::vector<Lane>& lanes = rounds.lanes;
-  lanes.reserve(links_.size() + 1);  // enough for an all-to-allv of one round
   std::vector<const BoundSchedule::Round*> last_turn(links_.size());
-  for (BoundSchedule::Round& round : bound.rounds) {
+  for (BoundSchedule::Round& round : more) {
     const auto add = [&](const Transfer& transfer) {
       if (!transfer.is_piped() && transfer.link != nullptr) {
         return lanes.push_back(std::move(transfer.link->lane()));
@@ -145,8 +159,6 @@ Rounds Connections::lower(BoundSchedule bound) {
     if (round.library) lanes.insert(lanes.end(), library_lanes_.begin(), library_lanes_.end());
     if (lanes.size() > before) ports_.end_round(rounds);
   }
-  if (audit_) audit_->surround(rounds);
-  return rounds;
 }
 
 void Connections::move_to(Place place, Program& program, Rounds& rounds) {
@@ -164,6 +176,7 @@ std::string Connections::routes() const {
   for (const auto& link : links_) lines += link->route() + '\n';
   if (library_)
     lines += text("proxy\t", name_, ", the MPI library's own\tits algorithm is 'mpi'\n");
+  if (counts_) lines += counts_->route();
   return lines;
 }
 

@@ -32,15 +32,18 @@ class Connections : NonCopyable {
   [[nodiscard]] LibraryCall* library() const { return library_.get(); }
   [[nodiscard]] const Audit* audit() const { return audit_.get(); }
   [[nodiscard]] bool has_alarm() const { return alarm_ && alarm_->is_raised(); }
+  [[nodiscard]] const StreamCounts* counts() const { return counts_.get(); }
   [[nodiscard]] bool sends() const;
   // Returns null before enlist_in().
   [[nodiscard]] RequestStats* stats() const { return stats_.get(); }
 
   void offer();
 
-  // Call the next five only after every link has connected.
+  // Call these only after every link has connected.
   void enlist_in(Program& program);
   Rounds lower(BoundSchedule bound);
+  void lower_onto(Rounds& rounds, std::span<BoundSchedule::Round> more);
+  [[nodiscard]] const Link& pipe(const Key& key) const { return *pipes_.at(key); }
   // Moves a request that has no buffers, and so was matched for the host, to another place.
   void move_to(Place place, Program& program, Rounds& rounds);
   [[nodiscard]] const Ports& ports() const { return ports_; }
@@ -73,6 +76,7 @@ class Connections : NonCopyable {
   std::vector<RequestStats::Channel> library_channels_;
   std::unique_ptr<Audit> audit_;
   std::shared_ptr<Alarm> alarm_;
+  std::shared_ptr<StreamCounts> counts_;
   std::unique_ptr<RequestStats> stats_;
 };
 

@@ -1,5 +1,7 @@
 #include "core/diagnosis.hpp"
 
+#include "core/stream_counts.hpp"
+
 namespace ms {
 namespace {
 
@@ -30,6 +32,9 @@ std::optional<Error> Diagnosis::diagnose(Channels channels, std::uint64_t step) 
                  Error(MS_ERR_USAGE,
                        "a value is beyond the range of float32, in which compressors work; scale "
                        "the send buffer down, or use no compressor"));
+  }
+  if (const StreamCounts* counts = connections_.counts()) {
+    if (const auto fault = counts->fault()) return about(connections_.name(), step, *fault);
   }
   Comm& comm = connections_.comm();
   const Link* suspect = nullptr;

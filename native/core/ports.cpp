@@ -22,9 +22,9 @@ Ports::Ports(std::span<const std::unique_ptr<Link>> links, int rank, int size)
   }
 }
 
-const Ports::Pipe& Ports::pipe_of(const Lane& lane) const {
+const Ports::Pipe& Ports::pipe_of(std::uint32_t channel) const {
   static const Pipe none;
-  return lane.channel < pipes_.size() ? pipes_[lane.channel] : none;
+  return channel < pipes_.size() ? pipes_[channel] : none;
 }
 
 // Both ends give a message the same round. Within it, every rank takes its messages in the order of
@@ -55,19 +55,37 @@ void Ports::end_round(Rounds& rounds) const {
   rounds.ends.push_back(lanes.size());
 }
 
+void Ports::add_message(PiecesByPort& pieces, std::uint32_t channel, std::size_t bytes) const {
+  const Pipe& pipe = pipe_of(channel);
+  if (pipe.link == nullptr) return;
+  const std::size_t most = pipe.link->terms().bytes;
+  for (std::size_t done = 0; done < bytes; done += most) {
+    const auto size = static_cast<std::uint32_t>(std::min(most, bytes - done));
+    pieces[pipe.port].push_back({pipe.link->pipe_index(), size});
+  }
+}
+
 void Ports::announce(const Rounds& rounds, std::uint64_t starts) const {
   if (first_pipes_.empty()) return;
-  std::vector<std::vector<Piece>> pieces(first_pipes_.size());
-  for (const Lane& lane : rounds.lanes) {
-    const Pipe& pipe = pipe_of(lane);
-    for (std::size_t done = 0; pipe.link != nullptr && done < lane.bytes;
-         done += lane.piece_bytes) {
-      const auto bytes = static_cast<std::uint32_t>(std::min(lane.piece_bytes, lane.bytes - done));
-      pieces[pipe.port].push_back({pipe.link->pipe_index(), bytes});
-    }
+  PiecesByPort pieces(first_pipes_.size());
+  const auto fork = std::ranges::find(rounds.lanes, true, &Lane::is_fork);
+  for (const Lane& lane : std::span(rounds.lanes.begin(), fork)) {
+    add_message(pieces, lane.channel, lane.is_padded ? lane.piece_bytes : lane.bytes);
   }
   for (std::size_t port = 0; port < pieces.size(); ++port) {
-    first_pipes_[port]->channel()->expect_pieces(starts, std::move(pieces[port]));
+    Channel& channel = *first_pipes_[port]->channel();
+    channel.expect_pieces(starts, std::move(pieces[port]));
+    if (fork != rounds.lanes.end()) channel.expect_more_pieces();
+  }
+}
+
+void Ports::announce_more(std::span<const Carried> messages,
+                          bool ends_start) const {
+  if (first_pipes_.empty()) return;
+  PiecesByPort pieces(first_pipes_.size());
+  for (const auto& [channel, bytes] : messages) add_message(pieces, channel, bytes);
+  for (std::size_t port = 0; port < pieces.size(); ++port) {
+    first_pipes_[port]->channel()->add_pieces(std::move(pieces[port]), ends_start);
   }
 }
 

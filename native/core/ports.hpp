@@ -21,8 +21,11 @@ class Ports {
   // Ends a round with the lanes added since the last one, and splits it where lanes share a port.
   void end_round(Rounds& rounds) const;
 
-  // Tells each port which pieces it will carry in every start after the first `starts`.
+  // Tells each port which pieces it will carry in every start after the first `starts`. If
+  // the rounds have a fork, those are the pieces before it, and announce_more() gives the rest.
   void announce(const Rounds& rounds, std::uint64_t starts) const;
+  void announce_more(std::span<const Carried> messages,
+                     bool ends_start) const;
 
  private:
   struct Pipe {
@@ -31,7 +34,11 @@ class Ports {
     std::pair<int, int> turn;    // its order in a round, the same at both ends; non-pipes go first
   };
 
-  [[nodiscard]] const Pipe& pipe_of(const Lane& lane) const;
+  using PiecesByPort = std::vector<std::vector<Piece>>;
+
+  [[nodiscard]] const Pipe& pipe_of(const Lane& lane) const { return pipe_of(lane.channel); }
+  [[nodiscard]] const Pipe& pipe_of(std::uint32_t channel) const;
+  void add_message(PiecesByPort& pieces, std::uint32_t channel, std::size_t bytes) const;
 
   std::vector<Arming> armings_;
   std::vector<Pipe> pipes_;               // by channel

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/lease.hpp"
+#include "core/stream_counts.hpp"
 #include "trace/recorder.hpp"
 
 namespace ms {
@@ -21,7 +22,9 @@ Request::Request(Comm& comm, const ms_request_spec& spec)
   const ms_schedule& schedule = *spec.schedule;
   const std::span steps(schedule.steps, schedule.step_count);
   const auto [input, output] = std::pair(schedule.lengths[MS_INPUT], schedule.lengths[MS_OUTPUT]);
-  if (schedule.is_replannable != 0) {
+  if (schedule.counts != nullptr) {
+    bound_.counts = std::make_shared<StreamCounts>(comm, schedule, place_, bound_);
+  } else if (schedule.is_replannable != 0) {
     capacity_ = (input + output) * schedule.itemsize;
     booking.lacks_plan = true;
     const auto pipes = std::ranges::equal_range(steps, 1U, {}, &ms_step::round);
@@ -34,7 +37,7 @@ Request::Request(Comm& comm, const ms_request_spec& spec)
   } else {
     bound_.add(schedule, steps);
   }
-  if (schedule.itemsize != 0 && !capacity_) {
+  if (schedule.itemsize != 0 && schedule.is_replannable == 0) {
     size_ = std::max(input, output) * schedule.itemsize;
     has_no_place_ = std::ranges::count(schedule.lengths, 0) == std::ssize(schedule.lengths);
   }

@@ -1,8 +1,7 @@
 #include <cstring>
 
-#include "mpistream_counts.h"
-#include "patterns/algorithms.hpp"
 #include "runtime/guard.hpp"
+#include "summaries.hpp"
 
 namespace ms::alltoall {
 namespace {
@@ -26,12 +25,17 @@ bool fits(std::span<const std::int64_t> counts, std::int64_t rows) {
   return true;
 }
 
-// The ranks' headers, combined. The headers may differ, but every rank must derive the same plan.
+PlanTerms terms_of(const ms_counts_header& header) {
+  return {header.step_bytes, header.is_on_gpu, header.has_fabric};
+}
+
+ms_alltoall_options options_for(const ms_counts& counts, const PlanTerms& terms) {
+  return {counts.asked, counts.rank, terms.step_bytes, counts.costs[terms.any_on_gpu]};
+}
+
 struct CombinedHeader {
-  std::int64_t step_bytes = 0;  // the least that any rank offers
+  PlanTerms terms;
   std::int64_t most_received = 0;
-  bool any_on_gpu = false;
-  bool all_have_fabric = true;
 };
 
 std::optional<CombinedHeader> review(const std::int64_t* table, int size) {
@@ -54,17 +58,15 @@ std::optional<CombinedHeader> review(const std::int64_t* table, int size) {
     for (int to = 0; to < size; ++to) received[to] += sent[to];
   }
 
-  CombinedHeader accord{first.step_bytes};
+  CombinedHeader accord{terms_of(first)};
   for (int rank = 0; rank < size; ++rank) {
     const ms_counts_header terms = header(rank);
     if (received[rank] > terms.recv_rows) return std::nullopt;
     if (terms.claim != 0 && terms.claim != digest(table + kHeaderWords + rank, stride, size)) {
       return std::nullopt;
     }
-    accord.step_bytes = std::min(accord.step_bytes, terms.step_bytes);
+    accord.terms.merge(terms_of(terms));
     accord.most_received = std::max(accord.most_received, received[rank]);
-    accord.any_on_gpu |= terms.is_on_gpu != 0;
-    accord.all_have_fabric &= terms.has_fabric != 0;
   }
   return accord;
 }
@@ -103,12 +105,11 @@ ms_status ms_counts_adopt(ms_counts* counts, const int64_t* table) {
   for (int from = 0; from < size; ++from) {
     counts->received[from] = traffic.counts[from * traffic.stride + counts->rank];
   }
-  counts->most_proxied = accord->all_have_fabric ? 0 : accord->most_received * counts->row_bytes;
+  counts->most_proxied = accord->terms.all_have_fabric != 0 ? 0 : accord->most_received * counts->row_bytes;
   if (counts->asked == MS_ALLTOALL_DIRECT || counts->asked == MS_ALLTOALL_SPREAD) {
     return ms_counts_adopt_own(counts, traffic.counts + counts->rank * traffic.stride);
   }
-  const ms_alltoall_options options{counts->asked, counts->rank, accord->step_bytes,
-                                    counts->costs[accord->any_on_gpu ? 1 : 0]};
+  const ms_alltoall_options options = options_for(*counts, accord->terms);
   ms_alltoall_plan plan;
   const ms_status status = ms_alltoall_make_plan(&traffic, &options, &plan);
   return status == MS_OK ? install(*counts, plan) : status;
@@ -124,4 +125,46 @@ ms_status ms_counts_adopt_own(ms_counts* counts, const int64_t* sent) {
     write_shifts(blocks, counts->asked == MS_ALLTOALL_SPREAD, writer);
   });
   return status == MS_OK ? install(*counts, {counts->asked, steps.data(), steps.size()}) : status;
+}
+
+void ms_counts_measure_tables(int ranks, int nodes, int64_t* line_words, int64_t* summary_words) {
+  *line_words = ms::alltoall::Summaries::line_words(ranks);
+  *summary_words = ms::alltoall::Summaries::kHeadWords + nodes;
+}
+
+void ms_counts_write_line(const ms_counts* counts, const int64_t* sent, int64_t* line) {
+  using namespace ms::alltoall;
+  const int size = counts->placement.size;
+  const PlanTerms terms = terms_of(counts->terms);
+  std::memcpy(line, &terms, sizeof terms);
+  std::copy_n(counts->received, size, std::copy_n(sent, size, line + Summaries::kTermsWords));
+}
+
+ms_status ms_counts_summarise(const ms_counts* counts, const ms_node_tables* tables, int64_t* shifts) {
+  using namespace ms::alltoall;
+  return ms::guard([&] {
+    const Nodes nodes(counts->placement);
+    const Summaries summaries(nodes, counts->rank, *tables, counts->row_bytes);
+    summaries.write_own();
+    const std::span longest(shifts, 2 * static_cast<std::size_t>(nodes.ranks()));
+    std::ranges::fill(longest, 0);
+    note_shifts(summaries.traffic(), longest);
+  });
+}
+
+ms_status ms_counts_adopt_summaries(ms_counts* counts, const ms_node_tables* tables, const int64_t* shifts) {
+  using namespace ms::alltoall;
+  thread_local Steps steps;
+  ms_alltoall_algorithm taken{};
+  const ms_status status = ms::guard([&] {
+    const Nodes nodes(counts->placement);
+    const Summaries summaries(nodes, counts->rank, *tables, counts->row_bytes);
+    const PlanTerms terms = summaries.terms();
+    const Survey survey = summaries.survey({shifts, 2 * static_cast<std::size_t>(nodes.ranks())});
+    const Bytes busiest = std::ranges::max(survey.peaks, {}, &Peaks::total).total;
+    counts->most_proxied = terms.all_have_fabric != 0 ? 0 : busiest;
+    StepWriter writer(steps);
+    taken = write_plan(summaries.traffic(), survey, options_for(*counts, terms), writer);
+  });
+  return status == MS_OK ? install(*counts, {taken, steps.data(), steps.size()}) : status;
 }

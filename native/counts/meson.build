@@ -1,8 +1,8 @@
-# The native part of set_counts, which may run on every step.
+# Plans an all-to-allv for new counts, which may come on every step.
 counts_header = files('mpistream_counts.h')
 counts_library = static_library(
   'mpistream_counts',
-  files('board.cpp', 'counts.cpp'),
+  files('board.cpp', 'counts.cpp', 'start_planner.cpp'),
   include_directories: include_directories('..'),
   cpp_args: ['-Wno-missing-field-initializers'],
   dependencies: [alltoall, core],

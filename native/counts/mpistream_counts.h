@@ -44,6 +44,40 @@ ms_status ms_counts_adopt(ms_counts* counts, const int64_t* table);
 /* Plans "direct" or "spread" from `sent` and `counts->received` alone, without checking them. */
 ms_status ms_counts_adopt_own(ms_counts* counts, const int64_t* sent);
 
+/* ---- "fast" and "auto" without the whole table. summaries.hpp describes the two smaller ones ---- */
+
+typedef struct {
+  int64_t* lines;     /* of this node's ranks */
+  int64_t* summaries; /* of all nodes */
+  int64_t stride;     /* of the summaries, in words */
+} ms_node_tables;
+
+/* Gives the words of a rank's line and of a node's summary. */
+void ms_counts_measure_tables(int ranks, int nodes, int64_t* line_words, int64_t* summary_words);
+
+/* Writes this rank's line, from `sent` and `counts->received`. */
+void ms_counts_write_line(const ms_counts* counts, const int64_t* sent, int64_t* line);
+
+/* Writes this node's summary, and its 2 * size `shifts`, whose maxima over all ranks "auto" needs. */
+ms_status ms_counts_summarise(const ms_counts* counts, const ms_node_tables* tables, int64_t* shifts);
+
+/* Plans from the gathered tables, and uses the summaries up. */
+ms_status ms_counts_adopt_summaries(ms_counts* counts, const ms_node_tables* tables, const int64_t* shifts);
+
+/* ---- "fast" and "auto" for counts that are made in the stream ---- */
+
+typedef struct {
+  ms_placement placement;
+  int rank;
+  ms_alltoall_algorithm asked;
+  int64_t step_bytes, is_on_gpu, has_fabric;
+  ms_alltoall_costs costs[4]; /* for the host and a GPU on the proxy, and then on a fabric */
+  ms_alltoall_algorithm taken; /* by the latest start */
+} ms_start_planner;
+
+/* Makes it the planner of `counts`, whose peers must be all ranks in order. */
+ms_status ms_start_planner_attach(ms_start_planner* planner, ms_stream_counts* counts);
+
 /* ---- The all-gather of lines, for ranks that all share memory ---- */
 
 typedef struct ms_board ms_board;

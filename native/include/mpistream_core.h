@@ -180,6 +180,53 @@ typedef struct {
   int64_t source_length, target_length; /* in elements */
 } ms_library_call;
 
+/* A user's array of integers, with an entry for each peer. */
+typedef struct {
+  void* first;
+  int64_t stride; /* in bytes */
+  unsigned width, is_signed;
+} ms_count_array;
+
+/* What a planner is told of one start. Each peer's bytes have been checked on this rank. */
+typedef struct {
+  int call; /* how often the planner has already been called in this start */
+  const int64_t *sent, *received;
+  int64_t most_sent; /* by any one rank */
+  void* tables;      /* MS_WIDE: host memory, which the steps may send and receive */
+} ms_start_counts;
+
+typedef enum {
+  MS_PLAN_DIRECT, /* there are no steps: send every block straight to its peer */
+  MS_PLAN_PART,   /* run the steps, and call again */
+  MS_PLAN_REST    /* the steps move all the rows */
+} ms_plan_kind;
+
+typedef struct {
+  ms_plan_kind kind;
+  const ms_step* steps; /* all piped, in bytes; they last until the thread's next call */
+  size_t step_count;
+  const char* error; /* set if the planner fails */
+} ms_start_plan;
+
+/* Describes an all-to-allv whose counts are made in the stream. The lease keeps all this alive. */
+typedef struct {
+  ms_count_array send_counts, recv_counts;
+  int64_t send_rows, recv_rows, row_bytes;
+  const int* peers; /* in the order of their blocks; this rank may be among them */
+  const int* tags;  /* of each peer's pipes */
+  size_t peer_count;
+  int is_spread;       /* the blocks go in a round for each distance between ranks */
+  int pipes_notes;     /* the counts cross the network in the pipes, to spare the NIC's counters */
+  int64_t small_bytes; /* a pipe of at most this size is known to hold any block in one piece */
+
+  /* If not null, this plans each start, on a native thread. Unless it `must_plan`, it is left out
+   * if some pipe is small. */
+  ms_status (*plan)(void* planner, const ms_start_counts* counts, ms_start_plan* plan);
+  void* planner;
+  int must_plan;
+  size_t table_bytes, widest_round; /* the second bounds the steps of a plan's round */
+} ms_stream_counts;
+
 typedef struct {
   const ms_step* steps; /* in order of round */
   size_t step_count;
@@ -201,6 +248,7 @@ typedef struct {
   int has_common_rounds; /* both ends of each message give it the same round */
   /* If this is set, round 1 only declares pipes, and ms_request_replan gives its real steps. */
   int is_replannable;
+  const ms_stream_counts* counts; /* if not null, these give the real steps instead */
   const ms_library_call* library;
   const struct ms_coding* codings; /* base/codec/coding.h; in order, in rounds that no step has */
   size_t coding_count;

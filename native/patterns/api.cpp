@@ -6,12 +6,40 @@ using namespace ms::alltoall;
 
 namespace {
 
+Matrix sum_by_node(const Nodes& nodes, const ms_traffic& whole, std::vector<Bytes>& cells) {
+  cells.resize(static_cast<std::size_t>(nodes.count()) * nodes.count());
+  const Matrix sums(cells.data(), nodes.count(), nodes.count());
+  for (int node = 0; node < nodes.count(); ++node) Traffic(nodes, node, whole).sum_by_node(sums[node]);
+  return sums;
+}
+
 ms_status describe_stages(Stages (*method)(Matrix), const ms_traffic& traffic, Stages& kept,
                           ms_fast_stages& stages) {
   return ms::guard([&] {
-    kept = method(Traffic(traffic).rail_loads());
+    const Nodes nodes(traffic.placement);
+    std::vector<Bytes> cells;
+    const Matrix loads = sum_by_node(nodes, traffic, cells);
+    divide_among_rails(loads, nodes);
+    kept = method(loads);
     stages = {kept.bytes.data(), kept.peers.data(), kept.bytes.size()};
   });
+}
+
+ms_alltoall_algorithm write_by_node(const ms_traffic& whole, const ms_alltoall_options& options,
+                                    StepWriter& writer) {
+  const Nodes nodes(whole.placement);
+  std::vector<Bytes> cells, longest;
+  Survey survey{sum_by_node(nodes, whole, cells)};
+  if (options.algorithm == MS_ALLTOALL_AUTO) {
+    longest.resize(2 * static_cast<std::size_t>(nodes.ranks()));
+    survey.longest = longest;
+    for (int node = 0; node < nodes.count(); ++node) {
+      const Traffic traffic(nodes, node, whole);
+      survey.peaks.emplace_back(traffic);
+      note_shifts(traffic, longest);
+    }
+  }
+  return write_plan(Traffic(nodes, nodes.of(options.rank), whole), survey, options, writer);
 }
 
 }  // namespace
@@ -22,15 +50,13 @@ ms_status ms_alltoall_make_plan(const ms_traffic* matrix, const ms_alltoall_opti
   return ms::guard([&] {
     const auto [placement, counts, stride, unit] = *matrix;
     const int rank = options->rank;
-    std::optional<FastDecomposition> decomposition;
     ms_alltoall_algorithm algorithm = options->algorithm;
-    if (algorithm == MS_ALLTOALL_AUTO) algorithm = cheapest(*matrix, *options, decomposition);
+    const bool is_one_node = std::ranges::max(std::span(placement.node_of, placement.size)) == 0;
+    if (algorithm == MS_ALLTOALL_AUTO && is_one_node) algorithm = MS_ALLTOALL_DIRECT;
 
     StepWriter writer(steps);
-    if (algorithm == MS_ALLTOALL_FAST) {
-      const Traffic traffic(*matrix);
-      if (!decomposition) decomposition.emplace(traffic, options->step_bytes);
-      write_fast(traffic, *decomposition, rank, writer);
+    if (algorithm == MS_ALLTOALL_AUTO || algorithm == MS_ALLTOALL_FAST) {
+      algorithm = write_by_node(*matrix, *options, writer);
     } else {
       const Blocks blocks{placement.size, rank,   counts + rank * stride,
                           counts + rank,  stride, unit};

@@ -28,7 +28,7 @@ Word at_least(Bytes threshold, std::span<const Bytes> cells) {
 
 class Matching {
  public:
-  explicit Matching(Matrix& loads)
+  explicit Matching(Matrix loads)
       : loads_(loads),
         size_(loads.size()),
         words_(divide_up(size_, kWordBits)),
@@ -42,18 +42,21 @@ class Matching {
         unmatched_count_(size_) {
     visited_.reserve(size_);
     std::iota(unmatched_.begin(), unmatched_.end(), 0);
-    admit(std::ranges::max(loads.cells()));
+    Bytes largest = 0;
+    for (int row = 0; row < size_; ++row) largest = std::max(largest, std::ranges::max(loads.row(row)));
+    admit(largest);
   }
 
-  // Takes a stage out of the loads, which must be padded and not all zero.
-  void take(Stages& stages) {
+  // Takes a stage out of the loads, which must be padded and not all zero. It calls
+  // `note(bytes, column_of, row_of)`, and returns the bytes.
+  template <class Note>
+  Bytes take(Note note) {
     for (const int row : std::span(unmatched_).first(unmatched_count_)) {
       while (!augment(row)) admit(std::min(threshold_ - threshold_ / 5, next_threshold()));
     }
     Bytes bytes = loads_[0][column_of_[0]];
     for (int row = 1; row < size_; ++row) bytes = std::min(bytes, loads_[row][column_of_[row]]);
-    stages.bytes.push_back(bytes);
-    stages.peers.insert(stages.peers.end(), column_of_.begin(), column_of_.end());
+    note(bytes, column_of_, row_of_);
 
     // This loop has no branch, since the rows that fall below the threshold cannot be predicted.
     std::size_t count = 0;
@@ -67,6 +70,7 @@ class Matching {
       admitted(row)[column / kWordBits] &= ~bit(column);
       taken_[column / kWordBits] &= ~bit(column);
     }
+    return bytes;
   }
 
  private:
@@ -132,7 +136,7 @@ class Matching {
     return largest;
   }
 
-  Matrix& loads_;
+  Matrix loads_;
   int size_;
   std::size_t words_;
   Bytes threshold_ = 0;
@@ -143,7 +147,7 @@ class Matching {
 
 }  // namespace
 
-Bytes pad(Matrix& loads) {
+Bytes pad(Matrix loads) {
   const int size = loads.size();
   std::vector<Bytes> sums = loads.line_sums();
   const Bytes largest = std::ranges::max(sums);
@@ -161,7 +165,21 @@ Bytes pad(Matrix& loads) {
 Stages decompose(Matrix loads) {
   Stages stages;
   Bytes left = pad(loads);
-  for (Matching matching(loads); left > 0; left -= stages.bytes.back()) matching.take(stages);
+  const auto note = [&](Bytes bytes, const std::vector<int>& column_of, const std::vector<int>&) {
+    stages.bytes.push_back(bytes);
+    stages.peers.insert(stages.peers.end(), column_of.begin(), column_of.end());
+  };
+  for (Matching matching(loads); left > 0;) left -= matching.take(note);
+  return stages;
+}
+
+std::vector<Stage> decompose_for(int node, Matrix loads) {
+  std::vector<Stage> stages;
+  Bytes left = pad(loads);
+  const auto note = [&](Bytes bytes, const std::vector<int>& column_of, const std::vector<int>& row_of) {
+    stages.push_back({bytes, column_of[node], row_of[node]});
+  };
+  for (Matching matching(loads); left > 0;) left -= matching.take(note);
   return stages;
 }
 

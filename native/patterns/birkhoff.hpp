@@ -11,10 +11,18 @@ struct Stages {
   std::vector<std::int32_t> peers;  // a permutation for each stage
 };
 
-// Pads the loads with idle time until all rows and columns have the same sum, and returns that sum.
-Bytes pad(Matrix& loads);
+// A stage as one node sees it.
+struct Stage {
+  Bytes bytes;
+  int to, from;
+};
 
+// Pads the loads with idle time until all rows and columns have the same sum, and returns that sum.
+Bytes pad(Matrix loads);
+
+// These use the loads up.
 Stages decompose(Matrix loads);
+std::vector<Stage> decompose_for(int node, Matrix loads);
 Stages decompose_by_textbook(Matrix loads);
 
 }  // namespace ms::alltoall

@@ -1,5 +1,7 @@
 // Chooses an all-to-all's algorithm for "auto". Making every rank's steps would take too long, so
-// this file reads the busiest rounds off the matrix, and prices them with the cost model.
+// this file reads the busiest rounds off the nodes' peaks, and prices them with the cost model.
+#include <limits>
+
 #include "algorithms.hpp"
 #include "cost.hpp"
 
@@ -12,36 +14,32 @@ constexpr std::int64_t kWorstIncast = 16;
 
 // Totals what one rank sends, or what it receives.
 struct Port {
+  // `line` is the rank's row or its column.
+  Port(const Traffic& traffic, const std::int64_t* line, std::int64_t stride) {
+    // A count is never negative, so its negation has the top bit set unless it is zero.
+    const auto is_message = [](std::int64_t count) { return static_cast<std::uint64_t>(-count) >> 63; };
+    for (std::int64_t peer = 0, ranks = traffic.nodes.ranks(); peer < ranks; ++peer) {
+      remote += line[peer * stride];
+      remote_peers += is_message(line[peer * stride]);
+    }
+    for (const int peer : traffic.nodes.members(traffic.node)) {
+      local += line[peer * stride];
+      remote_peers -= is_message(line[peer * stride]);
+    }
+    const std::int64_t unit = traffic[0].unit;
+    remote = (remote - local) * unit;
+    local *= unit;
+    if (unit == 0) remote_peers = 0;
+  }
+
   Bytes remote = 0, local = 0;
   std::int64_t remote_peers = 0;
-
-  void add(Bytes bytes, bool is_local) {
-    (is_local ? local : remote) += bytes;
-    remote_peers += static_cast<int>(!is_local && bytes > 0);
-  }
 };
 
 class Model {
  public:
-  Model(const Traffic& traffic, const ms_alltoall_costs& costs)
-      : nodes_(traffic.nodes),
-        costs_(costs),
-        out_(nodes_.ranks()),
-        in_(nodes_.ranks()),
-        longest_of_shift_(nodes_.ranks()) {
-    const int size = nodes_.ranks();
-    for (int from = 0; from < size; ++from) {
-      for (int to = 0; to < size; ++to) {
-        const Bytes bytes = traffic(from, to);
-        const bool is_local = nodes_.of(from) == nodes_.of(to);
-        out_[from].add(bytes, is_local);
-        in_[to].add(bytes, is_local);
-        Port& shift = longest_of_shift_[to < from ? to - from + size : to - from];
-        Bytes& longest = is_local ? shift.local : shift.remote;
-        longest = std::max(longest, bytes);
-      }
-    }
-  }
+  Model(const Nodes& nodes, const Survey& survey, const ms_alltoall_costs& costs)
+      : nodes_(nodes), survey_(survey), costs_(costs) {}
 
   // No algorithm is quicker than the busiest node's NICs, plus the latency of its rounds.
   [[nodiscard]] double floor(int rounds) const {
@@ -49,45 +47,40 @@ class Model {
   }
 
   [[nodiscard]] double direct() const {
-    Port most;
-    std::int64_t senders = 1;
-    for (int rank = 0; rank < nodes_.ranks(); ++rank) {
-      most.local = std::max({most.local, out_[rank].local, in_[rank].local});
-      most.remote = std::max({most.remote, out_[rank].remote, in_[rank].remote});
-      most.remote_peers = std::max(most.remote_peers, out_[rank].remote_peers);
-      senders = std::max(senders, in_[rank].remote_peers);
-    }
+    const std::int64_t senders = std::max<std::int64_t>(most(&Peaks::remote_senders), 1);
     const double incast =
         1 + static_cast<double>(std::min(senders - 1, kWorstIncast)) / kIncastShare;
-    const double remote = std::max(static_cast<double>(most.remote), busiest_nic_bytes());
-    return seconds(static_cast<double>(most.local), most.remote_peers + 1, remote * incast);
+    const double remote = std::max(static_cast<double>(most(&Peaks::remote)), busiest_nic_bytes());
+    return seconds(static_cast<double>(most(&Peaks::local)), most(&Peaks::remote_receivers) + 1,
+                   remote * incast);
   }
 
   [[nodiscard]] double spread() const {
+    if (survey_.longest.empty()) return std::numeric_limits<double>::infinity();
+    const int ranks = nodes_.ranks();
     double total = 0;
-    for (const Port& shift : std::span(longest_of_shift_).subspan(1)) {
-      total += seconds(static_cast<double>(shift.local), 1, static_cast<double>(shift.remote));
+    for (int shift = 1; shift < ranks; ++shift) {
+      total += seconds(static_cast<double>(survey_.longest[shift]), 1,
+                       static_cast<double>(survey_.longest[ranks + shift]));
     }
-    return std::max(total, floor(nodes_.ranks() - 1));
+    return std::max(total, floor(ranks - 1));
   }
 
   [[nodiscard]] double fast(const FastDecomposition& decomposition) const {
     Bytes bytes = 0, steps = 0, longest_step = 0;
-    for (const Bytes stage : decomposition.stages.bytes) {
-      bytes += stage;
-      steps += decomposition.steps_of(stage);
-      longest_step = std::max(longest_step, std::min(stage, decomposition.step_bytes));
+    for (const Stage& stage : decomposition.stages) {
+      bytes += stage.bytes;
+      steps += decomposition.steps_of(stage.bytes);
+      longest_step = std::max(longest_step, std::min(stage.bytes, decomposition.step_bytes));
     }
     // A rank hands over what exceeds its rails, and most of what it receives has been forwarded.
     Bytes local = 0;
     int widest = 1;
-    for (int rank = 0; rank < nodes_.ranks(); ++rank) {
-      const int width = nodes_.size(nodes_.of(rank));
+    for (int node = 0; node < nodes_.count(); ++node) {
+      const Peaks& peaks = survey_.peaks[node];
+      const int width = nodes_.size(node);
       const Bytes forwarded = bytes - bytes / width;
-      const auto moved = [&](const Port& port) {
-        return port.local + forwarded + std::max<Bytes>(port.remote - bytes, 0);
-      };
-      local = std::max({local, moved(out_[rank]), moved(in_[rank])});
+      local = std::max(local, forwarded + std::max(peaks.local, peaks.total - bytes));
       widest = std::max(widest, width);
     }
     const auto rounds = static_cast<double>(std::max<Bytes>(steps, 1));
@@ -106,38 +99,80 @@ class Model {
                                           static_cast<double>(inter_messages), inter_bytes});
   }
 
+  [[nodiscard]] std::int64_t most(std::int64_t Peaks::* peak) const {
+    return std::ranges::max(survey_.peaks, {}, peak).*peak;
+  }
+
   [[nodiscard]] double busiest_nic_bytes() const {
-    Bytes busiest = 0;
-    for (const auto* ports : {&out_, &in_}) {
-      for (int node = 0; node < nodes_.count(); ++node) {
-        Bytes bytes = 0;
-        for (const int rank : nodes_.members(node)) bytes += (*ports)[rank].remote;
-        busiest = std::max(busiest, bytes / nodes_.size(node));
-      }
-    }
-    return static_cast<double>(busiest) * costs_.nic_sharers;
+    return static_cast<double>(most(&Peaks::mean_remote)) * costs_.nic_sharers;
   }
 
   const Nodes& nodes_;
+  const Survey& survey_;
   const ms_alltoall_costs& costs_;
-  std::vector<Port> out_, in_, longest_of_shift_;
 };
 
 }  // namespace
 
-ms_alltoall_algorithm cheapest(const ms_traffic& matrix, const ms_alltoall_options& options,
+Peaks::Peaks(const Traffic& traffic) {
+  Bytes sent = 0, received = 0;
+  for (const Blocks& blocks : traffic.all()) {
+    const Port out(traffic, blocks.row, 1), in(traffic, blocks.column, blocks.stride);
+    local = std::max({local, out.local, in.local});
+    remote = std::max({remote, out.remote, in.remote});
+    total = std::max({total, out.local + out.remote, in.local + in.remote});
+    remote_receivers = std::max(remote_receivers, out.remote_peers);
+    remote_senders = std::max(remote_senders, in.remote_peers);
+    sent += out.remote;
+    received += in.remote;
+  }
+  mean_remote = std::max(sent, received) / std::ssize(traffic.all());
+}
+
+void note_shifts(const Traffic& traffic, std::span<Bytes> longest) {
+  const int ranks = traffic.nodes.ranks();
+  for (const Blocks blocks : traffic.all()) {
+    const auto note = [&](Bytes* by_shift, int first, int end) {
+      for (int to = first; to < end; ++to) {
+        Bytes& most = by_shift[to < blocks.rank ? to - blocks.rank + ranks : to - blocks.rank];
+        most = std::max(most, blocks.to(to));
+      }
+    };
+    int next = 0;
+    for (const int neighbour : traffic.nodes.members(traffic.node)) {
+      note(&longest[ranks], next, neighbour);
+      note(longest.data(), neighbour, next = neighbour + 1);
+    }
+    note(&longest[ranks], next, ranks);
+  }
+}
+
+ms_alltoall_algorithm cheapest(const Traffic& traffic, const Survey& survey,
+                               const ms_alltoall_options& options,
                                std::optional<FastDecomposition>& decomposition) {
-  const std::span node_of(matrix.placement.node_of, matrix.placement.size);
-  if (std::ranges::max(node_of) == 0) return MS_ALLTOALL_DIRECT;
-  const Traffic traffic(matrix);
-  const Model model(traffic, options.costs);
+  if (traffic.nodes.count() == 1) return MS_ALLTOALL_DIRECT;
+  const Model model(traffic.nodes, survey, options.costs);
   const double direct = model.direct();
   const double simple = std::min(direct, model.spread());
-  const bool has_hope = model.floor(3) < simple;
-  if (has_hope && model.fast(decomposition.emplace(traffic, options.step_bytes)) < simple) {
-    return MS_ALLTOALL_FAST;
+  if (model.floor(3) < simple) {
+    decomposition.emplace(traffic.nodes, traffic.node, survey.sums, options.step_bytes);
+    if (model.fast(*decomposition) < simple) return MS_ALLTOALL_FAST;
   }
   return simple == direct ? MS_ALLTOALL_DIRECT : MS_ALLTOALL_SPREAD;
+}
+
+ms_alltoall_algorithm write_plan(const Traffic& traffic, const Survey& survey,
+                                 const ms_alltoall_options& options, StepWriter& writer) {
+  std::optional<FastDecomposition> decomposition;
+  ms_alltoall_algorithm algorithm = options.algorithm;
+  if (algorithm == MS_ALLTOALL_AUTO) algorithm = cheapest(traffic, survey, options, decomposition);
+  if (algorithm != MS_ALLTOALL_FAST) {
+    write_shifts(traffic[traffic.nodes.place(options.rank)], algorithm == MS_ALLTOALL_SPREAD, writer);
+    return algorithm;
+  }
+  if (!decomposition) decomposition.emplace(traffic.nodes, traffic.node, survey.sums, options.step_bytes);
+  write_fast(traffic, *decomposition, options.rank, writer);
+  return algorithm;
 }
 
 }  // namespace ms::alltoall

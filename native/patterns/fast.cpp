@@ -7,6 +7,7 @@
 // and moves a share of the traffic that stays in the node. Bytes that start or end on their own
 // rail skip that staging. Scratch is two slots for sending and two for receiving, used in turn.
 #include <array>
+#include <utility>
 
 #include "algorithms.hpp"
 #include "tile.hpp"
@@ -26,37 +27,65 @@ struct Round {
   int receiver = 0, sender = 0;
 };
 
+// How much of the network's traffic has been transferred, as a binary fraction.
+class Share {
+ public:
+  Share(Bytes part, Bytes whole)
+      : fraction_(part == whole ? kOne : static_cast<Bytes>(static_cast<__int128_t>(part) * kOne / whole)) {}
+
+  [[nodiscard]] Bytes of(Bytes block) const {
+    if (fraction_ == kOne) return block;
+    return static_cast<Bytes>(static_cast<__int128_t>(block) * fraction_ >> kBits) & -kLocalGrain;
+  }
+
+ private:
+  static constexpr int kBits = 62;
+  static constexpr Bytes kOne = Bytes{1} << kBits;
+
+  Bytes fraction_;
+};
+
+// A block that stays in the node. It moves in parts, to keep pace with the network's transfers.
+struct LocalBlock {
+  Span take(ms_buffer buffer, Share share) {
+    const Bytes before = std::exchange(moved, share.of(bytes));
+    return {buffer, offset + before, moved - before};
+  }
+
+  Bytes offset, bytes, moved = 0;
+};
+
 class Pipeline {
  public:
   Pipeline(const Traffic& traffic, const FastDecomposition& decomposition, int rank,
            StepWriter& writer)
-      : traffic_(traffic),
-        nodes_(traffic.nodes),
+      : nodes_(traffic.nodes),
         bound_(decomposition),
         writer_(writer),
         rank_(rank),
-        node_(nodes_.of(rank)),
         place_(nodes_.place(rank)),
-        neighbours_(nodes_.members(node_)),
-        offsets_(traffic, rank) {
+        neighbours_(nodes_.members(traffic.node)),
+        offsets_(traffic[place_]),
+        tiles_(traffic, place_) {
     for (Round& round : rounds_) {
       round.to.resize(neighbours_.size());
       round.from.resize(neighbours_.size());
     }
     for (int other = 0; other < nodes_.count(); ++other) {
-      outgoing_.push_back(balance(traffic, node_, other, decomposition.loads[node_][other]));
-      incoming_.push_back(balance(traffic, other, node_, decomposition.loads[other][node_]));
+      outgoing_.push_back(tiles_.outgoing(other, decomposition.loads_out[other]));
+      incoming_.push_back(tiles_.incoming(other, decomposition.loads_in[other]));
     }
-    for (const Bytes bytes : decomposition.stages.bytes) total_ += bytes;
+    for (const int peer : neighbours_) {
+      local_.push_back({{offsets_.input[peer], traffic[place_].to(peer)},
+                        {offsets_.output[peer], traffic[place_].from(peer)}});
+    }
+    for (const Stage& stage : decomposition.stages) total_ += stage.bytes;
   }
 
   void write() {
-    std::span<const std::int32_t> peers = bound_.stages.peers;
-    for (Bytes left : bound_.stages.bytes) {
-      const int to = peers[node_];
-      const auto from = static_cast<int>(std::ranges::find(peers, node_) - peers.begin());
-      peers = peers.subspan(nodes_.count());
-      const Bytes even = round_up(divide_up(left, bound_.steps_of(left)), kAlignment);
+    for (auto [left, to, from] : bound_.stages) {
+      const bool is_one_step = left <= bound_.step_bytes;
+      const Bytes even = is_one_step ? left : round_up(divide_up(left, bound_.steps_of(left)), kAlignment);
       while (left > 0) {
         const Bytes bytes = std::min({left, even, bound_.step_bytes});
         add_outgoing(to, bytes);
@@ -76,69 +105,35 @@ class Pipeline {
   [[nodiscard]] Bytes slot(Bytes pair) const { return (2 * pair + step_ % 2) * bound_.step_bytes; }
 
   void add_outgoing(int to, Bytes bytes) {
-    const auto receivers = nodes_.members(to);
     Round& balancing = round(0);
     Round& transfer = round(1);
-    const auto input = [&](const Piece& piece) {
-      return Span{MS_INPUT, offsets_.input[receivers[piece.destination]] + piece.offset,
-                  piece.bytes};
-    };
-    for (Rail& rail : outgoing_[to]) {
-      if (rail.sender != place_) {
-        rail.drain(bytes, [&](const Piece& piece) {
-          if (piece.origin == place_) balancing.to[rail.sender].push_back(input(piece));
-        });
-        continue;
+    Bytes staged = slot(0);
+    transfer.receiver = outgoing_[to].peer;
+    tiles_.drain(outgoing_[to], bytes, [&](const Piece& piece, Bytes skipped, Bytes taken) {
+      if (piece.owner == place_) {
+        const Span input{MS_INPUT, offsets_.input[piece.partner] + piece.offset + skipped, taken};
+        return (piece.carrier == place_ ? transfer.to_network : balancing.to[piece.carrier]).push_back(input);
       }
-      transfer.receiver = receivers[rail.receiver];
-      Bytes staged = slot(0);
-      rail.drain(bytes, [&](const Piece& piece) {
-        if (piece.origin == place_) return transfer.to_network.push_back(input(piece));
-        const Span staging{MS_SCRATCH, staged, piece.bytes};
-        staged += piece.bytes;
-        balancing.from[piece.origin].push_back(staging);
-        transfer.to_network.push_back(staging);
-      });
-    }
+      const Span staging{MS_SCRATCH, std::exchange(staged, staged + taken), taken};
+      balancing.from[piece.owner].push_back(staging);
+      transfer.to_network.push_back(staging);
+    });
   }
 
   void add_incoming(int from, Bytes bytes) {
-    const auto senders = nodes_.members(from);
     Round& transfer = round(1);
     Round& redistribution = round(2);
-    const auto output = [&](const Piece& piece) {
-      return Span{MS_OUTPUT, offsets_.output[senders[piece.origin]] + piece.offset, piece.bytes};
-    };
-    for (Rail& rail : incoming_[from]) {
-      if (rail.receiver != place_) {
-        rail.drain(bytes, [&](const Piece& piece) {
-          if (piece.destination == place_)
-            redistribution.from[rail.receiver].push_back(output(piece));
-        });
-        continue;
+    Bytes staged = slot(1);
+    transfer.sender = incoming_[from].peer;
+    tiles_.drain(incoming_[from], bytes, [&](const Piece& piece, Bytes skipped, Bytes taken) {
+      if (piece.owner == place_) {
+        const Span output{MS_OUTPUT, offsets_.output[piece.partner] + piece.offset + skipped, taken};
+        return (piece.carrier == place_ ? transfer.from_network : redistribution.from[piece.carrier]).push_back(output);
       }
-      transfer.sender = senders[rail.sender];
-      Bytes staged = slot(1);
-      rail.drain(bytes, [&](const Piece& piece) {
-        if (piece.destination == place_) return transfer.from_network.push_back(output(piece));
-        const Span staging{MS_SCRATCH, staged, piece.bytes};
-        staged += piece.bytes;
-        transfer.from_network.push_back(staging);
-        redistribution.to[piece.destination].push_back(staging);
-      });
-    }
-  }
-
-  // Returns the part of an intra-node block to move now, to keep pace with the network transfers.
-  [[nodiscard]] Span due(ms_buffer buffer, Bytes offset, Bytes block) const {
-    const auto done_by = [&](Bytes time) {
-      if (time == total_) return block;
-      const auto bytes = static_cast<Bytes>(static_cast<__int128_t>(block) * time / total_);
-      return bytes - bytes % kLocalGrain;
-    };
-    if (total_ == 0) return {buffer, offset, step_ == 0 ? block : 0};
-    const Bytes done = done_by(transferred_);
-    return {buffer, offset + done, done_by(transferred_ + balanced_) - done};
+      const Span staging{MS_SCRATCH, std::exchange(staged, staged + taken), taken};
+      transfer.from_network.push_back(staging);
+      redistribution.to[piece.owner].push_back(staging);
+    });
   }
 
   // Writes the current round, which balances a step of `bytes`.
@@ -154,32 +149,35 @@ class Pipeline {
     };
     receive(now.sender, now.from_network, MS_PIPED | MS_STRIPED);
     send(now.receiver, now.to_network, MS_PIPED | MS_STRIPED);
-    for (std::size_t shift = 1; shift < neighbours_.size(); ++shift) {
-      const std::size_t place = (place_ + shift) % neighbours_.size();
+    transferred_ += std::exchange(balanced_, bytes);
+    const Share share(transferred_, total_);
+    for (std::size_t shift = 1, place = place_; shift < neighbours_.size(); ++shift) {
+      if (++place == neighbours_.size()) place = 0;
       const int peer = neighbours_[place];
-      now.from[place].push_back(due(MS_OUTPUT, offsets_.output[peer], traffic_(peer, rank_)));
-      now.to[place].push_back(due(MS_INPUT, offsets_.input[peer], traffic_(rank_, peer)));
       receive(peer, now.from[place]);
+      writer_.receive(peer, local_[place].received.take(MS_OUTPUT, share));
       send(peer, now.to[place]);
+      writer_.send(peer, local_[place].sent.take(MS_INPUT, share));
     }
-    const Span own = due(MS_INPUT, 0, traffic_(rank_, rank_));
-    writer_.copy(offsets_.output[rank_] + own.offset, offsets_.input[rank_] + own.offset,
-                 own.bytes);
+    const Span own = local_[place_].sent.take(MS_INPUT, share);
+    writer_.copy(own.offset - offsets_.input[rank_] + offsets_.output[rank_], own.offset, own.bytes);
 
     writer_.next_round();
     ++step_;
-    transferred_ += balanced_;
-    balanced_ = bytes;
   }
 
-  const Traffic& traffic_;
   const Nodes& nodes_;
   const FastDecomposition& bound_;
   StepWriter& writer_;
-  int rank_, node_, place_;
+  int rank_, place_;
   std::span<const int> neighbours_;
   Offsets offsets_;
+  Tiles tiles_;
   std::vector<Tile> outgoing_, incoming_;  // by the other node
+  struct Local {
+    LocalBlock sent, received;
+  };
+  std::vector<Local> local_;  // by place
   std::array<Round, 3> rounds_;
   std::int64_t step_ = 0;
   Bytes total_ = 0, transferred_ = 0, balanced_ = 0;  // for each NIC
@@ -187,12 +185,18 @@ class Pipeline {
 
 }  // namespace
 
-FastDecomposition::FastDecomposition(const Traffic& traffic, Bytes step_bytes)
-    : step_bytes(step_bytes), loads(traffic.rail_loads()) {
+FastDecomposition::FastDecomposition(const Nodes& nodes, int node, Matrix sums, Bytes step_bytes)
+    : step_bytes(step_bytes) {
+  const Matrix loads = sums;
+  divide_among_rails(loads, nodes);
   const Bytes share = loads.largest_line() / (kRoundingShare * loads.size());
   const Bytes quantum = std::min(std::max(share - share % kAlignment, kSmallestStage), step_bytes);
-  for (Bytes& load : loads.cells()) load = round_up(load, quantum);
-  stages = decompose(loads);
+  for (int from = 0; from < loads.size(); ++from) {
+    for (Bytes& load : loads.row(from)) load = round_up(load, quantum);
+    loads_in.push_back(loads[from][node]);
+  }
+  loads_out.assign(loads[node], loads[node] + loads.size());
+  stages = decompose_for(node, loads);
 }
 
 void write_fast(const Traffic& traffic, const FastDecomposition& decomposition, int rank,

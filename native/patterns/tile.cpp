@@ -1,98 +1,94 @@
 #include "tile.hpp"
 
 namespace ms::alltoall {
-namespace {
 
-class Balancer {
- public:
-  Balancer(const Traffic& traffic, int from, int to, Bytes load)
-      : origins_(traffic.nodes.size(from)), destinations_(traffic.nodes.size(to)) {
-    const Nodes& nodes = traffic.nodes;
-    cells_.reserve(origins_.size() * destinations_);
-    Origin* origin = origins_.data();
-    for (const int sender : nodes.members(from)) {
-      for (const int receiver : nodes.members(to)) {
-        origin->surplus += cells_.emplace_back(traffic(sender, receiver));
-      }
-      ++origin;
-    }
-    const int rails = nodes.rails(from, to);
-    tile_.reserve(rails);
-    room_.reserve(rails);
-    for (int index = 0; index < rails; ++index) {
-      Rail& rail =
-          tile_.emplace_back(nodes.rail_end(from, to, index), nodes.rail_end(to, from, index));
-      rail.reserve(2 * static_cast<std::size_t>(destinations_));
-      Origin& own = origins_[rail.sender];
-      const Bytes kept = std::min(own.surplus, load);
-      own.surplus -= kept;
-      own.nearest = rail.receiver;
-      room_.push_back(load - kept);
-    }
+Tile Tiles::balance(int from, int to, Bytes load) {
+  Tile tile{pieces_.size(), pieces_.size()};
+  if (load == 0) return tile;
+  read_cells(from, to);
+  const Nodes& nodes = traffic_.nodes;
+  rails_.clear();
+  for (int index = 0; index < nodes.rails(from, to); ++index) {
+    const int sender = nodes.rail_end(from, to, index), receiver = nodes.rail_end(to, from, index);
+    Origin& own = origins_[sender];
+    const Bytes kept = std::min(own.surplus, load);
+    own = {own.surplus - kept, receiver};
+    rails_.push_back({sender, receiver, load - kept});
+    if ((is_outgoing_ ? sender : receiver) == place_) tile.peer = partners_[is_outgoing_ ? receiver : sender];
   }
 
-  Tile finish() && {
-    // A byte that moves to the rail of its destination needs no redistribution.
-    for (std::size_t rail = 0; rail < tile_.size(); ++rail) {
-      for (int origin = 0; origin < std::ssize(origins_) && room_[rail] > 0; ++origin) {
-        move(origin, tile_[rail].receiver, rail);
-      }
+  hand_over_surplus();
+  for (Rail& rail : rails_) {
+    if (is_outgoing_ && rail.sender != place_) continue;  // The rest is its sender's own.
+    for (int turn = 1; turn <= destinations_; ++turn) {
+      const int destination = in_turn(rail.sender, turn);
+      put(rail, rail.sender, destination, 0, cell(rail.sender, destination));
     }
-    std::size_t rail = 0;
-    for (int origin = 0; origin < std::ssize(origins_); ++origin) {
-      for (int turn = 1; origins_[origin].surplus > 0;) {
-        while (room_[rail] == 0) ++rail;
-        const int destination = in_turn(origin, turn);
-        move(origin, destination, rail);
-        if (cell(origin, destination) == 0) ++turn;
-      }
+  }
+  tile.end = pieces_.size();
+  return tile;
+}
+
+void Tiles::read_cells(int from, int to) {
+  const Nodes& nodes = traffic_.nodes;
+  is_outgoing_ = from == traffic_.node;
+  partners_ = nodes.members(is_outgoing_ ? to : from);
+  destinations_ = nodes.size(to);
+  origins_.resize(nodes.size(from));
+  cells_.resize(origins_.size() * destinations_);
+  for (int origin = 0; origin < std::ssize(origins_); ++origin) {
+    Bytes sum = 0;
+    for (int destination = 0; destination < destinations_; ++destination) {
+      sum += cell(origin, destination) = is_outgoing_ ? traffic_[origin].to(partners_[destination])
+                                                      : traffic_[destination].from(partners_[origin]);
     }
-    for (Rail& own : tile_) {
-      for (int turn = 1; turn <= destinations_; ++turn) {
-        const int destination = in_turn(own.sender, turn);
-        const Bytes bytes = cell(own.sender, destination);
-        if (bytes > 0) own.add({own.sender, destination, 0, bytes});
-      }
+    origins_[origin] = {sum};
+  }
+}
+
+void Tiles::hand_over_surplus() {
+  // A byte that moves to the rail of its destination needs no redistribution.
+  for (Rail& rail : rails_) {
+    for (int origin = 0; origin < std::ssize(origins_) && rail.room > 0; ++origin) {
+      move(origin, rail.receiver, rail);
     }
-    return std::move(tile_);
   }
-
- private:
-  struct Origin {
-    Bytes surplus = 0;
-    int nearest = 0;  // the destination at the end of its own rail
-  };
-
-  Bytes& cell(int origin, int destination) { return cells_[origin * destinations_ + destination]; }
-
-  // Origins start at different destinations, so that the rails do not all forward to one rank at
-  // once. The nearest comes last, since its bytes need no forwarding if they stay on their rail.
-  [[nodiscard]] int in_turn(int origin, int turn) const {
-    const int destination = origins_[origin].nearest + turn;
-    return destination < destinations_ ? destination : destination - destinations_;
+  auto rail = rails_.begin();
+  for (int origin = 0; origin < std::ssize(origins_); ++origin) {
+    for (int turn = 1; origins_[origin].surplus > 0;) {
+      while (rail->room == 0) ++rail;
+      const int destination = in_turn(origin, turn);
+      move(origin, destination, *rail);
+      if (cell(origin, destination) == 0) ++turn;
+    }
   }
+}
 
-  // Moves as much of the origin's surplus as fits onto the rail, from the end of the cell.
-  void move(int origin, int destination, std::size_t rail) {
-    Bytes& left = cell(origin, destination);
-    const Bytes bytes = std::min({left, origins_[origin].surplus, room_[rail]});
-    if (bytes == 0) return;
-    left -= bytes;
-    origins_[origin].surplus -= bytes;
-    room_[rail] -= bytes;
-    tile_[rail].add({origin, destination, left, bytes});
+// Origins start at different destinations, so that the rails do not all forward to one rank at
+// once. The nearest comes last, since its bytes need no forwarding if they stay on their rail.
+int Tiles::in_turn(int origin, int turn) const {
+  const int destination = origins_[origin].nearest + turn;
+  return destination < destinations_ ? destination : destination - destinations_;
+}
+
+// Moves as much of the origin's surplus as fits onto the rail, from the end of the cell.
+void Tiles::move(int origin, int destination, Rail& rail) {
+  Bytes& left = cell(origin, destination);
+  const Bytes bytes = std::min({left, origins_[origin].surplus, rail.room});
+  left -= bytes;
+  origins_[origin].surplus -= bytes;
+  rail.room -= bytes;
+  put(rail, origin, destination, left, bytes);
+}
+
+void Tiles::put(Rail& rail, int origin, int destination, Bytes offset, Bytes bytes) {
+  const int owner = is_outgoing_ ? origin : destination;
+  const int carrier = is_outgoing_ ? rail.sender : rail.receiver;
+  if ((owner == place_ || carrier == place_) && bytes > 0) {
+    const int partner = partners_[is_outgoing_ ? destination : origin];
+    pieces_.push_back({owner, carrier, partner, offset, bytes, rail.filled});
   }
-
-  std::vector<Origin> origins_;
-  int destinations_;
-  std::vector<Bytes> cells_, room_;
-  Tile tile_;
-};
-
-}  // namespace
-
-Tile balance(const Traffic& traffic, int from, int to, Bytes load) {
-  return load == 0 ? Tile() : Balancer(traffic, from, to, load).finish();
+  rail.filled += bytes;
 }
 
 }  // namespace ms::alltoall

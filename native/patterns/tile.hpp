@@ -1,47 +1,76 @@
-// A tile is the traffic from one node to another, divided among the rails between the two.
+// A tile is the traffic from one node to another, divided among the rails between the two. Each rank
+// of both nodes derives the whole tile, and keeps only the pieces that it handles.
 #pragma once
 
 #include "traffic.hpp"
 
 namespace ms::alltoall {
 
-// A part of what one rank sends to another. Both ranks are given by their index in their node.
+// A part of a block between this node and another. Its ranks in this node are given by their place.
 struct Piece {
-  int origin, destination;
+  int owner;    // whose block it is
+  int carrier;  // the end of its rail
+  int partner;  // the rank at the block's other end
   Bytes offset, bytes;
+  Bytes position;  // the bytes that its rail carries before it
 };
 
-class Rail {
+struct Tile {
+  std::size_t first = 0, end = 0;  // its pieces, with those of each rail in order
+  int peer = 0;                    // the rank at the far end of this rank's rail, if it has one
+  Bytes drained = 0;               // from each rail
+};
+
+// The tiles of one rank. No rail gets more than the `load`, and no byte is moved off a rail that has
+// room for it.
+class Tiles {
  public:
-  Rail(int sender, int receiver) : sender(sender), receiver(receiver) {}
+  Tiles(const Traffic& traffic, int place) : traffic_(traffic), place_(place) {}
 
-  void add(const Piece& piece) { pieces_.push_back(piece); }
-  void reserve(std::size_t pieces) { pieces_.reserve(pieces); }
+  Tile outgoing(int to, Bytes load) { return balance(traffic_.node, to, load); }
+  Tile incoming(int from, Bytes load) { return balance(from, traffic_.node, load); }
 
-  // Visits and consumes the rail's next `bytes`, or as many as are left.
+  // Takes the next `bytes` of every rail. It calls `visit(piece, skipped, taken)` for each part.
   template <class Visit>
-  void drain(Bytes bytes, Visit visit) {
-    while (bytes > 0 && next_ < pieces_.size()) {
-      Piece& rest = pieces_[next_];
-      const Bytes taken = std::min(bytes, rest.bytes);
-      visit(Piece{rest.origin, rest.destination, rest.offset, taken});
-      rest.offset += taken;
-      rest.bytes -= taken;
-      bytes -= taken;
-      if (rest.bytes == 0) ++next_;
+  void drain(Tile& tile, Bytes bytes, Visit visit) const {
+    const Bytes begin = tile.drained, end = tile.drained += bytes;
+    for (const Piece& piece : std::span(pieces_).first(tile.end).subspan(tile.first)) {
+      const Bytes first = std::max(begin, piece.position);
+      const Bytes taken = std::min(end, piece.position + piece.bytes) - first;
+      if (taken > 0) visit(piece, first - piece.position, taken);
     }
   }
 
-  int sender, receiver;  // the index of each end in its node
-
  private:
+  struct Rail {
+    int sender, receiver;  // the place of each end in its node
+    Bytes room;            // for other origins' bytes
+    Bytes filled = 0;
+  };
+  struct Origin {
+    Bytes surplus = 0;
+    int nearest = 0;  // the destination at the end of its own rail
+  };
+
+  Tile balance(int from, int to, Bytes load);
+  void read_cells(int from, int to);
+  void hand_over_surplus();
+  void move(int origin, int destination, Rail& rail);
+  void put(Rail& rail, int origin, int destination, Bytes offset, Bytes bytes);
+  Bytes& cell(int origin, int destination) { return cells_[origin * destinations_ + destination]; }
+  [[nodiscard]] int in_turn(int origin, int turn) const;
+
+  const Traffic& traffic_;
+  int place_;
   std::vector<Piece> pieces_;
-  std::size_t next_ = 0;
+
+  // These describe the tile that is being balanced.
+  bool is_outgoing_ = false;
+  std::span<const int> partners_;
+  int destinations_ = 0;
+  std::vector<Bytes> cells_;
+  std::vector<Origin> origins_;
+  std::vector<Rail> rails_;
 };
-
-using Tile = std::vector<Rail>;
-
-// No rail gets more than `load`, and no byte is moved off a rail that has room for it.
-Tile balance(const Traffic& traffic, int from, int to, Bytes load);
 
 }  // namespace ms::alltoall

@@ -25,37 +25,54 @@ Nodes::Nodes(const ms_placement& placement)
   for (int rank = 0; rank < ranks(); ++rank) members_[next[of(rank)]++] = rank;
 }
 
-Matrix Traffic::rail_loads() const {
-  const int ranks = nodes.ranks();
-  Matrix loads(nodes.count());
-  std::vector<std::int64_t> to_rank(ranks);
-  for (int from = 0; from < nodes.count(); ++from) {
-    std::ranges::fill(to_rank, 0);
-    auto senders = nodes.members(from);
-    for (; senders.size() >= 4; senders = senders.subspan(4)) {  // four rows for each store
-      const std::int64_t *a = counts(senders[0]), *b = counts(senders[1]);
-      const std::int64_t *c = counts(senders[2]), *d = counts(senders[3]);
-      for (int to = 0; to < ranks; ++to) to_rank[to] += a[to] + b[to] + c[to] + d[to];
-    }
-    for (const int sender : senders) {
-      const std::int64_t* row = counts(sender);
-      for (int to = 0; to < ranks; ++to) to_rank[to] += row[to];
-    }
-    for (int to = 0; to < nodes.count(); ++to) {
-      if (to == from) continue;
-      std::int64_t count = 0;
-      for (const int receiver : nodes.members(to)) count += to_rank[receiver];
-      loads[from][to] = divide_up(count * traffic_.unit, nodes.rails(from, to));
-    }
+Traffic::Traffic(const Nodes& nodes, int node, const ms_traffic& whole) : nodes(nodes), node(node) {
+  blocks_.reserve(nodes.size(node));
+  for (const int rank : nodes.members(node)) {
+    blocks_.push_back({nodes.ranks(), rank, whole.counts + rank * whole.stride, whole.counts + rank,
+                       whole.stride, whole.unit});
   }
-  return loads;
 }
 
-Offsets::Offsets(const Traffic& traffic, int rank)
-    : input(traffic.nodes.ranks()), output(traffic.nodes.ranks()) {
-  for (int peer = 1; peer < traffic.nodes.ranks(); ++peer) {
-    input[peer] = input[peer - 1] + traffic(rank, peer - 1);
-    output[peer] = output[peer - 1] + traffic(peer - 1, rank);
+Traffic::Traffic(const Nodes& nodes, int node, const std::int64_t* lines, std::int64_t stride,
+                 std::int64_t unit)
+    : nodes(nodes), node(node) {
+  for (const int rank : nodes.members(node)) {
+    blocks_.push_back({nodes.ranks(), rank, lines, lines + nodes.ranks(), 1, unit});
+    lines += stride;
+  }
+}
+
+void Traffic::sum_by_node(Bytes* sums) const {
+  const int ranks = nodes.ranks();
+  std::vector<std::int64_t> to_rank(ranks);
+  std::span<const Blocks> senders = blocks_;
+  for (; senders.size() >= 4; senders = senders.subspan(4)) {  // four rows for each store
+    const std::int64_t *a = senders[0].row, *b = senders[1].row;
+    const std::int64_t *c = senders[2].row, *d = senders[3].row;
+    for (int to = 0; to < ranks; ++to) to_rank[to] += a[to] + b[to] + c[to] + d[to];
+  }
+  for (const Blocks& sender : senders) {
+    const std::int64_t* row = sender.row;
+    for (int to = 0; to < ranks; ++to) to_rank[to] += row[to];
+  }
+  for (int to = 0; to < nodes.count(); ++to) {
+    std::int64_t count = 0;
+    for (const int receiver : nodes.members(to)) count += to_rank[receiver];
+    sums[to] = to == node ? 0 : count * blocks_.front().unit;
+  }
+}
+
+void divide_among_rails(Matrix sums, const Nodes& nodes) {
+  for (int from = 0; from < sums.size(); ++from) {
+    for (int to = 0; to < sums.size(); ++to)
+      sums[from][to] = divide_up(sums[from][to], nodes.rails(from, to));
+  }
+}
+
+Offsets::Offsets(const Blocks& blocks) : input(blocks.size), output(blocks.size) {
+  for (int peer = 1; peer < blocks.size; ++peer) {
+    input[peer] = input[peer - 1] + blocks.to(peer - 1);
+    output[peer] = output[peer - 1] + blocks.from(peer - 1);
   }
 }
 

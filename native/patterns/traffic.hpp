@@ -17,23 +17,24 @@ constexpr Bytes divide_up(Bytes bytes, Bytes parts) {
 }
 constexpr Bytes round_up(Bytes bytes, Bytes grain) { return divide_up(bytes, grain) * grain; }
 
-// A square matrix of bytes, with a row for each sending node and a column for each receiving one.
+// A view of a square matrix of bytes, with a row for each sending node and a column for each
+// receiving one. It is most of a large job's bookkeeping, so it is changed in place.
 class Matrix {
  public:
-  explicit Matrix(int size) : size_(size), cells_(static_cast<std::size_t>(size) * size) {}
+  Matrix(Bytes* cells, int size, std::size_t stride) : cells_(cells), size_(size), stride_(stride) {}
 
   [[nodiscard]] int size() const { return size_; }
-  Bytes* operator[](int row) { return &cells_[static_cast<std::size_t>(row) * size_]; }
-  const Bytes* operator[](int row) const { return &cells_[static_cast<std::size_t>(row) * size_]; }
-  std::span<Bytes> cells() { return cells_; }
+  Bytes* operator[](int row) const { return cells_ + row * stride_; }
+  [[nodiscard]] std::span<Bytes> row(int row) const { return {(*this)[row], static_cast<std::size_t>(size_)}; }
 
   // The sums of the rows, then those of the columns.
   [[nodiscard]] std::vector<Bytes> line_sums() const;
   [[nodiscard]] Bytes largest_line() const { return std::ranges::max(line_sums()); }
 
  private:
+  Bytes* cells_;
   int size_;
-  std::vector<Bytes> cells_;
+  std::size_t stride_;
 };
 
 // A rail is a pair of ranks, on two nodes, that carries traffic between them. Two nodes have one
@@ -78,28 +79,34 @@ struct Blocks {
   std::int64_t stride, unit;
 };
 
+// The rows and columns of one node's ranks, which are all that its ranks need to know in detail.
 class Traffic {
  public:
-  explicit Traffic(const ms_traffic& traffic) : nodes(traffic.placement), traffic_(traffic) {}
+  // Views a part of the whole matrix.
+  Traffic(const Nodes& nodes, int node, const ms_traffic& whole);
+  // Each of the node's ranks has a line: its row, and then its column.
+  Traffic(const Nodes& nodes, int node, const std::int64_t* lines, std::int64_t stride, std::int64_t unit);
 
-  Bytes operator()(int from, int to) const { return counts(from)[to] * traffic_.unit; }
+  // Returns the blocks of the node's rank at that place.
+  [[nodiscard]] const Blocks& operator[](std::size_t place) const { return blocks_[place]; }
+  [[nodiscard]] std::span<const Blocks> all() const { return blocks_; }
 
-  // Returns the bytes that each rail must carry, for each pair of nodes. The diagonal is zero.
-  [[nodiscard]] Matrix rail_loads() const;
+  // Writes the bytes that the node sends to each node. Its own entry is zero.
+  void sum_by_node(Bytes* sums) const;
 
-  const Nodes nodes;
+  const Nodes& nodes;
+  const int node;
 
  private:
-  [[nodiscard]] const std::int64_t* counts(int from) const {
-    return traffic_.counts + from * traffic_.stride;
-  }
-
-  ms_traffic traffic_;
+  std::vector<Blocks> blocks_;
 };
+
+// Turns the bytes between nodes into the bytes that each of their rails must carry.
+void divide_among_rails(Matrix sums, const Nodes& nodes);
 
 // Where each peer's block begins in a rank's two buffers.
 struct Offsets {
-  Offsets(const Traffic& traffic, int rank);
+  explicit Offsets(const Blocks& blocks);
 
   std::vector<Bytes> input, output;
 };

@@ -15,12 +15,19 @@
 
 namespace ms {
 
+class Planner;
 class RequestStats;
 
 // Rounds run one after another. The lanes of one round are independent of each other.
 struct Rounds {
   std::vector<Lane> lanes;
   std::vector<std::size_t> ends;  // the index after each round's last lane; no round is empty
+};
+
+// A message on a pipe, whose size has become known only during a start.
+struct Carried {
+  std::uint32_t channel;
+  std::uint64_t bytes;
 };
 
 // The parts of a matched request that stay the same when a revision replaces its rounds.
@@ -55,6 +62,7 @@ struct Program {
   std::vector<Driver*> drivers;
   std::size_t channels = 0;
   std::optional<std::size_t> capacity;  // the size of the buffers, if revisions will come
+  Planner* planner = nullptr;           // set if the rounds have a fork
   trace::Label label;
 };
 

@@ -30,7 +30,7 @@ RequestStats::RequestStats(CommStats& comm_stats, std::vector<Channel> channels)
 void RequestStats::plan(const Rounds& rounds) {
   planned_.assign(channels_.size(), {});
   for (const Lane& lane : rounds.lanes) {
-    if (lane.channel >= channels_.size()) continue;
+    if (lane.channel >= channels_.size() || lane.block != nullptr) continue;
     planned_[lane.channel].add({lane.is_piped ? lane.bytes : channels_[lane.channel].bytes, 1});
   }
 }
@@ -43,6 +43,15 @@ void RequestStats::adopt_plan(std::uint64_t starts) {
                periods_[1].starts_before - periods_[0].starts_before);
     periods_.pop_front();
   }
+}
+
+void RequestStats::read_from(std::uint32_t channel, const ms_tally::Entry& entry) {
+  tallied_.emplace_back(channel, &entry);
+}
+
+void RequestStats::add(std::span<const Carried> messages) {
+  const std::scoped_lock lock(comm_stats_.mutex_);
+  for (const auto& [channel, bytes] : messages) settled_[channel].add({bytes, 1});
 }
 
 void RequestStats::follow(const Executable& executable) {
@@ -62,6 +71,10 @@ void RequestStats::add_to(Flows& totals) const {
   for (auto period = periods_.rbegin(); period != periods_.rend(); ++period) {
     const std::uint64_t begin = std::min(period->starts_before, end);
     add_starts(flows, period->per_start, std::exchange(end, begin) - begin);
+  }
+  for (const auto& [channel, entry] : tallied_) {
+    flows[channel].add({__atomic_load_n(&entry->all_bytes, __ATOMIC_RELAXED),
+                        __atomic_load_n(&entry->messages, __ATOMIC_RELAXED)});
   }
   for (std::size_t channel = 0; channel < flows.size(); ++channel) {
     flows[channel].waited = waited_[channel].load(std::memory_order_relaxed);

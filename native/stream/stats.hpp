@@ -40,6 +40,11 @@ class RequestStats : NonCopyable {
   void plan(const Rounds& rounds);
   void adopt_plan(std::uint64_t starts);
 
+  // These serve counts that are made in the stream. A tally keeps a channel's totals in `entry`,
+  // and a planner adds each message that it has planned.
+  void read_from(std::uint32_t channel, const ms_tally::Entry& entry);
+  void add(std::span<const Carried> messages);
+
   // Reads the finishes from `executable`, which must live until the next follow() or close().
   void follow(const Executable& executable);
   void close() noexcept;
@@ -65,6 +70,7 @@ class RequestStats : NonCopyable {
   std::vector<Channel> channels_;
   std::vector<std::atomic<Duration>> waited_;
   std::vector<Flow> planned_;
+  std::vector<std::pair<std::uint32_t, const ms_tally::Entry*>> tallied_;
 
   // The mutex of `comm_stats_` guards these.
   const Executable* executable_ = nullptr;

@@ -15,6 +15,7 @@
 #include <span>
 
 #include "base/copy.hpp"
+#include "base/tally.hpp"
 
 namespace ms {
 
@@ -105,6 +106,15 @@ struct Lane {
   std::uint64_t* alarm = nullptr;
   Gate early;
   std::uint64_t early_pieces = 0;
+
+  // For counts that are made in the stream (base/tally.hpp). A lane with a `block` is counted: its
+  // copy spans whole buffers, and each start's tally picks the part to run. Until then, `bytes` is
+  // an estimate.
+  const ms_tally::Tally* tally = nullptr;  // runs in place of a copy
+  const ms_tally::Block* block = nullptr;
+  std::size_t row_bytes = 0;
+  bool is_padded = false;
+  bool is_fork = false;  // stream/planner.hpp
 
   std::vector<HostMemory> host_memory;
   Driver* driver = nullptr;

@@ -75,6 +75,9 @@ class Channel : NonCopyable {
 
   // Tells an armed pipe which pieces pass through its port in each start after the first `starts`.
   virtual void expect_pieces(std::uint64_t /*starts*/, std::vector<Piece>&& /*pieces*/) {}
+  // After the first, each start goes on with the pieces that the second gives, up to the last call.
+  virtual void expect_more_pieces() {}
+  virtual void add_pieces(std::vector<Piece>&& /*pieces*/, bool /*ends_start*/) {}
 
   // Adapts the lane of an empty message, which was matched for the host, to run at `place`. The
   // caller has dropped the lane's doorbell pages.

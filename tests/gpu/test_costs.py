@@ -42,6 +42,16 @@ def assert_fused(ctx, *requests):
         assert cost == dict.fromkeys(cost, 0)
 
 
+@pytest.mark.parametrize("rows", [8, 20_000])
+def test_a_dispatch_is_one_launch(ctx, rows):
+    send, recv = (ctx.array(np.full(rows, value)) for value in (ctx.rank, -1))
+    sent, arrived = ctx.array([1, rows // 2]), ctx.array([0, 0])
+    ms.match(dispatch := ctx.comm.alltoallv_init(send, recv, send_counts=sent, recv_counts=arrived))
+    assert_fused(ctx, dispatch)
+    each = rows // 2 if ctx.rank else 1
+    assert ctx.read(recv).tolist() == [0] * each + [1] * each + [-1] * (rows - 2 * each)
+
+
 each_stencil = pytest.mark.parametrize("shape", [(6, 6), (4, 4, 4)], ids=["8", "26"])
 
 

@@ -13,7 +13,13 @@ REAL_GPU = os.environ.get("MPISTREAM_TEST_GPU")
 # `make test-all` sets it. Otherwise a row leaves out what other rows cover, to save time.
 IS_THOROUGH = bool(os.environ.get("THOROUGH") or REAL_GPU)
 
-_COLLECTIVES = ("test_collectives", "test_alltoall", "test_rooted", "test_until")
+_COLLECTIVES = (
+    "test_collectives",
+    "test_alltoall",
+    "test_stream_counts",
+    "test_rooted",
+    "test_until",
+)
 
 
 def _everything(module, ranks):

@@ -52,6 +52,7 @@ def device_sources():
         CORE / "base/halves.hpp",
         CORE / "base/located.hpp",
         CORE / "base/partials.hpp",
+        CORE / "base/tally.hpp",
     ]
     return [
         kernel / "advance.cu",

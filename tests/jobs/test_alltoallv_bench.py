@@ -1,4 +1,4 @@
-"""The two benchmarks check their own results."""
+"""The benchmarks check their own results."""
 
 import json
 
@@ -16,6 +16,13 @@ def test_bench_alltoallv():
         32 << 10, rel=0.01
     )  # half leaves, at a byte a microsecond
     assert all(hot[f"{name}_us"] > 0 for name in ("auto", "direct", "spread", "fast", "mpi"))
+
+
+def test_bench_dispatch():
+    flags = "--sizes", "4K", "--load", "zipf", "--rounds", "1", "--json"
+    (row,) = json.loads(run("mpistream", "bench", "dispatch", *flags, ranks=2).output())["rows"]
+    assert row["took"] == "direct"
+    assert all(row[f"{name}_us"] > 0 for name in ("stream", "zeros", "host", "mpi"))
 
 
 def test_bench_planning():

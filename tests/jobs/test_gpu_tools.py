@@ -51,6 +51,13 @@ def test_the_gpu_pages_example_runs():
     run("python", "-W", "error", "-c", source, ranks=2, environment=environment).output()
 
 
+def test_the_mixture_of_experts_runs_under_cupy():
+    gpu_double.build()
+    command = "python", ROOT / "examples/mixture_of_experts.py", "--gpu"
+    output = run(*command, ranks=3, environment=gpu_double.environment("cuda")).output()
+    assert "equal the serial result" in output
+
+
 def test_the_ping_pong_runs_beside_mpi():
     flags = ("--device", "cuda", "--sizes", "32,64K", "--rounds", "1", "--json")
     rows = json.loads(on_double("cuda", "bench", "pingpong", *flags).output())["rows"]

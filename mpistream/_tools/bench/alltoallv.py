@@ -39,7 +39,7 @@ def _bytes_per_link(counts: Indices, topology: Topology) -> float:
     )
 
 
-def _labels(sender: int, first: int, count: int) -> Indices:
+def labels(sender: int, first: int, count: int) -> Indices:
     return np.arange(first, first + count) + (sender << 32)
 
 
@@ -54,7 +54,7 @@ def _recounting(queue: ms.Queue, request: Any, counts: Indices, rewriting: tuple
     return run
 
 
-def _mpi_calls(comm: ms.Comm, send: Indices, recv: Indices, counts: Indices) -> list[compiled.Call]:
+def mpi_calls(comm: ms.Comm, send: Indices, recv: Indices, counts: Indices) -> list[compiled.Call]:
     """Returns the exchange of the counts, and that of the data."""
     from mpistream._runtime.mpi import MPI
 
@@ -73,8 +73,8 @@ def _row(comm: ms.Comm, counts: Indices, bound: float, rounds: int) -> Row:
     from mpistream._tools.bench.support.copies import copy, copy_in_a_loop
 
     own, firsts = counts[comm.rank], counts[:, : comm.rank].sum(1)
-    source = _labels(comm.rank, 0, own.sum())
-    expected = np.concatenate(list(map(_labels, range(comm.size), firsts, counts[:, comm.rank])))
+    source = labels(comm.rank, 0, own.sum())
+    expected = np.concatenate(list(map(labels, range(comm.size), firsts, counts[:, comm.rank])))
     # Any rank may be the busy one on the next step, so all have buffers of the same size.
     sent, received = (int(counts.sum(axis).max()) for axis in (1, 0))
     plain = np.zeros(sent, np.int64), np.zeros(received, np.int64)
@@ -104,7 +104,7 @@ def _row(comm: ms.Comm, counts: Indices, bound: float, rounds: int) -> Row:
             shared, replaying(queue, requests["zeros"], (copy, shared[0], source))
         )
         ours["kept"] = entry(plain, replaying(queue, requests["auto"], rewriting))
-        before, calls = compiled.copy(plain[0], source), _mpi_calls(comm, *plain, counts)
+        before, calls = compiled.copy(plain[0], source), mpi_calls(comm, *plain, counts)
         peers = {
             "mpi": lambda: entry(plain, compiled.loop(before, calls[1])),
             "counting": lambda: entry(plain, compiled.loop(before, *calls)),

@@ -22,6 +22,7 @@ Time to plan FAST for nodes of 8 ranks, on uniform random traffic. It needs no M
   fast      stages and one rank's steps, as set_counts makes them    auto  that, and the choice
   schedule  ms.fast.schedule: checks, the exact stages, and those steps
   textbook  stages alone, with the matching restarted for each
+  pass      NumPy's sum of the matrix, which reads it once
   paper     what arXiv 2505.09764 reports, on other hardware"""
 _RANKS_PER_NODE = 8
 _MOST_NODES = 128  # The textbook method's time grows with the fifth power of the nodes.
@@ -44,6 +45,7 @@ def _sample(nodes: int, seed: int) -> dict[str, float]:
     costs = alltoall.Costs.of(cost.GPU, planner.topology)
     plans, textbooks = [], []
     times = {
+        "pass_us": _microseconds(counts.sum),
         "fast_us": _microseconds(lambda: planner.plan(traffic, "fast", step_bytes, None)),
         "auto_us": _microseconds(lambda: planner.plan(traffic, "auto", step_bytes, costs)),
         "schedule_us": _microseconds(
@@ -57,6 +59,8 @@ def _sample(nodes: int, seed: int) -> dict[str, float]:
     if ours.sum() != theirs.sum():
         raise Error(f"the two decompositions add up to {ours.sum()} and {theirs.sum()} bytes")
     return times | {
+        "fast/pass": times["fast_us"] / times["pass_us"],
+        "auto/pass": times["auto_us"] / times["pass_us"],
         "textbook/fast": times["textbook_us"] / times["fast_us"],
         "textbook/schedule": times["textbook_us"] / times["schedule_us"],
         "stages": len(ours),

@@ -11,8 +11,8 @@ SKEW = 0.8
 _HOT_SHARE = 0.9
 
 
-def _weights(load: str, topology: Topology, skew: float) -> Floats:
-    random, size = np.random.default_rng(0), topology.size
+def _weights(load: str, topology: Topology, skew: float, seed: int) -> Floats:
+    random, size = np.random.default_rng(seed), topology.size
     if load == "uniform":
         return random.random((size, size))
     if load == "zipf":
@@ -22,13 +22,15 @@ def _weights(load: str, topology: Topology, skew: float) -> Floats:
     weights = np.ones((size, size))
     for members in topology.members:
         weights[members] = (1 - _HOT_SHARE) / max(1, len(members) - 1)
-        weights[members[0]] = _HOT_SHARE
+        weights[members[seed % len(members)]] = _HOT_SHARE
     return weights
 
 
-def make_counts(load: str, topology: Topology, mean: float, skew: float = SKEW) -> Indices:
+def make_counts(
+    load: str, topology: Topology, mean: float, skew: float = SKEW, seed: int = 0
+) -> Indices:
     """Returns a reproducible matrix of what rank i sends to rank j. Rows average `mean` in sum."""
-    weights = _weights(load, topology, skew)
+    weights = _weights(load, topology, skew, seed)
     scale = topology.size * mean / weights.sum()
     counts = weights.view(np.int64)  # This works in place, since 8,192 ranks take 537 MB.
     for row, shares in zip(counts, weights, strict=True):

@@ -51,6 +51,11 @@ Image::Image(Program&& source, const Rounds& rounds, WordTable words)
   request.pieces_by_channel = reinterpret_cast<device::u64*>(table + words.bytes());
   std::memcpy(first_.pages.data(), &request, sizeof request);
 
+  if (const Planner* planner = program().planner) {
+    device::Lane& fork = writer.on_host(request.lanes)[rounds.ends[planner->fork()] - 1];
+    courier_.emplace(program(), pins_, request, fork);
+  }
+
   blocks_ = writer.blocks();
   if (const auto capacity = program().capacity) {
     blocks_ = TableWriter::blocks_for(*capacity);  // a graph cannot change its grid size later

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/pages.hpp"
+#include "stream/gpu/courier.hpp"
 #include "stream/gpu/table_writer.hpp"
 #include "stream/stream.hpp"
 
@@ -58,6 +59,7 @@ class Image final : public Executable {
   std::shared_ptr<std::byte> device_;
   FlagPage<ms_device::Marks> marks_;
   Pins pins_;  // declared after the pages, so that they are unpinned before they are freed
+  std::optional<Courier> courier_;
   std::list<Upload> parcels_;
   std::vector<std::shared_ptr<std::byte>> rooms_;  // for revisions' tables; the last is in use
   std::size_t room_bytes_ = 0;

@@ -5,6 +5,7 @@
 #define MS_STREAM_GPU_JOBS_CUH
 
 #include "copy.cuh"
+#include "counted.cuh"
 #include "packets.cuh"
 
 namespace ms_device {
@@ -78,7 +79,13 @@ MS_INLINE bool run_chunk(const Job& job, u64 chunk) {
   } else {
     send_words(lane.words, lane.word_count, job.step, true);
   }
-  run_moves(job, chunk);
+  if (lane.tally != nullptr) {
+    run_tally(lane, job.step);
+  } else if (lane.detour != nullptr) {
+    fetch_detour(lane);
+  } else {
+    run_moves(job, chunk);
+  }
   return true;
 }
 

@@ -111,6 +111,7 @@ class Leader {
     lane.slot = lane.count % lane.slots;
     lane.next = lanes_;
     lanes_ = &lane;
+    if (lane.pieces == 0) return;  // a counted lane with no rows
     if (!request.is_on_fast_path) {
       raise_flag(lane.open, 0, lane.is_piped ? lane.count + 1 : request.started);
     } else if (lane.word_count > 0 && !lane.receives_words) {
@@ -185,8 +186,13 @@ class Leader {
     lane.is_finished = 1;
     if (atomicAdd(&request.unfinished_lanes, ~0U) != 1) return false;
     request.is_on_fast_path = 0;
-    if (request.round + 1 < request.round_count) {
-      begin_round(request, request.round + 1);
+    u32 next = request.round + 1;
+    if (lane.turn != nullptr) {
+      static_cast<RoundTables&>(request) = lane.turn->tables;
+      next = lane.turn->round;
+    }
+    if (next < request.round_count) {
+      begin_round(request, next);
       return true;
     }
     count_finish(request);

@@ -28,6 +28,7 @@ std::uint32_t unit_of(const device::Move& lowered, const Copy::Move& move, const
   if (!lane.copy.reduces() && !move.fold) bits |= lowered.offset;
   if (lane.bytes < lane.copy.bytes()) bits |= lane.bytes;
   if (lane.slots.count > 1) bits |= lane.slots.stride;
+  bits |= lane.row_bytes;
   return static_cast<std::uint32_t>(bits & -bits);
 }
 
@@ -70,7 +71,7 @@ void describe_fold(device::Move& lowered, const Fold& fold, const std::byte* wit
 std::size_t TableWriter::bytes_for(const Rounds& rounds) {
   std::size_t bytes = round_up(4 * rounds.ends.size(), 8);
   for (const Lane& lane : rounds.lanes) {
-    bytes += sizeof(device::Lane);
+    bytes += sizeof(device::Lane) + (lane.tally != nullptr ? sizeof *lane.tally : 0);
     for (const Copy::Move& move : lane.copy.moves()) {
       bytes += sizeof(device::Move) + (move.rows ? move.rows->count * sizeof(device::Row) : 0);
       if (move.coding) bytes += sizeof(ms_coding);
@@ -199,7 +200,7 @@ device::Lane TableWriter::lower(const Lane& lane, const WordTable::Span& words) 
   lowered.is_ordered = lane.copy.reduces() ? 1 : 0;
   lowered.bytes = lane.bytes;
   lowered.pieces = lane.pieces;
-  lowered.piece_bytes = lane.pieces > 1 ? lane.piece_bytes : lane.bytes;
+  lowered.piece_bytes = lane.pieces > 1 || lane.block != nullptr ? lane.piece_bytes : lane.bytes;
 
   device::Move largest{.unit = 1};
   if (words.count == 0 || folds(lane)) {
@@ -210,8 +211,24 @@ device::Lane TableWriter::lower(const Lane& lane, const WordTable::Span& words) 
     }
   }
   cut_into_chunks(lowered, largest);
+  lower_counts(lane, lowered);
   blocks_ += lowered.chunks;
   return lowered;
+}
+
+void TableWriter::lower_counts(const Lane& lane, device::Lane& lowered) {
+  lowered.block = lane.block;
+  lowered.is_padded = lane.is_padded ? 1 : 0;
+  if (lane.block != nullptr && lowered.move_count > 0) {
+    lowered.to = moves_.back().to;
+    lowered.from = moves_.back().from;
+  }
+  if (lane.tally == nullptr) return;
+  ms_tally::Tally tally = *lane.tally;
+  tally.entries = reinterpret_cast<ms_tally::Entry*>(mapped(reinterpret_cast<std::uint64_t*>(tally.entries)));
+  tally.report = reinterpret_cast<ms_tally::Report*>(mapped(reinterpret_cast<std::uint64_t*>(tally.report)));
+  lowered.tally = append(std::vector{tally});
+  lowered.chunks = 1;
 }
 
 void TableWriter::cut_into_chunks(device::Lane& lane, const device::Move& largest) {

@@ -27,6 +27,12 @@ class TableWriter {
   // Returns how many thread blocks the written rounds can keep busy.
   [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
 
+  // Returns the host's copy of something that has been written.
+  template <class T>
+  [[nodiscard]] T* on_host(T* on_device) const {
+    return reinterpret_cast<T*>(on_host_ + (reinterpret_cast<std::byte*>(on_device) - on_device_));
+  }
+
  private:
   template <class T>
   T* append(const std::vector<T>& items);
@@ -36,6 +42,7 @@ class TableWriter {
   [[nodiscard]] ms_device::Flag lower(const Gate& gate) const;
   ms_device::Move lower(const Copy::Move& move, const Lane& lane);
   ms_device::Lane lower(const Lane& lane, const WordTable::Span& words);
+  void lower_counts(const Lane& lane, ms_device::Lane& lowered);
   static void cut_into_chunks(ms_device::Lane& lane, const ms_device::Move& largest);
 
   const Pins& pins_;

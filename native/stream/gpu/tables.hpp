@@ -4,6 +4,10 @@
 #define MS_STREAM_GPU_TABLES_HPP
 
 struct ms_coding;
+namespace ms_tally {
+struct Block;
+struct Tally;
+}  // namespace ms_tally
 
 #include "element_table.hpp"
 
@@ -89,7 +93,9 @@ struct Flag {
   Kind kind;
 };
 
+struct Detour;
 struct Request;
+struct Turn;
 
 // Each piece is cut into chunks, which any block may copy. A chunk copies its words first.
 struct Lane {
@@ -113,6 +119,16 @@ struct Lane {
   Flag early;
   u64 early_pieces;
 
+  // These serve counts that are made in the stream (counted.cuh).
+  const ms_tally::Tally* tally;
+  const ms_tally::Block* block;
+  char* to;  // what the block's offsets are added to
+  const char* from;
+  u64 is_padded;
+  const Detour* detour;  // a fork copies this from the host to its `room`
+  Detour* room;
+  const Turn* turn;  // if not null, where the request goes on; the lane is alone in its round
+
   // These are set when the lane's round opens, and then belong to one thread of the leader.
   Request* request;
   Lane* next;
@@ -127,6 +143,17 @@ struct RoundTables {
   const u32* round_ends;
   const Move* moves;  // of all the lanes, in order
   u32 lane_count, round_count, move_count;
+};
+
+struct Turn {
+  RoundTables tables;
+  u32 round;
+};
+
+// The header of rounds that the host has planned during a start (courier.hpp). Their tables follow.
+struct Detour {
+  u64 words;  // of the header and the tables
+  Turn there, back;
 };
 
 // A request's counts, which the kernel publishes in host memory.

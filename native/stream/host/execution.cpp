@@ -1,5 +1,6 @@
 #include "stream/host/execution.hpp"
 
+#include "stream/planner.hpp"
 #include "stream/stats.hpp"
 
 namespace ms {
@@ -31,7 +32,7 @@ bool cut_if_long(Lane& lane) {
 }  // namespace
 
 Execution::RoundTables::RoundTables(Rounds source, const std::uint64_t* waits)
-    : rounds(std::move(source)) {
+    : rounds(std::move(source)), stop(rounds.ends.size()) {
   cursors.reserve(rounds.lanes.size());
   for (const std::size_t end : rounds.ends) {
     const std::span round = std::span(rounds.lanes).first(end).subspan(cursors.size());
@@ -55,13 +56,15 @@ void Execution::aim(Cursor& cursor, const Lane& lane, std::size_t round_bytes) {
     cursor.copier.emplace(fills_slots ? lane.bytes : round_bytes, lane.is_read_by_peer);
   }
   cursor.is_simple = !cursor.copier && lane.pieces == 1 && lane.bytes == lane.copy.bytes() &&
-                     lane.alarm == nullptr;
+                     lane.alarm == nullptr && lane.tally == nullptr && lane.block == nullptr;
 }
 
 Execution::Execution(Program source, Rounds rounds)
     : Executable(std::move(source)),
       course_(std::move(rounds), &waits_),
-      pieces_by_channel_(program().channels) {}
+      pieces_by_channel_(program().channels) {
+  if (program().planner != nullptr) course_.stop = program().planner->fork();
+}
 
 Revision* Execution::revise(Rounds rounds) {
   return &spares_.emplace_back(std::move(rounds), &waits_);
@@ -76,7 +79,7 @@ void Execution::take_turn_on_pipe(const Lane& lane, Cursor& cursor) {
   cursor.count = pieces_by_channel_[lane.channel];
   cursor.slot = cursor.count % lane.slots.count;
   pieces_by_channel_[lane.channel] += lane.pieces;
-  if (lane.open.flag != nullptr) raise_flag(lane.open, 0, cursor.count + 1);
+  if (lane.open.flag != nullptr && lane.pieces > 0) raise_flag(lane.open, 0, cursor.count + 1);
 }
 
 void Execution::signal_on_pipe(const Lane& lane, const Cursor& cursor) {
@@ -93,12 +96,13 @@ void Execution::signal_on_pipe(const Lane& lane, const Cursor& cursor) {
 
 void Execution::copy_piece(const Lane& lane, Cursor& cursor) {
   if (lane.alarm != nullptr) return audit(lane, cursor.count + 1);
+  if (lane.tally != nullptr) return tally(*lane.tally);
   const std::size_t begin = cursor.piece * lane.piece_bytes;
   const bool is_last = cursor.piece + 1 == lane.pieces;
   const std::size_t end = is_last ? lane.bytes : begin + lane.piece_bytes;
-  const auto copy = [&](BulkCopy bulk) {
-    lane.copy.run_part(begin, end, shift_to_slot(lane, cursor), bulk);
-  };
+  Shift shift = shift_to_slot(lane, cursor);
+  if (lane.block != nullptr) shift = {shift.to + lane.block->to, shift.from + lane.block->from};
+  const auto copy = [&](BulkCopy bulk) { lane.copy.run_part(begin, end, shift, bulk); };
   if (cursor.copier && end - begin >= BulkCopier::kSmallestPiece) {
     cursor.copier->run(end - begin, copy);
   } else {

@@ -1,5 +1,5 @@
 // Runs a program's lanes on the host, for one thread at a time. Every replayed step runs this code,
-// so it does not allocate, lock or make system calls, except in a Driver.
+// so it does not allocate, lock or make system calls, except in a Driver or a Planner.
 #pragma once
 
 #include <atomic>
@@ -114,6 +114,7 @@ class Execution final : public Executable {
     Rounds rounds;
     std::vector<Cursor> cursors;
     std::size_t bytes = 0;
+    std::size_t stop = 0;  // the fork, if that is still to come, or else the number of rounds
   };
 
   struct Spare final : Revision {
@@ -124,7 +125,7 @@ class Execution final : public Executable {
   static void aim(Cursor& cursor, const Lane& lane, std::size_t round_bytes);
 
   void begin_round(std::size_t round) {
-    if (round == course_.rounds.ends.size()) {
+    if (round == course_.stop && (program().planner == nullptr || !turn(round))) {
       finishes_.store(starts_, std::memory_order_relaxed);
       return;
     }
@@ -182,7 +183,10 @@ class Execution final : public Executable {
             lane.staging == Lane::Staging::kSource ? shift : 0};
   }
 
-  static void copy_piece(const Lane& lane, Cursor& cursor);
+  void copy_piece(const Lane& lane, Cursor& cursor);
+  void tally(const ms_tally::Tally& tally);
+  // Leads into a detour or out of one, and changes `round`. Returns false if the start has ended.
+  bool turn(std::size_t& round);
   void take_turn_on_pipe(const Lane& lane, Cursor& cursor);
   static void signal_on_pipe(const Lane& lane, const Cursor& cursor);
 
@@ -196,6 +200,8 @@ class Execution final : public Executable {
   std::atomic<std::uint64_t> finishes_{0};
   std::vector<std::uint64_t> pieces_by_channel_;  // the pieces that each pipe has carried
   std::list<Spare> spares_;                       // only revise() and recycle() change this list
+  std::optional<RoundTables> home_;               // the program's own rounds, during a detour
+  std::size_t resume_ = 0;
 };
 
 }  // namespace ms

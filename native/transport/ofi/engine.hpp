@@ -39,6 +39,9 @@ class Engine final : public TriggerDevice,
     return body();
   }
 
+  // Tells the engine's thread that there may be work for it.
+  void alert() { thread_.alert(); }
+
   // Opens one port, or those for all of `message.pipes`. Pipe i uses port i modulo their number.
   std::vector<Port*> open_ports(const Message& message);
   void set_ringing(Port& port, std::size_t end, Lane& lane, Place place);

@@ -62,6 +62,18 @@ class OfiChannel final : public Channel {
     engine_.locked([&] { port_.pieces().expect(starts, std::move(pieces)); });
   }
 
+  void expect_more_pieces() override {
+    engine_.locked([&] { port_.pieces().leave_starts_open(); });
+  }
+
+  void add_pieces(std::vector<Piece>&& pieces, bool ends_start) override {
+    engine_.locked([&] {
+      port_.pieces().add(std::move(pieces), ends_start);
+      port_.arm_pieces();
+    });
+    engine_.alert();
+  }
+
   void check() override { engine_.inspect(port_, &Port::check); }
 
   [[nodiscard]] bool needs_verifying() const override {

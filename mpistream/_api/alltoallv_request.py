@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # which would start MPI
 
 
 class AlltoallvRequest(Request):
-    """An all-to-allv, from `Comm.alltoallv_init`. Its counts come from the stream, or `set_counts`."""
+    """An all-to-allv, from `Comm.alltoallv_init`. The stream or `set_counts` gives its counts."""
 
     def __init__(
         self,

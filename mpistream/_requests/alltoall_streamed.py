@@ -1,4 +1,4 @@
-"""Binds an all-to-allv whose counts are made in the stream. native/core/stream_counts.hpp runs it."""
+"""Binds an all-to-allv whose counts are made in the stream. See native/core/stream_counts.hpp."""
 
 import math
 from collections.abc import Sequence

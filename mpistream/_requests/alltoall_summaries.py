@@ -35,7 +35,7 @@ class NodeTables:
         return counts, places
 
     def gather(self, context: "Context", counts: Any, sent: Any) -> None:
-        """Collective. Fills the tables for an ms_counts, whose received counts are known and sound."""
+        """Collective. Fills the tables for an ms_counts, whose received counts are known."""
         from mpistream._runtime.mpi import MPI
 
         mpi, word = context.mpi, MPI.INT64_T

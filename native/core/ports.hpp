@@ -26,6 +26,9 @@ class Ports {
   void announce(const Rounds& rounds, std::uint64_t starts) const;
   void announce_more(std::span<const Carried> messages,
                      bool ends_start) const;
+  [[nodiscard]] bool await_more() const {
+    return !first_pipes_.empty() && first_pipes_.front()->channel()->awaits_pieces();
+  }
 
  private:
   struct Pipe {

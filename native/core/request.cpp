@@ -24,6 +24,7 @@ Request::Request(Comm& comm, const ms_request_spec& spec)
   const auto [input, output] = std::pair(schedule.lengths[MS_INPUT], schedule.lengths[MS_OUTPUT]);
   if (schedule.counts != nullptr) {
     bound_.counts = std::make_shared<StreamCounts>(comm, schedule, place_, bound_);
+    lease = bound_.counts->extend(std::move(lease));
   } else if (schedule.is_replannable != 0) {
     capacity_ = (input + output) * schedule.itemsize;
     booking.lacks_plan = true;

@@ -18,6 +18,11 @@ class StreamCounts final : private Planner, NonCopyable {
   // Adds two rounds to `bound`: one that declares the pipes, and that of the notes.
   StreamCounts(const Comm& comm, const ms_schedule& schedule, Place place, BoundSchedule& bound);
 
+  // Returns a lease that also keeps the notes, which a transport may read after the request's end.
+  [[nodiscard]] std::shared_ptr<void> extend(std::shared_ptr<void> lease) const {
+    return std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>>(std::move(lease), workspace_);
+  }
+
   // Call these in this order, once the links have connected.
   void enlist_in(Program& program, Connections& connections);
   void lower_onto(Rounds& rounds, BoundSchedule::Round& notes);
@@ -36,6 +41,7 @@ class StreamCounts final : private Planner, NonCopyable {
 
   [[nodiscard]] std::size_t fork() const override { return fork_; }
   [[nodiscard]] std::size_t widest_round() const override { return plans_ ? spec_.widest_round : 0; }
+  [[nodiscard]] bool is_urgent() const override { return connections_->ports().await_more(); }
   Detour plan() override;
   void give_up(const std::exception& error) noexcept override;
 

@@ -38,7 +38,7 @@ struct Peaks {
   std::int64_t remote_receivers = 0, remote_senders = 0;
 };
 
-// Raises `longest` to the node's blocks. It has the longest block of each shift within nodes, and
+// Raises `longest` to the node's counts. It has the largest count of each shift within nodes, and
 // then between them.
 void note_shifts(const Traffic& traffic, std::span<Bytes> longest);
 

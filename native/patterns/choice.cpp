@@ -1,6 +1,8 @@
 // Chooses an all-to-all's algorithm for "auto". Making every rank's steps would take too long, so
 // this file reads the busiest rounds off the nodes' peaks, and prices them with the cost model.
 #include <limits>
+#include <tuple>
+#include <utility>
 
 #include "algorithms.hpp"
 #include "cost.hpp"
@@ -12,16 +14,36 @@ namespace {
 constexpr double kIncastShare = 64;
 constexpr std::int64_t kWorstIncast = 16;
 
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define MS_WIDE_LOOP [[gnu::target_clones("avx2", "default")]]
+#else
+#define MS_WIDE_LOOP
+#endif
+
+// A count is never negative, so its negation has the top bit set unless it is zero.
+constexpr std::int64_t is_message(std::int64_t count) {
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(-count) >> 63);
+}
+
+// Returns the sum of the counts, and how many are not zero.
+MS_WIDE_LOOP std::pair<std::int64_t, std::int64_t> add_up(const std::int64_t* counts, std::int64_t stride, std::int64_t size) {
+  std::int64_t sum = 0, messages = 0;
+  for (std::int64_t index = 0; index < size; ++index) {
+    sum += counts[index * stride];
+    messages += is_message(counts[index * stride]);
+  }
+  return {sum, messages};
+}
+
+MS_WIDE_LOOP void raise_to(std::int64_t* most, const std::int64_t* counts, std::int64_t size) {
+  for (std::int64_t index = 0; index < size; ++index) most[index] = std::max(most[index], counts[index]);
+}
+
 // Totals what one rank sends, or what it receives.
 struct Port {
   // `line` is the rank's row or its column.
   Port(const Traffic& traffic, const std::int64_t* line, std::int64_t stride) {
-    // A count is never negative, so its negation has the top bit set unless it is zero.
-    const auto is_message = [](std::int64_t count) { return static_cast<std::uint64_t>(-count) >> 63; };
-    for (std::int64_t peer = 0, ranks = traffic.nodes.ranks(); peer < ranks; ++peer) {
-      remote += line[peer * stride];
-      remote_peers += is_message(line[peer * stride]);
-    }
+    std::tie(remote, remote_peers) = add_up(line, stride, traffic.nodes.ranks());
     for (const int peer : traffic.nodes.members(traffic.node)) {
       local += line[peer * stride];
       remote_peers -= is_message(line[peer * stride]);
@@ -55,13 +77,13 @@ class Model {
                    remote * incast);
   }
 
-  [[nodiscard]] double spread() const {
+  [[nodiscard]] double spread(Bytes unit) const {
     if (survey_.longest.empty()) return std::numeric_limits<double>::infinity();
     const int ranks = nodes_.ranks();
     double total = 0;
     for (int shift = 1; shift < ranks; ++shift) {
-      total += seconds(static_cast<double>(survey_.longest[shift]), 1,
-                       static_cast<double>(survey_.longest[ranks + shift]));
+      total += seconds(static_cast<double>(unit * survey_.longest[shift]), 1,
+                       static_cast<double>(unit * survey_.longest[ranks + shift]));
     }
     return std::max(total, floor(ranks - 1));
   }
@@ -131,19 +153,19 @@ Peaks::Peaks(const Traffic& traffic) {
 
 void note_shifts(const Traffic& traffic, std::span<Bytes> longest) {
   const int ranks = traffic.nodes.ranks();
-  for (const Blocks blocks : traffic.all()) {
-    const auto note = [&](Bytes* by_shift, int first, int end) {
-      for (int to = first; to < end; ++to) {
-        Bytes& most = by_shift[to < blocks.rank ? to - blocks.rank + ranks : to - blocks.rank];
-        most = std::max(most, blocks.to(to));
-      }
+  for (const Blocks& blocks : traffic.all()) {
+    const auto shift_to = [&](int to) { return to - blocks.rank + (to < blocks.rank ? ranks : 0); };
+    // The sender is one of its own neighbours, so the shifts between two of them do not wrap.
+    const auto note_remote = [&](int first, int end) {
+      if (first < end) raise_to(&longest[ranks + shift_to(first)], blocks.row + first, end - first);
     };
     int next = 0;
     for (const int neighbour : traffic.nodes.members(traffic.node)) {
-      note(&longest[ranks], next, neighbour);
-      note(longest.data(), neighbour, next = neighbour + 1);
+      note_remote(std::exchange(next, neighbour + 1), neighbour);
+      std::int64_t& most = longest[shift_to(neighbour)];
+      most = std::max(most, blocks.row[neighbour]);
     }
-    note(&longest[ranks], next, ranks);
+    note_remote(next, ranks);
   }
 }
 
@@ -153,7 +175,7 @@ ms_alltoall_algorithm cheapest(const Traffic& traffic, const Survey& survey,
   if (traffic.nodes.count() == 1) return MS_ALLTOALL_DIRECT;
   const Model model(traffic.nodes, survey, options.costs);
   const double direct = model.direct();
-  const double simple = std::min(direct, model.spread());
+  const double simple = std::min(direct, model.spread(traffic[0].unit));
   if (model.floor(3) < simple) {
     decomposition.emplace(traffic.nodes, traffic.node, survey.sums, options.step_bytes);
     if (model.fast(*decomposition) < simple) return MS_ALLTOALL_FAST;

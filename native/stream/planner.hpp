@@ -18,6 +18,8 @@ class Planner {
   [[nodiscard]] virtual std::size_t fork() const = 0;
   // Bounds both the lanes and the moves of a detour's round. It is 0 if detours have no rounds.
   [[nodiscard]] virtual std::size_t widest_round() const = 0;
+  // Whether a start is coming whose plan is worth polling for without a pause.
+  [[nodiscard]] virtual bool is_urgent() const = 0;
 
   // One thread at a time calls these. After give_up(), the stream must stall: the request's
   // diagnostics then report the error.

@@ -78,6 +78,8 @@ class Channel : NonCopyable {
   // After the first, each start goes on with the pieces that the second gives, up to the last call.
   virtual void expect_more_pieces() {}
   virtual void add_pieces(std::vector<Piece>&& /*pieces*/, bool /*ends_start*/) {}
+  // Whether a real NIC will idle until add_pieces() is called for a start that is enqueued.
+  [[nodiscard]] virtual bool awaits_pieces() const { return false; }
 
   // Adapts the lane of an empty message, which was matched for the host, to run at `place`. The
   // caller has dropped the lane's doorbell pages.

@@ -73,6 +73,7 @@ BENCHMARKS = (
         mpis=("mpich",),
     ),
     _on_one_node("alltoallv", "--load uniform --sizes 4K,64K,1M,16M --rounds 7"),
+    _on_one_node("dispatch", "--load uniform --rounds 7"),
     _on_one_node("ddp", mpis=("mpich",)),
     _command("planning", "mpistream bench planning", {}, mpis=("mpich",)),
     Benchmark("c-pingpong", "mpiexec -n 2 --bind-to core pingpong", launches.c_pingpong),
@@ -99,4 +100,8 @@ BENCHMARKS = (
     _alltoallv_across("alltoallv-small", 2, "--load uniform --sizes 4K,64K,1M --rounds 5"),
     _alltoallv_across("alltoallv-2x2", 2, "--sizes 2M --rounds 5"),
     _alltoallv_across("alltoallv-3x2", 3, "--sizes 2M --rounds 5"),
+    _across(
+        "dispatch-2x2",
+        ".ci/shaped-nodes 2 2 mpiexec mpistream bench dispatch --sizes 2M --rounds 3",
+    ),
 )

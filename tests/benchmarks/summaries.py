@@ -112,9 +112,21 @@ _FORMS = {
     "alltoallv-small": _NEW_COUNTS,
     "alltoallv-2x2": _SKEWED,
     "alltoallv-3x2": _SKEWED,
+    "dispatch": BySize(
+        {
+            "graph/mpi": "Counts in the stream, over `MPI_Alltoall` and `MPI_Alltoallv`",
+            "graph/host": "Counts in the stream, over `set_counts`",
+            "limit/mpi": "The limit, over MPI",
+        }
+    ),
+    "dispatch-2x2": _listed(
+        """load: Load; graph_us: Counts in the stream; graph/host: Ratio to `set_counts`;
+        graph/mpi: Ratio to MPI; took: `"auto"` took"""
+    ),
     "planning": _listed(
         """nodes: Nodes; fast_us: Stages and a rank's steps; schedule_us: `ms.fast.schedule`;
         textbook_us: Textbook, stages alone; stages: Stages; textbook_stages: The textbook's;
+        fast/pass: Passes over the matrix; auto/pass: Passes, with `"auto"`;
         paper_us: FAST's paper, on other hardware"""
     ),
     "c-pingpong": BySize({"direct/mpi": "`MPIX_Alloc_direct`", "malloc/mpi": "Ordinary memory"}),

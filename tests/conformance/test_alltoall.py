@@ -193,15 +193,16 @@ def send_counts_by(way, ctx, monkeypatch):
 
 
 @on_both_mpis
-@pytest.mark.ranks(3)
-def test_on_many_ranks_only_fast_and_auto_hold_the_matrix(ctx, monkeypatch):
-    with ms.Comm(ctx.mpi) as comm:
+@pytest.mark.ranks(4)
+@pytest.mark.parametrize("per_node", [1, 2, 3, 4])
+def test_on_many_ranks_no_algorithm_holds_the_matrix(ctx, per_node, monkeypatch):
+    with ms.Comm(ctx.mpi, transport="auto", ranks_per_node=per_node) as comm:
         lines = comm._open_context().lines
         monkeypatch.setattr(lines, "board", None)
         monkeypatch.setattr("mpistream._requests.alltoall_exchange._MOST_TABLED_RANKS", 2)
         for algorithm in ALGORITHMS:
-            check_loads(ctx, comm, algorithm, rows=600)
-            assert ("table" in vars(lines)) == (algorithm in ("fast", "auto"))
+            check_loads(ctx, comm, algorithm, rows=48_000)
+            assert "table" not in vars(lines)
         monkeypatch.undo()
 
 

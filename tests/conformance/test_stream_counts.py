@@ -121,6 +121,21 @@ def test_the_counts_of_a_large_job_cross_the_network_in_pipes(ctx, rows, monkeyp
         Exchange(ctx, rows, algorithm).check_loads()
 
 
+@pytest.mark.ranks(4)
+def test_a_plan_of_hundreds_of_rounds(ctx, monkeypatch):
+    """A GPU fetches such a plan in several parts."""
+    monkeypatch.setattr("mpistream.patterns.alltoall._STEP_LIMITS", (256, 256))
+    Exchange(ctx, 4000, "fast").check_loads()
+
+
+@pytest.mark.ranks(2)
+def test_it_runs_under_the_checks(ctx, monkeypatch):
+    monkeypatch.setenv("MPISTREAM_CHECK", "1")
+    with ms.Comm(ctx.mpi) as comm:
+        for algorithm in ("auto", "fast"):
+            Exchange(ctx, 4000, algorithm, comm).check_loads()
+
+
 @pytest.mark.ranks(2, 4)
 def test_explain_says_who_posts_the_lengths(ctx):
     small, large = Exchange(ctx, 40, "direct").request, Exchange(ctx, 4000, "direct").request

@@ -22,7 +22,7 @@ def test_bench_dispatch():
     flags = "--sizes", "4K", "--load", "zipf", "--rounds", "1", "--json"
     (row,) = json.loads(run("mpistream", "bench", "dispatch", *flags, ranks=2).output())["rows"]
     assert row["took"] == "direct"
-    assert all(row[f"{name}_us"] > 0 for name in ("stream", "zeros", "host", "mpi"))
+    assert all(row[f"{name}_us"] > 0 for name in ("graph", "zeros", "host", "mpi"))
 
 
 def test_bench_planning():

@@ -7,16 +7,20 @@ from harness.configurations import IDLE_NIC
 from harness.launch import run_function
 
 import mpistream as ms
+from mpistream._requests import alltoall_streamed
 from mpistream._requests.binding import VectorBinding
 from mpistream._requests.operands import apart, pair
 from mpistream.patterns.steps import STEP, Buffer, Flag, Kind, StepTable
 
 
-def exchange_rows(algorithm, slots, counters):
+def exchange_rows(algorithm, slots, counters, in_stream):
     nic, comm, queue = cxi_model.Controls(), ms.Comm(), ms.Queue()
     most = 40_000  # more than two pieces of a pipe
     send, recv = np.zeros((2, most * comm.size), np.int64)
-    request = comm.alltoallv_init(send, recv, algorithm=algorithm)
+    sent, arrived = np.zeros((2, comm.size), np.int64)
+    counts = {"send_counts": sent, "recv_counts": arrived} if in_stream else {}
+    alltoall_streamed._MOST_UNPIPED_RANKS = 1  # as in a large job
+    request = comm.alltoallv_init(send, recv, algorithm=algorithm, **counts)
     ms.match(request)
     assert "proxy" not in request.transport, request.explain()
     with queue.record() as graph:
@@ -24,7 +28,9 @@ def exchange_rows(algorithm, slots, counters):
     for seed in range(4):
         random = np.random.default_rng(seed)
         matrix = random.choice([0, 1, 300, most], (comm.size,) * 2, p=[0.3, 0.3, 0.3, 0.1])
-        request.set_counts(matrix[comm.rank])
+        sent[:] = matrix[comm.rank]
+        if not in_stream:
+            request.set_counts(sent)
 
         def block(source, target, matrix=matrix, seed=seed):
             return np.arange(matrix[source, target]) + (source << 40 | target << 30 | seed << 20)
@@ -50,14 +56,24 @@ def exchange_rows(algorithm, slots, counters):
         ("fast", 7, 3, 40, 28),
     ],
 )
-def test_an_alltoallv_fits(cxi_model_build, algorithm, ranks, ranks_per_node, slots, counters):
+@pytest.mark.parametrize("in_stream", [False, True], ids=["set_counts", "stream"])
+def test_an_alltoallv_fits(
+    cxi_model_build, algorithm, ranks, ranks_per_node, slots, counters, in_stream
+):
     environment = cxi_model.ENVIRONMENT | {
         "MPISTREAM_RANKS_PER_NODE": str(ranks_per_node),
         "CXI_MODEL_TLES": str(8 + ranks * slots),
         "CXI_MODEL_COUNTERS": str(ranks * counters),
     }
     run_function(
-        exchange_rows, algorithm, slots, counters, ranks=ranks, environment=environment, timeout=200
+        exchange_rows,
+        algorithm,
+        slots,
+        counters,
+        in_stream,
+        ranks=ranks,
+        environment=environment,
+        timeout=200,
     ).output()
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import mpistream as ms
 from mpistream._tools import parsing
 from mpistream._tools.bench.alltoallv import labels, mpi_calls
-from mpistream._tools.bench.support import compiled, job
+from mpistream._tools.bench.support import compiled, job, limits
 from mpistream._tools.bench.support.racing import Entry, race
 from mpistream._tools.bench.support.timing import Run
 from mpistream._tools.model.traffic import LOADS, make_counts
@@ -21,9 +21,10 @@ from mpistream.patterns.topology import Indices
 _LEGEND = """\
 Time of a step that writes new counts and new rows of int64, and runs an all-to-allv. The steps take
 turns among four matrices of one load, as `mpistream bench alltoallv` describes the loads.
-  stream  one graph, with the counts read in the stream   zeros  that, with comm.zeros buffers
+  graph   one graph, with the counts read in the stream   zeros  that, with comm.zeros buffers
   host    set_counts on every step
-  mpi     MPI_Alltoall of the counts and then MPI_Alltoallv, from C, with its offsets known"""
+  mpi     MPI_Alltoall of the counts and then MPI_Alltoallv, from C, with its offsets known
+On one node, `limit` is the writing, MPI_Barrier and a bare copy of the rows that a rank receives."""
 _ITEMSIZE = 8
 _MATRICES = 4
 _MOST_ELEMENTS = (1 << 31) - 1  # The counts of MPI 3 are ints.
@@ -98,6 +99,19 @@ def _by_mpi(comm: ms.Comm, buffers: _Buffers, steps: list[_Step]) -> Run:
     return compiled.loop(*calls)
 
 
+def _bare(comm: ms.Comm, buffers: _Buffers, steps: list[_Step], method: str) -> Entry:
+    """The ranks keep in step, as those of an exchange must."""
+
+    def running(some: list[_Step]) -> Run:
+        calls: list[compiled.Call] = []
+        for step in some:
+            calls += compiled.copy(buffers.send, step.rows), compiled.mpi("Barrier", comm.mpi)
+            calls.append(compiled.copy(buffers.recv, step.expected, method))
+        return compiled.loop(*calls)
+
+    return _entry(steps, buffers, running)
+
+
 def _row(comm: ms.Comm, matrices: list[Indices], rounds: int) -> Row:
     steps = [_step(comm.rank, matrix) for matrix in matrices]
     sent, received = (int(np.sum(matrices, axis).max()) for axis in (2, 1))
@@ -118,18 +132,20 @@ def _row(comm: ms.Comm, matrices: list[Indices], rounds: int) -> Row:
         queue = stack.enter_context(ms.Queue())
         ours = {
             "zeros": _entry(steps, shared, partial(_in_stream, queue, zeros, shared.send, counts)),
-            "stream": _entry(steps, plain, partial(_in_stream, queue, stream, plain.send, counts)),
+            "graph": _entry(steps, plain, partial(_in_stream, queue, stream, plain.send, counts)),
             "host": _entry(steps, plain, partial(_on_host, queue, host, plain.send)),
         }
         peers = {"mpi": lambda: _entry(steps, plain, partial(_by_mpi, comm, plain))}
-        if comm._open_context().topology.nodes > 1:
+        if is_one_node := comm._open_context().topology.nodes == 1:
+            ours |= {method: _bare(comm, plain, steps, method) for method in limits.METHODS}
+        else:
             # MPI's incast loses packets, and TCP then slows whichever run comes next.
             peers["recovery"] = lambda: ours["zeros"]
         timings = race(comm, "the all-to-allv", ours, peers, rounds, _SAMPLE_SECONDS)
-    row = timings.times(["stream", "zeros", "host", "mpi"], divisor=len(steps))
-    return (
-        row | timings.ratios("stream/mpi", "zeros/mpi", "stream/host") | {"took": stream.algorithm}
-    )
+    timings = timings.with_fastest(limit=limits.METHODS)
+    names = ["graph", "zeros", "host", "mpi"] + ["limit"] * is_one_node
+    ratios = ["graph/mpi", "zeros/mpi", "graph/host"] + ["limit/mpi"] * is_one_node
+    return timings.times(names, len(steps)) | timings.ratios(*ratios) | {"took": stream.algorithm}
 
 
 def _measure(comm: ms.Comm, options: argparse.Namespace) -> Rows:

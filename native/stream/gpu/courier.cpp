@@ -36,7 +36,8 @@ Courier::Courier(const Program& program, const Pins& pins, const ms_device::Roun
 
 Need Courier::attend() noexcept {
   // Acquire: orders the kernel's counts, and its fetch of the last parcel, before our work.
-  if (__atomic_load_n(&flags_->asked, __ATOMIC_ACQUIRE) == answers_) return Need::kWatch;
+  if (__atomic_load_n(&flags_->asked, __ATOMIC_ACQUIRE) == answers_)
+    return planner_.is_urgent() ? Need::kMore : Need::kWatch;
   ++answers_;
   try {
     if (rounds_taken_ == detour_.rounds.ends.size()) {

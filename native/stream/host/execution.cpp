@@ -53,7 +53,8 @@ void Execution::aim(Cursor& cursor, const Lane& lane, std::size_t round_bytes) {
   if (lane.bytes >= BulkCopier::kSmallestPiece && lane.copy.is_bulk()) {
     // A staging slot is read at once. Any other target must stay in the cache for the whole round.
     const bool fills_slots = lane.staging == Lane::Staging::kTarget;
-    cursor.copier.emplace(fills_slots ? lane.bytes : round_bytes, lane.is_read_by_peer);
+    const std::size_t staged = lane.block != nullptr ? lane.slots.count * lane.piece_bytes : lane.bytes;
+    cursor.copier.emplace(fills_slots ? staged : round_bytes, lane.is_read_by_peer);
   }
   cursor.is_simple = !cursor.copier && lane.pieces == 1 && lane.bytes == lane.copy.bytes() &&
                      lane.alarm == nullptr && lane.tally == nullptr && lane.block == nullptr;

@@ -277,15 +277,12 @@ bool Engine::relay() {
 }
 
 // Returns whether to call again at once. On a real NIC, any delay in relaying a ring or in arming
-// a loop's next replay, or in planning for a GPU's counts, is latency.
+// a loop's next replay is latency.
 bool Engine::work() {
   bool is_on_the_path = relay();
   counters_.nudge();
   bool moved = endpoint_.progress();
-  for (Port* pipe : pipes_) {
-    moved |= pipe->arm_pieces();
-    is_on_the_path |= pipe->awaits_gpu_counts();
-  }
+  for (Port* pipe : pipes_) moved |= pipe->arm_pieces();
   for (QueueState& track : tracks_) {
     moved |= arm(track);
     is_on_the_path |= track.to_arm.awaits_loop();

@@ -78,9 +78,7 @@ class Port : NonCopyable {
   // For a pipe, arm() adds a start's pieces to this list, and arm_pieces() arms as many as fit.
   [[nodiscard]] Pieces& pieces() { return pieces_; }
   bool arm_pieces();  // Returns whether it armed any.
-  [[nodiscard]] bool awaits_gpu_counts() const {
-    return pieces_.has_open_start() && message_.place.is_gpu() && !is_revoked_;
-  }
+  [[nodiscard]] bool awaits_pieces() const { return pieces_.has_open_start() && !is_revoked_; }
 
   // Adds the stream's rings to the counter. Returns whether an armed transfer still awaits a ring.
   bool relay();

@@ -74,6 +74,10 @@ class OfiChannel final : public Channel {
     engine_.alert();
   }
 
+  [[nodiscard]] bool awaits_pieces() const override {
+    return !engine_.is_software() && engine_.locked([&] { return port_.awaits_pieces(); });
+  }
+
   void check() override { engine_.inspect(port_, &Port::check); }
 
   [[nodiscard]] bool needs_verifying() const override {

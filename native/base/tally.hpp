@@ -158,8 +158,12 @@ MS_PORTABLE void publish(const Tally& tally, Team team, u32 index, const Note& n
 template <class Team>
 MS_PORTABLE bool tally_receives(const Tally& tally, Team team, u64 start) {
   if (tally.peers == 0 || tally.told[0].culprit != 0) return false;
-  const auto note_from = [&](u32 peer) { return (peer == tally.own ? tally.told : tally.heard)[peer]; };
-  const auto weigh = [&](const Note& note) { return weight(tally, note.culprit != 0 ? -1 : note.rows); };
+  const auto note_from = [&](u32 peer) {
+    return (peer == tally.own ? tally.told : tally.heard)[peer];
+  };
+  const auto weigh = [&](const Note& note) {
+    return weight(tally, note.culprit != 0 ? -1 : note.rows);
+  };
   const auto [begin, end] = team.share(tally.peers);
   i64 own = 0;
   for (u32 peer = begin; peer < end; ++peer) own += weigh(note_from(peer));

@@ -79,8 +79,7 @@ void Ports::announce(const Rounds& rounds, std::uint64_t starts) const {
   }
 }
 
-void Ports::announce_more(std::span<const Carried> messages,
-                          bool ends_start) const {
+void Ports::announce_more(std::span<const Carried> messages, bool ends_start) const {
   if (first_pipes_.empty()) return;
   PiecesByPort pieces(first_pipes_.size());
   for (const auto& [channel, bytes] : messages) add_message(pieces, channel, bytes);

@@ -24,8 +24,7 @@ class Ports {
   // Tells each port which pieces it will carry in every start after the first `starts`. If
   // the rounds have a fork, those are the pieces before it, and announce_more() gives the rest.
   void announce(const Rounds& rounds, std::uint64_t starts) const;
-  void announce_more(std::span<const Carried> messages,
-                     bool ends_start) const;
+  void announce_more(std::span<const Carried> messages, bool ends_start) const;
   [[nodiscard]] bool await_more() const {
     return !first_pipes_.empty() && first_pipes_.front()->channel()->awaits_pieces();
   }

@@ -48,9 +48,9 @@ StreamCounts::StreamCounts(const Comm& comm, const ms_schedule& schedule, Place 
     if (peers_[peer] == rank_) continue;
     const bool is_piped = spec_.pipes_notes != 0 && !comm.shares_memory_with(peers_[peer]);
     const auto add = [&](std::vector<Transfer>& transfers, Direction direction, const Note& note) {
-      Transfer& transfer = transfers.emplace_back(Transfer{
-          key_of(peer, direction, is_piped), is_piped ? Mode::kStandard : Mode::kAlternating,
-          schedule.element});
+      Transfer& transfer = transfers.emplace_back(
+          Transfer{key_of(peer, direction, is_piped),
+                   is_piped ? Mode::kStandard : Mode::kAlternating, schedule.element});
       transfer.payload.add(
           Payload::Run{reinterpret_cast<std::byte*>(const_cast<Note*>(&note)), 1, sizeof note});
     };
@@ -119,7 +119,8 @@ void StreamCounts::enlist_in(Program& program, Connections& connections) {
   if (!plans_ && !is_armed_late_) return;
   program.planner = this;
   fork_lane_ = {.is_piped = true, .is_fork = true};  // As a pipe, it counts each call.
-  if (spec_.must_plan != 0) fork_lane_.bytes = schedule_.lengths[MS_INPUT] + schedule_.lengths[MS_OUTPUT];
+  if (spec_.must_plan != 0)
+    fork_lane_.bytes = schedule_.lengths[MS_INPUT] + schedule_.lengths[MS_OUTPUT];
   program.enlist(fork_lane_);
 }
 
@@ -153,7 +154,8 @@ Lane StreamCounts::counted_lane(std::size_t peer, Direction direction) const {
 
 Lane StreamCounts::own_lane() const {
   Lane lane{.block = &sends_.blocks[peers_.size() + sends_.own]};
-  lane.piece_bytes = lane.bytes = std::min(schedule_.lengths[MS_INPUT], schedule_.lengths[MS_OUTPUT]);
+  lane.piece_bytes = lane.bytes =
+      std::min(schedule_.lengths[MS_INPUT], schedule_.lengths[MS_OUTPUT]);
   lane.copy.append(static_cast<std::byte*>(schedule_.buffers[MS_OUTPUT]),
                    static_cast<std::byte*>(schedule_.buffers[MS_INPUT]), lane.bytes);
   return lane;
@@ -240,12 +242,14 @@ Detour StreamCounts::plan() {
 
 void StreamCounts::give_up(const std::exception& error) noexcept {
   const auto* ours = dynamic_cast<const Error*>(&error);
-  error_.emplace(ours != nullptr ? ours->status() : MS_ERR_MEMORY, "planning failed: ", error.what());
+  error_.emplace(ours != nullptr ? ours->status() : MS_ERR_MEMORY,
+                 "planning failed: ", error.what());
   has_error_.store(true, std::memory_order_release);  // orders the error before fault() reads it
 }
 
 Error StreamCounts::bad_count(int rank, const Note& note) const {
-  const std::string count = text("on rank ", rank, ", send_counts[", note.culprit - 1, "] is ", note.rows);
+  const std::string count =
+      text("on rank ", rank, ", send_counts[", note.culprit - 1, "] is ", note.rows);
   if (note.rows < 0) return Error(MS_ERR_USAGE, count, ", but must not be negative");
   return Error(MS_ERR_USAGE, count, ", which after ", note.total,
                " rows for earlier peers would overflow the send buffer's ", note.limit);
@@ -259,7 +263,8 @@ std::optional<Error> StreamCounts::fault() const {
   if (report.own.culprit != 0) return bad_count(rank_, report.own);
   const int sender = peers_[report.peer - 1];
   if (report.heard.culprit != 0) return bad_count(sender, report.heard);
-  const std::string count = text("rank ", sender, " sends ", report.heard.rows, " rows to rank ", rank_);
+  const std::string count =
+      text("rank ", sender, " sends ", report.heard.rows, " rows to rank ", rank_);
   if (report.heard.rows > receives_.most_rows)
     return Error(MS_ERR_USAGE, count, ", which would overflow the dtype of recv_counts");
   return Error(MS_ERR_USAGE, count, ", which after ", report.rows_before,

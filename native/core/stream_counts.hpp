@@ -20,7 +20,8 @@ class StreamCounts final : private Planner, NonCopyable {
 
   // Returns a lease that also keeps the notes, which a transport may read after the request's end.
   [[nodiscard]] std::shared_ptr<void> extend(std::shared_ptr<void> lease) const {
-    return std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>>(std::move(lease), workspace_);
+    return std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>>(
+        std::move(lease), workspace_);
   }
 
   // Call these in this order, once the links have connected.
@@ -40,7 +41,9 @@ class StreamCounts final : private Planner, NonCopyable {
   };
 
   [[nodiscard]] std::size_t fork() const override { return fork_; }
-  [[nodiscard]] std::size_t widest_round() const override { return plans_ ? spec_.widest_round : 0; }
+  [[nodiscard]] std::size_t widest_round() const override {
+    return plans_ ? spec_.widest_round : 0;
+  }
   [[nodiscard]] bool is_urgent() const override { return connections_->ports().await_more(); }
   Detour plan() override;
   void give_up(const std::exception& error) noexcept override;
@@ -67,7 +70,7 @@ class StreamCounts final : private Planner, NonCopyable {
   ms_tally::Tally sends_{}, receives_{};
 
   Connections* connections_ = nullptr;
-  bool plans_ = false;        // the schedule's planner is in use
+  bool plans_ = false;          // the schedule's planner is in use
   bool is_armed_late_ = false;  // some NIC is armed only once the counts are known
   bool is_padded_ = false;      // some NIC is armed before that
   Lane fork_lane_;

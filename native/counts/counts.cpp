@@ -105,7 +105,8 @@ ms_status ms_counts_adopt(ms_counts* counts, const int64_t* table) {
   for (int from = 0; from < size; ++from) {
     counts->received[from] = traffic.counts[from * traffic.stride + counts->rank];
   }
-  counts->most_proxied = accord->terms.all_have_fabric != 0 ? 0 : accord->most_received * counts->row_bytes;
+  counts->most_proxied =
+      accord->terms.all_have_fabric != 0 ? 0 : accord->most_received * counts->row_bytes;
   if (counts->asked == MS_ALLTOALL_DIRECT || counts->asked == MS_ALLTOALL_SPREAD) {
     return ms_counts_adopt_own(counts, traffic.counts + counts->rank * traffic.stride);
   }
@@ -140,7 +141,8 @@ void ms_counts_write_line(const ms_counts* counts, const int64_t* sent, int64_t*
   std::copy_n(counts->received, size, std::copy_n(sent, size, line + Summaries::kTermsWords));
 }
 
-ms_status ms_counts_summarise(const ms_counts* counts, const ms_node_tables* tables, int64_t* shifts) {
+ms_status ms_counts_summarise(const ms_counts* counts, const ms_node_tables* tables,
+                              int64_t* shifts) {
   using namespace ms::alltoall;
   return ms::guard([&] {
     const Nodes nodes(counts->placement);
@@ -152,7 +154,8 @@ ms_status ms_counts_summarise(const ms_counts* counts, const ms_node_tables* tab
   });
 }
 
-ms_status ms_counts_adopt_summaries(ms_counts* counts, const ms_node_tables* tables, const int64_t* shifts) {
+ms_status ms_counts_adopt_summaries(ms_counts* counts, const ms_node_tables* tables,
+                                    const int64_t* shifts) {
   using namespace ms::alltoall;
   thread_local Steps steps;
   ms_alltoall_algorithm taken{};

@@ -9,11 +9,13 @@ namespace {
 
 // Below this, gathering the summaries takes longer than FAST could save.
 constexpr Bytes kLeastWorthPlanning = 256 << 10;
-// With more ranks, the shifts would outweigh the summaries, and "spread" has too many rounds anyway.
+// With more ranks, the shifts would outweigh the summaries, and "spread" has too many rounds
+// anyway.
 constexpr int kMostRanksWithShifts = 256;
 constexpr Bytes kWordBytes = sizeof(std::int64_t);
 
-// The node's lines come first, and then the summaries. Each of those may end with its node's shifts.
+// The node's lines come first, and then the summaries. Each of those may end with its node's
+// shifts.
 struct Layout {
   Layout(const Nodes& nodes, const ms_start_planner& planner)
       : line(Summaries::line_words(nodes.ranks())),
@@ -106,7 +108,8 @@ class StartPlanner {
     const PlanTerms terms = summaries_.terms();
     const ms_alltoall_options options{planner_.asked, planner_.rank, terms.step_bytes,
                                       planner_.costs[2 * terms.all_have_fabric + terms.any_on_gpu]};
-    const auto taken = write_plan(summaries_.traffic(), summaries_.survey(longest), options, writer_);
+    const auto taken =
+        write_plan(summaries_.traffic(), summaries_.survey(longest), options, writer_);
     __atomic_store_n(&planner_.taken, taken, __ATOMIC_RELAXED);
     return taken == MS_ALLTOALL_DIRECT ? MS_PLAN_DIRECT : MS_PLAN_REST;
   }
@@ -148,7 +151,8 @@ ms_status ms_start_planner_attach(ms_start_planner* planner, ms_stream_counts* c
   return ms::guard([&] {
     const Nodes nodes(planner->placement);
     std::size_t widest = 0;
-    for (int node = 0; node < nodes.count(); ++node) widest = std::max<std::size_t>(widest, nodes.size(node));
+    for (int node = 0; node < nodes.count(); ++node)
+      widest = std::max<std::size_t>(widest, nodes.size(node));
     const std::size_t own = nodes.size(nodes.of(planner->rank));
     const Layout layout(nodes, *planner);
     counts->plan = plan_start;

@@ -34,14 +34,18 @@ class Summaries {
   // The summaries are `stride` words apart. The lines' counts are in units of `unit` bytes.
   Summaries(const Nodes& nodes, int rank, const ms_node_tables& tables, std::int64_t unit)
       : tables_(tables),
-        traffic_(nodes, nodes.of(rank), tables.lines + kTermsWords, line_words(nodes.ranks()), unit) {}
+        traffic_(nodes, nodes.of(rank), tables.lines + kTermsWords, line_words(nodes.ranks()),
+                 unit) {}
 
   [[nodiscard]] const Traffic& traffic() const { return traffic_; }
-  [[nodiscard]] std::int64_t* of(int node) const { return tables_.summaries + node * tables_.stride; }
+  [[nodiscard]] std::int64_t* of(int node) const {
+    return tables_.summaries + node * tables_.stride;
+  }
 
   // Call this once the node's lines have come.
   void write_own() const {
-    const PlanTerms terms = merged(tables_.lines, line_words(traffic_.nodes.ranks()), traffic_.all().size());
+    const PlanTerms terms =
+        merged(tables_.lines, line_words(traffic_.nodes.ranks()), traffic_.all().size());
     const Peaks peaks(traffic_);
     std::int64_t* summary = of(traffic_.node);
     std::memcpy(summary, &terms, sizeof terms);
@@ -50,12 +54,15 @@ class Summaries {
   }
 
   // Call these two once all the summaries have come.
-  [[nodiscard]] PlanTerms terms() const { return merged(of(0), tables_.stride, traffic_.nodes.count()); }
+  [[nodiscard]] PlanTerms terms() const {
+    return merged(of(0), tables_.stride, traffic_.nodes.count());
+  }
 
   [[nodiscard]] Survey survey(std::span<const Bytes> longest) const {
     const int nodes = traffic_.nodes.count();
     Survey survey{Matrix(of(0) + kHeadWords, nodes, tables_.stride), {}, longest};
-    for (int node = 0; node < nodes; ++node) survey.peaks.push_back(read<Peaks>(of(node) + kTermsWords));
+    for (int node = 0; node < nodes; ++node)
+      survey.peaks.push_back(read<Peaks>(of(node) + kTermsWords));
     return survey;
   }
 
@@ -69,7 +76,8 @@ class Summaries {
 
   static PlanTerms merged(const std::int64_t* first, std::int64_t stride, std::int64_t count) {
     PlanTerms terms = read<PlanTerms>(first);
-    for (std::int64_t index = 1; index < count; ++index) terms.merge(read<PlanTerms>(first + index * stride));
+    for (std::int64_t index = 1; index < count; ++index)
+      terms.merge(read<PlanTerms>(first + index * stride));
     return terms;
   }
 

@@ -9,7 +9,8 @@ namespace {
 Matrix sum_by_node(const Nodes& nodes, const ms_traffic& whole, std::vector<Bytes>& cells) {
   cells.resize(static_cast<std::size_t>(nodes.count()) * nodes.count());
   const Matrix sums(cells.data(), nodes.count(), nodes.count());
-  for (int node = 0; node < nodes.count(); ++node) Traffic(nodes, node, whole).sum_by_node(sums[node]);
+  for (int node = 0; node < nodes.count(); ++node)
+    Traffic(nodes, node, whole).sum_by_node(sums[node]);
   return sums;
 }
 

@@ -43,7 +43,8 @@ class Matching {
     visited_.reserve(size_);
     std::iota(unmatched_.begin(), unmatched_.end(), 0);
     Bytes largest = 0;
-    for (int row = 0; row < size_; ++row) largest = std::max(largest, std::ranges::max(loads.row(row)));
+    for (int row = 0; row < size_; ++row)
+      largest = std::max(largest, std::ranges::max(loads.row(row)));
     admit(largest);
   }
 
@@ -176,7 +177,8 @@ Stages decompose(Matrix loads) {
 std::vector<Stage> decompose_for(int node, Matrix loads) {
   std::vector<Stage> stages;
   Bytes left = pad(loads);
-  const auto note = [&](Bytes bytes, const std::vector<int>& column_of, const std::vector<int>& row_of) {
+  const auto note = [&](Bytes bytes, const std::vector<int>& column_of,
+                        const std::vector<int>& row_of) {
     stages.push_back({bytes, column_of[node], row_of[node]});
   };
   for (Matching matching(loads); left > 0;) left -= matching.take(note);

@@ -26,7 +26,8 @@ constexpr std::int64_t is_message(std::int64_t count) {
 }
 
 // Returns the sum of the counts, and how many are not zero.
-MS_WIDE_LOOP std::pair<std::int64_t, std::int64_t> add_up(const std::int64_t* counts, std::int64_t stride, std::int64_t size) {
+MS_WIDE_LOOP std::pair<std::int64_t, std::int64_t> add_up(const std::int64_t* counts,
+                                                          std::int64_t stride, std::int64_t size) {
   std::int64_t sum = 0, messages = 0;
   for (std::int64_t index = 0; index < size; ++index) {
     sum += counts[index * stride];
@@ -36,7 +37,8 @@ MS_WIDE_LOOP std::pair<std::int64_t, std::int64_t> add_up(const std::int64_t* co
 }
 
 MS_WIDE_LOOP void raise_to(std::int64_t* most, const std::int64_t* counts, std::int64_t size) {
-  for (std::int64_t index = 0; index < size; ++index) most[index] = std::max(most[index], counts[index]);
+  for (std::int64_t index = 0; index < size; ++index)
+    most[index] = std::max(most[index], counts[index]);
 }
 
 // Totals what one rank sends, or what it receives.
@@ -189,10 +191,12 @@ ms_alltoall_algorithm write_plan(const Traffic& traffic, const Survey& survey,
   ms_alltoall_algorithm algorithm = options.algorithm;
   if (algorithm == MS_ALLTOALL_AUTO) algorithm = cheapest(traffic, survey, options, decomposition);
   if (algorithm != MS_ALLTOALL_FAST) {
-    write_shifts(traffic[traffic.nodes.place(options.rank)], algorithm == MS_ALLTOALL_SPREAD, writer);
+    write_shifts(traffic[traffic.nodes.place(options.rank)], algorithm == MS_ALLTOALL_SPREAD,
+                 writer);
     return algorithm;
   }
-  if (!decomposition) decomposition.emplace(traffic.nodes, traffic.node, survey.sums, options.step_bytes);
+  if (!decomposition)
+    decomposition.emplace(traffic.nodes, traffic.node, survey.sums, options.step_bytes);
   write_fast(traffic, *decomposition, options.rank, writer);
   return algorithm;
 }

@@ -31,7 +31,9 @@ struct Round {
 class Share {
  public:
   Share(Bytes part, Bytes whole)
-      : fraction_(part == whole ? kOne : static_cast<Bytes>(static_cast<__int128_t>(part) * kOne / whole)) {}
+      : fraction_(part == whole
+                      ? kOne
+                      : static_cast<Bytes>(static_cast<__int128_t>(part) * kOne / whole)) {}
 
   [[nodiscard]] Bytes of(Bytes block) const {
     if (fraction_ == kOne) return block;
@@ -85,7 +87,8 @@ class Pipeline {
   void write() {
     for (auto [left, to, from] : bound_.stages) {
       const bool is_one_step = left <= bound_.step_bytes;
-      const Bytes even = is_one_step ? left : round_up(divide_up(left, bound_.steps_of(left)), kAlignment);
+      const Bytes even =
+          is_one_step ? left : round_up(divide_up(left, bound_.steps_of(left)), kAlignment);
       while (left > 0) {
         const Bytes bytes = std::min({left, even, bound_.step_bytes});
         add_outgoing(to, bytes);
@@ -112,7 +115,8 @@ class Pipeline {
     tiles_.drain(outgoing_[to], bytes, [&](const Piece& piece, Bytes skipped, Bytes taken) {
       if (piece.owner == place_) {
         const Span input{MS_INPUT, offsets_.input[piece.partner] + piece.offset + skipped, taken};
-        return (piece.carrier == place_ ? transfer.to_network : balancing.to[piece.carrier]).push_back(input);
+        return (piece.carrier == place_ ? transfer.to_network : balancing.to[piece.carrier])
+            .push_back(input);
       }
       const Span staging{MS_SCRATCH, std::exchange(staged, staged + taken), taken};
       balancing.from[piece.owner].push_back(staging);
@@ -127,8 +131,11 @@ class Pipeline {
     transfer.sender = incoming_[from].peer;
     tiles_.drain(incoming_[from], bytes, [&](const Piece& piece, Bytes skipped, Bytes taken) {
       if (piece.owner == place_) {
-        const Span output{MS_OUTPUT, offsets_.output[piece.partner] + piece.offset + skipped, taken};
-        return (piece.carrier == place_ ? transfer.from_network : redistribution.from[piece.carrier]).push_back(output);
+        const Span output{MS_OUTPUT, offsets_.output[piece.partner] + piece.offset + skipped,
+                          taken};
+        return (piece.carrier == place_ ? transfer.from_network
+                                        : redistribution.from[piece.carrier])
+            .push_back(output);
       }
       const Span staging{MS_SCRATCH, std::exchange(staged, staged + taken), taken};
       transfer.from_network.push_back(staging);
@@ -160,7 +167,8 @@ class Pipeline {
       writer_.send(peer, local_[place].sent.take(MS_INPUT, share));
     }
     const Span own = local_[place_].sent.take(MS_INPUT, share);
-    writer_.copy(own.offset - offsets_.input[rank_] + offsets_.output[rank_], own.offset, own.bytes);
+    writer_.copy(own.offset - offsets_.input[rank_] + offsets_.output[rank_], own.offset,
+                 own.bytes);
 
     writer_.next_round();
     ++step_;

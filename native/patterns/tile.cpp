@@ -14,7 +14,8 @@ Tile Tiles::balance(int from, int to, Bytes load) {
     const Bytes kept = std::min(own.surplus, load);
     own = {own.surplus - kept, receiver};
     rails_.push_back({sender, receiver, load - kept});
-    if ((is_outgoing_ ? sender : receiver) == place_) tile.peer = partners_[is_outgoing_ ? receiver : sender];
+    if ((is_outgoing_ ? sender : receiver) == place_)
+      tile.peer = partners_[is_outgoing_ ? receiver : sender];
   }
 
   hand_over_surplus();
@@ -39,8 +40,9 @@ void Tiles::read_cells(int from, int to) {
   for (int origin = 0; origin < std::ssize(origins_); ++origin) {
     Bytes sum = 0;
     for (int destination = 0; destination < destinations_; ++destination) {
-      sum += cell(origin, destination) = is_outgoing_ ? traffic_[origin].to(partners_[destination])
-                                                      : traffic_[destination].from(partners_[origin]);
+      sum += cell(origin, destination) = is_outgoing_
+                                             ? traffic_[origin].to(partners_[destination])
+                                             : traffic_[destination].from(partners_[origin]);
     }
     origins_[origin] = {sum};
   }

@@ -1,5 +1,5 @@
-// A tile is the traffic from one node to another, divided among the rails between the two. Each rank
-// of both nodes derives the whole tile, and keeps only the pieces that it handles.
+// A tile is the traffic from one node to another, divided among the rails between the two. Each
+// rank of both nodes derives the whole tile, and keeps only the pieces that it handles.
 #pragma once
 
 #include "traffic.hpp"
@@ -21,8 +21,8 @@ struct Tile {
   Bytes drained = 0;               // from each rail
 };
 
-// The tiles of one rank. No rail gets more than the `load`, and no byte is moved off a rail that has
-// room for it.
+// The tiles of one rank. No rail gets more than the `load`, and no byte is moved off a rail that
+// has room for it.
 class Tiles {
  public:
   Tiles(const Traffic& traffic, int place) : traffic_(traffic), place_(place) {}

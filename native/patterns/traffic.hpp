@@ -21,11 +21,14 @@ constexpr Bytes round_up(Bytes bytes, Bytes grain) { return divide_up(bytes, gra
 // receiving one. It is most of a large job's bookkeeping, so it is changed in place.
 class Matrix {
  public:
-  Matrix(Bytes* cells, int size, std::size_t stride) : cells_(cells), size_(size), stride_(stride) {}
+  Matrix(Bytes* cells, int size, std::size_t stride)
+      : cells_(cells), size_(size), stride_(stride) {}
 
   [[nodiscard]] int size() const { return size_; }
   Bytes* operator[](int row) const { return cells_ + row * stride_; }
-  [[nodiscard]] std::span<Bytes> row(int row) const { return {(*this)[row], static_cast<std::size_t>(size_)}; }
+  [[nodiscard]] std::span<Bytes> row(int row) const {
+    return {(*this)[row], static_cast<std::size_t>(size_)};
+  }
 
   // The sums of the rows, then those of the columns.
   [[nodiscard]] std::vector<Bytes> line_sums() const;
@@ -85,7 +88,8 @@ class Traffic {
   // Views a part of the whole matrix.
   Traffic(const Nodes& nodes, int node, const ms_traffic& whole);
   // Each of the node's ranks has a line: its row, and then its column.
-  Traffic(const Nodes& nodes, int node, const std::int64_t* lines, std::int64_t stride, std::int64_t unit);
+  Traffic(const Nodes& nodes, int node, const std::int64_t* lines, std::int64_t stride,
+          std::int64_t unit);
 
   // Returns the blocks of the node's rank at that place.
   [[nodiscard]] const Blocks& operator[](std::size_t place) const { return blocks_[place]; }

@@ -15,6 +15,7 @@
 
 namespace ms {
 
+class Partitions;
 class Planner;
 class RequestStats;
 
@@ -64,6 +65,7 @@ struct Program {
   std::optional<std::size_t> capacity;  // the size of the buffers, if revisions will come
   Planner* planner = nullptr;           // set if the rounds have a fork
   trace::Label label;
+  Partitions* partitions = nullptr;  // set for a partitioned request
 };
 
 // New rounds for an executable, which its stream installs between two starts.

@@ -24,7 +24,7 @@ turns among four matrices of one load, as `mpistream bench alltoallv` describes 
   graph   one graph, with the counts read in the stream   zeros  that, with comm.zeros buffers
   host    set_counts on every step
   mpi     MPI_Alltoall of the counts and then MPI_Alltoallv, from C, with its offsets known
-On one node, `limit` is the writing, MPI_Barrier and a bare copy of the rows that a rank receives."""
+On one node, `limit` is the writing, MPI_Barrier and a bare copy of the rows that come."""
 _ITEMSIZE = 8
 _MATRICES = 4
 _MOST_ELEMENTS = (1 << 31) - 1  # The counts of MPI 3 are ints.

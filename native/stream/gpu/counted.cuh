@@ -40,7 +40,8 @@ MS_INLINE void fit_to_block(Lane& lane) {
   const ms_tally::Cut cut(block.bytes, lane.piece_bytes, lane.is_padded != 0);
   lane.bytes = cut.bytes;
   lane.pieces = cut.pieces;
-  lane.chunks = cut.bytes == 0 ? 0 : (lesser(cut.bytes, lane.piece_bytes) - 1) / lane.chunk_bytes + 1;
+  lane.chunks =
+      cut.bytes == 0 ? 0 : (lesser(cut.bytes, lane.piece_bytes) - 1) / lane.chunk_bytes + 1;
   if (cut.bytes == 0) return;
   Move& move = const_cast<Move&>(*lane.moves);
   move.to = lane.to + block.to;

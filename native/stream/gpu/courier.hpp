@@ -1,6 +1,6 @@
 // Runs a program's planner for a GPU, on the progress thread. At the fork, the kernel asks for a
-// detour and waits. The courier lays one out in pinned memory, and the kernel fetches it. So nothing
-// here calls the driver, and the exchange works inside any graph.
+// detour and waits. The courier lays one out in pinned memory, and the kernel fetches it. So
+// nothing here calls the driver, and the exchange works inside any graph.
 #pragma once
 
 #include "base/pages.hpp"

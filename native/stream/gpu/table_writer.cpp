@@ -111,7 +111,6 @@ device::RoundTables TableWriter::write(const Rounds& rounds, const WordTable& wo
   return course;
 }
 
-// Returns the distance from a host address to its mapping on the device, or 0 for device memory.
 std::ptrdiff_t TableWriter::shift_of(const void* address) const {
   const auto after = pins_.upper_bound(static_cast<const std::byte*>(address));
   return after == pins_.begin() ? 0 : std::prev(after)->second.shift_of(address).value_or(0);
@@ -225,8 +224,8 @@ void TableWriter::lower_counts(const Lane& lane, device::Lane& lowered) {
   }
   if (lane.tally == nullptr) return;
   ms_tally::Tally tally = *lane.tally;
-  tally.entries = reinterpret_cast<ms_tally::Entry*>(mapped(reinterpret_cast<std::uint64_t*>(tally.entries)));
-  tally.report = reinterpret_cast<ms_tally::Report*>(mapped(reinterpret_cast<std::uint64_t*>(tally.report)));
+  tally.entries = pinned(tally.entries);
+  tally.report = pinned(tally.report);
   lowered.tally = append(std::vector{tally});
   lowered.chunks = 1;
 }

@@ -29,14 +29,20 @@ class TableWriter {
 
   // Returns the host's copy of something that has been written.
   template <class T>
-  [[nodiscard]] T* on_host(T* on_device) const {
-    return reinterpret_cast<T*>(on_host_ + (reinterpret_cast<std::byte*>(on_device) - on_device_));
+  [[nodiscard]] T* on_host(T* written) const {
+    return reinterpret_cast<T*>(on_host_ + (reinterpret_cast<std::byte*>(written) - on_device_));
   }
+
+  // Returns the distance from a host address to its mapping on the device, or 0 for device memory.
+  [[nodiscard]] std::ptrdiff_t shift_of(const void* address) const;
 
  private:
   template <class T>
   T* append(const std::vector<T>& items);
-  [[nodiscard]] std::ptrdiff_t shift_of(const void* address) const;
+  template <class T>
+  [[nodiscard]] T* pinned(T* host) const {
+    return reinterpret_cast<T*>(reinterpret_cast<std::byte*>(host) + shift_of(host));
+  }
   [[nodiscard]] ms_device::u64* mapped(const std::uint64_t* word) const;
   [[nodiscard]] ms_device::Flag lower(const Signal& signal) const;
   [[nodiscard]] ms_device::Flag lower(const Gate& gate) const;

@@ -222,7 +222,7 @@ class Comm:
             context = self._open_context()
             tags = alltoall_streamed.take_tags(context, peers)
             binding, _ = alltoall_streamed.plan(context, *arguments, tags)
-            return AlltoallvRequest(self, context, binding, name, alltoall_streamed.NEIGHBOURLY)
+            return AlltoallvRequest(self, context, binding, name, alltoall_streamed.AMONG_PEERS)
         if send_counts is None and recv_counts is None:
             request = self._collective_init(
                 name, alltoall.of_rows, send, recv, algorithm, kind=AlltoallvRequest

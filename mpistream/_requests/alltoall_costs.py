@@ -7,7 +7,7 @@ for each rank. FAST pays only on some of those, so that network is timed, once f
 import time
 import weakref
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ WORTH_TIMING = 256 << 10  # bytes that the busiest rank receives
 
 _PROBE_BYTES = (256 << 10, 1 << 20, 4 << 20, 16 << 20)
 _TRIALS = 3
-_UNTIMED = {"handshake": 0.0, "inter_latency": 20e-6, "inter_bandwidth": 1.25e9}  # 10 Gbit/s
+_UNTIMED: dict[str, Any] = {"handshake": 0.0, "inter_latency": 20e-6, "inter_bandwidth": 1.25e9}
 _CALL = "set_counts"
 
 

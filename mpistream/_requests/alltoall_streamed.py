@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # which would start MPI
     from mpistream._runtime.context import Context
 
 # Requests among neighbours are not numbered among the collectives. They pair by their tags.
-NEIGHBOURLY = 1 << 62
+AMONG_PEERS = 1 << 62  # Key::kAmongPeers
 
 # A buffer this small may go to each peer whole, if all those copies together are small too. That
 # takes about as long as it would for a thread to arm the NIC with the true lengths.

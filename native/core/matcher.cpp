@@ -10,6 +10,7 @@ constexpr std::size_t kMostNamed = 4;
 
 // Describes the peer's end of a message, given the key of our end.
 std::string describe_partner(const Key& key) {
+  if (key.sequence == Key::kAmongPeers) return "another request with peers=";
   if (key.sequence != 0) return text("collective number ", key.sequence);
   return text(key.parts != 0 ? "a partitioned " : "a ",
               key.direction == Direction::kSend ? "receive" : "send", " with tag ", key.tag);

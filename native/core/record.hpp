@@ -14,6 +14,9 @@ namespace ms {
 
 // Identifies a message as one rank sees it. Ends with the same key pair in the order of matching.
 struct Key {
+  // The sequence of every collective that only some ranks make. Their tags tell them apart.
+  static constexpr std::uint64_t kAmongPeers = std::uint64_t{1} << 62;
+
   int peer = 0;
   std::uint64_t sequence = 0;  // 0 for point-to-point
   int tag = 0;

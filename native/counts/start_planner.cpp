@@ -35,6 +35,11 @@ struct Layout {
   std::int64_t line, summaries, shifts, stride;  // in words
 };
 
+// Two nodes swap their summaries on one of their rails. Returns the place of its end in `node`.
+int fetcher(const Nodes& nodes, int node, int other) {
+  return nodes.rail_end(node, other, (node + other) % nodes.rails(node, other));
+}
+
 class StartPlanner {
  public:
   StartPlanner(ms_start_planner& planner, const ms_start_counts& counts, StepWriter& writer)
@@ -74,7 +79,7 @@ class StartPlanner {
     return std::span(summaries_.of(node), layout_.stride).subspan(layout_.shifts);
   }
 
-  // Two nodes swap their summaries on one of their rails, whose ends then pass them on.
+  // Each rank passes the summaries that it has fetched to the rest of its node.
   void gather_summaries() {
     summaries_.write_own();
     if (const std::span shifts = shifts_of(node_); !shifts.empty()) {
@@ -84,11 +89,10 @@ class StartPlanner {
     std::vector<std::vector<Span>> fetched_by(neighbours_.size());
     for (int other = 0; other < nodes_.count(); ++other) {
       if (other == node_) continue;
-      const int rail = (node_ + other) % nodes_.rails(node_, other);
-      const int place = nodes_.rail_end(node_, other, rail);
+      const int place = fetcher(nodes_, node_, other);
       fetched_by[place].push_back(layout_.summary_of(other));
       if (place != place_) continue;
-      const int peer = nodes_.members(other)[nodes_.rail_end(other, node_, rail)];
+      const int peer = nodes_.members(other)[fetcher(nodes_, other, node_)];
       writer_.receive(peer, layout_.summary_of(other));
       writer_.send(peer, layout_.summary_of(node_));
     }
@@ -150,10 +154,13 @@ ms_status ms_start_planner_attach(ms_start_planner* planner, ms_stream_counts* c
   using namespace ms::alltoall;
   return ms::guard([&] {
     const Nodes nodes(planner->placement);
-    std::size_t widest = 0;
-    for (int node = 0; node < nodes.count(); ++node)
-      widest = std::max<std::size_t>(widest, nodes.size(node));
-    const std::size_t own = nodes.size(nodes.of(planner->rank));
+    const int node = nodes.of(planner->rank), place = nodes.place(planner->rank);
+    const std::size_t own = nodes.size(node);
+    std::size_t widest = 0, fetched = 0;
+    for (int other = 0; other < nodes.count(); ++other) {
+      widest = std::max<std::size_t>(widest, nodes.size(other));
+      fetched += other != node && fetcher(nodes, node, other) == place ? 1 : 0;
+    }
     const Layout layout(nodes, *planner);
     counts->plan = plan_start;
     counts->planner = planner;
@@ -162,7 +169,7 @@ ms_status ms_start_planner_attach(ms_start_planner* planner, ms_stream_counts* c
     // A round of FAST handles four tiles, and meets each piece at most twice. A tile has at most a
     // piece for each cell, and one more for each move that fills a rail or ends a surplus.
     const std::size_t of_fast = 8 * (own * widest + own + widest) + 2 * own + 8;
-    // A rank may have to fetch every other node's summary, and pass it to all its neighbours.
-    counts->widest_round = std::max(of_fast, (own + 1) * nodes.count());
+    const std::size_t of_summaries = nodes.count() + own * fetched;
+    counts->widest_round = std::max(of_fast, of_summaries);
   });
 }

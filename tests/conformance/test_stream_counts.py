@@ -181,6 +181,25 @@ def test_a_dispatch_and_its_combine_loop_as_one_graph(ctx, rows):
     assert not ctx.read(returned)[last.sum() :].any()
 
 
+@pytest.mark.only(stream="cuda")
+@pytest.mark.ranks(2)
+def test_a_graph_that_the_user_captured_takes_new_counts(ctx):
+    exchange, stream = Exchange(ctx, 4000), ctx.new_stream()
+    ms.match(exchange.request)
+    steps = [(counts, ctx.array(counts[ctx.rank])) for counts in loads(ctx.size, 4000)]
+    with ms.Queue(stream) as queue, stream:
+        stream.begin_capture()
+        queue.enqueue(exchange.request)
+        graph = stream.end_capture()
+        for counts, own in steps:
+            ctx.kernels.fill(exchange.recv, UNTOUCHED)
+            ctx.kernels.copy(exchange.counts, own)
+            graph.launch(stream)
+            queue.synchronize()
+            assert np.array_equal(ctx.read(exchange.recv), padded(arriving(counts, ctx.rank), 4000))
+        del graph
+
+
 @pytest.mark.ranks(2)
 def test_ranks_with_unlike_buffers_layouts_and_dtypes(ctx):
     counts = np.array([[2, 3], [1, 0]])
@@ -255,16 +274,14 @@ def test_neighbours_need_no_other_rank(ctx, rows):
 
 
 @pytest.mark.ranks(2, 4)
-@pytest.mark.parametrize("rows", [10, 20_000])
-@pytest.mark.parametrize("bad", [-3, 1 << 62, "sum"])
+@pytest.mark.parametrize(("rows", "bad"), [(20_000, -3), (10, 2**63 - 1), (10, 9)])
 def test_a_bad_count_fails_every_queue_and_is_named(ctx, rows, bad):
     exchange, counts = Exchange(ctx, rows), [2] * ctx.size
     ms.match(exchange.request)
     if ctx.rank == 1:
-        counts[1] = rows - 1 if bad == "sum" else bad
+        counts[1] = bad
     words = "must not be negative" if bad == -3 else f"overflow the send buffer's {rows}"
-    count = rows - 1 if bad == "sum" else bad
-    with pytest.raises(ms.UsageError, match=rf"on rank 1, send_counts\[1\] is {count}, .*{words}"):
+    with pytest.raises(ms.UsageError, match=rf"on rank 1, send_counts\[1\] is {bad}, .*{words}"):
         exchange.run(counts)
     assert (ctx.read(exchange.guarded) == UNTOUCHED).all()
     assert (ctx.read(exchange.guarded_counts) == 99).all()

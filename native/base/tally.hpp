@@ -36,22 +36,29 @@ struct Note {
 // The rows for one peer, or from it, in the current start. The offsets are in bytes.
 struct Block {
   i64 to, from;
-  u64 bytes;
-  u64 all_bytes, messages;  // of all starts
+  i64 bytes;
+  i64 all_bytes, messages;  // of all starts
 };
 
 // What the host may know of a Block.
 struct Entry {
-  u64 bytes, all_bytes, messages;
-  u64 senders_bytes;  // all that the block's sender sends in this start
+  i64 bytes, all_bytes, messages;
+  i64 senders_bytes;  // all that the block's sender sends in this start
+};
+
+// The `source` of a fault is one of these, or else the index, plus one, of the peer whose note it
+// is.
+constexpr i64 kOwnCount = -1;
+constexpr i64 kNoRoom = -2;  // the note describes the received count that does not fit
+
+struct Fault {
+  Note note;
+  i64 source;
 };
 
 struct Report {
-  u64 alarm;  // as in core/alarm.hpp
-  Note own;   // set if one of this rank's send_counts is bad
-  // Set if a peer's note reports a bad count, or its rows do not fit. `peer` is its index plus one.
-  Note heard;
-  i64 peer, rows_before;
+  i64 alarm;  // as in core/alarm.hpp
+  Fault fault;
 };
 
 struct Tally {
@@ -115,6 +122,18 @@ MS_PORTABLE i64 weight(const Tally& tally, i64 rows) {
   return rows < 0 || rows > tally.limit || rows > tally.most_rows ? tally.limit + 1 : rows;
 }
 
+// The host diagnoses a stall twice, some time apart, so these stores need no ordering.
+template <class Team>
+MS_PORTABLE void raise_alarm(const Tally& tally, Team team, const Fault& fault) {
+  Fault& report = tally.report->fault;
+  team.store(report.note.rows, fault.note.rows);
+  team.store(report.note.total, fault.note.total);
+  team.store(report.note.limit, fault.note.limit);
+  team.store(report.note.culprit, fault.note.culprit);
+  team.store(report.source, fault.source);
+  team.store(tally.report->alarm, -(i64{1} << 62));
+}
+
 template <class Team>
 MS_PORTABLE void tally_sends(const Tally& tally, Team team) {
   const auto [begin, end] = team.share(tally.peers);
@@ -126,8 +145,8 @@ MS_PORTABLE void tally_sends(const Tally& tally, Team team) {
   for (u32 peer = begin; peer < end && before <= tally.limit; ++peer) {
     const i64 rows = read(tally.counts, peer);
     if (before + weight(tally, rows) > tally.limit) {
-      tally.report->own = objection = {rows, before, tally.limit, peer + 1};
-      team.raise(tally.report->alarm);
+      objection = {rows, before, tally.limit, peer + 1};
+      raise_alarm(tally, team, {objection, kOwnCount});
       break;
     }
     tally.told[peer] = {rows, all, tally.limit, 0};
@@ -172,10 +191,9 @@ MS_PORTABLE bool tally_receives(const Tally& tally, Team team, u64 start) {
   for (u32 peer = begin; peer < end && before <= tally.limit; ++peer) {
     const Note note = note_from(peer);
     if (before + weigh(note) > tally.limit) {
-      tally.report->heard = note;
-      tally.report->peer = peer + 1;
-      tally.report->rows_before = before;
-      team.raise(tally.report->alarm);
+      const Note overflow{note.rows, before, tally.limit, peer + 1};
+      raise_alarm(tally, team,
+                  note.culprit != 0 ? Fault{note, peer + 1} : Fault{overflow, kNoRoom});
       break;
     }
     if (all <= tally.limit) {

@@ -164,13 +164,14 @@ Lane StreamCounts::own_lane() const {
 // At distance k, rank r sends to rank r + k. Both ends of a message give it the same distance.
 void StreamCounts::add_blocks(Rounds& rounds) {
   enum Order : std::uint8_t { kSend, kCopy, kReceive };  // which serves the peers soonest
-  std::map<std::tuple<int, Order, int>, Lane> ordered;
+  std::map<int, std::map<std::pair<Order, int>, Lane>> by_round;
   for (std::size_t peer = 0; peer < peers_.size(); ++peer) {
     const int ahead = (peers_[peer] - rank_ + ranks_) % ranks_;
     const auto add = [&](Order order, int distance, Lane lane) {
       lane.row_bytes = spec_.row_bytes;
+      // The estimate is an even share, in units that do not lessen the alignment.
       lane.bytes = round_up(lane.bytes, 16 * peers_.size()) / peers_.size();
-      ordered[{spec_.is_spread != 0 ? distance : 0, order, distance}] = std::move(lane);
+      by_round[spec_.is_spread != 0 ? distance : 0][{order, distance}] = std::move(lane);
     };
     if (ahead == 0) {
       add(kCopy, ranks_ - 1, own_lane());
@@ -180,11 +181,9 @@ void StreamCounts::add_blocks(Rounds& rounds) {
     }
   }
   const std::size_t first = rounds.lanes.size();
-  for (auto entry = ordered.begin(); entry != ordered.end();) {
-    const int round = std::get<0>(entry->first);
-    rounds.lanes.push_back(std::move(entry->second));
-    if (++entry == ordered.end() || std::get<0>(entry->first) != round)
-      connections_->ports().end_round(rounds);
+  for (auto& [round, lanes] : by_round) {
+    for (auto& [order, lane] : lanes) rounds.lanes.push_back(std::move(lane));
+    connections_->ports().end_round(rounds);
   }
 
   for (const Lane& lane : std::span(rounds.lanes).subspan(first)) {
@@ -204,8 +203,8 @@ ms_start_plan StreamCounts::call_planner() {
   std::int64_t most_sent = 0;
   bytes_.clear();
   for (const ms_tally::Entry& entry : std::span(sends_.entries, 2 * peers_.size())) {
-    bytes_.push_back(static_cast<std::int64_t>(entry.bytes));
-    most_sent = std::max(most_sent, static_cast<std::int64_t>(entry.senders_bytes));
+    bytes_.push_back(entry.bytes);
+    most_sent = std::max<std::int64_t>(most_sent, entry.senders_bytes);
   }
   const ms_start_counts counts{calls_, bytes_.data(), bytes_.data() + peers_.size(), most_sent,
                                tables_.data()};
@@ -247,28 +246,30 @@ void StreamCounts::give_up(const std::exception& error) noexcept {
   has_error_.store(true, std::memory_order_release);  // orders the error before fault() reads it
 }
 
-Error StreamCounts::bad_count(int rank, const Note& note) const {
-  const std::string count =
-      text("on rank ", rank, ", send_counts[", note.culprit - 1, "] is ", note.rows);
-  if (note.rows < 0) return Error(MS_ERR_USAGE, count, ", but must not be negative");
-  return Error(MS_ERR_USAGE, count, ", which after ", note.total,
-               " rows for earlier peers would overflow the send buffer's ", note.limit);
-}
-
 std::optional<Error> StreamCounts::fault() const {
   if (has_error_.load(std::memory_order_acquire)) return error_;  // pairs with give_up()
-  const ms_tally::Report& report = *sends_.report;
-  // Acquire: orders the alarm before the report that the tally wrote ahead of it.
-  if (__atomic_load_n(&report.alarm, __ATOMIC_ACQUIRE) == 0) return std::nullopt;
-  if (report.own.culprit != 0) return bad_count(rank_, report.own);
-  const int sender = peers_[report.peer - 1];
-  if (report.heard.culprit != 0) return bad_count(sender, report.heard);
-  const std::string count =
-      text("rank ", sender, " sends ", report.heard.rows, " rows to rank ", rank_);
-  if (report.heard.rows > receives_.most_rows)
-    return Error(MS_ERR_USAGE, count, ", which would overflow the dtype of recv_counts");
-  return Error(MS_ERR_USAGE, count, ", which after ", report.rows_before,
-               " from earlier peers would overflow the receive buffer's ", receives_.limit);
+  const auto read = [](const ms_tally::i64& word) {
+    return __atomic_load_n(&word, __ATOMIC_RELAXED);
+  };
+  const ms_tally::Fault& fault = sends_.report->fault;
+  const auto source = read(fault.source), index = read(fault.note.culprit) - 1;
+  const auto rows = read(fault.note.rows), before = read(fault.note.total),
+             limit = read(fault.note.limit);
+  if (source == 0 || index < 0) return std::nullopt;
+
+  if (source == ms_tally::kNoRoom) {
+    const std::string count =
+        text("rank ", peers_[index], " sends ", rows, " rows to rank ", rank_);
+    if (rows > receives_.most_rows)
+      return Error(MS_ERR_USAGE, count, ", which would overflow the dtype of recv_counts");
+    return Error(MS_ERR_USAGE, count, ", which after ", before,
+                 " from earlier peers would overflow the receive buffer's ", limit);
+  }
+  const int rank = source == ms_tally::kOwnCount ? rank_ : peers_[source - 1];
+  const std::string count = text("on rank ", rank, ", send_counts[", index, "] is ", rows);
+  if (rows < 0) return Error(MS_ERR_USAGE, count, ", but must not be negative");
+  return Error(MS_ERR_USAGE, count, ", which after ", before,
+               " rows for earlier peers would overflow the send buffer's ", limit);
 }
 
 std::string StreamCounts::route() const {

@@ -55,7 +55,6 @@ class StreamCounts final : private Planner, NonCopyable {
   [[nodiscard]] Lane own_lane() const;
   void add_blocks(Rounds& rounds);
   [[nodiscard]] ms_start_plan call_planner();
-  [[nodiscard]] Error bad_count(int rank, const ms_tally::Note& note) const;
 
   ms_schedule schedule_;
   const ms_stream_counts& spec_;

@@ -73,8 +73,8 @@ void RequestStats::add_to(Flows& totals) const {
     add_starts(flows, period->per_start, std::exchange(end, begin) - begin);
   }
   for (const auto& [channel, entry] : tallied_) {
-    flows[channel].add({__atomic_load_n(&entry->all_bytes, __ATOMIC_RELAXED),
-                        __atomic_load_n(&entry->messages, __ATOMIC_RELAXED)});
+    flows[channel].bytes += __atomic_load_n(&entry->all_bytes, __ATOMIC_RELAXED);
+    flows[channel].messages += __atomic_load_n(&entry->messages, __ATOMIC_RELAXED);
   }
   for (std::size_t channel = 0; channel < flows.size(); ++channel) {
     flows[channel].waited = waited_[channel].load(std::memory_order_relaxed);

@@ -113,6 +113,58 @@ CASE(large_messages_are_shared_among_blocks) {
   swap_messages(2, 40'000, Mode::kAlternating, "staged on the receiver's GPU");
 }
 
+// One block's tally sizes the lanes that the others copy. Every other start takes a detour.
+CASE(counts_and_detours_reach_every_block) {
+  constexpr std::int64_t kCount = 40'000;
+  struct Planner {
+    std::vector<ms_step> steps;
+    int calls = 0;
+  };
+  const auto plan_start = [](void* context, const ms_start_counts* counts, ms_start_plan* plan) {
+    auto& planner = *static_cast<Planner*>(context);
+    CHECK(counts->received[0] == 4 * kCount);
+    *plan = {MS_PLAN_DIRECT};
+    if (++planner.calls % 2 == 0)
+      *plan = {MS_PLAN_REST, planner.steps.data(), planner.steps.size()};
+    return MS_OK;
+  };
+  on_two_ranks([&](const Rank& rank) {
+    GpuRank gpu(rank);
+    const int peer = 1 - rank.number, tag = 0;
+    const ms_step piped{.count = 4 * kCount, .round = 1, .peer = peer, .flags = MS_PIPED};
+    Planner planner{{piped, piped}};
+    planner.steps[0].source_buffer = MS_INPUT;
+    planner.steps[1].target_buffer = MS_OUTPUT;
+    planner.steps[1].kind = MS_STEP_RECV;
+    const Array sent = gpu.array(kCount), received = gpu.array(kCount), rows = gpu.array(2);
+    gpu.kernel([=] { rows[0] = kCount; });
+    const ms_stream_counts counts{.send_counts = {&rows[0], 4, 4},
+                                  .recv_counts = {&rows[1], 4, 4},
+                                  .send_rows = kCount,
+                                  .recv_rows = kCount,
+                                  .row_bytes = 4,
+                                  .peers = &peer,
+                                  .tags = &tag,
+                                  .peer_count = 1,
+                                  .plan = plan_start,
+                                  .planner = &planner,
+                                  .table_bytes = 1,
+                                  .widest_round = 2};
+    const ms_schedule schedule{.steps = planner.steps.data(),
+                               .step_count = planner.steps.size(),
+                               .buffers = {nullptr, sent.data.get(), received.data.get()},
+                               .lengths = {0, 4 * kCount, 4 * kCount},
+                               .itemsize = 1,
+                               .element = "uint8",
+                               .is_replannable = 1,
+                               .counts = &counts};
+    const Request request =
+        rank.request({.schedule = &schedule, .sequence = 1, .place = kGpu}, {sent, received, rows});
+    gpu.exchange({request.get()}, {sent}, {received});
+    CHECK(planner.calls == kExchanges);
+  });
+}
+
 // The first round reads the very elements that the peer writes in the second.
 CASE(a_direct_write_waits_for_its_clearance) {
   constexpr std::int64_t kCount = 20'000;

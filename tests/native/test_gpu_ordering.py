@@ -14,6 +14,7 @@ import mpistream as ms
 SOURCE = "".join(path.read_text() for path in device_sources() if path.name != "atomics.cuh")
 PACKETS, LARGE = "packets_are_shared_among_blocks", "large_messages_are_shared_among_blocks"
 DIRECT = "a_direct_write_waits_for_its_clearance"
+COUNTS = "counts_and_detours_reach_every_block"
 LOOP, PARTS = "a_thread_launches_a_loops_replays", "blocks_mark_and_await_parts"
 HEADER = (ROOT / "native/include/mpistream/device.h").read_text()
 FENCE = "__threadfence_system();\n  if (has_reached"
@@ -63,7 +64,7 @@ def run(programs, tmp_path):
 def test_the_kernel_has_no_race(run):
     result = run()
     assert result.returncode == 0, result.stderr[-20_000:]
-    assert result.stdout.split() == [PACKETS, LARGE, DIRECT, LOOP, PARTS]
+    assert result.stdout.split() == [PACKETS, LARGE, COUNTS, DIRECT, LOOP, PARTS]
 
 
 @pytest.mark.parametrize("what", WEAKENINGS | PART_WEAKENINGS)

@@ -26,11 +26,8 @@ struct TallyTeam {
   }
 
   MS_INLINE static void synchronize() { __syncthreads(); }
-  MS_INLINE static void store(u64& word, u64 value) { store_relaxed(word, value); }
-
-  MS_INLINE static void raise(u64& alarm) {
-    // Orders the report before the alarm that tells the host to read it.
-    ms_device::store<kRelease, kSystem>(alarm, u64{3} << 62);
+  MS_INLINE static void store(i64& word, i64 value) {
+    store_relaxed(reinterpret_cast<u64&>(word), value);
   }
 };
 

@@ -10,12 +10,8 @@ struct TeamOfOne {
   static std::pair<ms_tally::u32, ms_tally::u32> share(ms_tally::u32 count) { return {0, count}; }
   static ms_tally::Sums scan(ms_tally::i64 own) { return {0, own}; }
   static void synchronize() {}
-  static void store(ms_tally::u64& word, ms_tally::u64 value) {
+  static void store(ms_tally::i64& word, ms_tally::i64 value) {
     __atomic_store_n(&word, value, __ATOMIC_RELAXED);
-  }
-  static void raise(ms_tally::u64& alarm) {
-    // Release: orders the report before the alarm that tells another thread to read it.
-    __atomic_store_n(&alarm, ms_tally::u64{3} << 62, __ATOMIC_RELEASE);
   }
 };
 

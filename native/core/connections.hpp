@@ -34,6 +34,7 @@ class Connections : NonCopyable {
   // Returns null unless the request is partitioned and matched.
   [[nodiscard]] Partitions* partitions() const { return partitions_.get(); }
   [[nodiscard]] bool has_alarm() const { return alarm_ && alarm_->is_raised(); }
+  [[nodiscard]] const StreamCounts* counts() const { return counts_.get(); }
   [[nodiscard]] bool sends() const;
   // Returns null before enlist_in().
   [[nodiscard]] RequestStats* stats() const { return stats_.get(); }
@@ -43,9 +44,11 @@ class Connections : NonCopyable {
 
   void offer();
 
-  // Call the next five only after every link has connected.
+  // Call these only after every link has connected.
   void enlist_in(Program& program);
   Rounds lower(BoundSchedule bound);
+  void lower_onto(Rounds& rounds, std::span<BoundSchedule::Round> more);
+  [[nodiscard]] const Link& pipe(const Key& key) const { return *pipes_.at(key); }
   Rounds lower(const Partitions::Layout& layout, Program& program);
   // Moves a request that has no buffers, and so was matched for the host, to another place.
   void move_to(Place place, Program& program, Rounds& rounds);
@@ -79,6 +82,7 @@ class Connections : NonCopyable {
   std::vector<RequestStats::Channel> library_channels_;
   std::unique_ptr<Audit> audit_;
   std::shared_ptr<Alarm> alarm_;
+  std::shared_ptr<StreamCounts> counts_;
   std::unique_ptr<Partitions> partitions_;
   std::unique_ptr<RequestStats> stats_;
 };

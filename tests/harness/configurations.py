@@ -16,6 +16,7 @@ IS_THOROUGH = bool(os.environ.get("THOROUGH") or REAL_GPU)
 _COLLECTIVES = (
     "test_collectives",
     "test_alltoall",
+    "test_stream_counts",
     "test_rooted",
     "test_until",
     "test_partitioned",

@@ -55,6 +55,11 @@ Image::Image(Program&& source, const Rounds& rounds, WordTable words)
   std::memcpy(first_.pages.data(), &request, sizeof request);
   if (GpuParts* parts = parts_of(program())) parts->describe(writer, entry_.request);
 
+  if (const Planner* planner = program().planner) {
+    device::Lane& fork = writer.on_host(request.lanes)[rounds.ends[planner->fork()] - 1];
+    courier_.emplace(program(), pins_, request, fork);
+  }
+
   blocks_ = writer.blocks();
   if (const auto capacity = program().capacity) {
     blocks_ = TableWriter::blocks_for(*capacity);  // a graph cannot change its grid size later

@@ -27,17 +27,28 @@ class TableWriter {
   // Returns how many thread blocks the written rounds can keep busy.
   [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
 
+  // Returns the host's copy of something that has been written.
+  template <class T>
+  [[nodiscard]] T* on_host(T* written) const {
+    return reinterpret_cast<T*>(on_host_ + (reinterpret_cast<std::byte*>(written) - on_device_));
+  }
+
   // Returns the distance from a host address to its mapping on the device, or 0 for device memory.
   [[nodiscard]] std::ptrdiff_t shift_of(const void* address) const;
 
  private:
   template <class T>
   T* append(const std::vector<T>& items);
+  template <class T>
+  [[nodiscard]] T* pinned(T* host) const {
+    return reinterpret_cast<T*>(reinterpret_cast<std::byte*>(host) + shift_of(host));
+  }
   [[nodiscard]] ms_device::u64* mapped(const std::uint64_t* word) const;
   [[nodiscard]] ms_device::Flag lower(const Signal& signal) const;
   [[nodiscard]] ms_device::Flag lower(const Gate& gate) const;
   ms_device::Move lower(const Copy::Move& move, const Lane& lane);
   ms_device::Lane lower(const Lane& lane, const WordTable::Span& words);
+  void lower_counts(const Lane& lane, ms_device::Lane& lowered);
   static void cut_into_chunks(ms_device::Lane& lane, const ms_device::Move& largest);
 
   const Pins& pins_;

@@ -73,6 +73,7 @@ HostParts::HostParts(Layout layout, std::vector<Lane> groups)
 
 std::vector<Lane> HostParts::group_lanes() {
   std::vector<Lane> lanes;
+  lanes.reserve(groups_.size());
   for (std::uint32_t index = 0; index < groups_.size(); ++index) {
     lanes.push_back(
         {.channel = index, .close = {&settled_[index]}, .driver = groups_[index].get()});

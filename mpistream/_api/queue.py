@@ -42,16 +42,18 @@ class Queue(QueueBase):
     # QueueBase has enqueue, enqueue_start, enqueue_wait, enqueue_kernel and synchronize. When its
     # fast path does not apply, it calls the method here that has that name after an underscore.
 
+    _timeout: float | None = None  # a subclass's replacement for MPISTREAM_TIMEOUT
+
     def __init__(self, stream: Any = None) -> None:
         self._recording: Graph | None = None
         self._change_detector: ChangeDetector | None = None  # set while a host queue records
         self._gpu_stream: UserStream | None = None
         self._captured_stream: UserStream | None = None  # differs for a default stream
         if stream is None:
-            self._stream = Stream(lib.MS_HOST, 0, None)
+            self._stream = Stream(lib.MS_HOST, 0, None, self._timeout)
         else:
             handle = gpu_streams.handle_of(stream)
-            self._stream = Stream(gpu.vendor(), handle, stream)
+            self._stream = Stream(gpu.vendor(), handle, stream, self._timeout)
             place = self._stream.place
             self._gpu_stream = self._captured_stream = UserStream(place, handle, stream)
             if (captured := address_of(lib.ms_queue_capture_stream(self._stream.handle))) != handle:

@@ -32,8 +32,8 @@ unseen_failures: list[str] = []  # failures of dropped queues, which no call cou
 
 
 class Stream:
-    def __init__(self, vendor: int, gpu_stream: int, owner: object) -> None:
-        self.timeout = settings.timeout()
+    def __init__(self, vendor: int, gpu_stream: int, owner: object, timeout: float | None) -> None:
+        self.timeout = settings.timeout() if timeout is None else timeout
         self.is_traced = trace.record()
         arguments = self.timeout, vendor, ffi.cast("void*", gpu_stream)
         self.handle = result_of("ms_queue**", lib.ms_queue_create, *arguments)

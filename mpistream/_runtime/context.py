@@ -67,6 +67,7 @@ class Context(CollectiveCalls):
         with self.agreeing("Comm()") as state:
             duplicates.check_room()
             self.mlcc, shares = mlcc, sharing.checked_fields(priority, mlcc)
+            self.priority = priority
             transport = "auto" if transport is None else transport
             run = 0 if ranks_per_node is None else integer("ranks_per_node", ranks_per_node, 1)
             self._fields = {

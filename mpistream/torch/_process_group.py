@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import weakref
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from mpistream._base import memfd
 from mpistream._base.errors import UsageError
 from mpistream._runtime import lifetime
 from mpistream.torch import _hanging_up
+from mpistream.torch._backend import registration
 from mpistream.torch._store import MpiStore
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ _has_chosen_loopback = False
 
 
 def _leave_store(*_: object) -> None:
+    registration.close_groups()
     if _store is not None:
         _store.leave()
 
@@ -39,7 +42,7 @@ def _leave_store_at_finalize() -> None:
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_leave_store), True)
 
 
-def _mpi_store(comm: Comm) -> dist.Store:
+def _mpi_store(comm: Comm) -> MpiStore:
     global _store
     _leave_store()
     _store = MpiStore(comm)
@@ -67,6 +70,16 @@ def _choose_interface(is_one_host: bool) -> None:
         os.environ[_INTERFACE] = "lo"
 
 
+def _refuse_torchrun(mpi_ranks: int) -> None:
+    """Each of torchrun's processes would be an MPI job of one rank, and would train alone."""
+    ranks = os.environ.get("WORLD_SIZE", "1")
+    if "TORCHELASTIC_RUN_ID" in os.environ and ranks != str(mpi_ranks):
+        raise UsageError(
+            "this program was started by torchrun, whose processes MPI does not connect; start it "
+            f"with `mpiexec -n {ranks} python {sys.argv[0]}`, or with your cluster's MPI launcher"
+        )
+
+
 def _end(made: "list[weakref.ref[dist.ProcessGroup]]") -> None:
     if not lifetime.is_forked_child():
         _leave_store()
@@ -77,7 +90,8 @@ def init_process_group(comm: Comm, backend: str | None = None, **options: Any) -
     """Make torch's default process group from the ranks of `comm`. It is collective.
 
     The other arguments are those of `torch.distributed.init_process_group`. The ranks meet through
-    MPI, as do those of any later group.
+    MPI, as do those of any later group. With `backend="mpistream"`, all of torch's communication
+    goes through mpistream, with the transport, priority and congestion control of `comm`.
     """
     if not isinstance(comm, Comm):
         raise UsageError(f"comm must be an mpistream Comm, not {type(comm).__name__}")
@@ -86,6 +100,7 @@ def init_process_group(comm: Comm, backend: str | None = None, **options: Any) -
     context = comm._open_context()
     has_threads = MPI.Query_thread() == MPI.THREAD_MULTIPLE
     with context.agreeing(_CALL) as state:
+        _refuse_torchrun(MPI.COMM_WORLD.size)
         if dist.is_initialized():
             raise UsageError("torch's default process group exists already")
         if not (has_threads or context.is_one_host):
@@ -96,6 +111,7 @@ def init_process_group(comm: Comm, backend: str | None = None, **options: Any) -
         state(f"{_CALL} with backend={backend!r}" + ("" if has_threads else ", and one thread"))
     _choose_interface(context.is_one_host)
     store = _mpi_store(comm) if has_threads else _file_store(context)
+    registration.world = registration.World(comm, store.comm if has_threads else None)
     if options.get("timeout") is not None:
         store.set_timeout(options["timeout"])
     made: list[weakref.ref[dist.ProcessGroup]] = []

@@ -16,6 +16,7 @@ from mpistream._api.queue import Queue
 from mpistream._api.request import Request
 from mpistream._base.errors import Error, UsageError
 from mpistream._runtime.waiting import in_background
+from mpistream.torch._side_stream import SideStream
 
 
 class Delivery(torch.futures.Future):  # type: ignore[misc]
@@ -128,13 +129,12 @@ class GpuRunner(Runner):
     """Uses a side stream, which waits for the backward pass's stream before each bucket."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._stream = torch.cuda.Stream(device, priority=-1)  # It goes before backward's kernels.
+        self._side = SideStream(device)
         with torch.cuda.device(device):
-            super().__init__(Queue(self._stream))
+            super().__init__(Queue(self._side.stream))
 
     def _start(self, request: Request) -> None:
-        self._stream.wait_stream(torch.cuda.current_stream(self._device))
+        self._side.follow_caller()
         self._queue.enqueue(request)
 
     def _await_started(self) -> None:

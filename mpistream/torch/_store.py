@@ -30,8 +30,8 @@ class MpiStore(dist.Store):  # type: ignore[misc]
         super().__init__()
         # A rank waits at exit until all have freed their Comms. The user cannot free this private
         # one, so rank 0 serves for as long as any rank can ask.
-        self._comm = Comm(comm._open_context().mpi, transport="proxy")
-        self._context = self._comm._open_context()
+        self.comm = Comm(comm._open_context().mpi, transport="proxy")
+        self._context = self.comm._open_context()
         self._lock = threading.Lock()
         self._numbers = itertools.count()
         self._answers: dict[int, Any] = {}
@@ -82,7 +82,7 @@ class MpiStore(dist.Store):  # type: ignore[misc]
             self._ask("leave", timeout=_PATIENCE_IN_LEAVING)
         with self._lock:
             self._has_left = True
-        self._comm.free()
+        self.comm.free()
 
     def _ask(self, operation: str, *arguments: object, timeout: timedelta | None = None) -> Any:
         if lifetime.is_forked_child():

@@ -30,4 +30,4 @@ def test_the_benchmark_checks_and_reports_a_model(ctx, capsys, monkeypatch):
 
 def test_a_missing_torch_names_its_install_line():
     outcome = run("python", "-c", "import sys; sys.modules['torch'] = None; import mpistream.torch")
-    assert "ImportError: the DDP hook needs the extra mpistream[torch]: pip" in outcome.stderr
+    assert "ImportError: mpistream.torch needs the extra mpistream[torch]: pip" in outcome.stderr

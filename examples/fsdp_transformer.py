@@ -2,19 +2,15 @@
 
     mpiexec -n 2 python fsdp_transformer.py
 
-Only the call of `init_process_group` differs from a program for torchrun. The model learns to
-continue a count, such as 5 8 11 14, whose step it must read from the tokens before.
+It needs torch 2.6 or later. Only the call of `init_process_group` differs from a program for
+torchrun. The model learns to continue a count, such as 5 8 11 14, whose step it must work out.
 """
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-
-try:
-    from torch.distributed.fsdp import fully_shard
-except ImportError:  # before torch 2.6
-    from torch.distributed._composable.fsdp import fully_shard
+from torch.distributed.fsdp import fully_shard
 
 import mpistream as ms
 from mpistream.torch import init_process_group

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from mpistream import schedules
 from mpistream._api import stats
 from mpistream._api.alltoallv_request import AlltoallvRequest
+from mpistream._api.nccl_request import NcclRequest
 from mpistream._api.request import Request
 from mpistream._api.schedule_request import ScheduleRequest
 from mpistream._arrays import adapters
@@ -178,8 +179,8 @@ class Comm:
 
         `op` may also be "land", "lor", "lxor", "band", "bor" or "bxor"; "minloc" or "maxloc", on a
         structured dtype of a value and an index; or mpi4py's name for one of these.
-        `algorithm` is "auto", "ring", "recursive", "hierarchical-ring", "hierarchical-recursive" or
-        "mpi". Every rank gets the same bits. A `compressor` from
+        `algorithm` is "auto", "ring", "recursive", "hierarchical-ring", "hierarchical-recursive",
+        "mpi" or "nccl". Every rank gets the same bits. A `compressor` from
         `ms.compression` sends fewer bytes, for an approximate sum or average.
         """
         return self._collective_init(
@@ -289,6 +290,7 @@ class Comm:
         context.collectives += 1
         try:
             binding, statement = self._repeats.plan(plan, context, arguments)
+            kind = NcclRequest if binding.algorithm == "nccl" else kind
             request = kind(self, context, binding, name, context.collectives)
             if binding.comm_slot is not None:
                 from mpistream._runtime import duplicates

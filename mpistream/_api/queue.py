@@ -11,6 +11,8 @@ from typing import Any, Self
 from mpistream._api.event import Event
 from mpistream._api.graph import Graph
 from mpistream._api.loop import Loop
+from mpistream._api.nccl_request import NcclRequest
+from mpistream._api.nccl_starts import NcclStarts
 from mpistream._api.request import Request, as_request
 from mpistream._arrays import gpu, gpu_streams
 from mpistream._arrays.buffers import Buffer
@@ -49,6 +51,7 @@ class Queue(QueueBase):
         self._change_detector: ChangeDetector | None = None  # set while a host queue records
         self._gpu_stream: UserStream | None = None
         self._captured_stream: UserStream | None = None  # differs for a default stream
+        self._nccl = NcclStarts()
         if stream is None:
             self._stream = Stream(lib.MS_HOST, 0, None, self._timeout)
         else:
@@ -186,6 +189,7 @@ class Queue(QueueBase):
     def _start(self, function: Any, requests: tuple[Request, ...], call: str) -> None:
         self._stream.check_usable()
         handles = [as_request(request, call)._handle() for request in requests]
+        nccl = [one for one in requests if isinstance(one, NcclRequest) and one._ready_launcher()]
         movable = [request for request in requests if request._may_move]
         for request in movable:
             request._check_memory()
@@ -194,6 +198,8 @@ class Queue(QueueBase):
         if self._recording is not None:
             self._recording._parts += requests
             self._recording._movable.update(movable)
+        if nccl:
+            self._nccl.start(self, nccl, is_awaited=call == "enqueue")
 
     def _enqueue_kernel(self, fn: Callable[..., object], *args: Any, **kwargs: Any) -> None:
         self._stream.check_usable()
@@ -248,6 +254,7 @@ class Queue(QueueBase):
                 self._wait_for(awaited)
             else:
                 self._stream.enqueue(lib.ms_enqueue_wait_all)
+        self._nccl.join(self, awaited or None)
 
     def _wait_for(self, awaited: tuple[Request | Event, ...]) -> None:
         events = [item for item in awaited if isinstance(item, Event)]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _BACKLOG_POLL_SECONDS = 0.02
 _REPLAYS_AT_ONCE = 32
+_FREED = "the queue has been freed"
 _FORKED = "a forked child cannot use its parent's queue"
 
 streams: set["Stream"] = set()  # all that have not been closed
@@ -47,6 +48,7 @@ class Stream:
         self.kernels: deque[Any] = deque()  # those that the fast path holds, and alone removes
         self._release_lock = threading.Lock()
         self._failure: BaseException | None = None
+        self._outside_failure: Exception | None = None
         self._expired_at: int | None = None  # the ticket that a caller last gave up waiting for
         streams.add(self)
 
@@ -166,7 +168,7 @@ class Stream:
             if status == lib.MS_ERR_KERNEL:
                 self._failure = kernels.take_exception(lib.ms_queue_fault(self.handle))
             else:
-                self._failure = error_for(status)
+                self._failure = self._outside_failure or error_for(status)
             self._refuse(f"the queue has failed, and can only be freed: {self._failure!r}")
         raise self._failure
 
@@ -193,6 +195,15 @@ class Stream:
         self._refuse("the queue was aborted, and can only be freed")
         self.release()
 
+    def fail(self, error: Exception) -> None:
+        """Fails the queue from any thread, for a reason that the core cannot know."""
+        if not lib.ms_queue_has_failed(self.handle):
+            self._outside_failure = error
+            check(lib.ms_queue_abort(self.handle))
+
+    def has_ended_well(self) -> bool:
+        return self.refusal is _FREED and lib.ms_queue_retired(self.handle) >= self.ticket()
+
     def finish_sends(self) -> None:
         """Enqueues the waits that started sends lack, since a peer may be counting on them."""
         if self.refusal is None:
@@ -213,7 +224,7 @@ class Stream:
         """Ends the stream; or, if an aborted kernel is still running, leaves it for later."""
         if self.refusal is _FORKED:
             return
-        self._refuse("the queue has been freed", replace=True)
+        self._refuse(_FREED, replace=True)
         if lib.ms_queue_close(self.handle) == lib.MS_OK:
             streams.discard(self)
             orphans.discard(self)

@@ -9,7 +9,7 @@ from mpistream._arrays.buffers import Buffer, as_buffer
 from mpistream._arrays.reductions import Reduction
 from mpistream._base.arguments import integer, one_of
 from mpistream._base.errors import UsageError
-from mpistream._requests import blocks, compressed, located
+from mpistream._requests import blocks, compressed, located, nccl_collectives
 from mpistream._requests.binding import Plan, VectorBinding
 from mpistream._requests.operands import (
     NO_BUFFER,
@@ -31,7 +31,7 @@ from mpistream.patterns.steps import StepTable
 if TYPE_CHECKING:  # which would start MPI
     from mpistream._runtime.context import Context
 
-_ALGORITHMS = ("auto", *collectives.ALGORITHMS, "mpi")
+_ALGORITHMS = ("auto", *collectives.ALGORITHMS, "mpi", "nccl")
 _MOST_DECISIONS = 64
 _call = lru_cache(maxsize=64)(Call)  # which takes longer to make than to find
 
@@ -41,9 +41,14 @@ def _choice(algorithm: str, chosen: str | None) -> str:
 
 
 def _decide(
-    context: "Context", call: Call, algorithm: str, reduction: Reduction | None, on_gpu: bool
+    context: "Context",
+    call: Call,
+    algorithm: str,
+    reduction: Reduction | None,
+    on_gpu: bool,
+    has_nccl: bool,
 ) -> tuple[Call, str, StepTable | None]:
-    """Returns the whole call, its algorithm, and its table unless that algorithm is "mpi"."""
+    """Returns the whole call, its algorithm, and its table unless a library runs it."""
     from mpistream._requests import mpi_collectives
 
     topology = context.topology
@@ -52,15 +57,19 @@ def _decide(
     if call.collective in collectives.ROOTED:
         return call, algorithm, collectives.schedule(call, algorithm, topology, context.rank)
     obstacle = mpi_collectives.obstacle(call)
+    nccls = nccl_collectives.obstacle(call, reduction, topology.size, on_gpu)
     if algorithm == "auto":
         # MPI's own collective would bypass MLCC's congestion window.
         may_use_mpi = obstacle is None and context.mlcc is None
         even = replace(call, counts=None)
-        algorithm = context.dispatcher.choose(even, topology, on_gpu, may_use_mpi)
-    if algorithm != "mpi":
+        is_plain = context.mlcc is None and context.priority == "normal"  # NCCL knows neither.
+        is_exact = nccl_collectives.has_our_result(reduction, topology.size)
+        may_use_nccl = has_nccl and nccls is None and is_plain and is_exact
+        algorithm = context.dispatcher.choose(even, topology, on_gpu, may_use_mpi, may_use_nccl)
+    if algorithm not in ("mpi", "nccl"):
         return call, algorithm, collectives.schedule(call, algorithm, topology, context.rank)
-    if obstacle is not None:
-        raise UsageError(f"algorithm='mpi' cannot be used: {obstacle}")
+    if obstacle := obstacle if algorithm == "mpi" else nccls:
+        raise UsageError(f"algorithm={algorithm!r} cannot be used: {obstacle}")
     return call, algorithm, None
 
 
@@ -80,7 +89,7 @@ def plan(
     reduction: Reduction | None = None,
 ) -> Plan:
     one_of("algorithm", algorithm, _ALGORITHMS)
-    key = call, algorithm, reduction, operands.place != gpu.HOST
+    key = call, algorithm, reduction, operands.place != gpu.HOST, context.nccl_choices > 0
     if (decision := context.decisions.get(key)) is None:
         if len(context.decisions) == _MOST_DECISIONS:
             context.decisions.clear()
@@ -93,6 +102,9 @@ def plan(
     if table is not None:
         bound = VectorBinding(table, operands, reduction=reduction, **options)
         bound.may_repeat = True
+    elif chosen == "nccl":
+        context.nccl_choices -= algorithm == "auto"
+        bound = nccl_collectives.NcclBinding(context, call, operands, reduction)
     else:
         from mpistream._requests import mpi_collectives
 

@@ -47,6 +47,8 @@ def check(compressor: object, buffer: Buffer, op: str, algorithm: str) -> None:
         raise UsageError(f"with a compressor, op must be 'sum' or 'avg', not {op!r}")
     if algorithm == "mpi":
         raise UsageError("algorithm='mpi' cannot be used: the MPI library takes no compressor")
+    if algorithm == "nccl":
+        raise UsageError("algorithm='nccl' cannot be used: NCCL takes no compressor")
     if isinstance(compressor, compression.TopK) and buffer.length > _LONGEST_TOP_K:
         raise UsageError(f"top-k takes at most {_LONGEST_TOP_K} elements, not {buffer.length}")
 

@@ -86,8 +86,11 @@ class CollectiveCalls:
         self._sends = [request for request in self._sends if not request.Test()]
         self._sends.append(self.mpi.issend(thing, peer, number % mpi.tag_limit()))
 
+    def probe_object(self, peer: int, number: int) -> MPI.Message | None:
+        return self.mpi.improbe(peer, number % mpi.tag_limit())
+
     def receive_object(self, peer: int, number: int) -> Generator[None, None, Any]:
-        while not (message := self.mpi.improbe(peer, number % mpi.tag_limit())):
+        while not (message := self.probe_object(peer, number)):
             self.check_leavers(lib.MS_SERIES_CALLS, number)
             yield
         return message.recv()

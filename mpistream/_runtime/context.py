@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from mpistream._base.arguments import integer, one_of
 from mpistream._base.errors import UsageError
 from mpistream._base.native import c_string, check, error_for, ffi, lib, text_from, text_of
-from mpistream._runtime import duplicates, lifetime, mpi, settings, sharing
+from mpistream._runtime import duplicates, lifetime, mpi, nccl, settings, sharing
 from mpistream._runtime.calls import CollectiveCalls
 from mpistream._runtime.count_lines import Lines
 from mpistream._runtime.mpi import MPI
@@ -159,6 +159,10 @@ class Context(CollectiveCalls):
             self.wait_for_all(lambda: check(lib.ms_comm_connect(self.handle, True)), "Comm()")
             check(lib.ms_comm_check_routes(self.handle))
         self.fabric = text_of(lib.ms_comm_describe(self.handle).nic)
+        # This many more requests may get NCCL from algorithm="auto".
+        self.nccl_choices = nccl.MOST_CHOSEN * (
+            self.dispatcher.knows("nccl") and nccl.is_usable(self)
+        )
 
     def check_neighbours(self) -> None:
         """Raises PeerError if a rank on this machine has died."""

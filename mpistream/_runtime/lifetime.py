@@ -4,7 +4,8 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
@@ -102,6 +103,13 @@ def collect_in_finalizer() -> None:
 
 def retire_context(context: OpenContext) -> None:
     _closing.add(context)
+
+
+@contextmanager
+def held_open(context: OpenContext) -> Iterator[Any]:
+    """For a background thread. Yields the context's handle, or None if it has closed."""
+    with _closing_lock:
+        yield context.handle
 
 
 def close_contexts() -> bool:

@@ -30,11 +30,21 @@ class Dispatcher:
             return "no tuning model"
         return f"the tuning model {model_file.digest(self.model)} (MPISTREAM_TUNING)"
 
-    def choose(self, call: Call, topology: Topology, on_gpu: bool, may_use_mpi: bool) -> str:
+    def knows(self, algorithm: str) -> bool:
+        return any(algorithm in classifier.ranges for classifier in self.model.values())
+
+    def choose(
+        self,
+        call: Call,
+        topology: Topology,
+        on_gpu: bool,
+        may_use_mpi: bool,
+        may_use_nccl: bool = False,
+    ) -> str:
         """The model's choice where it has timings, and otherwise the cost model's."""
         if classifier := self.model.get(Subject("gpu" if on_gpu else "host", call.collective)):
             point = Point(topology.size, topology.nodes, call.nbytes)
-            allowed = model_file.CANDIDATES if may_use_mpi else ALGORITHMS
+            allowed = [*ALGORITHMS, *["mpi"] * may_use_mpi, *["nccl"] * may_use_nccl]
             if choice := classifier.choose(point, allowed):
                 return choice
         return cost.cheapest(call, topology, cost.GPU if on_gpu else cost.HOST)

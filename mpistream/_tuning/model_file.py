@@ -12,7 +12,7 @@ from mpistream.patterns.collectives import ALGORITHMS
 
 FORMAT = 1
 LARGEST_FILE = 16 << 20
-CANDIDATES = (*ALGORITHMS, "mpi")
+CANDIDATES = (*ALGORITHMS, "mpi", "nccl")
 COLLECTIVES = ("allreduce", "reduce_scatter", "allgather", "bcast", "barrier")
 
 _KIND = "mpistream tuning"

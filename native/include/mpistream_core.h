@@ -47,6 +47,7 @@ typedef struct {
 } ms_place;
 
 typedef struct ms_gpu_memory ms_gpu_memory;
+typedef struct ms_gpu_stream ms_gpu_stream;
 
 /* Loads the vendor's driver, and counts its GPUs. */
 ms_status ms_gpu_count(ms_vendor vendor, int* count);
@@ -62,6 +63,14 @@ ms_status ms_gpu_locate(ms_vendor vendor, void* address, int* device);
 
 /* Gives a stream of ours. An array library orders its pending work before this stream. */
 ms_status ms_gpu_intake_stream(ms_place place, void** stream);
+
+/* Gives a stream that shares no hardware queue with `other`. */
+ms_status ms_gpu_side_stream(ms_place place, void* other, ms_gpu_stream** stream);
+void* ms_gpu_side_stream_handle(const ms_gpu_stream* stream);
+void ms_gpu_side_stream_free(ms_gpu_stream* stream);
+
+/* Puts the follower's later work after the leader's work so far. A capture goes with it. */
+ms_status ms_gpu_follow(ms_place place, void* follower, void* leader);
 
 /* The id is zero unless the stream is being captured. */
 ms_status ms_gpu_capture_id(ms_place place, void* stream, uint64_t* id);

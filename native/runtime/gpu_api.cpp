@@ -11,6 +11,10 @@ struct ms_gpu_memory {
   std::shared_ptr<std::byte> memory;
 };
 
+struct ms_gpu_stream : ms::gpu::SideStream {
+  using SideStream::SideStream;
+};
+
 extern "C" {
 
 ms_status ms_gpu_count(ms_vendor vendor, int* count) {
@@ -41,6 +45,24 @@ ms_status ms_gpu_locate(ms_vendor vendor, void* address, int* device) {
 ms_status ms_gpu_intake_stream(ms_place place, void** stream) {
   return guard(
       [&] { *stream = ms::gpu::own_stream(ms::to_place(place), ms::gpu::Purpose::kIntake); });
+}
+
+ms_status ms_gpu_side_stream(ms_place place, void* other, ms_gpu_stream** stream) {
+  return guard([&] {
+    *stream = new ms_gpu_stream(ms::to_place(place), ms::gpu::Api::of(place.vendor).native(other));
+  });
+}
+
+void* ms_gpu_side_stream_handle(const ms_gpu_stream* stream) { return stream->get(); }
+
+void ms_gpu_side_stream_free(ms_gpu_stream* stream) { delete stream; }
+
+ms_status ms_gpu_follow(ms_place place, void* follower, void* leader) {
+  return guard([&] {
+    const ms::gpu::Event event(ms::to_place(place), leader);
+    const ms::gpu::On api(ms::to_place(place));
+    api->require(api->stream_wait_event(api->native(follower), event.get(), 0), "joining streams");
+  });
 }
 
 ms_status ms_gpu_capture_id(ms_place place, void* stream, uint64_t* id) {

@@ -17,10 +17,12 @@ CUDA := libcuda.so.1 libcudart.so.13 libnvrtc.so.13
 # CuPy is a ROCm build on both machines. It links rocFFT and takes nothing from it.
 ON_CUDA := $(addprefix $(OUT)/cuda/,$(CUDA) $(ROCM))
 ON_HIP := $(addprefix $(OUT)/hip/,$(ROCM))
+# These lie apart, as torch must go on finding the real one, whose every symbol it links.
+NCCL := $(OUT)/cuda/nccl/libnccl.so.2 $(OUT)/hip/nccl/librccl.so.1
 on_both = $(OUT)/cuda/$(1) $(OUT)/hip/$(1)
 
 .PHONY: all
-all: $(ON_CUDA) $(ON_HIP) $(OUT)/hip/libamdhip64.so $(OUT)/rocm
+all: $(ON_CUDA) $(ON_HIP) $(OUT)/hip/libamdhip64.so $(OUT)/rocm $(NCCL)
 
 $(OUT)/cuda/libcuda.so.1: $(call objects,cuda)
 $(OUT)/cuda/libcudart.so.13: $(call objects,cudart)
@@ -33,7 +35,10 @@ $(ON_CUDA): $(OUT)/cuda/libgpu_double.so
 $(ON_HIP): $(OUT)/hip/libgpu_double.so
 # NVIDIA gives their symbols a version, which is the library's name.
 $(OUT)/cuda/libcudart.so.13 $(OUT)/cuda/libnvrtc.so.13: private LDFLAGS += -Wl,--default-symver
-$(ON_CUDA) $(ON_HIP):
+$(NCCL): $(call objects,nccl)
+$(OUT)/cuda/nccl/libnccl.so.2: $(OUT)/cuda/libgpu_double.so
+$(OUT)/hip/nccl/librccl.so.1: $(OUT)/hip/libgpu_double.so
+$(ON_CUDA) $(ON_HIP) $(NCCL):
 	$(LINK)
 
 $(OUT)/hip/libamdhip64.so: $(OUT)/hip/libamdhip64.so.7

@@ -21,7 +21,7 @@ class _Pass(torch.autograd.Function):
         return gradient.clone(), gradient.clone()
 
 
-class _Chain(nn.Module):
+class Chain(nn.Module):
     def __init__(self):
         super().__init__()
         self.layers = nn.ParameterList(torch.zeros(LENGTH) for _ in range(LAYERS))
@@ -37,7 +37,7 @@ class Copying:
 
     def __init__(self, comm, hook=allreduce_hook, **options):
         self.model = DistributedDataParallel(
-            _Chain().cuda(), bucket_cap_mb=0.001, init_sync=False, **options
+            Chain().cuda(), bucket_cap_mb=0.001, init_sync=False, **options
         )
         self.layers = list(self.model.parameters())
         self.model.register_comm_hook(HookState(self.model, comm), hook)

@@ -24,6 +24,12 @@ def environment(vendor, **settings):
     }
 
 
+def with_nccl(vendor):
+    """The variable that gives a machine the double of NCCL or RCCL too."""
+    folders = _FOLDER / vendor, _FOLDER / vendor / "nccl"
+    return {"LD_LIBRARY_PATH": os.pathsep.join(map(str, folders))}
+
+
 def is_in(variables):
     return variables.get("LD_LIBRARY_PATH", "").startswith(str(_FOLDER))
 

@@ -108,8 +108,10 @@ def test_tune_on_a_gpu(tmp_path):
     gpu_double.build()
     flags = "--device", "cuda", "--sizes", "64", "--rounds", 1, "--collectives", "allgather"
     model, environment = tmp_path / "m.json", gpu_double.environment("cuda")
+    environment |= gpu_double.with_nccl("cuda")
     run("mpistream", "tune", *flags, "--output", model, ranks=2, environment=environment).output()
-    assert [one["device"] for one in json.loads(model.read_text())["classifiers"]] == ["gpu"]
+    (classifier,) = json.loads(model.read_text())["classifiers"]
+    assert (classifier["device"], "nccl" in classifier["ranges"]) == ("gpu", True)
 
 
 def test_an_interrupted_run_keeps_the_old_model_and_the_timings_so_far(tmp_path):

@@ -77,7 +77,7 @@ def test_a_saved_file_reads_like_a_clean_one(read, content):
     ("row", "message"),
     [
         ("alltoall,8,1,8,ring,1", "line 3, column collective: 'alltoall' is not one of allreduce"),
-        ("bcast,8,1,8,nccl,1", "line 3, column algorithm: 'nccl' is not one of ring"),
+        ("bcast,8,1,8,gloo,1", "line 3, column algorithm: 'gloo' is not one of ring"),
         ("bcast,8.5,1,8,ring,1", "line 3, column ranks: '8.5' is not a whole number"),
         ("bcast,0,1,8,ring,1", "line 3, column ranks: '0' is not from 1"),
         ("bcast,2,8,8,ring,1", "line 3, column nodes: 2 ranks cannot fill 8 nodes"),

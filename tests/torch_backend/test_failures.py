@@ -39,7 +39,9 @@ def test_ranks_that_make_different_calls_all_raise(ctx):
     ]
     for _ in range(2):
         for other in calls[1:]:
-            with pytest.raises(ms.MatchError, match="all_reduce of 1000 x torch.float32") as caught:
+            with pytest.raises(
+                ms.MatchError, match=r"all_reduce of 1000 x torch.float32"
+            ) as caught:
                 (other if ctx.rank == 1 else calls[0])()
             assert isinstance(caught.value, RuntimeError)
         for call in calls:
@@ -160,7 +162,7 @@ def test_ctrl_c_ends_a_wait(ctx):
             dist.barrier(group)
         signal.signal(signal.SIGINT, before)
     ctx.barrier()
-    with pytest.raises(ms.Error, match="KeyboardInterrupt|rank 0"):
+    with pytest.raises(ms.Error, match=r"KeyboardInterrupt|rank 0"):
         dist.all_reduce(torch.ones(1), group=group)
 
 

@@ -206,10 +206,10 @@ def test_the_benchmark_checks_and_reports_each_call(ctx, capsys, monkeypatch):
         assert all(row["ours/gloo"] > 0 for row in rows)
 
 
-QUICK = """all_reduce_sum all_reduce_coalesced_group_max all_gather_coalesced_simple all_gather_group
-broadcast_group gather_full_group scatter reduce_group_sum reduce_scatter_tensor send_recv_with_tag
-send_recv_any_source batch_isend_irecv_gloo sparse_all_reduce_sum gather_object broadcast_object_list
-DistributedDataParallelCPU DistributedDataParallel_SparseGrad* barrier_timeout_full_group"""
+QUICK = """all_reduce_sum all_reduce_coalesced_max all_gather_coalesced_simple all_gather_full_group
+broadcast gather_checks scatter_object_list reduce_sum_twice send_recv_with_tag get_future irecv
+send_recv_any_source batch_isend_irecv_gloo sparse_all_reduce_sum DistributedDataParallelCPU
+accumulate_gradients_no_sync_allreduce_with_then_hook barrier_timeout_full_group destroy_group"""
 
 
 def test_a_part_of_torchs_own_suite():

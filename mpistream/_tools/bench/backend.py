@@ -116,6 +116,10 @@ def _sweep(comm: ms.Comm, options: argparse.Namespace) -> Rows:
 
 def _measure(comm: ms.Comm, options: argparse.Namespace) -> Rows:
     extras.require("torch", "this benchmark")  # This fails before the legend is printed.
+    import torch
+
+    if torch.__version__ < "2.6":
+        raise ms.UsageError(f"FSDP2 runs on the host from torch 2.6, not {torch.__version__}")
     return _sweep(comm, options)
 
 

@@ -15,7 +15,7 @@ from mpistream._tools.bench.support.collectives_case import Buffers, Case
 from mpistream._tools.bench.support.racing import Entry, race
 from mpistream._tools.bench.support.timing import replaying
 from mpistream._tools.tables import Row, Rows
-from mpistream._tuning.model_file import CANDIDATES
+from mpistream.patterns.collectives import ALGORITHMS
 
 _LEGEND = """\
 Time of a step that rewrites its input and runs a collective of float32. `bytes` is the vector.
@@ -132,5 +132,7 @@ def add_parser(benchmarks: Any) -> None:
     usual = "allreduce,reduce_scatter,allgather"
     parser.option("--collectives", parsing.collectives, usual, "of these, bcast and barrier")
     parser.option("--sizes", parsing.sizes, "8,1K,16K,128K,1M,8M,32M", "bytes of the whole vector")
-    parser.option("--algorithm", ("auto", *CANDIDATES), "auto", "%(choices)s", metavar="NAME")
+    parser.option(
+        "--algorithm", ("auto", *ALGORITHMS, "mpi"), "auto", "%(choices)s", metavar="NAME"
+    )
     parser.add_argument("--no-gloo", dest="gloo", action="store_false", help="leave Gloo out")

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from mpistream._base.errors import UsageError
 from mpistream.compression import Compressor
@@ -15,8 +16,6 @@ from mpistream.torch._backend.collectives import Reduction, Shares
 from mpistream.torch._backend.engine import Call
 from mpistream.torch._backend.staging import Staging
 from mpistream.torch._backend.tensors import Blocks, as_list, check_alike, plain, plain_blocks
-
-Tensor = torch.Tensor
 
 _FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 _COMPLEX = frozenset({torch.complex64, torch.complex128})

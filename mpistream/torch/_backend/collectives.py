@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple, cast
 
 import torch
+from torch import Tensor
 
 from mpistream._api.alltoallv_request import AlltoallvRequest
 from mpistream._api.comm import Comm
@@ -13,8 +14,6 @@ from mpistream._base.errors import MatchError, UsageError
 from mpistream.compression import Compressor
 from mpistream.torch._backend.staging import Staging
 from mpistream.torch._backend.tensors import Blocks, Flat, pieces
-
-Tensor = torch.Tensor
 
 
 class Reduction(NamedTuple):

@@ -1,6 +1,7 @@
 """Torch programs catch RuntimeError or DistError, so the back end's errors are those too."""
 
 from functools import cache
+from typing import Any
 
 import torch.distributed as dist
 
@@ -8,7 +9,7 @@ from mpistream._base.errors import Error
 
 
 @cache
-def _with_torchs_base(kind: type[Error]) -> type[Error]:
+def _with_torchs_base(kind: Any) -> Any:
     if issubclass(kind, dist.DistBackendError):
         return kind
     return type(kind.__name__, (kind, dist.DistBackendError), {"__module__": kind.__module__})
@@ -16,4 +17,5 @@ def _with_torchs_base(kind: type[Error]) -> type[Error]:
 
 def for_torch(error: BaseException) -> BaseException:
     """Returns a new exception for one of ours, and any other as it is."""
-    return _with_torchs_base(type(error))(*error.args) if isinstance(error, Error) else error
+    kind: Any = type(error)
+    return _with_torchs_base(kind)(*error.args) if isinstance(error, Error) else error

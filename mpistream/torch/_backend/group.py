@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 from torch.autograd import profiler
 
 from mpistream._api.comm import Comm
@@ -27,7 +28,6 @@ from mpistream.torch._backend.work import Work
 
 NAME = "mpistream"
 
-Tensor = torch.Tensor
 Tensors = Sequence[torch.Tensor]
 
 _UNWATCHED = nullcontext()

@@ -2,14 +2,19 @@
 
 import os
 import threading
+import time
+from contextlib import suppress
 from typing import Any
 
 from mpistream._api.comm import Comm
 from mpistream._api.queue import Queue
 from mpistream._base.errors import Error, UsageError
+from mpistream._base.native import lib
 from mpistream._runtime import lifetime, settings
 from mpistream.torch._backend.errors import for_torch
 from mpistream.torch._backend.staging import TimedQueue
+
+_SECONDS_BETWEEN_ANSWERS = 0.1
 
 
 class Health:
@@ -79,3 +84,14 @@ class Health:
             context.leave(why[:400])
             for queue in self._queues:
                 queue.abort()
+            with suppress(RuntimeError):  # No thread may start at exit, where the main one polls.
+                threading.Thread(target=_answer_peers, args=[context], daemon=True).start()
+
+
+def _answer_peers(context: lifetime.OpenContext) -> None:
+    """Refuses their matches, by which one that waits for a message learns that this rank left."""
+    while True:
+        with lifetime.held_open(context) as handle:
+            if handle is None or lib.ms_comm_poll(handle):
+                return
+        time.sleep(_SECONDS_BETWEEN_ANSWERS)

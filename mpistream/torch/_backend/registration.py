@@ -28,7 +28,7 @@ class World:
 
     def __init__(self, comm: Comm, meeting: Comm | None) -> None:
         context = comm._open_context()
-        self._meeting = meeting and meeting._open_context()
+        self._meeting = meeting._open_context() if meeting else None
         self._transport, self._priority = context.transport, context.priority
         self._mlcc, self._ranks_per_node = context.mlcc, context.ranks_per_node
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,8 +19,8 @@ from mpistream.torch._backend.errors import for_torch
 from mpistream.torch._backend.worker import Job
 
 # Older releases drop a Work's Python half when they return it to C++, whose wait then never ends.
-_IS_DROPPED_EARLY = torch.__version__ < "2.8"
-_dropped: deque["Work"] = deque(maxlen=1 << 15)
+_IS_DROPPED_EARLY = torch.__version__ < "2.13"
+_dropped: deque["Work"] = deque(maxlen=1 << 13)
 
 
 class _Thread(threading.local):
@@ -36,12 +37,19 @@ def _future_on(tensors: Sequence[torch.Tensor]) -> torch.futures.Future:
 class Work(dist.Work):  # type: ignore[misc]
     """A call that has already finished. Its subclasses are those that may not have."""
 
+    _is_awaited = False
+
     def __init__(self, results: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self._results: Sequence[Any] = results
 
     def wait(self, timeout: timedelta | None = None) -> bool:
+        self._is_awaited = True
+        self._wait(timeout.total_seconds() if timeout else None)
         return True
+
+    def _wait(self, seconds: float | None) -> None:
+        pass
 
     def is_completed(self) -> bool:
         return True
@@ -70,8 +78,9 @@ class Work(dist.Work):  # type: ignore[misc]
 
         def __del__(self) -> None:
             """Lives on, but without the tensors. A caller in C++ has its own references."""
-            self._results = _WeakTensors(self._results)  # type: ignore[assignment]
-            _dropped.append(self)
+            if not self._is_awaited:
+                self._results = _WeakTensors(self._results)  # type: ignore[assignment]
+                _dropped.append(self)
 
 
 class _WeakTensors:
@@ -94,12 +103,11 @@ class HostWork(Work):
         super().__init__(results)
         self._job, self._finish = job, finish
 
-    def wait(self, timeout: timedelta | None = None) -> bool:
+    def _wait(self, seconds: float | None) -> None:
         try:
-            self._finish(timeout.total_seconds() if timeout else None)
+            self._finish(seconds)
         except Error as error:
             raise for_torch(error) from None
-        return True
 
     def is_completed(self) -> bool:
         return self._job.done()
@@ -132,7 +140,7 @@ class CollectiveWork(HostWork):
     def get_future(self) -> torch.futures.Future:
         if _backward.is_running() and not (self._job.done() and self.is_success()):
             # DDP's own wait for the future would lose the error's class, and ignore Ctrl-C.
-            _backward.at_end(self.wait)
+            _backward.at_end(partial(self._wait, None))
         return super().get_future()
 
 
@@ -163,14 +171,13 @@ class GpuWork(Work):
         self._stream, self._failure = stream, failure
         self._event = stream.record_event()
 
-    def wait(self, timeout: timedelta | None = None) -> bool:
+    def _wait(self, seconds: float | None) -> None:
         """Orders the caller's stream. Only with a time-out does it block, as NCCL's does."""
         torch.cuda.current_stream(self._stream.device).wait_event(self._event)
-        if timeout and not poll_until(self.is_completed, seconds := timeout.total_seconds()):
+        if seconds and not poll_until(self.is_completed, seconds):
             raise for_torch(ran_out(seconds))
         if error := self.exception():
             raise error
-        return True
 
     def is_completed(self) -> bool:
         return bool(self._event.query())

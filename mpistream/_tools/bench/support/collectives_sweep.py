@@ -10,7 +10,8 @@ import numpy as np
 from mpi4py import MPI
 
 import mpistream as ms
-from mpistream._requests import mpi_collectives
+from mpistream._requests import mpi_collectives, nccl_collectives
+from mpistream._runtime import nccl
 from mpistream._tools.bench.support.collectives_case import ITEMSIZE, Case, Zeros
 from mpistream._tools.bench.support.racing import race
 from mpistream._tools.bench.support.timing import replaying
@@ -56,26 +57,29 @@ def sweep(
         group = world.mpi.Split(0 if place < ranks else MPI.UNDEFINED, world.rank)
         if group:
             with ms.Comm(MPI.Intracomm(group)) as comm:
+                has_nccl = on_gpu and nccl.is_usable(comm._open_context())
                 for case in its_cases:
-                    yield _time(comm, case, on_gpu, rounds)
+                    yield _time(comm, case, on_gpu, has_nccl, rounds)
             group.Free()
         everybody = world.mpi.Ibarrier()
         while not everybody.Test():
             time.sleep(_NAP_SECONDS)  # A blocking barrier would spin beside the timed ranks.
 
 
-def _stand_ins(comm: ms.Comm, case: Case) -> dict[str, str]:
+def _stand_ins(comm: ms.Comm, case: Case, has_nccl: bool) -> dict[str, str]:
     """Collective. Maps each algorithm to the first with the same schedule, which is timed once."""
     call = Call(cast(Any, case.collective), case.length, ITEMSIZE)
     steps = [schedule(call, name, topology_of(comm), comm.rank).steps for name in ALGORITHMS]
     is_same = np.array([[np.array_equal(one, other) for other in steps] for one in steps])
     comm.mpi.Allreduce(MPI.IN_PLACE, is_same, MPI.LAND)
     names = {name: ALGORITHMS[row.argmax()] for name, row in zip(ALGORITHMS, is_same, strict=True)}
+    if has_nccl and not nccl_collectives.obstacle(call, None, comm.size, on_gpu=True):
+        names["nccl"] = "nccl"
     return names | ({} if mpi_collectives.obstacle(call) else {"mpi": "mpi"})
 
 
-def _time(comm: ms.Comm, case: Case, on_gpu: bool, rounds: int) -> list[Timing]:
-    stand_ins = _stand_ins(comm, case)
+def _time(comm: ms.Comm, case: Case, on_gpu: bool, has_nccl: bool, rounds: int) -> list[Timing]:
+    stand_ins = _stand_ins(comm, case, has_nccl)
     with ExitStack() as stack:
         zeros: Zeros = comm.zeros
         stream = None

@@ -1,5 +1,6 @@
 """The collective calls of one Comm: numbering them, waiting in them, and agreeing on them."""
 
+import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -48,6 +49,7 @@ class CollectiveCalls:
         self._calls = 0  # all ranks count the collective calls alike
         self._given_up = 0  # the last call that this rank abandoned
         self._sends: list[MPI.Request] = []  # of objects that have not been received yet
+        self._sending = threading.Lock()
         self._exit_monitor = launcher.ExitMonitor(())  # used until the ms_comm exists
 
     def check_leavers(self, series: int, call: int) -> None:
@@ -83,8 +85,9 @@ class CollectiveCalls:
 
     def send_object(self, thing: object, peer: int, number: int) -> None:
         """Sends a small object as a part of the call with that number, and does not wait."""
-        self._sends = [request for request in self._sends if not request.Test()]
-        self._sends.append(self.mpi.issend(thing, peer, number % mpi.tag_limit()))
+        with self._sending:
+            self._sends = [request for request in self._sends if not request.Test()]
+            self._sends.append(self.mpi.issend(thing, peer, number % mpi.tag_limit()))
 
     def probe_object(self, peer: int, number: int) -> MPI.Message | None:
         return self.mpi.improbe(peer, number % mpi.tag_limit())

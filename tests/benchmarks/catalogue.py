@@ -74,6 +74,7 @@ BENCHMARKS = (
     ),
     _on_one_node("alltoallv", "--load uniform --sizes 4K,64K,1M,16M --rounds 7"),
     _on_one_node("ddp", mpis=("mpich",)),
+    _on_one_node("backend", "--rounds 9", MULTIPLE, mpis=("mpich",)),
     _command("planning", "mpistream bench planning", {}, mpis=("mpich",)),
     Benchmark("c-pingpong", "mpiexec -n 2 --bind-to core pingpong", launches.c_pingpong),
     Benchmark(

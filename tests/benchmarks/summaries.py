@@ -134,6 +134,10 @@ _FORMS = {
         ours/plain: Ratio to plain; ours/mpi: Ratio to MPI; error: Error of one step"""
     ),
     "ddp": _TRAINING,
+    "backend": _listed(
+        """call: Call; bytes: Bytes; ours_us: mpistream; gloo_us: Gloo; alone_us: Tensors alone;
+        ours/gloo: Ratio to Gloo"""
+    ),
     "ddp-link": _TRAINING,
     "proxy": _listed("bytes: Bytes; numpy_us: Proxy; mpi4py_us: mpi4py; numpy/mpi4py: Ratio"),
 }

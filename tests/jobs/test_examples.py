@@ -5,7 +5,7 @@ from harness.configurations import IS_THOROUGH
 from harness.launch import ROOT, run, run_function
 
 SOLVERS = ("shallow_water.py", "multigrid.py")
-RUN_ELSEWHERE = ("gpu_", "ddp_", *SOLVERS)
+RUN_ELSEWHERE = ("gpu_", "ddp_", "fsdp_", *SOLVERS)
 SCRIPTS = sorted(
     one for one in ROOT.glob("examples/*.py") if not one.name.startswith(RUN_ELSEWHERE)
 )

@@ -151,6 +151,29 @@ def test_a_rank_whose_program_ends(how, mpi):
     assert (outcome.status == 0) == (how == "ends"), outcome
 
 
+def leave_work_behind():
+    import torch
+    import torch.distributed as dist
+    from mpi4py import MPI
+
+    from mpistream.torch import init_process_group
+
+    init_process_group(comm := ms.Comm(), "mpistream")
+    dist.irecv(torch.ones(1))
+    work = dist.all_reduce(tensor := torch.ones(500_000), async_op=True)
+    if comm.rank:
+        MPI.Finalize()
+    else:
+        work.wait()
+        print("sum", tensor[-1].item())
+
+
+def test_a_rank_finishes_its_collectives_as_it_ends_and_they_are_traced(tmp_path):
+    environment = {"MPISTREAM_TRACE": str(tmp_path)}
+    assert "sum 2.0" in run_function(leave_work_behind, ranks=2, environment=environment).output()
+    assert "all-reduce" in run("mpistream", "report", tmp_path).output()
+
+
 @ON_THREE
 def test_ctrl_c_ends_a_wait(ctx):
     group = dist.new_group()

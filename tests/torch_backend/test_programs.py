@@ -114,7 +114,9 @@ def test_dtensor_between_all_placements(ctx):
 
 @ON_THREE
 @pytest.mark.ranks(3)
-@pytest.mark.parametrize("compiler", [None, "aot_eager", "inductor"])
+@pytest.mark.parametrize(
+    "compiler", [None, "aot_eager", pytest.param("inductor", marks=pytest.mark.thorough)]
+)
 def test_functional_collectives(ctx, group, compiler):
     def mixed(tensor):
         total = functional.all_reduce(tensor * 2, "sum", group)
@@ -143,6 +145,50 @@ def test_pipelining(ctx, schedule):
     plan.step(*[inputs][: ctx.rank == 0], **({"target": inputs} if ctx.rank == 2 else {}))
     nn.functional.mse_loss(whole(inputs), inputs).backward()
     torch.testing.assert_close(own.weight.grad, whole[ctx.rank].weight.grad * (3 if example else 1))
+
+
+@ON_THREE
+@pytest.mark.ranks(3)
+def test_a_compiled_function_may_break_at_a_call_and_gather_into_a_tensor(ctx, group):
+    @torch.compile(backend="aot_eager")
+    def gathered(tensor):
+        dist.all_reduce(tensor := tensor + 1, async_op=True).wait()
+        out = torch.ops._c10d_functional.all_gather_into_tensor_out
+        return functional.wait_tensor(out(tensor, 3, group.group_name, out=torch.empty(3)))
+
+    assert gathered(torch.zeros(1)).tolist() == [3, 3, 3]
+
+
+@ON_THREE
+@pytest.mark.ranks(3)
+def test_uneven_batches_and_a_hook_that_chains_collectives(ctx):
+    from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook as power
+
+    joined, chained = DistributedDataParallel(network()), DistributedDataParallel(network())
+    state = power.PowerSGDState(None, start_powerSGD_iter=2, min_compression_rate=0.1)
+    chained.register_comm_hook(state, power.powerSGD_hook)
+    train(chained, sgd(chained), [ctx.rank])
+    optimizer = sgd(joined)
+    with joined.join():
+        for step in range(1 + 2 * ctx.rank):
+            joined(batch(step, ctx.rank)).sum().backward()
+            optimizer.step()
+    for model in (joined, chained):
+        weights = ctx.mpi.allgather(model.module[0].weight.tolist())
+        assert weights[0] == weights[1] == weights[2] != network()[0].weight.tolist()
+
+
+@ON_THREE
+@pytest.mark.ranks(3)
+def test_a_sharded_checkpoint(ctx, tmp_path):
+    from torch.distributed import checkpoint
+    from torch.distributed._tensor import Shard, distribute_tensor
+
+    mesh, whole = init_device_mesh("cpu", (3,)), values(0, 36).view(6, 6)
+    path, loaded = ctx.mpi.bcast(tmp_path), distribute_tensor(0 * whole, mesh, [Shard(1)])
+    checkpoint.save({"w": distribute_tensor(whole, mesh, [Shard(0)])}, checkpoint_id=path)
+    checkpoint.load({"w": loaded}, checkpoint_id=path)
+    assert torch.equal(loaded.full_tensor(), whole)
 
 
 def listening_sockets():

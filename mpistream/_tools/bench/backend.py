@@ -16,13 +16,14 @@ from mpistream._tools.tables import Rows
 _LEGEND = """\
 Time of one call of torch.distributed on float32 tensors that are made for it, or of a training step
 of FSDP2 on 8 square layers with 4 samples a rank. Bytes are those of the whole vector or model.
-  ours  on mpistream's back end    gloo  on Gloo"""
+  ours  on mpistream's back end    gloo  on Gloo    alone  making the tensors, with no call"""
 _SAMPLE_SECONDS = 0.05
 _CALLS = ("all_reduce", "all_gather", "reduce_scatter")
 _LAYERS, _BATCH, _CHECKED_STEPS = 8, 4, 2
 
 
 def _collective(comm: ms.Comm, call: str, nbytes: int, group: Any) -> Entry:
+    """With no group, it only makes the tensors."""
     import torch
     import torch.distributed as dist
 
@@ -32,8 +33,12 @@ def _collective(comm: ms.Comm, call: str, nbytes: int, group: Any) -> Entry:
     block = max(1, nbytes // 4 // comm.size)
     length, terms = block * comm.size, torch.arange(1.0, comm.size + 1)
 
+    reduce = dist.all_reduce
+    if group is None:
+        reduce = gather = scatter = lambda *_, group: None
+
     def all_reduce() -> Any:
-        dist.all_reduce(tensor := torch.full([length], comm.rank + 1.0), group=group)
+        reduce(tensor := torch.full([length], comm.rank + 1.0), group=group)
         return tensor
 
     def all_gather() -> Any:
@@ -45,6 +50,8 @@ def _collective(comm: ms.Comm, call: str, nbytes: int, group: Any) -> Entry:
         return tensor
 
     step = dict(zip(_CALLS, (all_reduce, all_gather, reduce_scatter), strict=True))[call]
+    if group is None:
+        return Entry(repeating(step), lambda: True)
     expected = terms[:, None] if call == "all_gather" else terms.sum().view(1, 1)
     return Entry(repeating(step), lambda: bool((step().view(len(expected), -1) == expected).all()))
 
@@ -103,13 +110,14 @@ def _sweep(comm: ms.Comm, options: argparse.Namespace) -> Rows:
         ours = dist.new_group(backend="mpistream")
         for call, nbytes, build in cases:
             peers = {"gloo": partial(build, dist.group.WORLD)}
+            peers |= {"alone": partial(build, None)} if call in _CALLS else {}
             timings = race(
                 comm, call, {"ours": build(ours)}, peers, options.rounds, _SAMPLE_SECONDS
             )
             yield {
                 "call": call,
                 "bytes": nbytes,
-                **timings.times(["ours", "gloo"]),
+                **timings.times(["ours", "gloo", "alone"]),
                 **timings.ratios("ours/gloo"),
             }
 

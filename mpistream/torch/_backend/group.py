@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from datetime import timedelta
 from functools import wraps
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -20,9 +20,9 @@ from mpistream.compression import Compressor
 from mpistream.torch import _backward
 from mpistream.torch._backend import monitored
 from mpistream.torch._backend.calls import Calls, together
-from mpistream.torch._backend.engine import Call, Engine
-from mpistream.torch._backend.health import Health
-from mpistream.torch._backend.messages import Messages, MessageWork
+from mpistream.torch._backend.engine import Call
+from mpistream.torch._backend.messages import MessageWork
+from mpistream.torch._backend.resources import Resources, open_groups
 from mpistream.torch._backend.tensors import HOST, only, plain
 from mpistream.torch._backend.work import Work
 
@@ -44,7 +44,7 @@ def _entry(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
                 with profiler.record_function(f"{NAME}:{name}") if is_watched else _UNWATCHED:
                     return method(group, *arguments, **keywords)
             except Error as error:
-                raise group._members.health.report(error) from None
+                raise group._resources.health.report(error) from None
 
         return _backward.uncompiled(enter)
 
@@ -84,36 +84,6 @@ def _blocks(lists: Any) -> Any:
     return only(lists) if lists and not isinstance(lists[0], Tensor) else lists
 
 
-class Members:
-    """All that a group owns. Threads refer to this, so that the group itself can be collected."""
-
-    def __init__(self, comm: Comm, timeout: timedelta) -> None:
-        self.health = Health(comm, timeout.total_seconds())
-        self.engine, self.messages = Engine(comm, self.health), Messages(comm, self.health)
-        open_groups.add(self)
-
-    def close(self, why: str, is_abrupt: bool = False) -> None:
-        """It is local, and safe to repeat. It raises a GPU's failure that no call has raised."""
-        try:
-            open_groups.remove(self)
-        except KeyError:
-            return
-        if lifetime.is_forked_child():
-            return
-        try:
-            if not is_abrupt:
-                self.messages.drain()
-                self.engine.drain_for_last_time()
-        finally:
-            self.health.end(why)
-            self.engine.stop()
-            self.messages.stop()
-            self.health.free()
-
-
-open_groups: set[Members] = set()
-
-
 class Group(dist.ProcessGroup):  # type: ignore[misc]
     """It owns `comm`. The constructor is collective."""
 
@@ -125,8 +95,8 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
     ) -> None:
         super().__init__(comm.rank, comm.size)
         self._comm, self._name, self._description = comm, name, "undefined"
-        self._members = Members(comm, timeout)
-        self._engine, self._messages = self._members.engine, self._members.messages
+        self._resources = Resources(comm, timeout)
+        self._engine, self._messages = self._resources.engine, self._resources.messages
         self._calls = Calls(comm.rank, comm.size, compressor)
 
     def stats(self) -> Stats:
@@ -243,30 +213,27 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
-        health = self._members.health
+        health = self._resources.health
         seconds = health.timeout if timeout is None else timeout.total_seconds()
         monitored.barrier(self._messages, health, self.rank(), self.size(), seconds, wait_all_ranks)
 
     @_entry("set_timeout")
     def set_timeout(self, timeout: timedelta) -> None:
-        self._members.health.set_timeout(timeout.total_seconds())
+        self._resources.health.set_timeout(timeout.total_seconds())
         self._engine.renew_queue()
 
     @_entry("shutdown")
     def shutdown(self) -> None:
-        self._members.close("has been destroyed")
+        self._resources.close("has been destroyed")
 
     def abort(self) -> None:
-        self._members.close("has been aborted", is_abrupt=True)
+        self._resources.close("has been aborted", is_abrupt=True)
 
     @lifetime.finalizer
     def __del__(self) -> None:
         """Older releases destroy a group by dropping it. This may be on any of its own threads."""
-        if (members := getattr(self, "_members", None)) in open_groups:
-            in_background(lambda: members.close("has been destroyed"))
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a process group cannot be pickled or copied")
+        if (resources := getattr(self, "_resources", None)) in open_groups:
+            in_background(lambda: resources.close("has been destroyed"))
 
     def getBackendName(self) -> str:
         return NAME

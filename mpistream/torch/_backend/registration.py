@@ -10,8 +10,9 @@ from mpistream._base.errors import Error, UsageError
 from mpistream._queues.stream import unseen_failures
 from mpistream._runtime import exit_status
 from mpistream.torch._backend.errors import for_torch
-from mpistream.torch._backend.group import NAME, Group, open_groups
+from mpistream.torch._backend.group import NAME, Group
 from mpistream.torch._backend.options import GroupOptions
+from mpistream.torch._backend.resources import open_groups
 
 _CALL = "new_group()"
 _ONE_THREAD = (
@@ -105,12 +106,12 @@ def close_groups() -> None:
     """Call it when the program ends. After a failure, nothing is waited for."""
     global world
     world, ending = None, exit_status.ending()
-    for members in list(open_groups):
+    for group in list(open_groups):
         try:
             if ending and ending.status:
-                members.close(f"has ended, as its rank {ending.why}", is_abrupt=True)
+                group.close(f"has ended, as its rank {ending.why}", is_abrupt=True)
             else:
-                members.close("has ended with its program")
+                group.close("has ended with its program")
         except Error as error:
             unseen_failures.append(f"a collective on the GPU failed unnoticed: {error!r}")
 

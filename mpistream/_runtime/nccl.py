@@ -80,6 +80,7 @@ def library(vendor: int) -> ctypes.CDLL:
         for function, parameters in _PARAMETERS.items():
             getattr(found, function).argtypes = parameters
         found.ncclGetErrorString.restype = found.ncclGetLastError.restype = ctypes.c_char_p
+        atexit.register(_await_endings)  # Being the later one, it runs before requests are freed.
         return found
     raise TransportError(f"{name} is not installed ({reason}); put it on LD_LIBRARY_PATH")
 
@@ -151,8 +152,9 @@ class Communicator:
                 (self._nccl.ncclCommAbort if is_abrupt else self._nccl.ncclCommDestroy)(handle)
             return kept
 
-        if _is_exiting and not is_abrupt:
-            return futures.Future()  # The process's end frees it, once all ranks have finished.
+        # At exit no thread may start, and nothing may block. The process's end frees it instead.
+        if _is_exiting and (not is_abrupt or threading.current_thread() is threading.main_thread()):
+            return in_background(lambda: None)
         _endings.add(ending := in_background(call))
         ending.add_done_callback(_endings.discard)
         return ending
@@ -164,7 +166,6 @@ class Communicator:
             raise TransportError(f"NCCL failed in {what}: {words}")
 
 
-@atexit.register
 def _await_endings() -> None:
     global _is_exiting
     _is_exiting = True

@@ -138,5 +138,7 @@ def test_a_capture_is_refused(ctx):
         tensor.clone()
         with pytest.raises(ms.UsageError, match="cannot be captured"):
             dist.all_reduce(tensor)
+        with pytest.raises(ms.UsageError, match="cannot be captured"):
+            dist.isend(tensor, 1 - ctx.rank)
     dist.all_reduce(tensor, group=dist.new_group())
     assert set(tensor.tolist()) == {2}

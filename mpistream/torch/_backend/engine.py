@@ -18,7 +18,7 @@ from mpistream._base.native import lib
 from mpistream.torch._backend.health import Health
 from mpistream.torch._backend.roll_call import Name, RollCall, text_of
 from mpistream.torch._backend.staging import Staging
-from mpistream.torch._backend.tensors import HOST
+from mpistream.torch._backend.tensors import HOST, refuse_capture
 from mpistream.torch._backend.work import CollectiveWork, GpuWork, Work, this_thread, wait_briefly
 from mpistream.torch._backend.worker import Job, Worker
 from mpistream.torch._side_stream import SideStream
@@ -28,11 +28,6 @@ from mpistream.torch._side_stream import SideStream
 _ON_A_NODE, _ON_A_NETWORK, _ON_A_GPU = 1 << 20, 16 << 20, 64 << 20
 _LEAST_BYTES_A_RANK = 32 << 10
 _LEAST_BUDGET, _BUFFERS_IN_A_BUDGET = 256 << 20, 16
-
-_CAPTURED = (
-    "the back end cannot be captured in a CUDA graph, whose replays could not raise a failure; "
-    "capture the work between the collectives, or use mpistream's own requests"
-)
 
 
 @dataclass(slots=True)
@@ -160,8 +155,7 @@ class Engine:
     def _launch(self, call: Call, device: torch.device, is_async: bool) -> Work:
         assert call.body is not None
         with self._launching, torch.cuda.device(device):
-            if torch.cuda.is_current_stream_capturing():
-                raise UsageError(_CAPTURED)
+            refuse_capture()
             roll_call = self._worker.submit(partial(self._answer, call, is_launched=True))
             try:
                 staging = self._stagings.get(device) or self._add_staging(device)

@@ -23,7 +23,7 @@ from mpistream.torch._backend.calls import Calls, together
 from mpistream.torch._backend.engine import Call
 from mpistream.torch._backend.messages import MessageWork
 from mpistream.torch._backend.resources import Resources, open_groups
-from mpistream.torch._backend.tensors import HOST, only, plain
+from mpistream.torch._backend.tensors import HOST, only, plain, refuse_capture
 from mpistream.torch._backend.work import Work
 
 NAME = "mpistream"
@@ -260,6 +260,8 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
 
     def _post(self, tensors: Tensors, peer: int | None, tag: int, is_send: bool) -> Work:
         tensor = plain(only(tensors))
+        if tensor.is_cuda:
+            refuse_capture()
         if tag < 0:
             raise UsageError(f"a tag must be 0 or more, not {tag}")
         return MessageWork(self._messages, self._messages.post(tensor, peer, tag, is_send), tensor)

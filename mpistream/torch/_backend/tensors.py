@@ -12,6 +12,16 @@ Blocks: TypeAlias = "torch.Tensor | Sequence[torch.Tensor]"
 
 HOST = torch.device("cpu")
 
+_CAPTURED = (
+    "the back end cannot be captured in a CUDA graph, whose replays could not raise a failure; "
+    "capture the work between the collectives, or use mpistream's own requests"
+)
+
+
+def refuse_capture() -> None:
+    if torch.cuda.is_current_stream_capturing():
+        raise UsageError(_CAPTURED)
+
 
 def plain(tensor: torch.Tensor) -> torch.Tensor:
     """Returns a tensor that has memory of its own, on the host or a GPU."""

@@ -1,5 +1,6 @@
 // A stand-in for NCCL and RCCL, written from nccl.h. A collective is a kernel of the GPU double
-// that blocks its stream until every rank's has run. The ranks meet in a file, in place of a socket.
+// that blocks its stream until every rank's has run. The ranks meet in a file, in place of a
+// socket.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>

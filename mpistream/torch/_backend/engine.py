@@ -43,8 +43,8 @@ class Call:
 class Engine:
     """The constructor is collective."""
 
-    def __init__(self, comm: Comm, health: Health) -> None:
-        self._comm, self._health = comm, health
+    def __init__(self, comm: Comm, health: Health, drain_messages: Callable[[], None]) -> None:
+        self._comm, self._health, self._drain_messages = comm, health, drain_messages
         self._queue = health.new_queue()
         self._roll_call = RollCall(comm)
         self._stagings: dict[torch.device, Staging] = {}
@@ -83,7 +83,7 @@ class Engine:
         try:
             self.drain()
         except Error:
-            if self._side_streams and not self._health.is_reported:
+            if self._health.has_run_ahead and not self._health.is_reported:
                 raise
 
     def renew_queue(self) -> None:
@@ -119,6 +119,8 @@ class Engine:
             raise self._health.report(error) from None
 
     def _await_gpus(self) -> None:
+        if self._health.has_run_ahead:
+            self._drain_messages()
         self._health.check()
         try:
             for device in list(self._side_streams):
@@ -156,6 +158,7 @@ class Engine:
         assert call.body is not None
         with self._launching, torch.cuda.device(device):
             refuse_capture()
+            self._health.has_run_ahead = True
             roll_call = self._worker.submit(partial(self._answer, call, is_launched=True))
             try:
                 staging = self._stagings.get(device) or self._add_staging(device)

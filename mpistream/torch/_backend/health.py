@@ -21,6 +21,7 @@ class Health:
     def __init__(self, comm: Comm, timeout: float) -> None:
         self.failure: Error | None = None
         self.is_reported = False  # It says whether the program has been given the failure.
+        self.has_run_ahead = False  # of a GPU, whose failure no wait need have raised
         self._comm = comm
         self._queues: list[Queue] = []
         self._lock = threading.Lock()

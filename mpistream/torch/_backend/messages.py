@@ -8,9 +8,7 @@ order of acceptance.
 import itertools
 import threading
 import time
-from concurrent import futures
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -18,39 +16,18 @@ import torch
 
 from mpistream._api.comm import Comm
 from mpistream._api.matching import Matching, imatch
-from mpistream._api.request import Request
 from mpistream._base.errors import Error, MatchError, PeerError, Timeout
 from mpistream._base.native import lib
 from mpistream._runtime.waiting import poll_until
-from mpistream.torch._backend.collectives import put, take
+from mpistream.torch._backend.errors import for_torch
 from mpistream.torch._backend.health import Health
-from mpistream.torch._backend.staging import Staging
-from mpistream.torch._backend.tensors import HOST, Flat, pieces
+from mpistream.torch._backend.links import PROBE, GpuLink, HostLink, Link, Transfer
 from mpistream.torch._backend.work import HostWork, ran_out, wait_briefly
-from mpistream.torch._backend.worker import Job, Worker
-from mpistream.torch._side_stream import SideStream
+from mpistream.torch._backend.worker import Worker
 
-_CAPACITY, _BUDGET = 2 << 20, 64 << 20  # of each link's staging
 _CONTROL = 0  # It is the tag of offers and answers, which no collective call has as its number.
-_PROBE = 1  # It is a tag on which nobody sends.
 _PROBE_AFTER = 0.25
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.0001, 0.002
-
-
-@dataclass(eq=False)
-class Transfer:
-    tensor: torch.Tensor | None  # It is dropped at the end.
-    peer: int | None  # A receive from any source has none until it is paired.
-    tag: int
-    is_send: bool
-    ready: "torch.cuda.Event | None" = None  # It follows the caller's work on a GPU tensor.
-    posted: float = field(default_factory=time.monotonic)
-    job: Job = field(default_factory=futures.Future)
-    link: "_Link | None" = None
-
-    def __str__(self) -> str:
-        whom = "any rank" if self.peer is None else f"rank {self.peer}"
-        return f"{'a send to' if self.is_send else 'a receive from'} {whom} with tag {self.tag}"
 
 
 @dataclass(frozen=True)
@@ -60,58 +37,14 @@ class _Offer:
     tag: int
     length: int
     dtype: torch.dtype
+    is_on_gpu: bool
 
 
 @dataclass(frozen=True)
 class _Answer:
     number: int
     objection: str | None
-
-
-def _end_init(comm: Comm, _: torch.Tensor, own: torch.Tensor, peer: int, is_send: bool) -> Request:
-    return (comm.send_init if is_send else comm.recv_init)(own.view(torch.uint8), peer)
-
-
-class _Link:
-    """One end of the way from one rank to another. A GPU's tensors pass through the host."""
-
-    def __init__(self, comm: Comm, health: Health) -> None:
-        self._health = health
-        self._staging = Staging(comm, health.new_queue(), HOST, _CAPACITY, _BUDGET)
-        self._side_streams: dict[torch.device, SideStream] = {}
-        self.worker = Worker("ms-torch-link")
-
-    def move(self, transfer: Transfer, length: int) -> None:
-        tensor, transfer.tensor = transfer.tensor, None
-        assert tensor is not None
-        self._health.check()
-        staging, dtype, is_send = self._staging, tensor.dtype, transfer.is_send
-        try:
-            stream = self._stream_after(transfer.ready, tensor.device)
-            with torch.cuda.stream(stream) if stream else nullcontext(), Flat() as flat:
-                vector = flat.vector(tensor, is_written=not is_send)
-                for piece in pieces(length, staging.longest_row(dtype)):
-                    padded = staging.padded(dtype, piece.stop - piece.start)
-                    slot = staging.slot(_end_init, dtype, 1, padded, transfer.peer, is_send)
-                    if is_send:
-                        put(slot.own, vector, piece)
-                    staging.run(slot.request)
-                    if not is_send:
-                        take(slot.own, vector, piece)
-            if stream:
-                stream.synchronize()
-        except BaseException as error:
-            raise self._health.fail(error, str(transfer)) from None
-
-    def _stream_after(
-        self, ready: "torch.cuda.Event | None", device: torch.device
-    ) -> "torch.cuda.Stream | None":
-        if ready is None:
-            return None
-        if device not in self._side_streams:
-            self._side_streams[device] = SideStream(device)
-        self._side_streams[device].stream.wait_event(ready)
-        return self._side_streams[device].stream
+    is_between_gpus: bool
 
 
 class Messages:
@@ -123,7 +56,10 @@ class Messages:
         self._receives: list[Transfer] = []
         self._offers: list[_Offer] = []
         self._failed: list[tuple[Transfer, BaseException]] = []  # to complete without the lock
-        self._links: dict[tuple[int, bool], _Link] = {}
+        self._links: dict[tuple[int, bool, bool], Link] = {}
+        self._gpu: torch.device | None = (
+            None  # The first. Any other's tensors take the host's links.
+        )
         self._probes: dict[int, Matching] = {}
         self._next_probe = 0.0
         self._poller: Worker | None = None
@@ -134,10 +70,13 @@ class Messages:
         transfer = Transfer(tensor, peer, tag, is_send, ready)
         with self._lock:
             self._health.check()
+            if tensor.is_cuda and self._gpu is None:
+                self._gpu = tensor.device
             if is_send:
                 assert peer is not None
                 self._sends[number := next(self._numbers)] = transfer
-                offer = _Offer(self._comm.rank, number, tag, tensor.numel(), tensor.dtype)
+                terms = tensor.numel(), tensor.dtype, tensor.device == self._gpu
+                offer = _Offer(self._comm.rank, number, tag, *terms)
                 self._context.send_object(offer, peer, _CONTROL)
             else:
                 self._receives.append(transfer)
@@ -169,7 +108,7 @@ class Messages:
     def drain(self) -> None:
         """Waits for the transfers that have been paired."""
         for link in list(self._links.values()):
-            link.worker.run(lambda: None)
+            link.worker.run(link.settle)
 
     def stop(self) -> None:
         """Call it once the group has ended. What has not been paired then fails."""
@@ -219,7 +158,7 @@ class Messages:
                 continue
             send = self._sends.pop(message.number)
             assert send.tensor is not None
-            self._pair(send, send.tensor.numel(), message.objection)
+            self._pair(send, send.tensor.numel(), message)
         for offer in list(self._offers) if self._receives else ():
             for receive in self._receives:
                 if receive.tag == offer.tag and receive.peer in (offer.source, None):
@@ -237,17 +176,23 @@ class Messages:
                 f"rank {offer.source} sends {offer.length} x {offer.dtype} with tag {offer.tag}, "
                 f"but rank {self._comm.rank} receives {tensor.numel()} x {tensor.dtype}"
             )
-        self._context.send_object(_Answer(offer.number, objection), offer.source, _CONTROL)
-        self._pair(receive, offer.length, objection)
+        answer = _Answer(offer.number, objection, offer.is_on_gpu and tensor.device == self._gpu)
+        self._context.send_object(answer, offer.source, _CONTROL)
+        self._pair(receive, offer.length, answer)
 
-    def _pair(self, transfer: Transfer, length: int, objection: str | None) -> None:
-        if objection is not None:
-            self._failed.append((transfer, MatchError(objection)))
+    def _new_link(self, is_between_gpus: bool) -> Link:
+        if is_between_gpus:
+            return GpuLink(self._comm, self._health, self._gpu)
+        return HostLink(self._comm, self._health)
+
+    def _pair(self, transfer: Transfer, length: int, answer: _Answer) -> None:
+        if answer.objection is not None:
+            self._failed.append((transfer, MatchError(answer.objection)))
             return
         assert transfer.peer is not None
-        key = transfer.peer, transfer.is_send
+        key = transfer.peer, transfer.is_send, answer.is_between_gpus
         try:
-            link = self._links[key] = self._links.get(key) or _Link(self._comm, self._health)
+            link = self._links[key] = self._links.get(key) or self._new_link(answer.is_between_gpus)
         except Exception as error:
             self._failed.append((transfer, self._health.fail(error, str(transfer))))
             return
@@ -279,7 +224,7 @@ class Messages:
     def _why_gone(self, peer: int) -> str | None:
         """A rank that has left refuses every match, even one that it would never have made."""
         if peer not in self._probes:
-            self._probes[peer] = imatch(self._comm.recv_init(np.empty(0, np.uint8), peer, _PROBE))
+            self._probes[peer] = imatch(self._comm.recv_init(np.empty(0, np.uint8), peer, PROBE))
         try:
             self._probes[peer].test()
         except PeerError as error:
@@ -290,7 +235,21 @@ class Messages:
 class MessageWork(HostWork):
     def __init__(self, messages: Messages, transfer: Transfer, tensor: torch.Tensor) -> None:
         super().__init__([tensor], transfer.job, partial(messages.finish, transfer))
-        self._transfer = transfer
+        self._transfer, self._device = transfer, tensor.device
+
+    def _wait(self, seconds: float | None) -> None:
+        super()._wait(seconds)
+        self._order_stream()
+        if seconds and not poll_until(self.is_completed, seconds):
+            raise for_torch(ran_out(seconds))
+
+    def _order_stream(self) -> None:
+        if self._transfer.done is not None:
+            torch.cuda.current_stream(self._device).wait_event(self._transfer.done)
+
+    def is_completed(self) -> bool:
+        done = self._transfer.done if (has_ended := super().is_completed()) else None
+        return has_ended and (done is None or bool(done.query()))
 
     def _source_rank(self) -> int | None:
         return self._transfer.peer

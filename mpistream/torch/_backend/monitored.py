@@ -6,7 +6,8 @@ import torch
 
 from mpistream._base.errors import PeerError, Timeout
 from mpistream.torch._backend.health import Health
-from mpistream.torch._backend.messages import Messages, Transfer
+from mpistream.torch._backend.links import Transfer
+from mpistream.torch._backend.messages import Messages
 from mpistream.torch._backend.tensors import HOST
 
 _TAG = -1  # A user's tags are not negative.

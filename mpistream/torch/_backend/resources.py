@@ -17,7 +17,8 @@ class Resources:
 
     def __init__(self, comm: Comm, timeout: timedelta) -> None:
         self.health = Health(comm, timeout.total_seconds())
-        self.engine, self.messages = Engine(comm, self.health), Messages(comm, self.health)
+        self.messages = Messages(comm, self.health)
+        self.engine = Engine(comm, self.health, self.messages.drain)
         self._closing = threading.Lock()  # The program's end must wait for another thread's close.
         open_groups.add(self)
 

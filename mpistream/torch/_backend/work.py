@@ -109,6 +109,9 @@ class HostWork(Work):
         except Error as error:
             raise for_torch(error) from None
 
+    def _order_stream(self) -> None:
+        """Makes this thread's stream follow any GPU work that the job has enqueued."""
+
     def is_completed(self) -> bool:
         return self._job.done()
 
@@ -126,6 +129,7 @@ class HostWork(Work):
             this_thread.callbacks += 1
             try:
                 if (error := job.exception()) is None:
+                    self._order_stream()
                     outcome.set_result(results)
                 else:
                     outcome.set_exception(_as_exception(for_torch(error)))

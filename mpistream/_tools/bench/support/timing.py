@@ -109,6 +109,28 @@ def _time(comm: MPI.Comm, run: Run, repetitions: int) -> float:
     return float(comm.allreduce(time.perf_counter() - began, op=max)) / repetitions
 
 
+def _repetitions(comm: MPI.Comm, run: Run, seconds: float) -> int:
+    """How many take about `seconds`. It trusts the best of three trials, as one may be held up."""
+    repetitions = 2
+    while (
+        best := min(_time(comm, run, repetitions) for _ in range(3))
+    ) * repetitions < seconds / 8:
+        repetitions *= 4
+    return max(2, int(seconds / best))
+
+
+def _take_turns(
+    comm: MPI.Comm, runs: Mapping[str, Run], repetitions: Mapping[str, int], rounds: int
+) -> Timings:
+    names = list(runs)
+    samples: dict[str, list[float]] = {name: [] for name in names}
+    for _ in range(rounds):
+        for name in names:
+            samples[name].append(_time(comm, runs[name], repetitions[name]))
+        names.append(names.pop(0))  # The order rotates, so that no run is always first.
+    return Timings(samples)
+
+
 def interleave(comm: MPI.Comm, runs: Mapping[str, Run], rounds: int, seconds: float) -> Timings:
     """Collective. Repeats all runs equally often, so that the fastest takes about `seconds`."""
     for run in runs.values():
@@ -118,33 +140,15 @@ def interleave(comm: MPI.Comm, runs: Mapping[str, Run], rounds: int, seconds: fl
         repetitions
     ) < seconds / 4:
         repetitions *= 4
-    repetitions = max(2, int(seconds / fastest))
-
-    names = list(runs)
-    samples: dict[str, list[float]] = {name: [] for name in names}
-    for _ in range(rounds):
-        for name in names:
-            samples[name].append(_time(comm, runs[name], repetitions))
-        names.append(names.pop(0))  # The order rotates, so that no run is always first.
-    return Timings(samples)
+    return _take_turns(comm, runs, dict.fromkeys(runs, max(2, int(seconds / fastest))), rounds)
 
 
 def interleave_evenly(
     comm: MPI.Comm, runs: Mapping[str, Run], rounds: int, seconds: float
 ) -> Timings:
     """Like `interleave`, but gives the runs equal time, as one may be a thousand times slower."""
-    rough = {
-        name: interleave(comm, {name: run}, 1, seconds / 8).samples[name][0]
-        for name, run in runs.items()
-    }
-    slowest = max(rough.values())
-    batches = {name: max(1, int(min(slowest, seconds) / time)) for name, time in rough.items()}
-
-    def batched(name: str) -> Run:
-        return lambda times: runs[name](times * batches[name])
-
-    samples = interleave(comm, {name: batched(name) for name in rough}, rounds, seconds).samples
-    return Timings({name: [time / batches[name] for time in samples[name]] for name in samples})
+    repetitions = {name: _repetitions(comm, run, seconds) for name, run in runs.items()}
+    return _take_turns(comm, runs, repetitions, rounds)
 
 
 def require(comm: MPI.Comm, is_right: bool, what: str) -> None:

@@ -36,6 +36,7 @@ struct Message {
   bool may_be_pulled = false;  // the receiver may read the sender's buffer in place
   bool is_pipe = false;        // A pipe has no payload, and `bytes` is its largest piece.
   bool is_part = false;  // A kernel sends it in one piece, and so must find no gate in its way.
+  bool is_later_part = false;  // not the first of its request
   Place place;
   Payload payload;
   std::size_t bytes = 0;

@@ -8,6 +8,8 @@ namespace ms {
 HostParts::Group::Group(const HostParts& owner, Lane lane, std::uint64_t* settled,
                         std::uint64_t members)
     : owner_(owner),
+      gate_(lane.gate),
+      slots_(lane.slots.count),
       execution_(Program{}, {{std::move(lane)}, {1}}),
       settled_(settled),
       members_(members) {}
@@ -37,8 +39,10 @@ bool HostParts::Group::drive() noexcept {
         !owner_.layout_.is_send || sent_.load(std::memory_order_acquire) == start;
     return has_begun && !has_finished(start);
   };
+  if (!is_due()) return false;
+  if (!owner_.layout_.is_send) owner_.prefetch_after(settled_, start);
   // The acquire and the release below order one thread's driving before the next's.
-  if (!is_due() || is_driven_.exchange(true, std::memory_order_acquire)) return false;
+  if (is_driven_.exchange(true, std::memory_order_acquire)) return false;
   bool moved = false;
   if (is_due()) {
     if (execution_.starts() < start) execution_.start();
@@ -47,6 +51,20 @@ bool HostParts::Group::drive() noexcept {
   }
   is_driven_.store(false, std::memory_order_release);
   return moved;
+}
+
+void HostParts::Group::prefetch(std::uint64_t start) const {
+  __builtin_prefetch(gate_.flag +
+                     (gate_.slot_stride == 0 ? 0 : (start - 1) % slots_ * gate_.slot_stride));
+}
+
+// Driving a group takes a lock, which would make the flags' cache misses follow one another.
+void HostParts::prefetch_after(const std::uint64_t* settled, std::uint64_t start) const {
+  constexpr std::size_t kAhead = 8;
+  const auto next = static_cast<std::size_t>(settled - settled_.data()) + 1;
+  for (std::size_t index = next; index < std::min(next + kAhead, groups_.size()); ++index) {
+    groups_[index]->prefetch(start);
+  }
 }
 
 template <bool (HostParts::*Method)(std::int64_t)>
@@ -99,13 +117,30 @@ bool HostParts::is_in_order(std::int64_t part, bool is_send) {
   return stream->failure() == nullptr;
 }
 
+// Returns whether the part was unmarked. An exchange would wait for the last part's flag to reach
+// the peer, so it is used only once two threads have marked parts in one start.
+bool HostParts::claim(std::int64_t part, std::uint64_t number) {
+  static thread_local char thread;
+  std::uint64_t& mark = marked_[part];
+  if (marker_.load(std::memory_order_relaxed) == &thread &&
+      marker_start_.load(std::memory_order_relaxed) == number &&
+      !has_many_markers_.load(std::memory_order_relaxed)) {
+    const bool was_unmarked = __atomic_load_n(&mark, __ATOMIC_RELAXED) != number;
+    __atomic_store_n(&mark, number, __ATOMIC_RELAXED);
+    return was_unmarked;
+  }
+  if (!has_many_markers_) {
+    if (marker_start_.exchange(number) == number) has_many_markers_ = true;
+    marker_.store(&thread, std::memory_order_relaxed);
+  }
+  return __atomic_exchange_n(&mark, number, __ATOMIC_RELAXED) != number;
+}
+
 bool HostParts::ready(std::int64_t part) {
   if (!is_in_order(part, true)) return false;
   const std::uint64_t number = start();
   if (executable_.load()->finishes() == number) return refuse(mpistream_private::kNotStarted, part);
-  if (__atomic_exchange_n(&marked_[part], number, __ATOMIC_RELAXED) == number) {
-    return refuse(mpistream_private::kMarkedTwice, part);
-  }
+  if (!claim(part, number)) return refuse(mpistream_private::kMarkedTwice, part);
   if (!groups_.empty()) groups_[part / layout_.group_parts]->mark(number);
   return true;
 }

@@ -29,12 +29,15 @@ class HostParts final : public Partitions {
     // Counts the mark of one of its parts, and sends the group after the last.
     void mark(std::uint64_t start);
     bool drive() noexcept override;
+    void prefetch(std::uint64_t start) const;
     [[nodiscard]] bool has_finished(std::uint64_t start) const;
 
    private:
     void settle();
 
     const HostParts& owner_;
+    Gate gate_;
+    std::uint64_t slots_;
     Execution execution_;
     std::uint64_t* settled_;
     std::uint64_t members_;
@@ -52,6 +55,8 @@ class HostParts final : public Partitions {
   static bool call(mpistream_handle handle, long long part) noexcept;
 
   std::vector<Lane> group_lanes() override;
+  void prefetch_after(const std::uint64_t* settled, std::uint64_t start) const;
+  bool claim(std::int64_t part, std::uint64_t number);
   bool ready(std::int64_t part);
   bool arrived(std::int64_t part);
   bool wait(std::int64_t part);
@@ -65,6 +70,10 @@ class HostParts final : public Partitions {
   std::atomic<Stream*> stream_{nullptr};
   std::atomic<const Executable*> executable_{nullptr};
   std::atomic<bool> is_misused_{false};
+  std::atomic<const void*> marker_{
+      nullptr};  // the thread that has marked parts, and in which start
+  std::atomic<std::uint64_t> marker_start_{0};
+  std::atomic<bool> has_many_markers_{false};
 };
 
 }  // namespace ms

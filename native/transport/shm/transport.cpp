@@ -168,6 +168,7 @@ class ShmChannel final : public Channel {
     lane.host_memory.push_back({block_});
     lane.is_read_by_peer = message_.is_send();
     if (terms.is_pipe && is_staged) return lane;  // The ring is a pipe's flow control.
+    if (message_.is_later_part) return lane;      // The first part's handshake serves for all.
     // A halo that is written in place has no second buffer to alternate with.
     if (terms.mode == Mode::kStandard || !layout_.empty()) add_handshake(lane);
     return lane;

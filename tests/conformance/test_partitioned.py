@@ -244,6 +244,24 @@ def test_a_failure_releases_pwait(ctx, monkeypatch, cause):
     ctx.barrier()
 
 
+def test_nothing_is_freed_behind_a_kernel_in_pwait(ctx):
+    """On a GPU, a free would wait for that kernel, and so keep this rank from its next call."""
+    ring, old = Ring(ctx), Ring(ctx)
+    old.step()
+    old.check(1)
+    ctx.queue.enqueue_start(ring.send, ring.receive)
+    if ctx.rank == 0:
+        ring.call("pwait", ring.receive, 0)
+        old.send.free()
+        old.receive.free()
+        with pytest.raises(ms.Timeout):
+            ctx.queue.synchronize(0.05)
+    ctx.barrier()
+    ring.produce()
+    ctx.queue.enqueue_wait(ring.send, ring.receive)
+    ring.check(1, consumed=False)
+
+
 def test_ends_that_differ_do_not_match(ctx):
     array = ctx.array(np.zeros(8 + 4 * ctx.rank))
     init = ctx.comm.psend_init if ctx.rank == 0 else ctx.comm.precv_init

@@ -102,7 +102,8 @@ def test_an_op_that_does_not_suit_is_refused(ctx):
         (bool, "avg", "not defined on bool"),
         (float, "band", "not defined on float64"),
         (float, MPI.LOR, "not defined on float64"),
-        (int, MPI.MAXLOC, "must be one of"),
+        (int, MPI.MAXLOC, "not defined on int64: use a structured dtype"),
+        (int, MPI.REPLACE, "must be one of"),
     ]:
         with pytest.raises(ms.UsageError, match=words):
             reduce(ctx, np.zeros(3, dtype), op)

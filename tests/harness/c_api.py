@@ -25,7 +25,8 @@ class Installation:
         self.prefix = self.folder / "moved"
         tools = [launch._PROGRAMS[mpi], launch._PROGRAMS["mpich"], os.environ["PATH"]]
         self.environment = os.environ | {"PATH": os.pathsep.join(map(str, tools))}
-        self.environment["I_MPI_ROOT"] = str(launch._PROGRAMS["intel"].parent)  # for its wrappers
+        if mpi == "intel":  # Its wrappers need this, and CMake would prefer it to any other MPI.
+            self.environment["I_MPI_ROOT"] = str(launch._PROGRAMS[mpi].parent)
         self._install()
         self.libdir = self.prefix / "lib"
         self.environment["PKG_CONFIG_PATH"] = str(self.libdir / "pkgconfig")

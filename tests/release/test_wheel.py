@@ -93,7 +93,7 @@ def test_it_holds_the_package_and_nothing_else(wheel):
     }
     about = {"METADATA", "RECORD", "WHEEL", "entry_points.txt", "licenses/LICENSE"}
     names = {re.sub(r".*\.dist-info/", "", name) for name in wheel.namelist()}
-    assert names == sources | compiled | about
+    assert names == sources | compiled | about | {"mpistream/include/mpistream/device.h"}
 
 
 def test_its_libraries_export_only_their_entry_points(wheel, tmp_path):

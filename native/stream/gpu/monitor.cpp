@@ -31,6 +31,7 @@ void Monitor::adopt(const Image& image) {
   const std::scoped_lock lock(mutex_);
   if (!images_.emplace(address_of(image), &image).second) return;
   if (sampler_) sampler_->adopt(image);
+  if (image.program().partitions != nullptr) ++partitioned_;
   for (Driver* driver : image.program().drivers) ++drivers_[driver];
   has_drivers_ = !drivers_.empty();
 }
@@ -39,6 +40,7 @@ void Monitor::release(const Image& image) {
   const std::scoped_lock lock(mutex_);
   if (images_.erase(address_of(image)) == 0) return;
   if (sampler_) sampler_->release(image);
+  if (image.program().partitions != nullptr) --partitioned_;
   for (Driver* driver : image.program().drivers) {
     if (--drivers_[driver] == 0) drivers_.erase(driver);
   }

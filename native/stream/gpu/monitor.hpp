@@ -54,6 +54,7 @@ class Monitor final : private ProgressThread::Client, NonCopyable {
   // A loop's launches are not counted. Its word (base/loop.hpp) tells whether they have ended.
   void note_loop(const std::uint64_t* progress);
   [[nodiscard]] bool has_launches_pending() const;
+  [[nodiscard]] bool has_partitioned() const { return partitioned_ > 0; }
 
   // Relays a host stream's ticket. Returns the value of Status::followed that the kernel awaits.
   std::uint64_t relay(Stream& host_stream, Ticket ticket);
@@ -78,6 +79,7 @@ class Monitor final : private ProgressThread::Client, NonCopyable {
   std::atomic<std::uint64_t> launches_{0};
   std::atomic<const std::uint64_t*> last_loop_{nullptr};
   std::atomic<bool> has_drivers_{false};
+  std::atomic<std::size_t> partitioned_{0};  // images
 
   mutable std::mutex foreign_mutex_;
   mutable std::vector<std::shared_ptr<ForeignGraph>> foreign_graphs_;

@@ -382,7 +382,9 @@ class GpuStream final : public Stream, private Monitor::Owner, private BlockingS
   }
 
   [[nodiscard]] bool may_block() const override {
-    return is_recording_ || (!stopped_ && monitor_.has_launches_pending());
+    // A user's kernel may be in pwait before any wait of ours has been enqueued.
+    const bool may_await_parts = monitor_.has_partitioned() && launcher_.has_unawaited();
+    return is_recording_ || (!stopped_ && (may_await_parts || monitor_.has_launches_pending()));
   }
 
   [[nodiscard]] bool may_block_unseen() const override { return !stopped_ && has_foreign_graphs(); }

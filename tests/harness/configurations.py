@@ -10,6 +10,8 @@ from harness.launch import TESTS
 # "cuda" or "hip". .ci/test-gpu sets it, and the only rows are then those of the machine's GPU.
 REAL_GPU = os.environ.get("MPISTREAM_TEST_GPU")
 
+ON_INTEL = bool(os.environ.get("MPISTREAM_TEST_INTEL"))  # `make test-intel` sets it.
+
 # `make test-all` sets it. Otherwise a row leaves out what other rows cover, to save time.
 IS_THOROUGH = bool(os.environ.get("THOROUGH") or REAL_GPU)
 
@@ -183,10 +185,11 @@ if REAL_GPU:
     GPUS, NETWORKED_GPUS = ([_for_gpu_cases(row)] for row in CONFIGURATIONS)
     TORCH_GPUS = [replace(GPUS[0], name="gpu-real-torch")]
 
-if os.environ.get("MPISTREAM_TEST_INTEL"):
+if ON_INTEL:
+    _INTEL = {"MPISTREAM_TEST_INTEL": "1"}  # or the ranks would not have these rows
     CONFIGURATIONS = [
-        Configuration("intel-shm", "intel", "shm"),
-        Configuration("intel-proxy", "intel", "proxy", PROXY, takes=_what_mpi_affects),
+        Configuration("intel-shm", "intel", "shm", _INTEL),
+        Configuration("intel-proxy", "intel", "proxy", PROXY | _INTEL, takes=_what_mpi_affects),
     ]
 
 # The model is there, but ctx.comm uses shm. So each case can open the NIC with its own settings.

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from harness.configurations import REAL_GPU, Configuration, is_essential
+from harness.configurations import ON_INTEL, REAL_GPU, Configuration, is_essential
 
 MARKS = [
     "ranks(*counts): the rank counts to run a conformance case on; 2 by default",
@@ -40,8 +40,8 @@ def placements(case, configurations):
 
 
 def has_no_row(item):
-    """Only a real GPU's run leaves cases out. Anywhere else, such a case fails."""
-    return REAL_GPU and not isinstance(placement_of(item), Placement | None)
+    """Only runs on a real GPU or Intel MPI leave cases out. Anywhere else, such a case fails."""
+    return (REAL_GPU or ON_INTEL) and not isinstance(placement_of(item), Placement | None)
 
 
 def placement_of(item):

@@ -4,6 +4,8 @@
 
 namespace ms::c {
 
+constexpr std::string_view kDisagrees = "disagrees with a peer: ";
+
 Request::Request(MPI_Comm comm) : context_(Context::of(comm)) {
   if (context_) return;
   refusal_.emplace(MPI_ERR_COMM,
@@ -79,9 +81,14 @@ bool Request::test_match() {
   }
   try {
     if (!check(ms_request_test_match(core_))) return false;
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    const bool is_passed_on = std::string_view(error.what()).find(kDisagrees) != std::string::npos;
+    // A late rank would find its neighbours' offers taken back, and never see their disagreement.
+    if (agreement_ && error.mpi_class() == MPI_ERR_NOT_SAME && !is_passed_on) {
+      ms_comm_leave(world::connected(), series_, 0, text(kDisagrees, error.what()).c_str());
+    }
     withdraw();
-    throw;
+    throw is_passed_on ? Error(MPI_ERR_NOT_SAME, error.what()) : error;
   }
   status_ = status_for(ms_request_message_bytes(core_));
   is_matched_ = true;

@@ -1,4 +1,6 @@
 /* All-to-alls, against MPI's own, and what they share with neighbour collectives. */
+#include <time.h>
+
 #include "cases.h"
 
 static int* numbered(int length, int seed) {
@@ -156,6 +158,8 @@ CASE(the_large_count_forms_can_be_matched) {
 }
 
 static void fails_to_match(MPI_Request* request, int error_class, const char* words) {
+  /* By then its neighbours may have failed with their other neighbours. */
+  if (rank == 2) nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
   FAILS(MPI_Match(request), error_class, words);
   meet();
   free_all(1, request);

@@ -1,6 +1,8 @@
 // Starts the library in MPI_Init, and winds it up in MPI_Finalize.
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
+#include <utility>
 
 #include "context.hpp"
 #include "queue.hpp"
@@ -13,8 +15,12 @@ namespace {
 // The level cannot be raised later, and MPI is free to give more than was asked for.
 int thread_level(int asked) { return ms_may_need_threads() != 0 ? MPI_THREAD_MULTIPLE : asked; }
 
+std::atomic<bool> has_started{false}, has_own_callbacks{false};
+
 // This is the oldest callback, so the program's own have had their turn when it runs.
 int wind_up(MPI_Comm, int, void*, void*) {
+  static bool has_run = false;
+  if (std::exchange(has_run, true)) return MPI_SUCCESS;
   const auto attempt = [](auto step) {
     guard(MPI_COMM_WORLD, "MPI_Finalize", [&] {
       try {
@@ -47,6 +53,7 @@ int start_up(int code) {
     world::open();
     Context::open();
     call_at_finalize(wind_up);
+    has_started = true;
   });
 }
 
@@ -64,8 +71,19 @@ int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
   return start_up(PMPI_Init_thread(argc, argv, thread_level(required), provided));
 }
 
-// A forked child may come here through the exit handlers that it has inherited.
-int MPI_Finalize() { return ms_rank_check() == MS_OK ? PMPI_Finalize() : MPI_SUCCESS; }
+int MPI_Comm_set_attr(MPI_Comm comm, int key, void* value) {
+  if (comm == MPI_COMM_SELF) has_own_callbacks = true;
+  return PMPI_Comm_set_attr(comm, key, value);
+}
+
+int MPI_Finalize() {
+  // A forked child may come here through the exit handlers that it has inherited.
+  if (ms_rank_check() != MS_OK) return MPI_SUCCESS;
+  // MPICH stops locking before it runs callbacks, while our thread may be inside it. So wind up
+  // first, unless a callback of the program's may yet use a queue.
+  if (has_started && !has_own_callbacks) wind_up(MPI_COMM_SELF, 0, nullptr, nullptr);
+  return PMPI_Finalize();
+}
 
 }  // extern "C"
 }  // namespace ms::c

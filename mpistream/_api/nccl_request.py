@@ -15,7 +15,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mpistream._api.matching import match
-from mpistream._api.request import Request
+from mpistream._api.request import Request, TwoPhaseRequest
 from mpistream._arrays import gpu
 from mpistream._base.errors import Error, PeerError, TransportError, UsageError
 from mpistream._base.native import address_of, check, ffi, lib, result_of
@@ -166,14 +166,13 @@ class Launcher:
         return self._place, ffi.cast("void*", stream)
 
 
-class NcclRequest(Request):
+class NcclRequest(TwoPhaseRequest):
     def __init__(
         self, owner: object, context: "Context", binding: NcclBinding, name: str, sequence: int
     ) -> None:
         super().__init__(owner, context, binding, name, sequence)
         self._launcher: Launcher | None = Launcher(context, binding, name, sequence)
         self._needs_polling = True
-        self._refusal: Exception | None = None
         # These two copy between the user's arrays and contiguous ones. They have no peers.
         self._before, self._after = (
             Request(owner, context, copies, name, sequence=0) if copies else None
@@ -238,13 +237,3 @@ class NcclRequest(Request):
             launcher.give_up(error)
             raise
         _begin_watching(launcher)
-
-    def _refuse_match(self, error: Exception) -> None:
-        """The runtime may have matched the barrier already, and that must not run alone."""
-        self._refusal = error
-        self._give_up()
-
-    def _finish_match(self) -> None:
-        if self._refusal is not None:
-            raise self._refusal
-        super()._finish_match()

@@ -195,6 +195,22 @@ class Request(RequestBase):
         return [line.split("\t", 2) for line in lines]
 
 
+class TwoPhaseRequest(Request):
+    """A request whose match goes on in Python, after the runtime has matched its first steps."""
+
+    _refusal: Exception | None = None
+
+    def _refuse_match(self, error: Exception) -> None:
+        """The runtime may have matched those steps already, and they must not run alone."""
+        self._refusal = error
+        self._give_up()
+
+    def _finish_match(self) -> None:
+        if self._refusal is not None:
+            raise self._refusal
+        super()._finish_match()
+
+
 def as_request(value: object, call: str) -> Request:
     if not isinstance(value, Request):
         hint = "; unpack it with *" if isinstance(value, list | tuple) else ""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from mpistream._api.request import Request
+from mpistream._api.request import TwoPhaseRequest
 from mpistream._base.native import address_of, check, ffi, lib, result_of
 from mpistream._requests.custom import CustomBinding
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # which would start MPI
     from mpistream._runtime.context import Context
 
 
-class ScheduleRequest(Request):
+class ScheduleRequest(TwoPhaseRequest):
     """Matches the steps as they were written. If they turn out to have partial results, which
     only all ranks together can tell, it then matches wider ones in their place."""
 
@@ -21,7 +21,6 @@ class ScheduleRequest(Request):
     ) -> None:
         super().__init__(owner, context, binding, name, sequence)
         self._binding: CustomBinding | None = binding
-        self._refusal: Exception | None = None
         self._sequence, self._needs_polling = sequence, True
 
     def _await(self, agreement: "Agreement") -> None:
@@ -50,13 +49,3 @@ class ScheduleRequest(Request):
         while not check(lib.ms_request_test_match(self._handle())):
             yield
             check(lib.ms_comm_poll(self._context.handle))
-
-    def _refuse_match(self, error: Exception) -> None:
-        """The runtime may have matched the narrow steps already, and these must not run."""
-        self._refusal = error
-        self._give_up()
-
-    def _finish_match(self) -> None:
-        if self._refusal is not None:
-            raise self._refusal
-        super()._finish_match()

@@ -205,7 +205,8 @@ def test_a_limit_of_the_process_is_an_error_on_the_ranks_concerned():
     expected = {
         "Comm NOFILE 0": "TransportError: .*rank 0.*Too many open files",
         "Comm NOFILE 1": "TransportError: .*rank 0.*Too many open files",
-        "Queue AS 0": "Error: .*Resource temporarily unavailable",
+        # Which of the two runs out first depends on what the allocator has kept.
+        "Queue AS 0": "MemoryError: cannot (start a thread|get .* for a queue) .see ulimit",
         "zeros AS 0": "MemoryError: cannot get 33554432 bytes",
         "zeros FSIZE 0": "MemoryError: cannot get 33554432 bytes",
         "send AS 0": "MemoryError: send to rank 1",
@@ -214,4 +215,5 @@ def test_a_limit_of_the_process_is_an_error_on_the_ranks_concerned():
         "all-reduce FSIZE 1": "Error: .*rank 0",
     }
     assert errors.keys() == expected.keys(), errors
-    assert all(re.search(expected[case], error) for case, error in errors.items()), errors
+    for case, error in errors.items():
+        assert re.search(expected[case], error), f"{case}: {error}"

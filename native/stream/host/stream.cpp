@@ -78,6 +78,14 @@ bool suits_caller(const Command& command, std::size_t most_bytes, std::uint64_t&
   return command.times == 0 || std::ranges::all_of(commands, is_short);
 }
 
+// The ring is left uninitialised, so that its pages are touched only when they are used.
+std::unique_ptr<Command[]> make_ring() try {
+  return std::make_unique_for_overwrite<Command[]>(kBacklog);
+} catch (const std::bad_alloc&) {
+  throw Error(MS_ERR_MEMORY, "cannot get ", kBacklog * sizeof(Command),
+              " bytes for a queue (see ulimit -v)");
+}
+
 class HostStream final : public Stream {
  public:
   HostStream(Duration timeout, std::function<void()> on_stop, FaultFinder find_fault)
@@ -421,8 +429,7 @@ class HostStream final : public Stream {
     reached_.notify_all();
   }
 
-  // The ring is left uninitialised, so that its pages are touched only when they are used.
-  const std::unique_ptr<Command[]> ring_ = std::make_unique_for_overwrite<Command[]>(kBacklog);
+  const std::unique_ptr<Command[]> ring_ = make_ring();
   alignas(kCacheLine) std::atomic<Ticket> submitted_{0};
   Ticket origin_ = 0;  // the ticket in slot 0; it changes only while the ring is empty
   std::atomic<Ticket> nudge_until_{0};

@@ -172,6 +172,18 @@ GPUS = DOUBLES
 # For cases that use `ctx.torch`. They are kept apart, as mpistream acts on a loaded torch.
 TORCH_DOUBLE = double_row("cuda", "torch")
 TORCH_GPUS = TORCH_DOUBLE
+
+
+def _torch_on_one_queue(label, transport, environment, **settings):
+    """All side streams share a hardware queue, so one that waits holds up the rest."""
+    row = double_row("cuda", f"torch-{label}", environment, HARDWARE_QUEUES=1, **settings)
+    return [replace(one, transport=transport, ranks=3) for one in row]
+
+
+TORCH_PATHS = [
+    *_torch_on_one_queue("ipc-and-cxi", "ofi", CXI | _PAIRS, IO_MEMORY=1),
+    *_torch_on_one_queue("staged-and-proxy", "proxy", _PAIRS, PEER_ACCESS=0),
+]
 NETWORKED_GPUS = [
     _for_gpu_cases(row)
     for row in CONFIGURATIONS

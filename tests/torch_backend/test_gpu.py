@@ -73,44 +73,6 @@ def test_a_wait_orders_streams_and_does_not_block_the_host(ctx):
     assert set(copy.tolist()) == {6}
 
 
-@pytest.mark.parametrize("receiver", ["cuda", "cpu"])
-def test_sends_and_receives(ctx, receiver):
-    peer = 1 - ctx.rank
-    for step, length in enumerate([700_000, 3, 0, 3, 9_000_000, 700_000]):
-        incoming = filled(-1, length + 1).to(receiver)
-        for work in [dist.isend(filled(ctx.rank + step, length), peer), dist.irecv(incoming, peer)]:
-            work.wait()
-        assert torch.equal(incoming.cpu(), torch.tensor([peer + step] * length + [-1.0]))
-
-
-def test_the_wait_for_a_message_does_not_wait_for_the_gpu(ctx):
-    """The sender's stream is held by a collective, which rank 1 joins only after the waits."""
-    tensor, copy, other = filled(ctx.rank + 1), filled(0), dist.new_group()
-
-    def transfer(source):
-        work = dist.irecv(tensor, 0) if ctx.rank else dist.isend(source, 1)
-        work.wait()
-        return work
-
-    dist.all_reduce(total := filled(3), group=other)
-    transfer(tensor)
-    dist.barrier()
-    if ctx.rank == 0:
-        dist.all_reduce(total, group=other)
-    with torch.cuda.stream(stream := torch.cuda.Stream() if ctx.rank else None):
-        work = transfer(total)
-    assert not work.is_completed()
-    ctx.barrier()
-    if ctx.rank:
-        dist.all_reduce(total, group=other)
-        with torch.cuda.stream(stream):
-            copy.copy_(tensor)
-        stream.synchronize()
-        assert set(copy.tolist()) == set(work.get_future().wait()[0].tolist()) == {12}
-    dist.barrier()
-    assert work.is_completed()
-
-
 def test_ddp(ctx):
     from harness.copying import LENGTH, Chain
 
@@ -173,3 +135,15 @@ def test_a_capture_is_refused(ctx):
             dist.isend(tensor, 1 - ctx.rank)
     dist.all_reduce(tensor, group=dist.new_group())
     assert set(tensor.tolist()) == {2}
+
+
+def test_a_device_mesh_of_a_group_that_was_given_its_gpu(ctx):
+    from torch.distributed.device_mesh import init_device_mesh
+
+    dist.destroy_process_group()
+    gpu = torch.device("cuda", torch.cuda.current_device())
+    init_process_group(ctx.comm, "mpistream", device_id=gpu)
+    mesh = init_device_mesh("cuda", (1, 2))
+    for axis, expected in enumerate([ctx.rank + 1, 3]):
+        dist.all_reduce(tensor := filled(ctx.rank + 1), group=mesh.get_group(axis))
+        assert set(tensor.tolist()) == {expected}

@@ -21,7 +21,7 @@ from mpistream.torch import _backward
 from mpistream.torch._backend import monitored
 from mpistream.torch._backend.calls import Calls, together
 from mpistream.torch._backend.engine import Call
-from mpistream.torch._backend.messages import MessageWork
+from mpistream.torch._backend.message_work import MessageWork
 from mpistream.torch._backend.resources import Resources, open_groups
 from mpistream.torch._backend.tensors import HOST, only, plain, refuse_capture
 from mpistream.torch._backend.work import Work

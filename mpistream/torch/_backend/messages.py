@@ -1,33 +1,36 @@
 """Sends and receives, which torch pairs by tag and may take from any source.
 
-A matched request has neither, so the two ends first pair through MPI: the sender makes an offer,
-and the receiver accepts it. The data then takes the link from the one rank to the other, in the
-order of acceptance.
+A matched request has neither, so the two ends pair through MPI: the sender makes an offer, and the
+receiver answers. The data takes a link from the one rank to the other. Where a link keeps the order
+of the calls, the data does not wait for the pairing, which then only checks that the ends agree.
 """
 
 import itertools
 import threading
 import time
 from dataclasses import dataclass
-from functools import partial
 
-import numpy as np
 import torch
 
 from mpistream._api.comm import Comm
-from mpistream._api.matching import Matching, imatch
 from mpistream._base.errors import Error, MatchError, PeerError, Timeout
 from mpistream._base.native import lib
 from mpistream._runtime.waiting import poll_until
-from mpistream.torch._backend.errors import for_torch
+from mpistream.torch._backend.gpu_link import GpuLink
 from mpistream.torch._backend.health import Health
-from mpistream.torch._backend.links import PROBE, GpuLink, HostLink, Link, Transfer
-from mpistream.torch._backend.work import HostWork, ran_out, wait_briefly
+from mpistream.torch._backend.host_link import HostLink
+from mpistream.torch._backend.leavers import Leavers
+from mpistream.torch._backend.links import SHARED, End, Links
+from mpistream.torch._backend.transfer import Transfer
+from mpistream.torch._backend.work import ran_out, wait_briefly
 from mpistream.torch._backend.worker import Worker
 
-_CONTROL = 0  # It is the tag of offers and answers, which no collective call has as its number.
+_CONTROL = 0  # It is the tag of the three messages below. No collective call has it as its number.
 _PROBE_AFTER = 0.25
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.0001, 0.002
+_CALL = "a send or a receive"
+
+_on_gpus: set["Messages"] = set()  # Their streams share the hardware, whatever the group.
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,33 @@ class _Offer:
     length: int
     dtype: torch.dtype
     is_on_gpu: bool
+    link: int
 
 
 @dataclass(frozen=True)
 class _Answer:
     number: int
     objection: str | None
-    is_between_gpus: bool
+    involves_gpu: bool
+
+
+@dataclass(frozen=True)
+class _Progress:
+    end: End  # as the rank that reads this knows it
+    steps: int
+
+
+def _objection(offer: _Offer, receive: Transfer, rank: int) -> str | None:
+    """A GPU's receive may be enqueued before its offer comes, so it must guess right."""
+    fits = receive.length == offer.length if offer.is_on_gpu else receive.length >= offer.length
+    if fits and (receive.dtype, receive.is_on_gpu) == (offer.dtype, offer.is_on_gpu):
+        return None
+    places = " on the host" if offer.is_on_gpu or receive.is_on_gpu else "", " on a GPU"
+    return (
+        f"rank {offer.source} sends {offer.length} x {offer.dtype}{places[offer.is_on_gpu]} "
+        f"with tag {offer.tag}, "
+        f"but rank {rank} receives {receive.length} x {receive.dtype}{places[receive.is_on_gpu]}"
+    )
 
 
 class Messages:
@@ -56,30 +79,20 @@ class Messages:
         self._receives: list[Transfer] = []
         self._offers: list[_Offer] = []
         self._failed: list[tuple[Transfer, BaseException]] = []  # to complete without the lock
-        self._links: dict[tuple[int, bool, bool], Link] = {}
-        self._gpu: torch.device | None = (
-            None  # The first. Any other's tensors take the host's links.
-        )
-        self._probes: dict[int, Matching] = {}
+        self._links, self._leavers = Links(comm, health, self._report), Leavers(comm)
         self._next_probe = 0.0
         self._poller: Worker | None = None
         self._is_polling = False
 
     def post(self, tensor: torch.Tensor, peer: int | None, tag: int, is_send: bool) -> Transfer:
         ready = torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
-        transfer = Transfer(tensor, peer, tag, is_send, ready)
+        transfer = Transfer(tensor, peer, tag, is_send, tensor.numel(), tensor.dtype, ready)
         with self._lock:
             self._health.check()
-            if tensor.is_cuda and self._gpu is None:
-                self._gpu = tensor.device
-            if is_send:
-                assert peer is not None
-                self._sends[number := next(self._numbers)] = transfer
-                terms = tensor.numel(), tensor.dtype, tensor.device == self._gpu
-                offer = _Offer(self._comm.rank, number, tag, *terms)
-                self._context.send_object(offer, peer, _CONTROL)
-            else:
-                self._receives.append(transfer)
+            if tensor.is_cuda:
+                self._links.check_gpu(tensor.device)
+                _on_gpus.add(self)
+            (self._offer if is_send else self._expect)(transfer)
             if not self._is_polling:
                 self._is_polling = True
                 self._poller = self._poller or Worker("ms-torch-pairing")
@@ -90,35 +103,85 @@ class Messages:
     def finish(self, transfer: Transfer, seconds: float | None = None) -> None:
         """As in Gloo, the group's time-out counts from the wait, and not from the call."""
 
-        def is_paired() -> bool:
-            if transfer.link is None and not transfer.job.done():
-                self._poll()
-            return transfer.link is not None or transfer.job.done()
+        def is_under_way() -> bool:
+            if transfer.job.done() or isinstance(self._links.of(transfer), HostLink):
+                return True
+            self._poll()
+            link = self._links.of(transfer)
+            if isinstance(link, GpuLink) and seconds is None and _may_run_ahead(link):
+                link.advance(transfer.end, is_patient=True)
+            return transfer.job.done() or isinstance(link, HostLink)
 
-        if not poll_until(is_paired, self._health.timeout if seconds is None else seconds):
-            if seconds is not None:
-                raise ran_out(seconds)
-            problem = f"it had no partner after {self._health.timeout:g} s (MPISTREAM_TIMEOUT)"
-            raise self._health.fail(Timeout(problem), str(transfer))
-        if transfer.link is not None and seconds is None:
-            transfer.link.worker.finish(transfer.job)
-        else:
-            wait_briefly(transfer.job, seconds or self._health.timeout)
+        try:
+            if not poll_until(is_under_way, self._health.timeout if seconds is None else seconds):
+                if seconds is not None:
+                    raise ran_out(seconds)
+                raise self._health.fail(self._no_partner(), str(transfer))
+            link = self._links.of(transfer)
+            if isinstance(link, HostLink) and seconds is None:
+                link.worker.finish(transfer.job)
+            else:
+                wait_briefly(transfer.job, seconds or self._health.timeout)
+            if isinstance(link, GpuLink):
+                link.count_on(transfer)
+                self._health.check()
+        except Error as error:
+            raise self._health.report(error) from None
 
     def drain(self) -> None:
-        """Waits for the transfers that have been paired."""
-        for link in list(self._links.values()):
-            link.worker.run(link.settle)
+        """Waits for the transfers that have been paired or waited for. A failure is the group's."""
+
+        def is_settled() -> bool:
+            self._poll()
+            is_unchecked = any(receive.job.done() for receive in list(self._receives))
+            are_settled = all(link.is_settled() for link in self._links.on_gpu.values())
+            return self._health.failure is not None or (are_settled and not is_unchecked)
+
+        for host_link in self._links.on_host.values():
+            host_link.worker.run(lambda: None)
+        if self._links.on_gpu and not poll_until(is_settled, self._health.timeout):
+            self._health.fail(self._no_partner(), f"{_CALL} on the GPU")
 
     def stop(self) -> None:
         """Call it once the group has ended. What has not been paired then fails."""
         self._poll()
-        self.drain()
-        for worker in [self._poller, *(link.worker for link in self._links.values())]:
-            if worker is not None:
-                worker.stop()
-        self._links.clear()
-        self._probes.clear()
+        self._links.stop()
+        if self._poller is not None:
+            self._poller.stop()
+        self._leavers.clear()
+        _on_gpus.discard(self)
+
+    def needs_host(self, but_for: GpuLink) -> bool:
+        """Whether a peer could be left waiting, if this group enqueued nothing more on a GPU."""
+        unpaired = [*list(self._sends.values()), *list(self._receives)]
+        return any(one.link is None and one.is_on_gpu for one in unpaired) or any(
+            link is not but_for and link.needs_host() for link in self._links.on_gpu.values()
+        )
+
+    def _no_partner(self) -> Timeout:
+        return Timeout(f"it had no partner after {self._health.timeout:g} s (MPISTREAM_TIMEOUT)")
+
+    def _offer(self, send: Transfer) -> None:
+        assert send.peer is not None
+        number, link = next(self._numbers), self._links.own_link(send)
+        if link != SHARED:
+            self._links.add(send, link, send.length)
+        self._sends[number] = send
+        terms = send.tag, send.length, send.dtype, send.is_on_gpu, link
+        self._context.send_object(_Offer(self._comm.rank, number, *terms), send.peer, _CONTROL)
+
+    def _expect(self, receive: Transfer) -> None:
+        """An earlier receive that has no link yet may take the next message."""
+        if (link := self._links.own_link(receive)) != SHARED and not any(
+            one.link is None and one.tag == receive.tag and one.peer in (receive.peer, None)
+            for one in self._receives
+        ):
+            self._links.add(receive, link, receive.length)
+        self._receives.append(receive)
+
+    def _report(self, end: End, steps: int) -> None:
+        progress = _Progress(End(self._comm.rank, not end.is_send, end.number), steps)
+        self._context.send_object(progress, end.peer, _CONTROL)
 
     def _poll_while_needed(self) -> None:
         """A peer may be waiting for a transfer that this rank's caller is not."""
@@ -127,7 +190,8 @@ class Messages:
             time.sleep(sleep)
             sleep = _SHORTEST_SLEEP if self._poll() else min(1.5 * sleep, _LONGEST_SLEEP)
             with self._lock:
-                if not (self._sends or self._receives):
+                is_behind = any(link.oldest() for link in self._links.on_gpu.values())
+                if not (self._sends or self._receives or is_behind):
                     self._is_polling = False
                     return
 
@@ -140,13 +204,15 @@ class Messages:
                 has_news = self._read()
                 self._look_for_leavers()
             except Exception as error:
-                cause = self._health.fail(error, "a send or a receive")
-                self._failed += [(one, cause) for one in (*self._sends.values(), *self._receives)]
+                cause = self._health.fail(error, _CALL)
+                unpaired = *self._sends.values(), *self._receives
+                self._failed += [(one, cause) for one in unpaired if one.link is None]
                 self._sends, self._receives = {}, []
             failed, self._failed = self._failed, []
         for transfer, cause in failed:
-            transfer.tensor = None
-            transfer.job.set_exception(cause)
+            transfer.fail(cause)
+        for link in self._links.on_gpu.values():
+            link.advance()
         return has_news
 
     def _read(self) -> bool:
@@ -155,10 +221,12 @@ class Messages:
             has_news, message = True, probed.recv()
             if isinstance(message, _Offer):
                 self._offers.append(message)
-                continue
-            send = self._sends.pop(message.number)
-            assert send.tensor is not None
-            self._pair(send, send.tensor.numel(), message)
+            elif isinstance(message, _Progress):
+                self._links.on_gpu[message.end].run_by_peer = message.steps
+            else:
+                send = self._sends[message.number]
+                self._pair(send, SHARED, send.length, message)
+                del self._sends[message.number]
         for offer in list(self._offers) if self._receives else ():
             for receive in self._receives:
                 if receive.tag == offer.tag and receive.peer in (offer.source, None):
@@ -167,91 +235,56 @@ class Messages:
         return has_news
 
     def _accept(self, offer: _Offer, receive: Transfer) -> None:
+        receive.peer = offer.source
+        objection = _objection(offer, receive, self._comm.rank)
+        answer = _Answer(offer.number, objection, offer.is_on_gpu or receive.is_on_gpu)
+        self._context.send_object(answer, offer.source, _CONTROL)
+        self._pair(receive, offer.link, offer.length, answer)
         self._offers.remove(offer)
         self._receives.remove(receive)
-        receive.peer, tensor, objection = offer.source, receive.tensor, None
-        assert tensor is not None
-        if tensor.dtype != offer.dtype or tensor.numel() < offer.length:
-            objection = (
-                f"rank {offer.source} sends {offer.length} x {offer.dtype} with tag {offer.tag}, "
-                f"but rank {self._comm.rank} receives {tensor.numel()} x {tensor.dtype}"
-            )
-        answer = _Answer(offer.number, objection, offer.is_on_gpu and tensor.device == self._gpu)
-        self._context.send_object(answer, offer.source, _CONTROL)
-        self._pair(receive, offer.length, answer)
 
-    def _new_link(self, is_between_gpus: bool) -> Link:
-        if is_between_gpus:
-            return GpuLink(self._comm, self._health, self._gpu)
-        return HostLink(self._comm, self._health)
-
-    def _pair(self, transfer: Transfer, length: int, answer: _Answer) -> None:
+    def _pair(self, transfer: Transfer, number: int, length: int, answer: _Answer) -> None:
         if answer.objection is not None:
+            if answer.involves_gpu:  # It may have begun, so the group must fail.
+                raise MatchError(answer.objection)
             self._failed.append((transfer, MatchError(answer.objection)))
             return
-        assert transfer.peer is not None
-        key = transfer.peer, transfer.is_send, answer.is_between_gpus
-        try:
-            link = self._links[key] = self._links.get(key) or self._new_link(answer.is_between_gpus)
-        except Exception as error:
-            self._failed.append((transfer, self._health.fail(error, str(transfer))))
-            return
-        link.worker.submit(partial(link.move, transfer, length), transfer.job)
-        transfer.link = link
+        if transfer.link is None:
+            self._links.add(transfer, number, length)
+        if isinstance(link := self._links.of(transfer), GpuLink):
+            link.count_on(transfer)
 
     def _look_for_leavers(self) -> None:
         """Fails the transfers that no rank is left to pair with. Other ranks may leave early."""
         if (now := time.monotonic()) < self._next_probe:
             return
-        self._next_probe = now + _PROBE_AFTER
+        self._next_probe, why_gone = now + _PROBE_AFTER, self._leavers.why_gone
         self._context.check_leavers(lib.MS_SERIES_CALLS, 0)  # for a rank that died or failed
         others = [rank for rank in range(self._comm.size) if rank != self._comm.rank]
         hopeless: dict[Transfer, Error] = {}
         for transfer in (*self._sends.values(), *self._receives):
             peers = others if transfer.peer is None else [transfer.peer]
-            if now - transfer.posted > _PROBE_AFTER and peers and all(map(self._why_gone, peers)):
-                hopeless[transfer] = PeerError(f"{transfer}: {self._why_gone(peers[0])}")
-        if hopeless:
-            self._read()  # A peer may have sent its last word just before it left.
-            self._failed += [
-                (one, error)
-                for one, error in hopeless.items()
-                if one in self._receives or one in self._sends.values()
-            ]
-            self._sends = {n: one for n, one in self._sends.items() if one not in hopeless}
-            self._receives = [one for one in self._receives if one not in hopeless]
-
-    def _why_gone(self, peer: int) -> str | None:
-        """A rank that has left refuses every match, even one that it would never have made."""
-        if peer not in self._probes:
-            self._probes[peer] = imatch(self._comm.recv_init(np.empty(0, np.uint8), peer, PROBE))
-        try:
-            self._probes[peer].test()
-        except PeerError as error:
-            return str(error).partition(": ")[2] or str(error)
-        return None
+            is_late = transfer.link is None and now - transfer.posted > _PROBE_AFTER
+            if is_late and peers and all(map(why_gone, peers)):
+                hopeless[transfer] = PeerError(f"{transfer}: {why_gone(peers[0])}")
+        cut = [
+            one for one in self._links.on_gpu.values() if one.needs_peer() and why_gone(one.peer)
+        ]
+        if not (hopeless or cut):
+            return
+        self._read()  # A peer may have sent its last word just before it left.
+        for link in cut:
+            if link.needs_peer():
+                raise PeerError(why_gone(link.peer))
+        self._failed += [
+            (one, error)
+            for one, error in hopeless.items()
+            if one in self._receives or one in self._sends.values()
+        ]
+        self._sends = {n: one for n, one in self._sends.items() if one not in hopeless}
+        self._receives = [one for one in self._receives if one not in hopeless]
 
 
-class MessageWork(HostWork):
-    def __init__(self, messages: Messages, transfer: Transfer, tensor: torch.Tensor) -> None:
-        super().__init__([tensor], transfer.job, partial(messages.finish, transfer))
-        self._transfer, self._device = transfer, tensor.device
-
-    def _wait(self, seconds: float | None) -> None:
-        super()._wait(seconds)
-        self._order_stream()
-        if seconds and not poll_until(self.is_completed, seconds):
-            raise for_torch(ran_out(seconds))
-
-    def _order_stream(self) -> None:
-        if self._transfer.done is not None:
-            torch.cuda.current_stream(self._device).wait_event(self._transfer.done)
-
-    def is_completed(self) -> bool:
-        done = self._transfer.done if (has_ended := super().is_completed()) else None
-        return has_ended and (done is None or bool(done.query()))
-
-    def _source_rank(self) -> int | None:
-        return self._transfer.peer
-
-    source_rank = _source_rank
+def _may_run_ahead(link: GpuLink) -> bool:
+    """A wait in a stream could hold up whatever is enqueued later, so no peer may need that."""
+    return not any(messages.needs_host(but_for=link) for messages in list(_on_gpus))

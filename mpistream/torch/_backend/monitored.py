@@ -6,9 +6,9 @@ import torch
 
 from mpistream._base.errors import PeerError, Timeout
 from mpistream.torch._backend.health import Health
-from mpistream.torch._backend.links import Transfer
 from mpistream.torch._backend.messages import Messages
 from mpistream.torch._backend.tensors import HOST
+from mpistream.torch._backend.transfer import Transfer
 
 _TAG = -1  # A user's tags are not negative.
 _CALL = "monitored_barrier"

@@ -6,6 +6,8 @@
 namespace ms {
 namespace {
 
+constexpr std::size_t kFitsOwnCache = std::size_t{1} << 20;
+
 void audit(const Lane& lane, std::uint64_t start) {
   const bool is_early =
       lane.early.flag != nullptr && is_open(lane.early, 0, start * lane.early_pieces + 1);
@@ -50,11 +52,14 @@ Execution::RoundTables::RoundTables(Rounds source, const std::uint64_t* waits)
 
 void Execution::aim(Cursor& cursor, const Lane& lane, std::size_t round_bytes) {
   cursor.lane = &lane;
-  if (lane.bytes >= BulkCopier::kSmallestPiece && lane.copy.is_bulk()) {
+  // Such a target is in our cache, where libc is best. Timing would only show the sender's pace.
+  const bool unpacks_briefly = lane.staging == Lane::Staging::kSource && lane.block == nullptr &&
+                               round_bytes <= kFitsOwnCache;
+  if (lane.bytes >= BulkCopier::kSmallestPiece && lane.copy.is_bulk() && !unpacks_briefly) {
     // A staging slot is read at once. Any other target must stay in the cache for the whole round.
     const bool fills_slots = lane.staging == Lane::Staging::kTarget;
-    const std::size_t staged =
-        lane.block != nullptr ? lane.slots.count * lane.piece_bytes : lane.bytes;
+    const std::size_t ring = lane.slots.count * lane.piece_bytes;
+    const std::size_t staged = lane.block != nullptr ? ring : std::min(ring, lane.bytes);
     cursor.copier.emplace(fills_slots ? staged : round_bytes, lane.is_read_by_peer);
   }
   cursor.is_simple = !cursor.copier && lane.pieces == 1 && lane.bytes == lane.copy.bytes() &&

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/bulk_copier.hpp"
 #include "base/pages.hpp"
 #include "base/shared_file.hpp"
 #include "base/shared_heap.hpp"
@@ -49,14 +50,16 @@ struct Staging {
     is_ring = terms.is_pipe || (terms.mode == Mode::kStandard && 2 * pieces > kRingSlots);
     slots.count = is_ring ? kRingSlots : (terms.mode == Mode::kReady ? pieces : 2 * pieces);
     if (ring_bytes == 0) return;
-    slots.count = (ring_bytes - sizeof(Flags)) / slots.stride;
+    head_bytes = page_size();  // String copies are fastest from the start of a page.
+    slots.count = (ring_bytes - head_bytes) / slots.stride;
     is_ring = terms.is_pipe || 2 * pieces > slots.count;
   }
 
   [[nodiscard]] std::size_t block_bytes() const {
-    return sizeof(Flags) + slots.count * slots.stride;
+    return head_bytes + slots.count * slots.stride;
   }
 
+  std::size_t head_bytes = sizeof(Flags);
   std::uint64_t pieces = 1;
   Slots slots;
   bool is_inline = false;
@@ -144,7 +147,8 @@ class ShmChannel final : public Channel {
              !(has_long_ring && terms.bytes <= ring_wins_up_to);
     };
     // In a collective both cores are busy, so one copy beats two that would otherwise overlap.
-    const std::size_t least_written = message_.may_be_pulled ? 0 : sender.block.bytes / 4;
+    const bool prefers_one_copy = message_.may_be_pulled || overwrites_without_fetching();
+    const std::size_t least_written = prefers_one_copy ? 0 : sender.block.bytes / 4;
     if ((is_in_reach(receiver, least_written) && !terms.is_part) || !layout_.empty()) {
       path_ = Path::kWritten;
     } else if (is_in_reach(sender, sender.block.bytes)) {
@@ -294,7 +298,7 @@ class ShmChannel final : public Channel {
   }
 
   [[nodiscard]] Lane staged_lane(const Terms& terms, const Staging& staging) const {
-    std::byte* slots = block_.data() + sizeof(Flags);
+    std::byte* slots = block_.data() + staging.head_bytes;
     std::uint64_t* filled = &flags().filled;
     if (staging.is_inline) filled = reinterpret_cast<std::uint64_t*>(slots + kInlineBytes);
     const std::size_t filled_stride = staging.is_inline ? staging.slots.stride / sizeof *filled : 0;

@@ -1,6 +1,7 @@
 """Sends and receives between GPUs, over the double, on each path that their data may take."""
 
 import random
+import time
 from datetime import timedelta
 
 import pytest
@@ -242,6 +243,47 @@ def test_a_lost_peer_is_raised_at_the_latest_by_destroy(ctx, group, leaver):
     with pytest.raises(ms.PeerError, match=f"rank {leaver}"):
         group.shutdown()
     torch.cuda.synchronize()
+
+
+@pytest.mark.parametrize("length", [1000, 5000], ids=["matched", "new"])
+def test_a_receive_that_nobody_waited_for_is_given_up(ctx, group, length):
+    from_rank_0(ctx, filled(0)).wait()
+    if ctx.rank:
+        work = dist.irecv(filled(0, length), 0)
+        wait_until(work.is_completed)
+        assert isinstance(work.exception(), ms.PeerError)
+    group.shutdown()
+
+
+def test_a_send_that_was_seen_to_be_complete_is_not_given_up(ctx, group):
+    from_rank_0(ctx, tensor := filled(0)).wait()
+    if ctx.rank == 0:
+        wait_until(dist.isend(filled(8), 1).is_completed)
+    ctx.barrier()
+    if ctx.rank:
+        time.sleep(0.5)  # Rank 0 tries to leave meanwhile.
+        dist.recv(tensor, 0)
+        assert holds(tensor, 8)
+    group.shutdown()
+
+
+@ON_EACH_PATH
+@pytest.mark.ranks(3)
+def test_a_collective_does_not_overtake_a_send(ctx):
+    """First the send lacks its match, and then its receiver is more than four messages behind."""
+    dist.all_reduce(total := filled(1))
+    for count in (1, 7):
+        tensors = [filled(at if ctx.rank == 0 else -1, 7000) for at in range(count)]
+        works = [dist.isend(tensor, 1) for tensor in tensors] if ctx.rank == 0 else []
+        if ctx.rank == 1:
+            time.sleep(0.1)
+            for tensor in tensors:
+                dist.recv(tensor, 0)
+        dist.all_reduce(total)
+        for work in works:
+            work.wait()
+        dist.barrier()
+        assert ctx.rank == 2 or all(holds(tensor, at) for at, tensor in enumerate(tensors))
 
 
 def test_a_second_gpu_is_refused(ctx):

@@ -16,6 +16,7 @@ from mpistream._api.comm import Comm
 from mpistream._base.errors import Error, MatchError, UsageError
 from mpistream._base.native import lib
 from mpistream.torch._backend.health import Health
+from mpistream.torch._backend.messages import make_way
 from mpistream.torch._backend.roll_call import Name, RollCall, text_of
 from mpistream.torch._backend.staging import Staging
 from mpistream.torch._backend.tensors import HOST, refuse_capture
@@ -163,6 +164,7 @@ class Engine:
             try:
                 staging = self._stagings.get(device) or self._add_staging(device)
                 staging.meet_peers = partial(self._worker.finish, roll_call)
+                make_way(lambda: is_async or roll_call.done())  # The roll call has a time-out.
                 side = self._side_streams[device]
                 side.follow_caller()
                 with torch.cuda.stream(side.stream):

@@ -16,6 +16,7 @@ import torch
 
 from mpistream._api.comm import Comm
 from mpistream._api.event import Event
+from mpistream._base.errors import PeerError
 from mpistream.torch._backend.collectives import put, take
 from mpistream.torch._backend.health import Health
 from mpistream.torch._backend.rings import SLOTS, Ring
@@ -53,16 +54,17 @@ class GpuLink:
         ends: tuple[int, bool, int],  # the peer, whether this end sends, and the link's number
         report: Callable[[int], None],
     ) -> None:
-        self.peer, self._is_send, self._number = ends
-        self.run_by_peer = self._planned = self._run = self._due = 0  # counts of steps
+        self.peer, self.is_send, self._number = ends
+        self.run_by_peer = self._planned = self._enqueued = self._run = self._due = 0  # steps
+        self.loss: str | None = None  # why the peer has gone, with nothing owed
         self._steps: deque[_Step] = deque()  # those that have not been enqueued
         # Each ring has the last step of each of its slots, and the next slot to use comes first.
         self._rings: OrderedDict[int, tuple[Ring, deque[tuple[int, int]]]] = OrderedDict()
         self._vector = torch.empty(0)  # the elements of the transfer that is under way
         self._comm, self._health, self._report = comm, health, report
         self._enqueueing = threading.Lock()
-        self._stream = SideStream(device).stream
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.device(device):
+            self._stream = SideStream(device).stream
             self._queue = health.new_queue(self._stream)
         self.worker = Worker("ms-torch-link")
 
@@ -86,7 +88,7 @@ class GpuLink:
                     for _ in range(SLOTS):
                         plan(ring, slots, None)
                 tag = _FIRST_TAG + 2 * SLOTS * self._number
-                ring = Ring(self._queue, nbytes, self.peer, self._is_send, tag)
+                ring = Ring(self._queue, nbytes, self.peer, self.is_send, tag)
                 number = self._planned + len(steps)
                 steps.append(_Step(number, transfer, ring, evicted=evicted))
                 self._rings[nbytes] = ring, deque((slot, number) for slot in range(SLOTS))
@@ -108,20 +110,22 @@ class GpuLink:
 
     def needs_host(self) -> bool:
         """Whether the peer could be left waiting, if nothing more were enqueued here."""
-        steps = list(self._steps)
         return any(
-            self._is_send or step.slot is None or step.after >= steps[0].number for step in steps
+            self.is_send or step.slot is None or step.after >= self._enqueued
+            for step in list(self._steps)
         )
 
     def needs_peer(self) -> bool:
+        return bool(self._steps) or self.is_owed()
+
+    def is_owed(self) -> bool:
         """A receiver still sends credits, so a sender may not leave before it has heard of them."""
-        return bool(self._steps) or (self._is_send and self.run_by_peer < self._due)
+        return (self.run_by_peer if self.is_send else self._enqueued) < self._due
 
     def is_settled(self) -> bool:
-        at_peer = self.run_by_peer if self._is_send else self._run
-        return min(self._run, at_peer) >= self._due
+        return self._run >= self._due and not self.is_owed()
 
-    def advance(self, through: int = 0, is_patient: bool = False) -> None:
+    def advance(self, through: float = 0, is_patient: bool = False) -> None:
         """Enqueues the steps that will not wait, and all before `through`."""
         if not self._steps or not self._enqueueing.acquire(blocking=is_patient):
             return
@@ -129,12 +133,18 @@ class GpuLink:
         failed: set[Transfer] = set()
         try:
             self._health.check()
+            if self.loss is not None:
+                raise PeerError(self.loss)
             while self._steps and self._take(step := self._steps[0], step.number < through):
                 self._steps.popleft()
-                if step.number + 1 == step.transfer.end:
+                if self._enqueued == step.transfer.end:
                     ended.append(step.transfer)
         except BaseException as error:
-            cause = self._health.fail(error, str(self.oldest()))
+            if isinstance(error, PeerError) and not self.is_owed():
+                self.loss = str(error)
+                cause: BaseException = PeerError(f"{self.oldest()}: {error}")
+            else:
+                cause = self._health.fail(error, str(self.oldest()))
             while self._steps:
                 failed.add(self._steps.popleft().transfer)
             if not isinstance(error, Exception):
@@ -152,12 +162,13 @@ class GpuLink:
     def _may_take(self, step: _Step, is_awaited: bool) -> bool:
         if step.slot is None:
             return self._run == step.number  # A GPU may not allocate or free behind a wait.
-        return is_awaited or (step.after if self._is_send else step.number) < self.run_by_peer
+        return is_awaited or (step.after if self.is_send else step.number) < self.run_by_peer
 
     def _take(self, step: _Step, is_awaited: bool) -> bool:
         if not self._may_take(step, is_awaited):
             return False
-        with torch.cuda.stream(self._stream):
+        # Without the first, leaving the second would open GPU 0 on a new thread.
+        with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
             if step.slot is None:
                 while step.evicted:
                     step.evicted.pop().free()
@@ -168,7 +179,8 @@ class GpuLink:
             else:
                 self._move(step, step.slot, step.piece)
             event = self._queue.enqueue_event()
-        self.worker.submit(partial(self._report_after, event, step.number + 1))
+        self._enqueued = step.number + 1
+        self.worker.submit(partial(self._report_after, event, self._enqueued))
         return True
 
     def _move(self, step: _Step, slot: int, piece: slice) -> None:
@@ -176,20 +188,20 @@ class GpuLink:
         assert tensor is not None
         row = step.ring.slot(slot).view(transfer.dtype)
         is_last = step.number + 1 == transfer.end
-        if not self._is_send:
+        if not self.is_send:
             step.ring.transfer(slot)
         with Flat() as flat:
             if piece.start == 0:
                 self._stream.wait_event(transfer.ready)
                 tensor.record_stream(self._stream)
                 self._vector = flat.vector(tensor)
-            (put if self._is_send else take)(row, self._vector, piece)
-            if is_last and not (self._is_send or tensor.is_contiguous()):
+            (put if self.is_send else take)(row, self._vector, piece)
+            if is_last and not (self.is_send or tensor.is_contiguous()):
                 tensor.data.copy_(self._vector.view(tensor.shape))
         if is_last:
             transfer.done, transfer.tensor = self._stream.record_event(), None
             self._vector = torch.empty(0)
-        (step.ring.transfer if self._is_send else step.ring.give_back)(slot)
+        (step.ring.transfer if self.is_send else step.ring.give_back)(slot)
 
     def _report_after(self, event: Event, count: int) -> None:
         try:
@@ -197,5 +209,5 @@ class GpuLink:
             self._report(count)
             self._run = count
         except Exception as error:
-            whom = f"{'a send to' if self._is_send else 'a receive from'} rank {self.peer}"
+            whom = f"{'a send to' if self.is_send else 'a receive from'} rank {self.peer}"
             self._health.fail(error, f"{whom} on the GPU")

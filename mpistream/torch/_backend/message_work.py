@@ -24,11 +24,15 @@ class MessageWork(HostWork):
 
     def _order_stream(self) -> None:
         if self._transfer.done is not None:
+            self._transfer.is_known_done = True
             torch.cuda.current_stream(self._device).wait_event(self._transfer.done)
 
     def is_completed(self) -> bool:
         done = self._transfer.done if (has_ended := super().is_completed()) else None
-        return has_ended and (done is None or bool(done.query()))
+        if done is None or not done.query():
+            return has_ended and done is None
+        self._transfer.is_known_done = True
+        return True
 
     def _source_rank(self) -> int | None:
         return self._transfer.peer

@@ -6,9 +6,10 @@ of the calls, the data does not wait for the pairing, which then only checks tha
 """
 
 import itertools
+import math
 import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
 import torch
 
@@ -21,53 +22,17 @@ from mpistream.torch._backend.health import Health
 from mpistream.torch._backend.host_link import HostLink
 from mpistream.torch._backend.leavers import Leavers
 from mpistream.torch._backend.links import SHARED, End, Links
+from mpistream.torch._backend.offers import Answer, Offer, Progress, objection_to
 from mpistream.torch._backend.transfer import Transfer
 from mpistream.torch._backend.work import ran_out, wait_briefly
 from mpistream.torch._backend.worker import Worker
 
-_CONTROL = 0  # It is the tag of the three messages below. No collective call has it as its number.
+_CONTROL = 0  # It is the tag of offers and the rest, which no collective call has as its number.
 _PROBE_AFTER = 0.25
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.0001, 0.002
 _CALL = "a send or a receive"
 
 _on_gpus: set["Messages"] = set()  # Their streams share the hardware, whatever the group.
-
-
-@dataclass(frozen=True)
-class _Offer:
-    source: int
-    number: int
-    tag: int
-    length: int
-    dtype: torch.dtype
-    is_on_gpu: bool
-    link: int
-
-
-@dataclass(frozen=True)
-class _Answer:
-    number: int
-    objection: str | None
-    involves_gpu: bool
-
-
-@dataclass(frozen=True)
-class _Progress:
-    end: End  # as the rank that reads this knows it
-    steps: int
-
-
-def _objection(offer: _Offer, receive: Transfer, rank: int) -> str | None:
-    """A GPU's receive may be enqueued before its offer comes, so it must guess right."""
-    fits = receive.length == offer.length if offer.is_on_gpu else receive.length >= offer.length
-    if fits and (receive.dtype, receive.is_on_gpu) == (offer.dtype, offer.is_on_gpu):
-        return None
-    places = " on the host" if offer.is_on_gpu or receive.is_on_gpu else "", " on a GPU"
-    return (
-        f"rank {offer.source} sends {offer.length} x {offer.dtype}{places[offer.is_on_gpu]} "
-        f"with tag {offer.tag}, "
-        f"but rank {rank} receives {receive.length} x {receive.dtype}{places[receive.is_on_gpu]}"
-    )
 
 
 class Messages:
@@ -77,7 +42,7 @@ class Messages:
         self._numbers = itertools.count()
         self._sends: dict[int, Transfer] = {}  # These three hold what has not been paired.
         self._receives: list[Transfer] = []
-        self._offers: list[_Offer] = []
+        self._offers: list[Offer] = []
         self._failed: list[tuple[Transfer, BaseException]] = []  # to complete without the lock
         self._links, self._leavers = Links(comm, health, self._report), Leavers(comm)
         self._next_probe = 0.0
@@ -86,13 +51,17 @@ class Messages:
 
     def post(self, tensor: torch.Tensor, peer: int | None, tag: int, is_send: bool) -> Transfer:
         ready = torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
-        transfer = Transfer(tensor, peer, tag, is_send, tensor.numel(), tensor.dtype, ready)
+        transfer = Transfer(tensor.data, peer, tag, is_send, tensor.numel(), tensor.dtype, ready)
         with self._lock:
             self._health.check()
             if tensor.is_cuda:
                 self._links.check_gpu(tensor.device)
                 _on_gpus.add(self)
-            (self._offer if is_send else self._expect)(transfer)
+            if is_send:
+                self._offer(transfer)
+            else:
+                self._receives.append(transfer)
+                self._link_receives()
             if not self._is_polling:
                 self._is_polling = True
                 self._poller = self._poller or Worker("ms-torch-pairing")
@@ -123,20 +92,25 @@ class Messages:
             else:
                 wait_briefly(transfer.job, seconds or self._health.timeout)
             if isinstance(link, GpuLink):
+                transfer.is_awaited = True
                 link.count_on(transfer)
                 self._health.check()
         except Error as error:
             raise self._health.report(error) from None
 
-    def drain(self) -> None:
+    def drain(self, is_last: bool = False) -> None:
         """Waits for the transfers that have been paired or waited for. A failure is the group's."""
 
         def is_settled() -> bool:
-            self._poll()
-            is_unchecked = any(receive.job.done() for receive in list(self._receives))
+            self._listen()  # The poller does the rest, as a job's callback may need this thread.
+            is_unchecked = any(one.is_awaited for one in self._unpaired())
             are_settled = all(link.is_settled() for link in self._links.on_gpu.values())
             return self._health.failure is not None or (are_settled and not is_unchecked)
 
+        for transfer in self._unpaired() if is_last else ():
+            if transfer.is_known_done and isinstance(link := self._links.of(transfer), GpuLink):
+                transfer.is_awaited = True
+                link.count_on(transfer)
         for host_link in self._links.on_host.values():
             host_link.worker.run(lambda: None)
         if self._links.on_gpu and not poll_until(is_settled, self._health.timeout):
@@ -151,12 +125,21 @@ class Messages:
         self._leavers.clear()
         _on_gpus.discard(self)
 
-    def needs_host(self, but_for: GpuLink) -> bool:
+    def needs_host(self, but_for: GpuLink | None = None) -> bool:
         """Whether a peer could be left waiting, if this group enqueued nothing more on a GPU."""
-        unpaired = [*list(self._sends.values()), *list(self._receives)]
-        return any(one.link is None and one.is_on_gpu for one in unpaired) or any(
+        return any(one.link is None and one.is_on_gpu for one in self._unpaired()) or any(
             link is not but_for and link.needs_host() for link in self._links.on_gpu.values()
         )
+
+    def flush_sends(self) -> None:
+        """Enqueues them in the order of the calls, as NCCL would, unless they may form a batch."""
+        self._poll()
+        waiting = [link for link in self._links.on_gpu.values() if link.needs_host()]
+        for link in waiting if all(link.is_send for link in waiting) else ():
+            link.advance(math.inf, is_patient=True)
+
+    def _unpaired(self) -> list[Transfer]:
+        return [*list(self._sends.values()), *list(self._receives)]
 
     def _no_partner(self) -> Timeout:
         return Timeout(f"it had no partner after {self._health.timeout:g} s (MPISTREAM_TIMEOUT)")
@@ -168,19 +151,21 @@ class Messages:
             self._links.add(send, link, send.length)
         self._sends[number] = send
         terms = send.tag, send.length, send.dtype, send.is_on_gpu, link
-        self._context.send_object(_Offer(self._comm.rank, number, *terms), send.peer, _CONTROL)
+        self._context.send_object(Offer(self._comm.rank, number, *terms), send.peer, _CONTROL)
 
-    def _expect(self, receive: Transfer) -> None:
-        """An earlier receive that has no link yet may take the next message."""
-        if (link := self._links.own_link(receive)) != SHARED and not any(
-            one.link is None and one.tag == receive.tag and one.peer in (receive.peer, None)
-            for one in self._receives
-        ):
-            self._links.add(receive, link, receive.length)
-        self._receives.append(receive)
+    def _link_receives(self) -> None:
+        """A receive must stay behind an earlier one with no link, which may take its message."""
+        ahead: set[tuple[int | None, int]] = set()
+        for one in self._receives if self._links.on_gpu else ():
+            if one.link is None and one.is_on_gpu:
+                link = self._links.own_link(one)
+                if link == SHARED or ahead & {(one.peer, one.tag), (None, one.tag)}:
+                    ahead.add((one.peer, one.tag))
+                else:
+                    self._links.add(one, link, one.length)
 
     def _report(self, end: End, steps: int) -> None:
-        progress = _Progress(End(self._comm.rank, not end.is_send, end.number), steps)
+        progress = Progress(End(self._comm.rank, not end.is_send, end.number), steps)
         self._context.send_object(progress, end.peer, _CONTROL)
 
     def _poll_while_needed(self) -> None:
@@ -191,23 +176,14 @@ class Messages:
             sleep = _SHORTEST_SLEEP if self._poll() else min(1.5 * sleep, _LONGEST_SLEEP)
             with self._lock:
                 is_behind = any(link.oldest() for link in self._links.on_gpu.values())
-                if not (self._sends or self._receives or is_behind):
+                if not (self._sends or self._receives or self._failed or is_behind):
                     self._is_polling = False
                     return
 
     def _poll(self) -> bool:
         """Returns whether anything had arrived."""
+        has_news = self._listen()
         with self._lock:
-            has_news = False
-            try:
-                self._health.check()
-                has_news = self._read()
-                self._look_for_leavers()
-            except Exception as error:
-                cause = self._health.fail(error, _CALL)
-                unpaired = *self._sends.values(), *self._receives
-                self._failed += [(one, cause) for one in unpaired if one.link is None]
-                self._sends, self._receives = {}, []
             failed, self._failed = self._failed, []
         for transfer, cause in failed:
             transfer.fail(cause)
@@ -215,13 +191,31 @@ class Messages:
             link.advance()
         return has_news
 
+    def _listen(self) -> bool:
+        with self._lock:
+            try:
+                self._health.check()
+                has_news = self._read()
+                self._look_for_leavers()
+            except Exception as error:
+                self._give_up(dict.fromkeys(self._unpaired(), self._health.fail(error, _CALL)))
+                return False
+        return has_news
+
+    def _give_up(self, causes: Mapping[Transfer, BaseException]) -> None:
+        """A link fails its own transfers."""
+        failing = [one for one in self._unpaired() if one in causes and one.link is None]
+        self._failed += [(one, causes[one]) for one in failing]
+        self._sends = {n: one for n, one in self._sends.items() if one not in causes}
+        self._receives = [one for one in self._receives if one not in causes]
+
     def _read(self) -> bool:
-        has_news = False
+        has_news = has_paired = False
         while probed := self._context.mpi.improbe(tag=_CONTROL):
             has_news, message = True, probed.recv()
-            if isinstance(message, _Offer):
+            if isinstance(message, Offer):
                 self._offers.append(message)
-            elif isinstance(message, _Progress):
+            elif isinstance(message, Progress):
                 self._links.on_gpu[message.end].run_by_peer = message.steps
             else:
                 send = self._sends[message.number]
@@ -231,19 +225,22 @@ class Messages:
             for receive in self._receives:
                 if receive.tag == offer.tag and receive.peer in (offer.source, None):
                     self._accept(offer, receive)
+                    has_paired = True
                     break
+        if has_paired:
+            self._link_receives()
         return has_news
 
-    def _accept(self, offer: _Offer, receive: Transfer) -> None:
+    def _accept(self, offer: Offer, receive: Transfer) -> None:
         receive.peer = offer.source
-        objection = _objection(offer, receive, self._comm.rank)
-        answer = _Answer(offer.number, objection, offer.is_on_gpu or receive.is_on_gpu)
+        objection = objection_to(offer, receive, self._comm.rank)
+        answer = Answer(offer.number, objection, offer.is_on_gpu or receive.is_on_gpu)
         self._context.send_object(answer, offer.source, _CONTROL)
         self._pair(receive, offer.link, offer.length, answer)
         self._offers.remove(offer)
         self._receives.remove(receive)
 
-    def _pair(self, transfer: Transfer, number: int, length: int, answer: _Answer) -> None:
+    def _pair(self, transfer: Transfer, number: int, length: int, answer: Answer) -> None:
         if answer.objection is not None:
             if answer.involves_gpu:  # It may have begun, so the group must fail.
                 raise MatchError(answer.objection)
@@ -262,29 +259,30 @@ class Messages:
         self._context.check_leavers(lib.MS_SERIES_CALLS, 0)  # for a rank that died or failed
         others = [rank for rank in range(self._comm.size) if rank != self._comm.rank]
         hopeless: dict[Transfer, Error] = {}
-        for transfer in (*self._sends.values(), *self._receives):
+        for transfer in self._unpaired():
             peers = others if transfer.peer is None else [transfer.peer]
-            is_late = transfer.link is None and now - transfer.posted > _PROBE_AFTER
+            is_late = now - transfer.posted > _PROBE_AFTER and transfer.done is None
             if is_late and peers and all(map(why_gone, peers)):
                 hopeless[transfer] = PeerError(f"{transfer}: {why_gone(peers[0])}")
-        cut = [
-            one for one in self._links.on_gpu.values() if one.needs_peer() and why_gone(one.peer)
-        ]
-        if not (hopeless or cut):
-            return
-        self._read()  # A peer may have sent its last word just before it left.
-        for link in cut:
-            if link.needs_peer():
-                raise PeerError(why_gone(link.peer))
-        self._failed += [
-            (one, error)
-            for one, error in hopeless.items()
-            if one in self._receives or one in self._sends.values()
-        ]
-        self._sends = {n: one for n, one in self._sends.items() if one not in hopeless}
-        self._receives = [one for one in self._receives if one not in hopeless]
+        links = self._links.on_gpu.values()
+        cut = [link for link in links if link.needs_peer() and why_gone(link.peer)]
+        if hopeless or cut:
+            self._read()  # A peer may have sent its last word just before it left.
+            for link in cut:
+                link.loss = why_gone(link.peer)
+                if link.is_owed():
+                    raise PeerError(link.loss)
+            self._give_up(hopeless)
 
 
-def _may_run_ahead(link: GpuLink) -> bool:
+def _may_run_ahead(but_for: GpuLink | None = None) -> bool:
     """A wait in a stream could hold up whatever is enqueued later, so no peer may need that."""
-    return not any(messages.needs_host(but_for=link) for messages in list(_on_gpus))
+    return not any(messages.needs_host(but_for) for messages in list(_on_gpus))
+
+
+def make_way(may_go_on: Callable[[], bool]) -> None:
+    """Call it before enqueueing a collective, which a peer may join only after our message."""
+    if not _may_run_ahead():
+        poll_until(lambda: may_go_on() or _may_run_ahead(), math.inf)
+        for messages in list(_on_gpus):
+            messages.flush_sends()

@@ -33,7 +33,7 @@ class Resources:
                 return
             try:
                 if not is_abrupt:
-                    self.messages.drain()
+                    self.messages.drain(is_last=True)
                     self.engine.drain_for_last_time()
             finally:
                 self.health.end(why)

@@ -25,6 +25,8 @@ class Transfer:
     job: Job = field(default_factory=futures.Future)
     link: int | None = None  # the number of its link, once it has one
     end: int = 0  # the count of a GPU link's steps, up to this transfer's last
+    is_awaited: bool = False
+    is_known_done: bool = False  # The program has been told so, by a future or `is_completed`.
 
     @property
     def is_on_gpu(self) -> bool:

@@ -96,7 +96,8 @@ void Connections::add_group(const Key& key, Payload payload, bool is_read_only, 
   message.peer = key.peer;
   message.is_read_only = is_read_only;
   message.is_in_last_round = false;  // A running kernel reads it.
-  message.may_be_pulled = message.is_part = true;
+  // It is not pulled, or the kernel's next stores would have to take each line back from the peer.
+  message.is_part = true;
   message.is_later_part = !links_.empty();
   links_.push_back(std::make_unique<Link>(std::move(message), key, "byte", std::move(what)));
 }

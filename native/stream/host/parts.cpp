@@ -23,13 +23,15 @@ bool HostParts::Group::has_finished(std::uint64_t start) const {
   return __atomic_load_n(settled_, __ATOMIC_ACQUIRE) >= start;  // pairs with settle()
 }
 
-void HostParts::Group::mark(std::uint64_t start) {
+HostParts::Group::Marked HostParts::Group::mark(std::uint64_t start) {
   // Orders each member's writes before the last one's send.
   if (members_ > 1 && marks_.fetch_add(1, std::memory_order_acq_rel) + 1 != start * members_)
-    return;
+    return Marked::kIncomplete;
   execution_.start();
-  sent_.store(start,
-              std::memory_order_release);  // orders our use of the execution before drive()'s
+  const Marked marked = execution_.is_done() ? Marked::kSent : Marked::kHeld;
+  // Release: orders our use of the execution before drive()'s.
+  sent_.store(start, std::memory_order_release);
+  return marked;
 }
 
 bool HostParts::Group::drive() noexcept {
@@ -141,8 +143,16 @@ bool HostParts::ready(std::int64_t part) {
   const std::uint64_t number = start();
   if (executable_.load()->finishes() == number) return refuse(mpistream_private::kNotStarted, part);
   if (!claim(part, number)) return refuse(mpistream_private::kMarkedTwice, part);
-  if (!groups_.empty()) groups_[part / layout_.group_parts]->mark(number);
+  if (!groups_.empty()) catch_up(groups_[part / layout_.group_parts]->mark(number), number);
   return true;
+}
+
+// A part that is written directly is held until its receive starts. One that leaves shows that.
+void HostParts::catch_up(Group::Marked latest, std::uint64_t number) {
+  if (latest == Group::Marked::kHeld) held_in_.store(number, std::memory_order_relaxed);
+  if (latest != Group::Marked::kSent || held_in_.load(std::memory_order_relaxed) != number) return;
+  held_in_.store(0, std::memory_order_relaxed);
+  for (const auto& group : groups_) group->drive();
 }
 
 std::optional<std::uint32_t> HostParts::missing_group(std::int64_t part) {
@@ -158,7 +168,10 @@ std::optional<std::uint32_t> HostParts::missing_group(std::int64_t part) {
 }
 
 bool HostParts::arrived(std::int64_t part) {
-  return is_in_order(part, false) && !missing_group(part);
+  if (!is_in_order(part, false)) return false;
+  if (!missing_group(part)) return true;
+  stream_.load()->advance_in_kernel();  // The peer may be waiting for one of our messages.
+  return false;
 }
 
 // The peer may itself be waiting for one of our messages, so this advances all that are in flight.

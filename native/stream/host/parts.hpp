@@ -24,10 +24,12 @@ class HostParts final : public Partitions {
  private:
   class Group final : public Driver {
    public:
+    enum class Marked : std::uint8_t { kIncomplete, kHeld, kSent };
+
     Group(const HostParts& owner, Lane lane, std::uint64_t* settled, std::uint64_t members);
 
     // Counts the mark of one of its parts, and sends the group after the last.
-    void mark(std::uint64_t start);
+    Marked mark(std::uint64_t start);
     bool drive() noexcept override;
     void prefetch(std::uint64_t start) const;
     [[nodiscard]] bool has_finished(std::uint64_t start) const;
@@ -58,6 +60,7 @@ class HostParts final : public Partitions {
   void prefetch_after(const std::uint64_t* settled, std::uint64_t start) const;
   bool claim(std::int64_t part, std::uint64_t number);
   bool ready(std::int64_t part);
+  void catch_up(Group::Marked latest, std::uint64_t number);
   bool arrived(std::int64_t part);
   bool wait(std::int64_t part);
   bool is_in_order(std::int64_t part, bool is_send);
@@ -70,8 +73,9 @@ class HostParts final : public Partitions {
   std::atomic<Stream*> stream_{nullptr};
   std::atomic<const Executable*> executable_{nullptr};
   std::atomic<bool> is_misused_{false};
-  std::atomic<const void*> marker_{
-      nullptr};  // the thread that has marked parts, and in which start
+  std::atomic<std::uint64_t> held_in_{0};  // the start in which a group could not leave at once
+  // The thread that has marked parts, and in which start.
+  std::atomic<const void*> marker_{nullptr};
   std::atomic<std::uint64_t> marker_start_{0};
   std::atomic<bool> has_many_markers_{false};
 };

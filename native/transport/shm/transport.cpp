@@ -149,7 +149,7 @@ class ShmChannel final : public Channel {
     // In a collective both cores are busy, so one copy beats two that would otherwise overlap.
     const bool prefers_one_copy = message_.may_be_pulled || overwrites_without_fetching();
     const std::size_t least_written = prefers_one_copy ? 0 : sender.block.bytes / 4;
-    if ((is_in_reach(receiver, least_written) && !terms.is_part) || !layout_.empty()) {
+    if (is_in_reach(receiver, least_written) || !layout_.empty()) {
       path_ = Path::kWritten;
     } else if (is_in_reach(sender, sender.block.bytes)) {
       path_ = Path::kPulled;
@@ -171,8 +171,8 @@ class ShmChannel final : public Channel {
     Lane lane = is_staged ? staged_lane(terms, staging) : direct_lane(terms);
     lane.host_memory.push_back({block_});
     lane.is_read_by_peer = message_.is_send();
-    if (terms.is_pipe && is_staged) return lane;  // The ring is a pipe's flow control.
-    if (message_.is_later_part) return lane;      // The first part's handshake serves for all.
+    // The ring is a pipe's flow control, and the first part's handshake serves for all staged ones.
+    if (is_staged && (terms.is_pipe || message_.is_later_part)) return lane;
     // A halo that is written in place has no second buffer to alternate with.
     if (terms.mode == Mode::kStandard || !layout_.empty()) add_handshake(lane);
     return lane;

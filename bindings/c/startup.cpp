@@ -7,6 +7,7 @@
 #include "context.hpp"
 #include "queue.hpp"
 #include "request.hpp"
+#include "self_attributes.hpp"
 #include "world.hpp"
 
 namespace ms::c {
@@ -15,7 +16,7 @@ namespace {
 // The level cannot be raised later, and MPI is free to give more than was asked for.
 int thread_level(int asked) { return ms_may_need_threads() != 0 ? MPI_THREAD_MULTIPLE : asked; }
 
-std::atomic<bool> has_started{false}, has_own_callbacks{false};
+std::atomic<bool> has_started{false};
 
 // This is the oldest callback, so the program's own have had their turn when it runs.
 int wind_up(MPI_Comm, int, void*, void*) {
@@ -71,18 +72,16 @@ int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
   return start_up(PMPI_Init_thread(argc, argv, thread_level(required), provided));
 }
 
-int MPI_Comm_set_attr(MPI_Comm comm, int key, void* value) {
-  if (comm == MPI_COMM_SELF) has_own_callbacks = true;
-  return PMPI_Comm_set_attr(comm, key, value);
-}
-
 int MPI_Finalize() {
   // A forked child may come here through the exit handlers that it has inherited.
   if (ms_rank_check() != MS_OK) return MPI_SUCCESS;
+  if (!has_started.exchange(false)) return PMPI_Finalize();
   // MPICH stops locking before it runs callbacks, while our thread may be inside it. So wind up
-  // first, unless a callback of the program's may yet use a queue.
-  if (has_started && !has_own_callbacks) wind_up(MPI_COMM_SELF, 0, nullptr, nullptr);
-  return PMPI_Finalize();
+  // first, after the program's callbacks, which may yet use a queue.
+  const int error = delete_self_attributes();
+  wind_up(MPI_COMM_SELF, 0, nullptr, nullptr);
+  const int code = PMPI_Finalize();
+  return error != MPI_SUCCESS ? error : code;
 }
 
 }  // extern "C"

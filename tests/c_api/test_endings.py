@@ -24,6 +24,14 @@ def test_finalize_drains_queued_work(library):
     assert end(library.mpi, "drain").output().count("drained") == 2
 
 
+def test_the_programs_own_callbacks_run_once_and_may_use_a_queue(library):
+    lines = end(library.mpi, "callbacks", TRANSPORT="proxy").output().splitlines()
+    assert lines.count("drained") == 2
+    assert [line for line in lines if "has" in line] == [
+        f"{name} has 1" for name in ("deleted", "newer", "older")
+    ]
+
+
 def test_a_failure_that_no_call_returned_ends_the_job(library):
     outcome = end(library.mpi, "fatal_exception")
     assert outcome.status != 0

@@ -5,6 +5,27 @@
 #include <cstring>
 #include <stdexcept>
 
+struct Callback {
+  MPI_Queue* queue;
+  const int* incoming;
+  const char* name;
+};
+
+// Registers it as libraries do, which free the key at once.
+int at_finalize(Callback* callback, bool frees_key) {
+  const auto run = [](MPI_Comm, int, void* value, void*) -> int {
+    const Callback& own = *static_cast<Callback*>(value);
+    const int code = MPI_Queue_fence(own.queue);
+    std::printf("%s has %d\n", own.name, *own.incoming);
+    return code;
+  };
+  int key = MPI_KEYVAL_INVALID;
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, run, &key, nullptr);
+  MPI_Comm_set_attr(MPI_COMM_SELF, key, callback);
+  if (frees_key) MPI_Comm_free_keyval(&key);
+  return key;
+}
+
 int main(int argc, char** argv) {
   const auto is = [&](const char* ending) { return std::strcmp(argv[1], ending) == 0; };
   (is("unseen_init") ? PMPI_Init : MPI_Init)(&argc, &argv);
@@ -32,6 +53,14 @@ int main(int argc, char** argv) {
   }
   MPI_Enqueue_startall(&queue, 2, pair);
   MPI_Enqueue_wait(&queue, &pair[0], MPI_STATUS_IGNORE);
+  Callback callbacks[] = {
+      {&queue, &incoming, "older"}, {&queue, &incoming, "deleted"}, {&queue, &incoming, "newer"}};
+  if (is("callbacks") && rank == 0) {
+    at_finalize(&callbacks[0], true);
+    const int key = at_finalize(&callbacks[1], false);
+    at_finalize(&callbacks[2], false);
+    MPI_Comm_delete_attr(MPI_COMM_SELF, key);
+  }
   MPI_Finalize();  // with work queued, a send that has no wait, and nothing freed
   std::printf("%s\n", incoming == 1 - rank && MPI_Queue_free(&queue) == 0 ? "drained" : "lost");
 }

@@ -43,3 +43,19 @@ def test_an_axis_may_be_longer_than_a_c_int(tmp_path):
     sparse[[0, -1]] = 3, 7
     sparse.flush()
     run_function(load_a_long_axis, str(tmp_path / "u.npy"), mpi="openmpi", ranks=2).output()
+
+
+def save_a_long_block(path):
+    grid = ms.Grid(ms.Comm(), 2**31 + 20, ghost=0, cuts=[[0, 10, 2**31 + 20]])
+    u = np.zeros(grid.local_shape, np.int8)
+    u[[0, -1]] = 3, 7
+    grid.save(path, u)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("mpi", MPIS)
+def test_so_may_one_ranks_part_of_it(mpi, tmp_path):
+    run_function(save_a_long_block, str(path := tmp_path / "u.npy"), mpi=mpi, ranks=2).output()
+    saved = np.load(path, mmap_mode="r")
+    assert (saved[[0, 9, 10, -1]].tolist(), np.count_nonzero(saved)) == ([3, 7, 3, 7], 4)
+    path.unlink()

@@ -55,9 +55,7 @@ struct Staging {
     is_ring = terms.is_pipe || 2 * pieces > slots.count;
   }
 
-  [[nodiscard]] std::size_t block_bytes() const {
-    return head_bytes + slots.count * slots.stride;
-  }
+  [[nodiscard]] std::size_t block_bytes() const { return head_bytes + slots.count * slots.stride; }
 
   std::size_t head_bytes = sizeof(Flags);
   std::uint64_t pieces = 1;

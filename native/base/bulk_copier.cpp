@@ -3,7 +3,6 @@
 #include <cstring>
 
 #ifdef __x86_64__
-#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
@@ -67,22 +66,6 @@ template <bool Streams>
 #endif
 
 }  // namespace
-
-// This was measured on Zen 5. Other processors fetch such lines, at several times the cost.
-bool overwrites_without_fetching() {
-#ifdef __x86_64__
-  static const bool is_zen_5_or_later = [] {
-    constexpr unsigned kZen5 = 0x1A;
-    unsigned signature = 0, unused = 0;
-    __get_cpuid(1, &signature, &unused, &unused, &unused);
-    const unsigned family = (signature >> 8 & 0xF) + (signature >> 20 & 0xFF);
-    return __builtin_cpu_is("amd") && family >= kZen5;
-  }();
-  return is_zen_5_or_later;
-#else
-  return false;
-#endif
-}
 
 BulkCopier::BulkCopier([[maybe_unused]] std::size_t footprint,
                        [[maybe_unused]] bool is_read_by_peer) {

@@ -16,9 +16,6 @@ namespace ms {
 
 using BulkCopy = void (*)(std::byte* to, const std::byte* from, std::size_t bytes);
 
-// Whether memcpy takes over whole lines from another core's cache without reading them first.
-bool overwrites_without_fetching();
-
 class BulkCopier {
  public:
   static constexpr std::size_t kSmallestPiece = std::size_t{8} << 10;

@@ -16,6 +16,7 @@
 
 #include "base/copy.hpp"
 #include "base/tally.hpp"
+#include "transport/shuttle.hpp"
 
 namespace ms {
 
@@ -93,6 +94,10 @@ struct Lane {
 
   std::byte* first_slot = nullptr;  // for a pipe, whose own lane has no copy yet
   std::uint64_t* length = nullptr;  // gets each piece's bytes, before its signal
+
+  // On the host, a message may pass through a shuttle's block in place of the slots.
+  Shuttle* shuttle = nullptr;
+  Shuttle::Block* shuttled = nullptr;  // two words that the ends share, for even and odd starts
 
   // These are for GPU streams alone. With `packets`, the staged side of `copy` travels in them.
   std::uint64_t* packets = nullptr;

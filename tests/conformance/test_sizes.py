@@ -8,7 +8,7 @@ import pytest
 import mpistream as ms
 
 KIB = 1024
-BOUNDARIES = [56, 64, 128, 8 * KIB, 16 * KIB, 32 * KIB, 64 * KIB, 512 * KIB]
+BOUNDARIES = [56, 64, 128, 2 * KIB, 8 * KIB, 16 * KIB, 32 * KIB, 64 * KIB, 512 * KIB]
 SIZES = [0, 1, 8, *(edge + step for edge in BOUNDARIES for step in (-1, 0, 1)), 3000 * KIB + 5]
 GUARD, GUARD_BYTES = 255, 67  # an odd count misaligns the message too
 
@@ -42,6 +42,29 @@ def test_sizes(ctx, sender, receiver, ready):
                 ctx.run(request)
                 assert np.array_equal(ctx.read(whole), guarded(message(size, step))), (size, step)
                 ctx.barrier()
+
+
+@pytest.mark.only(transport="shm", stream="host")
+def test_messages_that_cross_in_any_order_keep_their_own_bytes(ctx):
+    """Requests between two ranks share staging blocks, and some sends are a start ahead."""
+    sizes, peer = [2 * KIB, 9 * KIB + 1, 100 * KIB, 512 * KIB], 1 - ctx.rank
+    outgoing, incoming = ([np.zeros(size, np.uint8) for size in sizes] for _ in range(2))
+    sends = [ctx.comm.send_init(array, peer, tag) for tag, array in enumerate(outgoing)]
+    receives = [ctx.comm.recv_init(array, peer, tag) for tag, array in enumerate(incoming)]
+    ms.match(*sends, *receives)
+    own = np.random.default_rng(ctx.rank)
+    for step in range(200):
+        due = np.random.default_rng(step).random((2, len(sizes))) < 0.5
+        sent, received = np.flatnonzero(due[ctx.rank]), np.flatnonzero(due[peer])
+        for tag in sent:
+            outgoing[tag][:] = message(sizes[tag], 2 * (step % 5) + ctx.rank)
+        requests = [sends[tag] for tag in sent] + [receives[tag] for tag in received]
+        for at in own.permutation(len(requests)):
+            ctx.queue.enqueue_start(requests[at])
+        ctx.queue.enqueue_wait()
+        ctx.queue.synchronize()
+        for tag in received:
+            assert np.array_equal(incoming[tag], message(sizes[tag], 2 * (step % 5) + peer)), step
 
 
 @each_receiver

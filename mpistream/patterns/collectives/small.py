@@ -24,7 +24,8 @@ _FREE_SCRATCH = 4096  # bytes that any collective may reserve, however short its
 def suits(call: Call, size: int) -> bool:
     partials = (1 if size <= 3 else 2) * (call.widening if call.is_wide else 1) * call.nbytes
     fits = size == 2 or partials <= max(2 * call.nbytes, _FREE_SCRATCH)
-    return call.collective == "allreduce" and call.nbytes <= call.small_bytes and fits
+    most = call.small_bytes * (4 if size == 2 else 1)  # A pair sends no more bytes this way.
+    return call.collective == "allreduce" and call.nbytes <= most and fits
 
 
 def _levels(table: Table, has_two_levels: bool) -> tuple[Group, Group]:

@@ -117,6 +117,27 @@ void Execution::copy_piece(const Lane& lane, Cursor& cursor) {
   }
 }
 
+// The first piece's flag also hands over the word that names the block.
+void Execution::shuttle_piece(const Lane& lane, Cursor& cursor) {
+  const bool is_send = lane.staging == Lane::Staging::kTarget;
+  if (Shuttle::Block& word = lane.shuttled[starts_ % 2]; cursor.piece == 0) {
+    cursor.shuttled = is_send ? word = lane.shuttle->take() : Shuttle::as_peer_names(word);
+  }
+  if (cursor.shuttled == Shuttle::kNeither) {
+    return cursor.is_simple ? lane.copy.run(shift_to_slot(lane, cursor)) : copy_piece(lane, cursor);
+  }
+  const std::ptrdiff_t distance = lane.shuttle->address(cursor.shuttled) - lane.first_slot;
+  const Shift shift{is_send ? distance : 0, is_send ? 0 : distance};
+  const std::size_t begin = cursor.piece * lane.piece_bytes;
+  const bool is_last = cursor.piece + 1 == lane.pieces;
+  if (cursor.is_simple) {
+    lane.copy.run(shift);
+  } else {
+    lane.copy.run_part(begin, is_last ? lane.bytes : begin + lane.piece_bytes, shift);
+  }
+  if (is_last && !is_send) lane.shuttle->hold(cursor.shuttled);
+}
+
 void Execution::charge(Duration idle) const {
   const Duration share = idle / unfinished_;
   for (const Cursor* cursor = first_; cursor != last_; ++cursor) {

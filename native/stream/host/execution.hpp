@@ -105,6 +105,7 @@ class Execution final : public Executable {
     bool is_done = true;
     bool is_simple = false;    // the copy runs whole, in one piece, with no BulkCopier
     bool takes_turns = false;  // the other lanes advance after each piece
+    Shuttle::Block shuttled = Shuttle::kNeither;  // It stands in for the slots in this start.
     std::optional<BulkCopier> copier;
   };
 
@@ -152,7 +153,9 @@ class Execution final : public Executable {
     while (cursor.piece < lane.pieces) {
       if (!is_open(lane.gate, cursor.slot, cursor.count + 1)) return moved;
       if (lane.guard != nullptr && !begin_write(*lane.guard)) return moved;
-      if (cursor.is_simple) {
+      if (lane.shuttle != nullptr) {
+        shuttle_piece(lane, cursor);
+      } else if (cursor.is_simple) {
         lane.copy.run(shift_to_slot(lane, cursor));
       } else {
         copy_piece(lane, cursor);
@@ -184,6 +187,7 @@ class Execution final : public Executable {
   }
 
   void copy_piece(const Lane& lane, Cursor& cursor);
+  void shuttle_piece(const Lane& lane, Cursor& cursor);
   void tally(const ms_tally::Tally& tally);
   // Leads into a detour or out of one, and changes `round`. Returns false if the start has ended.
   bool turn(std::size_t& round);

@@ -27,6 +27,7 @@ Arena::~Arena() {
       SharedFile::own()->release(pool->blocks[at].slab);
     }
   }
+  for (const auto& [peer, block] : shuttle_blocks_) SharedFile::own()->release(block);
 }
 
 std::optional<Arena::Block> Arena::take_small(std::size_t bytes) {
@@ -39,6 +40,23 @@ std::optional<Arena::Block> Arena::take_small(std::size_t bytes) {
 
 std::optional<Arena::Block> Arena::take_ring() {
   return take(rings_, 2 * private_cache_bytes(), page_size());
+}
+
+Extent Arena::shuttle_block(int peer) {
+  constexpr std::size_t kMostPeers = 16;
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = shuttle_blocks_.find(peer); found != shuttle_blocks_.end())
+    return found->second;
+  const auto block = shuttle_blocks_.size() < kMostPeers ? new_slab(Shuttle::kBytes) : std::nullopt;
+  if (!block) return {};
+  shuttles_[peer].locate(Shuttle::kOurs, locate(SharedFile::own(), {*block, *block}));
+  shuttles_[peer].hold(Shuttle::kOurs);
+  return shuttle_blocks_[peer] = *block;
+}
+
+Shuttle& Arena::shuttle(int peer) {
+  const std::scoped_lock lock(mutex_);
+  return shuttles_[peer];
 }
 
 std::optional<Arena::Block> Arena::take(Pool& pool, std::size_t stride, std::size_t zeroed) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/shared_file.hpp"
+#include "transport/shuttle.hpp"
 
 namespace ms {
 
@@ -36,6 +37,10 @@ class Arena : NonCopyable {
   std::optional<Block> take_small(std::size_t bytes);
   std::optional<Block> take_ring();
 
+  // Returns this rank's block of the shuttle to a peer. It is empty if too many peers have one.
+  Extent shuttle_block(int peer);
+  Shuttle& shuttle(int peer);
+
   // Each of a block's two ends calls this last. A block whose peer never came is not used again.
   static void leave(std::byte* block);
 
@@ -61,6 +66,8 @@ class Arena : NonCopyable {
   std::mutex mutex_;
   Pool small_{.slab_blocks = 24, .most_blocks = 24};
   Pool rings_{.slab_blocks = 1, .most_blocks = 8};
+  std::map<int, Shuttle> shuttles_;  // by peer, as is the next
+  std::map<int, Extent> shuttle_blocks_;
   std::map<std::pair<const SharedFile*, std::uint64_t>, View> views_;  // by file and offset
 };
 

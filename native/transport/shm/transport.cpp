@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include "base/bulk_copier.hpp"
 #include "base/pages.hpp"
 #include "base/shared_file.hpp"
 #include "base/shared_heap.hpp"
@@ -24,9 +23,10 @@ constexpr int kRingSlots = 8;
 // The head of a channel's block, which lies in the sender's shared file. The slots follow it.
 struct Flags {
   Arena::Head head;
-  alignas(kApart) std::uint64_t started;  // the receiver's starts: clear to send
-  alignas(kApart) std::uint64_t filled;   // pieces that the sender has written
-  alignas(kApart) std::uint64_t drained;  // pieces that the receiver has copied out
+  alignas(kApart) std::uint64_t started;   // the receiver's starts: clear to send
+  alignas(kApart) std::uint64_t filled;    // pieces that the sender has written
+  std::array<Shuttle::Block, 2> shuttled;  // where the even and the odd messages are
+  alignas(kApart) std::uint64_t drained;   // pieces that the receiver has copied out
   alignas(kApart) WriteGuard guard;
 };
 
@@ -70,6 +70,7 @@ struct Address {
   Extent slab;        // set if the block lies in the sender's arena
   Extent block;       // set only by a sender
   Extent buffer;      // set if the peer may write or read the payload in place
+  Extent shuttle;     // set by a sender that may use the shuttle
   std::uint64_t has_long_ring;
   std::uint64_t is_on_gpu;
 };
@@ -83,6 +84,12 @@ bool wants_long_ring(const Message& message) {
          !message.is_part;
 }
 
+bool wants_shuttle(const Message& message) {
+  constexpr std::size_t kSmallest = std::size_t{2} << 10;
+  return Shuttle::pays() && message.bytes >= kSmallest && message.bytes <= Shuttle::kBytes &&
+         !message.place.is_gpu() && !message.is_part && !message.is_pipe;
+}
+
 class ShmChannel final : public Channel {
  public:
   ShmChannel(const Message& message, bool uses_ipc, std::shared_ptr<Arena> arena)
@@ -93,6 +100,8 @@ class ShmChannel final : public Channel {
     SharedFile& file = *SharedFile::own();
     own_.file = file.name();
     if (message.is_send()) take_block();
+    if (message.is_send() && wants_shuttle(message))
+      own_.shuttle = arena_->shuttle_block(message.peer);
     if (message.mode == Mode::kAlternating) {
       // A halo's two ends have the same shapes.
       if (!message.is_send()) layout_ = shared_layout::describe(message);
@@ -145,11 +154,10 @@ class ShmChannel final : public Channel {
              !(has_long_ring && terms.bytes <= ring_wins_up_to);
     };
     // In a collective both cores are busy, so one copy beats two that would otherwise overlap.
-    const bool prefers_one_copy = message_.may_be_pulled || overwrites_without_fetching();
-    const std::size_t least_written = prefers_one_copy ? 0 : sender.block.bytes / 4;
+    const std::size_t least_written = message_.may_be_pulled ? 0 : sender.block.bytes / 4;
     if (is_in_reach(receiver, least_written) || !layout_.empty()) {
       path_ = Path::kWritten;
-    } else if (is_in_reach(sender, sender.block.bytes)) {
+    } else if (is_in_reach(sender, sender.block.bytes) && sender.shuttle.bytes == 0) {
       path_ = Path::kPulled;
     }
 
@@ -167,6 +175,7 @@ class ShmChannel final : public Channel {
     if (path_ == Path::kPulled) return pulled_lane(terms);
     const bool is_staged = path_ == Path::kStaged;
     Lane lane = is_staged ? staged_lane(terms, staging) : direct_lane(terms);
+    if (is_staged && sender.shuttle.bytes != 0 && !involves_gpu()) add_shuttle(lane);
     lane.host_memory.push_back({block_});
     lane.is_read_by_peer = message_.is_send();
     // The ring is a pipe's flow control, and the first part's handshake serves for all staged ones.
@@ -321,6 +330,17 @@ class ShmChannel final : public Channel {
       if (staging.is_ring) lane.signal.flag = &flags().drained;
     }
     return lane;
+  }
+
+  void add_shuttle(Lane& lane) const {
+    if (peer_file_ == SharedFile::own()) return;
+    lane.shuttle = &arena_->shuttle(message_.peer);
+    lane.shuttled = flags().shuttled.data();
+    if (message_.is_send()) return;
+    if (peer_.shuttle.bytes != Shuttle::kBytes || lane.bytes > Shuttle::kBytes)
+      throw Reader::damaged();
+    lane.shuttle->locate(Shuttle::kTheirs,
+                         arena_->find(peer_file_, {peer_.shuttle, peer_.shuttle}));
   }
 
   // A staged send leaves at once, yet finishes only when its receive has started. That proves the

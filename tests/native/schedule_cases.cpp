@@ -53,7 +53,8 @@ CASE(receives_fold_what_arrives) {
     int sequence = 0;
     for (const Variant& variant : {Variant{100, Memory::kPrivate, 0, "staged"},
                                    {3000, Memory::kPrivate, 0, "staged"},
-                                   {2000, Memory::kShared, 0, "read directly"},
+                                   {2000, Memory::kPrivate, 0, "staged"},
+                                   {1'100'000, Memory::kShared, 0, "read directly"},
                                    {3000, Memory::kPrivate, MS_PIPED, "a pipe"},
                                    {17'000, Memory::kPrivate, MS_PIPED | MS_STRIPED, "a pipe"}}) {
       const Plan plan = sum_of_all(rank, variant.count, variant.memory, variant.flags);

@@ -44,7 +44,7 @@ constexpr Shape kShapes[] = {
     {Mode::kAlternating, 5000, 6},
     {Mode::kStandard, 180'000, 8},  // a ring, and 11 pieces
     {Mode::kStandard, 1000, 1, Memory::kPrivate, Memory::kShared},
-    {Mode::kStandard, 1000, 1, Memory::kShared, Memory::kPrivate},
+    {Mode::kStandard, 500, 1, Memory::kShared, Memory::kPrivate},
     {Mode::kStandard, 22'000, 8, Memory::kPrivate, Memory::kPrivate, true},
 };
 

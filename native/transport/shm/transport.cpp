@@ -333,7 +333,6 @@ class ShmChannel final : public Channel {
   }
 
   void add_shuttle(Lane& lane) const {
-    if (peer_file_ == SharedFile::own()) return;
     lane.shuttle = &arena_->shuttle(message_.peer);
     lane.shuttled = flags().shuttled.data();
     if (message_.is_send()) return;

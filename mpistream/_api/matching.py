@@ -57,6 +57,8 @@ class Matching:
                 with _polled_lock:
                     request._needs_polling, _polled[request] = False, rest
         self._advance(patience)
+        for request in self._pending.values():
+            request._note_arrivals()
 
     def test(self) -> bool:
         """Whether every request is matched. Raises if one never will be."""

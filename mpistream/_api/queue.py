@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -28,9 +29,11 @@ from mpistream._runtime import lifetime, trace
 
 
 def _open_requests() -> Iterator[tuple[str, list[Buffer], bool]]:
-    for context in lifetime.contexts:
-        for request in list(context.requests):
-            yield request._name, request._buffers, request._arrives_early()
+    """Another thread may be writing its own requests' buffers, so those are left out."""
+    for context in list(lifetime.contexts):
+        for request in context.live_requests():
+            if request._arrives_early or request._thread == threading.get_ident():
+                yield request._name, request._buffers, request._arrives_early
 
 
 class Queue(QueueBase):

@@ -1,5 +1,6 @@
 """Persistent requests."""
 
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -38,7 +39,9 @@ class Request(RequestBase):
         self._watches = {buffer.watch for buffer in self._buffers if buffer.watch}
         self._may_move = bool(self._watches)
         self._address = address_of(handle)
-        context.requests.add(self)
+        # `record()` reads these on any thread, where the native request could be freed under it.
+        self._thread, self._arrives_early = threading.get_ident(), False
+        context.requests[id(self)] = self
 
     @property
     def transport(self) -> str | None:
@@ -159,8 +162,9 @@ class Request(RequestBase):
                 "was made, as by `.double()`, `share_memory_()` or a resize; make a new request"
             )
 
-    def _arrives_early(self) -> bool:
-        return bool(self._address and lib.ms_request_arrives_early(self._handle()))
+    def _note_arrivals(self) -> None:
+        if self._address:
+            self._arrives_early = bool(lib.ms_request_arrives_early(self._handle()))
 
     def _wait_for_residual(self) -> None:
         if not pending.thread.recordings and not lib.ms_in_kernel():
@@ -189,6 +193,7 @@ class Request(RequestBase):
             self._check_memory()
             check(lib.ms_request_test_match(handle))
             self._routes = ffi.string(lib.ms_request_routes(handle))
+            self._note_arrivals()
 
     def _channels(self) -> list[list[str]]:
         lines = (self._routes or b"").decode(errors="replace").splitlines()

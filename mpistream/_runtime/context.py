@@ -43,7 +43,7 @@ class Context(CollectiveCalls):
         """`arguments` are those of `_agree_on_settings`."""
         spare_the_copy()
         super().__init__(duplicates.of_users(user_comm, "Comm()"))
-        self.requests: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.requests: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.collectives = 0
         self.requests_with: Counter[int] = Counter()  # by peer, those made among neighbours
         self.decisions: dict[Any, Any] = {}  # the algorithms and tables of recent collectives
@@ -171,8 +171,12 @@ class Context(CollectiveCalls):
         if self.handle is not None:
             check(lib.ms_comm_check_neighbours(self.handle))
 
+    def live_requests(self) -> list[Any]:
+        """Unlike iterating, this is safe while another thread adds one."""
+        return [one for reference in self.requests.valuerefs() if (one := reference()) is not None]
+
     def free_requests(self) -> None:
-        for request in list(self.requests):
+        for request in self.live_requests():
             request.free()
 
     def leave(self, why: str) -> None:

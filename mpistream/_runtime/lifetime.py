@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
-from weakref import WeakSet
 
 from mpistream._base.native import ffi, lib
 from mpistream._runtime import mpi_start
@@ -19,8 +18,8 @@ class OpenContext(Protocol):
     """The part of Context that closing and exiting use. Importing Context would start MPI."""
 
     handle: Any
-    requests: WeakSet[Any]
 
+    def live_requests(self) -> list[Any]: ...
     def free_requests(self) -> None: ...
     def check_neighbours(self) -> None: ...
     def leave(self, why: str) -> None: ...

@@ -10,6 +10,7 @@ import os
 import queue as mailboxes
 import re
 import resource
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -143,6 +144,35 @@ def run_programs_on_threads(count):
 @pytest.mark.parametrize("row", ["mpich-shm", "mpich-proxy"])
 def test_threads_run_random_programs_side_by_side(row):
     assert len(on_two_ranks(row, run_programs_on_threads, 4).reports) == 2 * 3 * 4
+
+
+def record_beside_a_busy_thread():
+    from mpi4py import MPI
+
+    sys.setswitchinterval(1e-5)
+
+    def make_and_free():
+        with ms.Comm(MPI.COMM_SELF) as comm:
+            for step in range(300):
+                arrays = np.zeros((2, 100))
+                pair = comm.send_init(arrays[0], 0, ready=True), comm.recv_init(arrays[1], 0)
+                ms.match(*pair)
+                arrays[0] = step
+                for request in pair:
+                    request.free()
+
+    with ThreadPoolExecutor(1) as threads, ms.Queue() as queue:
+        other, recordings = threads.submit(make_and_free), 0
+        while not other.done():
+            with queue.record():
+                recordings += 1
+        other.result()
+    say(has_recorded=recordings > 0)
+
+
+def test_a_recording_leaves_another_threads_requests_alone():
+    reports = on_two_ranks("mpich-shm", record_beside_a_busy_thread).reports
+    assert reports == [{"has_recorded": True}] * 2
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ _LEGEND = """\
 One-way time of a ping-pong between two ranks, replayed from a graph.
   direct  mpistream, comm.zeros buffers    mpi_c   the faster of blocking and persistent MPI, from C
   numpy   mpistream, ordinary arrays       mpi4py  persistent MPI, from Python
-  limit   the fastest of five ways with bare copies and flags, on one node"""
+  limit   the fastest of six ways with bare copies and flags, on one node"""
 _ON_GPUS = """\
 One-way time of a ping-pong between two GPUs.
   mpistream  replayed from a graph    nccl  send and receive in the stream, where it can run

@@ -6,6 +6,7 @@
 namespace ms {
 namespace {
 
+constexpr std::size_t kMostWatched = 512;
 constexpr std::size_t kFitsOwnCache = std::size_t{1} << 20;
 
 void audit(const Lane& lane, std::uint64_t start) {
@@ -62,6 +63,11 @@ void Execution::aim(Cursor& cursor, const Lane& lane, std::size_t round_bytes) {
     const std::size_t staged = lane.block != nullptr ? ring : std::min(ring, lane.bytes);
     cursor.copier.emplace(fills_slots ? staged : round_bytes, lane.is_read_by_peer);
   }
+  const bool is_short =
+      lane.bytes + sizeof(std::uint64_t) > kCacheLine && lane.bytes <= kMostWatched;
+  const bool is_from_a_core = lane.first_slot != nullptr && lane.driver == nullptr;
+  if (lane.staging == Lane::Staging::kSource && is_short && is_from_a_core)
+    cursor.watched_bytes = lane.bytes;
   cursor.is_simple = !cursor.copier && lane.pieces == 1 && lane.bytes == lane.copy.bytes() &&
                      lane.alarm == nullptr && lane.tally == nullptr && lane.block == nullptr;
 }

@@ -102,6 +102,8 @@ class Execution final : public Executable {
     std::uint64_t count = 0;  // pieces so far, across starts
     std::uint64_t piece = 0;  // the next piece of this start
     std::uint64_t slot = 0;
+    // Each poll also fetches these from the slot, so that their misses overlap with the flag's.
+    std::size_t watched_bytes = 0;
     bool is_done = true;
     bool is_simple = false;    // the copy runs whole, in one piece, with no BulkCopier
     bool takes_turns = false;  // the other lanes advance after each piece
@@ -151,6 +153,8 @@ class Execution final : public Executable {
     bool moved = false;
     if (lane.driver != nullptr && lane.gate.flag != nullptr) moved = lane.driver->drive();
     while (cursor.piece < lane.pieces) {
+      for (std::size_t at = 0; at < cursor.watched_bytes; at += kCacheLine)
+        __builtin_prefetch(lane.first_slot + cursor.slot * lane.slots.stride + at);
       if (!is_open(lane.gate, cursor.slot, cursor.count + 1)) return moved;
       if (lane.guard != nullptr && !begin_write(*lane.guard)) return moved;
       if (lane.shuttle != nullptr) {

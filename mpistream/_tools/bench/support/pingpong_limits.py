@@ -12,7 +12,7 @@ from mpistream._tools.bench.support import compiled
 from mpistream._tools.bench.support.racing import Entry
 from mpistream._tools.bench.support.round_trips import entry, in_turn
 
-METHODS = ("copy", "stream", "read", "ring", "streaming ring")
+METHODS = ("copy", "stream", "read", "ring", "streaming ring", "common ring")
 _PAGE, _LINE, _RING = 4096, 64, 2 << 20
 
 
@@ -46,17 +46,19 @@ def _in_one_copy(comm: ms.Comm, size: int, method: str) -> Entry:
     return entry(comm, outgoing, incoming, run)
 
 
-def _through_a_ring(comm: ms.Comm, size: int, streams: bool) -> Entry:
+def _through_a_ring(comm: ms.Comm, size: int, method: str) -> Entry:
+    """In the common ring, a reply is written over the message that it answers."""
     outgoing, incoming = np.zeros((2, size), np.uint8)
     piece = min(max(size // 8 // _PAGE * _PAGE, _PAGE), 16 * _PAGE)
+    both, is_common = _shared(comm, _PAGE + _RING), method == "common ring" and size <= _RING
+    count, streams = -(-size // piece) if is_common else _RING // piece, method == "streaming ring"
     calls = []
-    for memory, name, array in zip(
-        _shared(comm, _PAGE + _RING), ("fill", "drain"), (outgoing, incoming), strict=True
-    ):
+    for memory, name, array in zip(both, ("fill", "drain"), (outgoing, incoming), strict=True):
         start = ffi.from_buffer(memory)
+        slots = ffi.from_buffer(both[comm.rank] if is_common else memory) + _PAGE
         flags = ffi.cast("uint64_t*", start), ffi.cast("uint64_t*", start + _PAGE // 2)
-        ring = ffi.new("ms_bench_ring*", (start + _PAGE, _RING // piece, piece, *flags, 0, streams))
-        calls.append(compiled.bare(name, ring, array, size)._replace(owner=memory))
+        ring = ffi.new("ms_bench_ring*", (slots, count, piece, *flags, 0, streams))
+        calls.append(compiled.bare(name, ring, array, size)._replace(owner=both))
     run = in_turn(comm.rank, calls[:1], [calls[1], compiled.copy(outgoing, incoming)])
     return entry(comm, outgoing, incoming, run)
 
@@ -64,8 +66,6 @@ def _through_a_ring(comm: ms.Comm, size: int, streams: bool) -> Entry:
 def limits(comm: ms.Comm, size: int) -> dict[str, Entry]:
     """Collective."""
     return {
-        method: _through_a_ring(comm, size, method != "ring")
-        if "ring" in method
-        else _in_one_copy(comm, size, method)
+        method: (_through_a_ring if "ring" in method else _in_one_copy)(comm, size, method)
         for method in METHODS
     }
